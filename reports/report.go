@@ -1,0 +1,186 @@
+// Package reports holds the result of a conformance run and renders it. report.json is the one source:
+// every other format is made from it.
+package reports
+
+import "time"
+
+// Schema is the version of report.json that this package writes.
+const Schema = 1
+
+// Outcome is what became of a case or a requirement. The zero value is no outcome, and never a pass.
+type Outcome string
+
+// The outcomes. Partial and Uncovered are for requirements alone.
+const (
+	Pass Outcome = "pass"
+	Fail Outcome = "fail"
+	// Unsupported means that the target does not claim what the case needs.
+	Unsupported Outcome = "unsupported"
+	// Unavailable means that this host cannot run the case.
+	Unavailable Outcome = "unavailable"
+	// Skipped means that the case was not selected, or that the run ended before it.
+	Skipped Outcome = "skipped"
+	// Error means that the harness broke, so nothing is known about the target.
+	Error Outcome = "error"
+	// Partial means that some cases passed and the rest did not run.
+	Partial Outcome = "partial"
+	// Uncovered means that the requirement has no case.
+	Uncovered Outcome = "uncovered"
+)
+
+// Provider says whose code a result rests on.
+type Provider string
+
+// The providers.
+const (
+	ByTarget Provider = "target"
+	// ByHarness marks a result for which the harness played the host's side of the handshake.
+	ByHarness Provider = "harness"
+)
+
+// Environment says how real the host was.
+type Environment string
+
+// The environments.
+const (
+	BareMetal   Environment = "bare-metal"
+	Virtualized Environment = "virtualized"
+	Emulated    Environment = "emulated"
+)
+
+// Level says how much a requirement matters.
+type Level string
+
+// The levels.
+const (
+	Core     Level = "core"
+	Extended Level = "extended"
+)
+
+// Report is one run of the suite against one target on one host.
+type Report struct {
+	Schema int `json:"schema"`
+	// Complete is false if the run was filtered or interrupted.
+	Complete bool `json:"complete"`
+	// Suite is the version of clonecheck.
+	Suite      string    `json:"suite"`
+	Started    time.Time `json:"started"`
+	DurationMS int64     `json:"duration_ms"`
+	// Shard is "I/N" for one part of a sharded run.
+	Shard        string        `json:"shard,omitempty"`
+	Target       Target        `json:"target"`
+	Host         Host          `json:"host"`
+	Guest        Guest         `json:"guest"`
+	Bounds       []Bound       `json:"bounds"`
+	Requirements []Requirement `json:"requirements"`
+	Cases        []Case        `json:"cases"`
+}
+
+// Target is the VMM under test.
+type Target struct {
+	Name    string `json:"name"`
+	Version string `json:"version"`
+	// Backend is the hypervisor or accelerator, such as kvm, mshv or tcg.
+	Backend      string   `json:"backend"`
+	Capabilities []string `json:"capabilities,omitempty"`
+	// Note qualifies every result, as for a backend that is only unit-tested.
+	Note string `json:"note,omitempty"`
+}
+
+// Host is the machine on which the VMM ran. For a run in the lab, that is the lab.
+type Host struct {
+	CPU string `json:"cpu"`
+	// Vendor is the CPUID vendor string.
+	Vendor      string      `json:"vendor,omitempty"`
+	Kernel      string      `json:"kernel"`
+	Environment Environment `json:"environment"`
+}
+
+// Guest is what was cloned.
+type Guest struct {
+	Kernel string `json:"kernel"`
+	// Image is the initramfs's digest, as "sha256:HEX".
+	Image string `json:"image"`
+	// Agent says whose agent was tested: "reference", or the file that the user named.
+	Agent string `json:"agent"`
+}
+
+// Bound is a limit of the contract, with the value that this run applied.
+type Bound struct {
+	Name    string  `json:"name"`
+	Meaning string  `json:"meaning"`
+	ValueMS float64 `json:"value_ms"`
+}
+
+// Requirement is the verdict on one clause of the contract.
+type Requirement struct {
+	ID         string   `json:"id"`
+	Level      Level    `json:"level"`
+	Title      string   `json:"title"`
+	Outcome    Outcome  `json:"outcome"`
+	ProvidedBy Provider `json:"provided_by"`
+}
+
+// Case is the result of one case.
+type Case struct {
+	ID           string   `json:"id"`
+	Title        string   `json:"title"`
+	Requirements []string `json:"requirements"`
+	// Optional cases need hardware beyond their requirement. One that cannot run leaves a pass alone.
+	Optional   bool     `json:"optional,omitempty"`
+	Outcome    Outcome  `json:"outcome"`
+	Reason     string   `json:"reason"`
+	ProvidedBy Provider `json:"provided_by"`
+	DurationMS int64    `json:"duration_ms"`
+	// Runs and Passes count the repetitions.
+	Runs     int      `json:"runs"`
+	Passes   int      `json:"passes"`
+	Evidence Evidence `json:"evidence"`
+}
+
+// Evidence is what a verdict rests on. Its text may come from a guest or an adapter, and is untrusted.
+type Evidence struct {
+	Checks []Check `json:"checks,omitempty"`
+	// Notes are measurements and caveats that were not judged.
+	Notes []string `json:"notes,omitempty"`
+	// Timeline is the phases of the case's restores.
+	Timeline []Span `json:"timeline,omitempty"`
+	// Clocks is readings of guest clocks on both sides of a pause.
+	Clocks []ClockSeries `json:"clocks,omitempty"`
+	// Files are console logs and transcripts, relative to the report's folder.
+	Files []string `json:"files,omitempty"`
+	// Rerun is the command that runs this case alone.
+	Rerun string `json:"rerun,omitempty"`
+}
+
+// Check is one assertion.
+type Check struct {
+	What     string `json:"what"`
+	Expected string `json:"expected"`
+	Observed string `json:"observed"`
+	Held     bool   `json:"held"`
+}
+
+// Span is one phase of a restore. Times count from the start of that restore.
+type Span struct {
+	VM string `json:"vm"`
+	// Name is a restore phase, or "repair/STEP" for a step that the guest timed.
+	Name       string  `json:"name"`
+	StartMS    float64 `json:"start_ms"`
+	DurationMS float64 `json:"duration_ms"`
+}
+
+// ClockSeries is one guest clock against the host's. Times count from the first reading.
+type ClockSeries struct {
+	Clock        string       `json:"clock"`
+	Policy       string       `json:"policy"`
+	PauseStartMS float64      `json:"pause_start_ms"`
+	PauseEndMS   float64      `json:"pause_end_ms"`
+	Points       []ClockPoint `json:"points"`
+}
+
+// ClockPoint is one reading.
+type ClockPoint struct {
+	HostMS  float64 `json:"host_ms"`
+	GuestMS float64 `json:"guest_ms"`
+}
