@@ -1,0 +1,85 @@
+package board
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"syscall"
+
+	"github.com/clonecheck/clonecheck/vmm/backend"
+	"github.com/clonecheck/clonecheck/vmm/internal/acpi"
+	"github.com/clonecheck/clonecheck/vmm/internal/boot"
+	"github.com/clonecheck/clonecheck/vmm/internal/device/virtio"
+)
+
+// Linux is what to boot.
+type Linux struct {
+	// Kernel is the path of a vmlinux or a bzImage.
+	Kernel string
+	// Initramfs is a path, or empty for none.
+	Initramfs string
+	// Cmdline follows the parameters that the model needs, so it can override them and can contain "--".
+	Cmdline string
+}
+
+// LoadLinux writes Linux and the firmware's tables into memory that is still zero. It returns a function
+// that turns the reset state of VP 0 into the state that enters the kernel.
+func (b *Board) LoadLinux(linux Linux) (setup func(*backend.Portable), err error) {
+	var image boot.Linux
+	kernel, size, err := openRegular(linux.Kernel)
+	if err != nil {
+		return nil, fmt.Errorf("kernel: %w", err)
+	}
+	defer kernel.Close()
+	image.Kernel = io.NewSectionReader(kernel, 0, size)
+	if linux.Initramfs != "" {
+		initramfs, size, err := openRegular(linux.Initramfs)
+		if err != nil {
+			return nil, fmt.Errorf("initramfs: %w", err)
+		}
+		defer initramfs.Close()
+		image.Initramfs = io.NewSectionReader(initramfs, 0, size)
+	}
+
+	parameters := "console=ttyS0 pci=off"
+	if ram := b.config.Memory.Bytes(); b.config.Model == ACPI {
+		image.RSDP = acpi.Address
+		copy(ram[acpi.Address:], b.acpiTables())
+	} else {
+		parameters += " acpi=off"
+		copy(ram[boot.MPTableAddress:], boot.MPTable(b.config.VPs, []uint8{serialLines[1].irq, serialLines[0].irq}))
+	}
+	image.Cmdline = strings.TrimSpace(parameters + " " + linux.Cmdline)
+	if setup, err = boot.Load(b.config.Memory, image); err != nil {
+		return nil, fmt.Errorf("load %s: %w", linux.Kernel, err)
+	}
+	return setup, nil
+}
+
+func (b *Board) acpiTables() []byte {
+	return acpi.Tables(acpi.Machine{
+		VPs:       b.config.VPs,
+		SleepPort: sleepPort, ResetPort: resetPort,
+		SerialPort: serialLines[0].port, SerialIRQ: serialLines[0].irq,
+		VirtioAddress: vsockAddress, VirtioSize: virtio.Size, VirtioIRQ: vsockIRQ,
+		GenerationAddress: generationAddress, GenerationIRQ: generationIRQ,
+	})
+}
+
+func openRegular(path string) (*os.File, int64, error) {
+	// Opening a FIFO would otherwise wait for a writer.
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, 0, err
+	}
+	info, err := file.Stat()
+	if err == nil && !info.Mode().IsRegular() {
+		err = fmt.Errorf("%s is not a regular file", path)
+	}
+	if err != nil {
+		_ = file.Close()
+		return nil, 0, err
+	}
+	return file, info.Size(), nil
+}
