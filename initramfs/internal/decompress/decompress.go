@@ -1,0 +1,92 @@
+// Package decompress undoes the compressions that Linux uses for its image and its modules.
+package decompress
+
+import (
+	"bytes"
+	"compress/bzip2"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+	"github.com/pierrec/lz4/v4"
+	"github.com/therootcompany/xz"
+)
+
+// maxModule is well above the largest module of any distribution.
+const maxModule = 256 << 20
+
+// ErrUnknownFormat means that the data starts with the magic number of no supported compression.
+var ErrUnknownFormat = errors.New("not compressed with gzip, xz, zstd, lz4 or bzip2")
+
+// Reader picks a decoder by the magic number at the start of data.
+func Reader(data []byte) (io.ReadCloser, error) {
+	source := bytes.NewReader(data)
+	starts := func(magic string) bool { return bytes.HasPrefix(data, []byte(magic)) }
+	switch {
+	case starts("\x1f\x8b"):
+		r, err := gzip.NewReader(source)
+		if err != nil {
+			return nil, err
+		}
+		r.Multistream(false)
+		return r, nil
+	case starts("\xfd7zXZ\x00"):
+		// This decoder has the x86 branch filter that kernels are compressed with.
+		r, err := xz.NewReader(source, 0)
+		if err != nil {
+			return nil, err
+		}
+		r.Multistream(false)
+		return io.NopCloser(r), nil
+	case starts("\x28\xb5\x2f\xfd"):
+		r, err := zstd.NewReader(source, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(256<<20))
+		if err != nil {
+			return nil, err
+		}
+		return r.IOReadCloser(), nil
+	case starts("\x02\x21\x4c\x18"):
+		return io.NopCloser(lz4.NewReader(source)), nil
+	case starts("BZh"):
+		return io.NopCloser(bzip2.NewReader(source)), nil
+	}
+	return nil, ErrUnknownFormat
+}
+
+// Bytes decompresses data, and fails if the result is longer than limit.
+func Bytes(data []byte, limit int64) ([]byte, error) {
+	r, err := Reader(data)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	plain, err := io.ReadAll(io.LimitReader(r, limit+1))
+	if err != nil {
+		return nil, err
+	}
+	if int64(len(plain)) > limit {
+		return nil, fmt.Errorf("it expands to more than %d bytes", limit)
+	}
+	return plain, nil
+}
+
+// Module reads a kernel module, compressed or not, and returns its ELF file.
+func Module(path string) ([]byte, error) {
+	const elfMagic = "\x7fELF"
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("read a kernel module: %w", err)
+	}
+	if !bytes.HasPrefix(data, []byte(elfMagic)) {
+		data, err = Bytes(data, maxModule)
+	}
+	if err == nil && !bytes.HasPrefix(data, []byte(elfMagic)) {
+		err = errors.New("it holds no ELF file")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the kernel module %s is damaged (%w); install the kernel again", path, err)
+	}
+	return data, nil
+}

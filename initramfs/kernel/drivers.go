@@ -1,0 +1,80 @@
+package kernel
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/clonecheck/clonecheck/initramfs/internal/decompress"
+)
+
+// Driver is something that a kernel must have.
+type Driver struct {
+	Option   string // the configuration option, without CONFIG_
+	Module   string // its module, or "" if it is of use only when built in
+	Purpose  string // what it is needed for, to complete "is needed for ..."
+	Optional bool   // loaded if the kernel has it, and no error if not
+}
+
+var bootDrivers = []Driver{
+	{Option: "BLK_DEV_INITRD", Purpose: "booting from an initramfs"},
+	{Option: "DEVTMPFS", Purpose: "the device nodes in /dev"},
+	{Option: "SERIAL_8250_CONSOLE", Purpose: "the console"},
+	{Option: "ACPI", Purpose: "finding devices"},
+}
+
+// GuestDrivers are what a guest under test needs.
+var GuestDrivers = slices.Concat(bootDrivers, []Driver{
+	{Option: "VMGENID", Module: "vmgenid", Purpose: "reseeding when the generation ID changes"},
+	{Option: "VIRTIO_MMIO", Module: "virtio_mmio", Purpose: "the vsock device"},
+	{Option: "VIRTIO_PCI", Module: "virtio_pci", Purpose: "a vsock device on PCI", Optional: true},
+	{Option: "VIRTIO_VSOCKETS", Module: "vmw_vsock_virtio_transport", Purpose: "talking to the agent"},
+	{Option: "X86_MSR", Module: "msr", Purpose: "reading MSRs"},
+	{Option: "X86_CPUID", Module: "cpuid", Purpose: "reading each VP's CPUID"},
+	{Option: "DEVMEM", Purpose: "reading the generation ID"},
+	{Option: "CGROUPS", Purpose: "holding the workload"},
+	{Option: "SECCOMP_FILTER", Purpose: "tracing the agent"},
+})
+
+// LabDrivers are what the lab's emulated host needs.
+var LabDrivers = slices.Concat(bootDrivers, []Driver{
+	{Option: "TMPFS", Purpose: "the lab's files"},
+	{Option: "VIRTIO_PCI", Module: "virtio_pci", Purpose: "the channel to the lab"},
+	{Option: "VIRTIO_CONSOLE", Module: "virtio_console", Purpose: "the channel to the lab"},
+	{Option: "UNIX", Module: "unix", Purpose: "sockets in the lab"},
+	{Option: "KVM_AMD", Module: "kvm_amd", Purpose: "/dev/kvm in the lab"},
+})
+
+// config returns the kernel's options without CONFIG_, or nil if they are unknown. The copy inside
+// the image comes first, since it cannot belong to another kernel.
+func (k *Kernel) config() map[string]string {
+	if data, err := os.ReadFile(k.ELF); err == nil {
+		if _, packed, found := bytes.Cut(data, []byte("IKCFG_ST\x1f\x8b")); found {
+			if text, err := decompress.Bytes(data[len(data)-len(packed)-2:], 16<<20); err == nil {
+				return parseConfig(string(text))
+			}
+		}
+	}
+	for _, name := range []string{"config-" + k.Release, "config", ".config"} {
+		if text, err := os.ReadFile(filepath.Join(filepath.Dir(k.Image), name)); err == nil {
+			// Any program may have a file called config.
+			if options := parseConfig(string(text)); options["X86_64"] == "y" {
+				return options
+			}
+		}
+	}
+	return nil
+}
+
+func parseConfig(text string) map[string]string {
+	options := map[string]string{}
+	for line := range strings.Lines(text) {
+		if setting, ok := strings.CutPrefix(strings.TrimSpace(line), "CONFIG_"); ok {
+			name, value, _ := strings.Cut(setting, "=")
+			options[name] = value
+		}
+	}
+	return options
+}

@@ -1,0 +1,117 @@
+// Package kernel finds a Linux kernel for guests and for the lab, and the modules that it needs.
+package kernel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+// Kernel is an x86-64 Linux kernel on this host.
+type Kernel struct {
+	Image   string // the file that was given or found, as an absolute path
+	ELF     string // the uncompressed vmlinux, which boots much faster under emulation
+	BzImage string // "" if none is known
+	Release string // as uname -r prints it
+}
+
+// Options steer Find.
+type Options struct {
+	// Path is a vmlinux or bzImage, or one of the words "reference" and "distribution".
+	Path string
+	// Distribution passes over the reference kernel.
+	Distribution bool
+	// Fetch allows downloading the distribution's kernel into the cache. It needs no root.
+	Fetch bool
+	// Progress, if set, is told of downloads and waits.
+	Progress io.Writer
+}
+
+// otherKernel ends every message about a kernel that will not do.
+const otherKernel = "give --kernel an x86-64 vmlinux or bzImage with the needed drivers, or leave it out to have one found"
+
+// Find returns the first of: the given path; the reference kernel beside the executable, then in
+// the cache; a cached distribution kernel; a kernel in /boot that has the drivers; a download.
+func Find(ctx context.Context, options Options) (*Kernel, error) {
+	if options.Progress == nil {
+		options.Progress = io.Discard
+	}
+	switch options.Path {
+	case "distribution":
+	case "", "reference":
+		if options.Path == "" && options.Distribution {
+			break
+		}
+		if path := referencePath(); path != "" {
+			return open(ctx, path, options.Progress)
+		}
+		if options.Path == "reference" {
+			return nil, errors.New("the reference kernel has not been built; run 'make kernel', or use --kernel distribution")
+		}
+	default:
+		return open(ctx, options.Path, options.Progress)
+	}
+
+	for _, cache := range readableCaches() {
+		if images := imagesIn(filepath.Join(cache, distributionDir, "boot")); len(images) > 0 {
+			return open(ctx, images[0], options.Progress)
+		}
+	}
+	for _, image := range imagesIn("/boot") {
+		if k, err := openSuitable(ctx, image, options.Progress); err == nil {
+			return k, nil
+		}
+	}
+	if !options.Fetch {
+		return nil, errors.New("no kernel is cached, and none in /boot is readable and has the needed drivers; " +
+			"'clonecheck run' fetches one, 'make kernel' builds one, and --kernel names one")
+	}
+	return fetch(ctx, options.Progress)
+}
+
+func referencePath() string {
+	var paths []string
+	if self, err := os.Executable(); err == nil {
+		paths = append(paths, filepath.Join(filepath.Dir(self), "kernel", "vmlinux"))
+	}
+	for _, cache := range readableCaches() {
+		paths = append(paths, filepath.Join(cache, "reference", "vmlinux"))
+	}
+	if i := slices.IndexFunc(paths, exists); i >= 0 {
+		return paths[i]
+	}
+	return ""
+}
+
+// imagesIn lists the kernels in a boot folder, the highest release first.
+func imagesIn(dir string) []string {
+	// A folder that cannot be read offers no kernel.
+	entries, _ := os.ReadDir(dir)
+	var images []string
+	for _, entry := range entries {
+		if matched, _ := filepath.Match("vmlinuz-*", entry.Name()); matched {
+			images = append(images, filepath.Join(dir, entry.Name()))
+		}
+	}
+	slices.SortFunc(images, func(a, b string) int { return compareVersions(b, a) })
+	return images
+}
+
+// openSuitable opens a kernel that nobody chose, so it must be known to serve guests and the lab.
+func openSuitable(ctx context.Context, image string, progress io.Writer) (*Kernel, error) {
+	k, err := open(ctx, image, progress)
+	if err != nil {
+		return nil, err
+	}
+	if k.config() == nil {
+		return nil, fmt.Errorf("the configuration of %s is unknown", image)
+	}
+	if _, err := k.Modules(slices.Concat(GuestDrivers, LabDrivers)...); err != nil {
+		return nil, err
+	}
+	return k, nil
+}

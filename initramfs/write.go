@@ -1,0 +1,108 @@
+package initramfs
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/u-root/u-root/pkg/cpio"
+)
+
+// WriteFile writes the image to path, which never holds half of one, and returns its digest as
+// "sha256:HEX".
+func (i *Image) WriteFile(path string) (digest string, err error) {
+	// A container's export has an empty file in the console's place.
+	i.addConsole()
+	if i.err != nil {
+		return "", i.err
+	}
+	file, err := os.CreateTemp(filepath.Dir(path), ".initramfs-*")
+	if err != nil {
+		return "", fmt.Errorf("write the initramfs %s: %w", path, err)
+	}
+	defer os.Remove(file.Name())
+
+	hash := sha256.New()
+	buffered := bufio.NewWriterSize(io.MultiWriter(file, hash), 1<<18)
+	if err = i.write(buffered); err == nil {
+		err = buffered.Flush()
+	}
+	if err = errors.Join(err, file.Chmod(0o644), file.Close()); err == nil {
+		err = os.Rename(file.Name(), path)
+	}
+	if err != nil {
+		return "", fmt.Errorf("write the initramfs %s: %w", path, err)
+	}
+	return fmt.Sprintf("sha256:%x", hash.Sum(nil)), nil
+}
+
+func (i *Image) write(w io.Writer) error {
+	if i.base != "" {
+		if err := writeBase(w, i.base); err != nil {
+			return err
+		}
+	}
+	links := map[*node]uint64{}
+	for _, n := range i.nodes {
+		links[n]++
+	}
+	inodes := map[*node]uint64{}
+	archive := cpio.Newc.Writer(w)
+	// Sorting puts each folder before what it holds.
+	for _, name := range slices.Sorted(maps.Keys(i.nodes)) {
+		n := i.nodes[name]
+		repeated := inodes[n] != 0
+		if !repeated {
+			inodes[n] = uint64(len(inodes) + 1)
+		}
+		record := cpio.Record{Info: n.info}
+		record.Name, record.Ino, record.NLink = name, inodes[n], links[n]
+		var err error
+		if repeated && n.is(cpio.S_IFREG) {
+			// The kernel links this name to the earlier one with the same inode number.
+			err = archive.WriteRecord(record)
+		} else {
+			err = n.writeWithContents(archive, record)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return cpio.WriteTrailer(archive)
+}
+
+func (n *node) writeWithContents(archive cpio.RecordWriter, record cpio.Record) error {
+	record.ReaderAt = bytes.NewReader(n.data)
+	if n.hostPath != "" {
+		file, err := os.Open(n.hostPath)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		record.ReaderAt = io.NewSectionReader(file, n.offset, int64(n.info.FileSize))
+	}
+	return archive.WriteRecord(record)
+}
+
+func writeBase(w io.Writer, base string) error {
+	file, err := os.Open(base)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	size, err := io.Copy(w, file)
+	if err != nil {
+		return err
+	}
+	// The kernel looks for the next archive at a multiple of four bytes, and an lz4 stream ends only
+	// at four zero bytes.
+	_, err = w.Write(make([]byte, 4+(-size&3)))
+	return err
+}
