@@ -1,0 +1,59 @@
+package lab
+
+import (
+	"fmt"
+	"os/exec"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxLabsPerCore ends the search for the least used core.
+const maxLabsPerCore = 16
+
+// startOnOneCore starts cmd with all its threads on one core. On several, QEMU's timer thread races
+// with its SVM code and the lab loses its timer interrupt. The caller must have locked its thread,
+// whose affinity the child inherits, and calls release when the child has gone.
+func startOnOneCore(cmd *exec.Cmd) (release func(), err error) {
+	var allowed, one unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
+		return nil, fmt.Errorf("read the allowed cores: %w", err)
+	}
+	var cores []int
+	for core := 0; len(cores) < allowed.Count(); core++ {
+		if allowed.IsSet(core) {
+			cores = append(cores, core)
+		}
+	}
+	core, release := claimCore("clonecheck-lab", cores)
+	one.Set(core)
+	if err = unix.SchedSetaffinity(0, &one); err == nil {
+		err = cmd.Start()
+		// Widening to a set that was allowed a moment ago fails only if its cores went offline.
+		_ = unix.SchedSetaffinity(0, &allowed)
+	}
+	if err != nil {
+		release()
+		return nil, fmt.Errorf("start QEMU on core %d: %w", core, err)
+	}
+	return release, nil
+}
+
+// claimCore picks the core with the fewest labs, from the top because core 0 takes most interrupts.
+// A claim is a name in the abstract socket namespace: all users see it, and it dies with its process.
+// Nothing listens on it.
+func claimCore(namespace string, cores []int) (core int, release func()) {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return cores[0], func() {}
+	}
+	release = func() { _ = unix.Close(fd) }
+	for slot := range maxLabsPerCore {
+		for i := len(cores) - 1; i >= 0; i-- {
+			name := fmt.Sprintf("@%s/core-%d/%d", namespace, cores[i], slot)
+			if unix.Bind(fd, &unix.SockaddrUnix{Name: name}) == nil {
+				return cores[i], release
+			}
+		}
+	}
+	return cores[0], release
+}

@@ -1,0 +1,158 @@
+package lab
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/yamux"
+	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/initramfs/early"
+)
+
+const (
+	role = "lab"
+	// markerFile exists only in the lab's initramfs.
+	markerFile = "/.clonecheck/lab"
+	// bootPatience bounds each wait for the lab's kernel.
+	bootPatience = time.Minute
+)
+
+var mainCalled atomic.Bool
+
+// Main must come first in the main or TestMain of a program that calls Start. It returns at once,
+// unless this process is a lab's init.
+func Main() {
+	mainCalled.Store(true)
+	if early.Role() != role {
+		return
+	}
+	fmt.Fprintln(os.Stderr, "lab:", serve())
+	// Wait until the console has sent the message: tcdrain.
+	_ = unix.IoctlSetInt(int(os.Stderr.Fd()), unix.TCSBRK, 1)
+	early.PowerOff()
+}
+
+// Inside reports whether this process runs in a lab.
+func Inside() bool {
+	_, err := os.Stat(markerFile)
+	return err == nil
+}
+
+func serve() error {
+	// Collections are slow under emulation, and init's live heap is tiny.
+	debug.SetGCPercent(800)
+	if err := prepareHost(); err != nil {
+		return err
+	}
+	port, err := openPort()
+	if err != nil {
+		return err
+	}
+	session, err := yamux.Server(port, sessionConfig())
+	if err != nil {
+		return err
+	}
+	children := newProcesses()
+	for {
+		conn, err := session.AcceptStream()
+		if err != nil {
+			return fmt.Errorf("accept a call: %w", err)
+		}
+		go serveCall(newStream(conn), children)
+	}
+}
+
+func prepareHost() error {
+	if err := early.Setup(); err != nil {
+		return err
+	}
+	if _, err := os.Stat("/dev/kvm"); err != nil {
+		return errors.New("there is no /dev/kvm; the kernel needs CONFIG_KVM_AMD, and the emulated CPU svm and npt")
+	}
+	// Files may take only half of the RAM by default.
+	if err := unix.Mount("", "/", "", unix.MS_REMOUNT, "size=90%"); err != nil {
+		return fmt.Errorf("enlarge the root file system: %w", err)
+	}
+	// A many-VP guest takes a descriptor for each, and the kernel's default limit is low.
+	if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1 << 16, Max: 1 << 16}); err != nil {
+		return fmt.Errorf("raise the descriptor limit: %w", err)
+	}
+	if err := errors.Join(os.MkdirAll("/root", 0o700), unix.Sethostname([]byte("lab"))); err != nil {
+		return err
+	}
+	// KVM keeps guest clocks in step with each other only on a host whose clock is the TSC.
+	return await("the clock source to become tsc", func() bool {
+		source, _ := os.ReadFile("/sys/devices/system/clocksource/clocksource0/current_clocksource")
+		return strings.TrimSpace(string(source)) == "tsc"
+	})
+}
+
+// openPort opens the virtio-serial port, which the kernel adds and connects in the background.
+func openPort() (*os.File, error) {
+	var port *os.File
+	err := await("the virtio-serial port", func() bool {
+		if port == nil {
+			names, _ := filepath.Glob("/dev/vport*")
+			if len(names) == 0 {
+				return false
+			}
+			fd, err := unix.Open(names[0], unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+			if err != nil {
+				return false
+			}
+			port = os.NewFile(uintptr(fd), names[0])
+		}
+		// Until the port is connected, a read returns end-of-file.
+		events := []unix.PollFd{{Fd: int32(port.Fd()), Events: unix.POLLOUT}}
+		_, err := unix.Poll(events, 0)
+		return err == nil && events[0].Revents&unix.POLLHUP == 0
+	})
+	return port, err
+}
+
+func await(what string, done func() bool) error {
+	for deadline := time.Now().Add(bootPatience); !done(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return fmt.Errorf("waited %v for %s", bootPatience, what)
+		}
+	}
+	return nil
+}
+
+func serveCall(s *stream, children *processes) {
+	defer s.conn.Close()
+	var req request
+	_, payload, err := s.receive()
+	if err == nil {
+		err = json.Unmarshal(payload, &req)
+	}
+	if err != nil {
+		s.sendResult(err)
+		return
+	}
+	switch req.Op {
+	case opSetClock:
+		now := unix.NsecToTimespec(req.UnixNano)
+		s.sendResult(unix.ClockSettime(unix.CLOCK_REALTIME, &now))
+	case opRun:
+		children.serveRun(s, req)
+	case opStdin:
+		children.serveStdin(s, req.PID)
+	case opDial:
+		serveDial(s, req.Path)
+	case opCopyIn:
+		serveCopyIn(s, req.Path)
+	case opCopyOut:
+		serveCopyOut(s, req.Path)
+	default:
+		s.sendResult(fmt.Errorf("unknown operation %q", req.Op))
+	}
+}

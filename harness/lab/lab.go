@@ -1,0 +1,169 @@
+// Package lab runs programs on an emulated host that has a real /dev/kvm: Linux with kvm_amd, on
+// QEMU's software CPU. It proves behaviour; its timings say nothing about hardware.
+//
+// The lab's init is the calling program itself, so that program must call Main first. Tests that
+// need /dev/kvm use package labtest, with a plain `go test` and no -exec wrapper.
+package lab
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"github.com/clonecheck/clonecheck/initramfs/kernel"
+)
+
+// Self is the path of the calling program inside the lab.
+const Self = "/init"
+
+// ErrDied is wrapped by the error of every call that fails because the lab crashed or froze.
+var ErrDied = errors.New("the lab died")
+
+// Config describes a lab. Only Kernel is required.
+type Config struct {
+	Kernel *kernel.Kernel
+	// CPU is QEMU's -cpu; the default is "max".
+	CPU string
+	// MemoryMiB is the RAM for processes and files, 4096 by default. The host pays only for what is used.
+	MemoryMiB int
+	// ScratchDir holds the lab's initramfs while it is packed; the default is the temporary folder.
+	ScratchDir string
+	// Console receives the lab's kernel console and QEMU's own messages.
+	Console io.Writer
+	// Programs and Files appear in the lab at their absolute host paths. Programs bring their
+	// libraries, and Files may be folders.
+	Programs, Files []string
+}
+
+// Lab is a running lab. Its methods may be called concurrently.
+type Lab struct {
+	qemu    *qemu
+	session *yamux.Session
+
+	stopOnce sync.Once
+	cause    error         // why the lab ended; set before ended is closed
+	ended    chan struct{} // closed once QEMU is gone
+	watching sync.WaitGroup
+}
+
+// Start boots a lab and waits until it takes calls. ctx bounds only the boot.
+func Start(ctx context.Context, config Config) (*Lab, error) {
+	return start(ctx, config, heartbeat)
+}
+
+func start(ctx context.Context, config Config, beat time.Duration) (*Lab, error) {
+	if config.Kernel == nil {
+		return nil, errors.New("start the lab: Config.Kernel is not set")
+	}
+	if !mainCalled.Load() {
+		return nil, errors.New("start the lab: call lab.Main first in main or TestMain")
+	}
+	config.CPU = cmp.Or(config.CPU, "max")
+	config.MemoryMiB = cmp.Or(config.MemoryMiB, 4096)
+	machine, err := startQEMU(config)
+	if err != nil {
+		return nil, fmt.Errorf("start the lab: %w", err)
+	}
+	channel := &watchedConn{Conn: machine.channel}
+	session, err := yamux.Client(channel, sessionConfig())
+	if err != nil {
+		machine.kill()
+		return nil, fmt.Errorf("start the lab: %w", err)
+	}
+	l := &Lab{qemu: machine, session: session, ended: make(chan struct{})}
+	l.watching.Go(func() { l.watch(channel, beat) })
+
+	// The first call waits for the boot, so the time that it carries is stale on arrival.
+	for range 2 {
+		if err := l.setClock(ctx); err != nil {
+			_ = l.Close()
+			return nil, fmt.Errorf("start the lab: %w", err)
+		}
+	}
+	return l, nil
+}
+
+func (l *Lab) setClock(ctx context.Context) error {
+	return l.call(ctx, request{Op: opSetClock, UnixNano: time.Now().UnixNano()}, (*stream).result)
+}
+
+// Close ends the lab and everything in it. Pending calls return an error that wraps net.ErrClosed.
+func (l *Lab) Close() error {
+	l.stop(func() error { return fmt.Errorf("the lab was closed: %w", net.ErrClosed) })
+	l.watching.Wait()
+	return nil
+}
+
+// stop kills QEMU. The first caller's cause is kept, and is asked for once the console is complete.
+func (l *Lab) stop(cause func() error) {
+	l.stopOnce.Do(func() {
+		l.qemu.kill()
+		_ = l.session.Close()
+		l.cause = cause()
+		close(l.ended)
+	})
+}
+
+// open starts a call. A lab that takes no more calls blocks it until the watchdog acts.
+func (l *Lab) open(req request) (*stream, error) {
+	conn, err := l.session.OpenStream()
+	if err != nil {
+		return nil, err
+	}
+	s := newStream(conn)
+	if err := s.sendJSON(frameRequest, req); err != nil {
+		s.abandon()
+		return nil, err
+	}
+	return s, nil
+}
+
+// call runs one exchange, which is cut off if ctx ends.
+func (l *Lab) call(ctx context.Context, req request, exchange func(*stream) error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	s, err := l.open(req)
+	if err != nil {
+		return l.explain(ctx, err)
+	}
+	defer s.abandon()
+	defer context.AfterFunc(ctx, s.interrupt)()
+	return l.explain(ctx, exchange(s))
+}
+
+// explain replaces a broken stream's error with the reason that it broke.
+func (l *Lab) explain(ctx context.Context, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case l.session.IsClosed() || errors.Is(err, errChannel):
+		<-l.ended
+		return l.cause
+	}
+	return err
+}
+
+// Dial connects to a Unix socket in the lab. Once the lab has died, the connection's reads and
+// writes fail with an error that wraps ErrDied.
+func (l *Lab) Dial(ctx context.Context, labSocketPath string) (net.Conn, error) {
+	s, err := l.open(request{Op: opDial, Path: labSocketPath})
+	if err == nil {
+		stop := context.AfterFunc(ctx, s.interrupt)
+		err = s.result()
+		if stop() && err == nil {
+			return &labConn{Conn: s.conn, stream: s, lab: l}, nil
+		}
+		s.abandon()
+	}
+	return nil, fmt.Errorf("connect to %s in the lab: %w", labSocketPath, l.explain(ctx, cmp.Or(err, ctx.Err())))
+}
