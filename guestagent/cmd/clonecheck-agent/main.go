@@ -1,0 +1,32 @@
+// Command clonecheck-agent is the reference guest agent, for an image of your own.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+
+	"github.com/clonecheck/clonecheck/guestagent"
+)
+
+const usage = `Usage: clonecheck-agent [--] [WORKLOAD [ARGUMENT...]]
+
+Holds the workload for a snapshot and repairs each clone. It runs only in a guest
+whose kernel command line has clonecheck.agent, and takes its settings from there:
+
+  clonecheck.agent[=vsock:PORT|serial:DEVICE|unix:PATH]   where to listen (vsock:1024)
+  clonecheck.id=acpi|ports:FIRST|none                     the generation ID device (acpi)
+  clonecheck.cgroup=NAME                                  the cgroup to hold (workload)
+  clonecheck.without=STEP,...                             repair steps not to offer
+
+Hooks are the programs in ` + guestagent.HookDir + `.
+`
+
+func main() {
+	flag.Usage = func() { fmt.Fprint(os.Stderr, usage) }
+	flag.Parse()
+	if err := guestagent.Run(guestagent.Options{Workload: flag.Args()}); err != nil {
+		fmt.Fprintln(os.Stderr, "clonecheck-agent:", err)
+		os.Exit(1)
+	}
+}

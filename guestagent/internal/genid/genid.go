@@ -1,0 +1,104 @@
+// Package genid reads the VM generation ID from its device. Linux's own driver does not show the ID to
+// user space.
+package genid
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
+)
+
+// ErrNoDevice means that this guest has no generation ID.
+var ErrNoDevice = errors.New("no VM generation ID device")
+
+// Device is an open generation ID. It lives as long as the process.
+type Device struct {
+	// Mapped is the ID itself, live, where the device is memory.
+	Mapped []byte
+	ports  *os.File
+	port   int64
+}
+
+// Open opens "acpi", "ports:FIRST" or "none".
+func Open(source string) (*Device, error) {
+	kind, argument, _ := strings.Cut(source, ":")
+	switch kind {
+	case "none":
+		return nil, ErrNoDevice
+	case "acpi":
+		return openACPI()
+	case "ports":
+		port, err := strconv.ParseUint(argument, 0, 16)
+		if err != nil {
+			return nil, fmt.Errorf("generation ID source %q: the first port must be a number, as in ports:0x610", source)
+		}
+		file, err := os.Open("/dev/port")
+		if err != nil {
+			return nil, fmt.Errorf("reading the generation ID from ports needs a kernel with CONFIG_DEVPORT: %w", err)
+		}
+		return &Device{ports: file, port: int64(port)}, nil
+	}
+	return nil, fmt.Errorf("unknown generation ID source %q: use acpi, ports:FIRST or none", source)
+}
+
+func openACPI() (*Device, error) {
+	tables, err := filepath.Glob("/sys/firmware/acpi/tables/[DS]SDT*")
+	if err != nil {
+		return nil, err
+	}
+	for _, path := range tables {
+		table, err := os.ReadFile(path)
+		if err != nil {
+			return nil, err
+		}
+		address, err := findAddress(table)
+		if errors.Is(err, ErrNoDevice) {
+			continue
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+		return mapPhysical(address)
+	}
+	return nil, ErrNoDevice
+}
+
+func mapPhysical(address uint64) (*Device, error) {
+	const advice = "it needs CONFIG_DEVMEM, no lockdown, and a page that the memory map reserves"
+	memory, err := os.Open("/dev/mem")
+	if err != nil {
+		return nil, fmt.Errorf("mapping the generation ID (%s): %w", advice, err)
+	}
+	defer memory.Close()
+	offset := address % uint64(os.Getpagesize())
+	size := len(protocol.Generation{})
+	page, err := unix.Mmap(int(memory.Fd()), int64(address-offset), int(offset)+size, unix.PROT_READ, unix.MAP_SHARED)
+	if err != nil {
+		return nil, fmt.Errorf("mapping the generation ID at %#x (%s): %w", address, advice, err)
+	}
+	return &Device{Mapped: page[offset:]}, nil
+}
+
+// Read returns the current ID.
+func (d *Device) Read() (protocol.Generation, error) {
+	if d.Mapped != nil {
+		return protocol.Generation(d.Mapped), nil
+	}
+	var id protocol.Generation
+	_, err := d.ports.ReadAt(id[:], d.port)
+	return id, err
+}
+
+// KernelWatches says whether the kernel's driver has bound to the device, and so reseeds on a change.
+func (d *Device) KernelWatches() bool {
+	// The driver moved from the ACPI bus to the platform bus in Linux 6.10.
+	bound, _ := filepath.Glob("/sys/bus/*/drivers/vmgenid/*:*")
+	return d.Mapped != nil && len(bound) > 0
+}

@@ -1,0 +1,197 @@
+package protocol
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+)
+
+// errCut marks an exchange that ended with its connection, and not with an answer.
+var errCut = errors.New("the connection to the agent ended")
+
+// Host is the host's side of the handshake with one guest. It runs one exchange at a time.
+type Host struct {
+	// Dial connects to the agent.
+	Dial func(context.Context) (net.Conn, error)
+	// Transcript, if set, is told of each message. The seed is taken out first; seedBytes is its length.
+	Transcript func(sent bool, message Message, seedBytes int)
+
+	conn   net.Conn
+	stream *Stream
+}
+
+// NewTransaction returns a name that no other exchange has.
+func NewTransaction() string { return rand.Text() }
+
+// Close ends the connection, if there is one. The next exchange dials again.
+func (h *Host) Close() {
+	if h.conn != nil {
+		h.conn.Close()
+		h.conn = nil
+	}
+}
+
+// AwaitAgent returns once the agent of a booting guest answers.
+func (h *Host) AwaitAgent(ctx context.Context) error {
+	// A serial line has no connections, so a hello that came before the agent is simply lost.
+	const patience = time.Second
+	hello := Message{Type: Hello, Transaction: NewTransaction()}
+	for {
+		attempt, cancel := context.WithTimeout(ctx, patience)
+		_, err := h.repeat(attempt, hello, Welcome)
+		unanswered := attempt.Err() != nil && ctx.Err() == nil
+		cancel()
+		if err == nil || !unanswered {
+			return err
+		}
+	}
+}
+
+// Prepare has the guest hold its workload and declare its capabilities. Whatever it returns, the
+// workload may be held until Resume names the same transaction.
+func (h *Host) Prepare(ctx context.Context, transaction string) (*Declaration, error) {
+	reply, err := h.exchange(ctx, Message{Type: Prepare, Transaction: transaction}, Prepared)
+	if err != nil {
+		return nil, err
+	}
+	if reply.VPs < 1 {
+		return nil, fmt.Errorf("%w: the guest declared %d online VPs", ErrMalformed, reply.VPs)
+	}
+	return &Declaration{
+		Prepare: transaction, Capabilities: reply.Capabilities, Generation: reply.Generation, OnlineVPs: reply.VPs,
+	}, nil
+}
+
+// Resume lets the workload of a source carry on. It also voids a prepare that has not finished.
+func (h *Host) Resume(ctx context.Context, prepare string) error {
+	_, err := h.repeat(ctx, Message{Type: Resume, Transaction: prepare}, Resumed)
+	return err
+}
+
+// Repair has a clone repair itself, and returns its acknowledgement if that can be accepted. The workload
+// stays held until Commit.
+func (h *Host) Repair(ctx context.Context, guest *Declaration, order Order) (Message, error) {
+	// The wall clock is read only once the guest can be reached, which may take a while.
+	if err := h.connect(ctx); err != nil {
+		return Message{}, err
+	}
+	request := Message{
+		Type: Repair, Transaction: NewTransaction(), Prepare: guest.Prepare, Generation: order.Generation,
+		WallClockNS: time.Now().UnixNano(), Identity: order.Identity, Seed: order.Seed, VPs: order.VPs,
+	}
+	ack, err := h.exchange(ctx, request, Repaired)
+	if err != nil {
+		return Message{}, err
+	}
+	if err := accept(guest, request, ack); err != nil {
+		return Message{}, err
+	}
+	// This is the moment of acceptance: a cancel that came before it wins.
+	if ctx.Err() != nil {
+		return Message{}, context.Cause(ctx)
+	}
+	return ack, nil
+}
+
+// Commit releases the workload of a clone whose acknowledgement was accepted, and waits until it is ready.
+func (h *Host) Commit(ctx context.Context, ack Message) error {
+	_, err := h.repeat(ctx, Message{Type: Commit, Transaction: ack.Transaction}, Ready)
+	return err
+}
+
+// repeat is exchange for a request that is safe to send again after a lost connection.
+func (h *Host) repeat(ctx context.Context, request Message, want Type) (Message, error) {
+	for {
+		reply, err := h.exchange(ctx, request, want)
+		if !errors.Is(err, errCut) {
+			return reply, err
+		}
+		if pause(ctx) != nil {
+			return reply, fmt.Errorf("%w: %w", context.Cause(ctx), err)
+		}
+	}
+}
+
+func (h *Host) exchange(ctx context.Context, request Message, want Type) (Message, error) {
+	if err := h.connect(ctx); err != nil {
+		return Message{}, err
+	}
+	if deadline, ok := ctx.Deadline(); ok {
+		request.TimeoutMS = max(time.Until(deadline).Milliseconds(), 1)
+	}
+	conn := h.conn
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+
+	reply, err := h.converse(request, want)
+	if err != nil || ctx.Err() != nil {
+		h.Close()
+	}
+	if ctx.Err() != nil {
+		return Message{}, fmt.Errorf("waiting for the guest's %q: %w", want, context.Cause(ctx))
+	}
+	return reply, err
+}
+
+func (h *Host) converse(request Message, want Type) (Message, error) {
+	h.record(true, request)
+	if err := h.stream.Send(request); err != nil {
+		return Message{}, fmt.Errorf("%w while %q was sent: %w", errCut, request.Type, err)
+	}
+	// Replies to exchanges that were given up may still come. A guest gets no more rope than this.
+	const maxStale = 64
+	for range maxStale {
+		reply, err := h.stream.Receive()
+		if errors.Is(err, ErrMalformed) {
+			return Message{}, fmt.Errorf("in place of %q: %w", want, err)
+		}
+		if err != nil {
+			return Message{}, fmt.Errorf("%w before %q: %w", errCut, want, err)
+		}
+		h.record(false, reply)
+		ours := reply.Transaction == request.Transaction
+		switch {
+		case ours && reply.Type == want:
+			return reply, nil
+		case ours && reply.Type == Refusal:
+			return Message{}, fmt.Errorf("the guest refused %q: %.500s", request.Type, reply.Error)
+		case want == Repaired && reply.Type == Repaired:
+			return Message{}, fmt.Errorf("%w: it is for transaction %.40q, not %q", ErrBadAcknowledgement, reply.Transaction, request.Transaction)
+		case ours && (want != Resumed || reply.Type != Prepared):
+			return Message{}, fmt.Errorf("%w: %.40q in place of %q", ErrMalformed, reply.Type, want)
+		}
+	}
+	return Message{}, fmt.Errorf("%w: %d replies to other transactions in place of %q", ErrMalformed, maxStale, want)
+}
+
+// connect dials until the agent listens.
+func (h *Host) connect(ctx context.Context) error {
+	for h.conn == nil {
+		conn, err := h.Dial(ctx)
+		if err == nil {
+			h.conn, h.stream = conn, NewStream(conn)
+		} else if pause(ctx) != nil {
+			return fmt.Errorf("connecting to the agent: %w (last attempt: %s)", context.Cause(ctx), err.Error())
+		}
+	}
+	return nil
+}
+
+func pause(ctx context.Context) error {
+	select {
+	case <-time.After(20 * time.Millisecond):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (h *Host) record(sent bool, message Message) {
+	if h.Transcript != nil {
+		seedBytes := len(message.Seed)
+		message.Seed = nil
+		h.Transcript(sent, message, seedBytes)
+	}
+}
