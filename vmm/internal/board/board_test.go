@@ -68,7 +68,7 @@ func TestBadConfig(t *testing.T) {
 		config := good
 		edit(&config)
 		_, err := New(config)
-		assert.ErrorContains(t, err, want)
+		require.ErrorContains(t, err, want)
 	}
 	assert.FileExists(t, filepath.Join(good.SocketDir, "vsock.sock"))
 }
@@ -196,8 +196,8 @@ func TestCorruptState(t *testing.T) {
 		"unexpected EOF":        {state, state[:100]},
 	} {
 		corrupt := []byte(strings.Replace(state, edit[0], edit[1], 1))
-		assert.ErrorContains(t, CheckState(ACPI, corrupt), want)
-		assert.ErrorContains(t, b.Load(corrupt), want)
+		require.ErrorContains(t, CheckState(ACPI, corrupt), want)
+		require.ErrorContains(t, b.Load(corrupt), want)
 	}
 	require.ErrorContains(t, b.Load([]byte(strings.Replace(state, `"used":4608`, `"used":4194300`, 1))), "not all RAM")
 	after, err := b.Save()

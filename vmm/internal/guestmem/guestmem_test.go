@@ -37,7 +37,7 @@ func TestHole(t *testing.T) {
 	m := closing(t)(New(holeStart + PageSize))
 	regions := m.Regions()
 	require.Len(t, regions, 2)
-	assert.Equal(t, holeStart, len(regions[0].Data))
+	assert.Equal(t, holeStart, cap(regions[0].Data))
 	assert.Equal(t, uint64(holeEnd), regions[1].GuestAddress)
 
 	high, err := m.Slice(holeEnd, PageSize)

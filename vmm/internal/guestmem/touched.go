@@ -30,7 +30,7 @@ const (
 func (m *Memory) Touched() ([]Extent, error) {
 	pagemap, err := os.Open("/proc/self/pagemap")
 	if err != nil {
-		return m.everything(), nil //nolint:nilerr // Without the page map, any page may be in use.
+		return m.everything(), nil
 	}
 	defer pagemap.Close()
 	return m.touched(pagemap)
@@ -44,7 +44,7 @@ func (m *Memory) touched(pagemap io.ReaderAt) ([]Extent, error) {
 	}
 	extents, err := privatePages(pagemap, m.data)
 	if err != nil {
-		return m.everything(), nil //nolint:nilerr // As above.
+		return m.everything(), nil //nolint:nilerr // Without the page map, any page may be in use.
 	}
 	if m.file == nil {
 		return extents, nil

@@ -10,8 +10,10 @@ import (
 )
 
 const (
-	// Address and Size locate the registers.
-	Address, Size = 0xfec00000, 0x1000
+	// Address is where the registers are.
+	Address = 0xfec00000
+	// Size is their length.
+	Size = 0x1000
 	// LocalAPICAddress is where local APICs have their registers and take MSIs.
 	LocalAPICAddress = 0xfee00000
 	// Version is that of a chip with no end-of-interrupt register.
