@@ -1,0 +1,80 @@
+// Package files reads with a limit and writes atomically.
+package files
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/clonecheck/clonecheck/reports/internal/text"
+)
+
+// Read returns a file of at most limit bytes. The caller names the file in any error.
+func Read(path string, limit int64) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, cause(err)
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, limit+1))
+	if err != nil {
+		return nil, cause(err)
+	}
+	if int64(len(data)) > limit {
+		return nil, fmt.Errorf("too large: the limit is %d MiB", limit>>20)
+	}
+	return data, nil
+}
+
+// Write replaces a file, so that a reader or a failure sees the old content or the new and nothing between.
+// It does not sync: it guards against a dying process and a full disk, not against a power cut.
+func Write(path string, data []byte) error {
+	temporary := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+"."+rand.Text())
+	err := os.WriteFile(temporary, data, 0o666)
+	if err == nil {
+		err = os.Rename(temporary, path)
+	}
+	if err != nil {
+		_ = os.Remove(temporary) // It may never have been made.
+		return fmt.Errorf("write %s: %w", path, cause(err))
+	}
+	return nil
+}
+
+// Inside reports whether an untrusted name is a plain path below a report's folder.
+func Inside(name string) bool {
+	return fs.ValidPath(name) && name != "." && utf8.ValidString(name) &&
+		!strings.Contains(name, `\`) && text.Line(name) == name
+}
+
+// Present reports whether name is a regular file in dir, and no symbolic link leads out on the way to it.
+func Present(dir, name string) bool {
+	if !Inside(name) {
+		return false
+	}
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return false
+	}
+	defer root.Close()
+	info, err := root.Stat(name)
+	return err == nil && info.Mode().IsRegular()
+}
+
+func cause(err error) error {
+	var pathError *fs.PathError
+	var linkError *os.LinkError
+	switch {
+	case errors.As(err, &pathError):
+		return pathError.Err
+	case errors.As(err, &linkError):
+		return linkError.Err
+	}
+	return err
+}

@@ -1,0 +1,100 @@
+package reports
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/clonecheck/clonecheck/reports/internal/files"
+	"github.com/clonecheck/clonecheck/reports/internal/text"
+)
+
+// Printable spells out control characters, bidi controls and invalid UTF-8, line breaks included. Text from a
+// guest or an adapter can then neither drive a terminal nor forge a line of output.
+func Printable(s string) string { return text.Line(s) }
+
+// CaseLine is the one line that announces a finished case, without a line break.
+func CaseLine(c Case) string {
+	line := fmt.Sprintf("%-11s %s", text.Line(strings.ToUpper(string(cmp.Or(c.Outcome, Error)))), text.Line(c.ID))
+	if len(c.Requirements) > 0 {
+		line += " [" + text.Line(strings.Join(c.Requirements, " ")) + "]"
+	}
+	if qualifiers := c.qualifiers(); len(qualifiers) > 0 {
+		line += " (" + strings.Join(qualifiers, ", ") + ")"
+	}
+	if c.Outcome != Pass && c.Reason != "" {
+		line += ": " + text.Clip(text.Line(c.Reason), lineReasonLimit)
+	}
+	return line
+}
+
+const (
+	lineReasonLimit = 300
+	detailLimit     = 2000
+)
+
+// FailureDetail is what goes under a failed case's line: expected and observed values, the evidence files in
+// outDir, and the command that reruns it. Every line is indented and ends in a line break.
+func FailureDetail(c Case, outDir string) string {
+	var b strings.Builder
+	field := func(label, value string) {
+		fmt.Fprintf(&b, "    %-9s %s\n", label+":", text.Clip(text.Line(value), detailLimit))
+	}
+	if len(text.Line(c.Reason)) > lineReasonLimit {
+		field("reason", c.Reason)
+	}
+	for _, check := range c.brokenChecks() {
+		field("check", check.What)
+		field("expected", check.Expected)
+		field("observed", check.Observed)
+	}
+	for _, name := range c.Evidence.Files {
+		if files.Inside(name) {
+			field("see", filepath.Join(outDir, name))
+		}
+	}
+	if c.Evidence.Rerun != "" {
+		field("rerun", c.Evidence.Rerun)
+	}
+	return b.String()
+}
+
+// Summary is the end of a run's output: coverage per requirement, the bounds, what was tested where, and the
+// totals. It ends in a line break.
+func (r *Report) Summary() string {
+	r = r.judged()
+	var b strings.Builder
+	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
+	row := func(cells ...string) {
+		for i, cell := range cells {
+			cells[i] = text.Line(cell)
+		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+	row("Requirement", "Level", "Outcome", "Passed", "Title")
+	for _, q := range r.Requirements {
+		row(q.ID, string(q.Level), q.verdict(), r.coverage(q.ID), q.Title)
+	}
+	if len(r.Bounds) > 0 {
+		row()
+		row("Bound", "Value", "Meaning")
+		for _, bound := range r.Bounds {
+			row(bound.Name, text.Milliseconds(bound.ValueMS), bound.Meaning)
+		}
+	}
+	row()
+	for _, f := range r.facts() {
+		row(f.Name, f.Value)
+	}
+	row()
+	for _, caveat := range r.caveats() {
+		row(caveat)
+	}
+	for _, total := range r.totals() {
+		row(total.Name + ": " + total.Value)
+	}
+	_ = table.Flush() // A strings.Builder takes every write.
+	return b.String()
+}

@@ -1,0 +1,73 @@
+package reports
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/clonecheck/clonecheck/reports/internal/files"
+)
+
+const (
+	jsonFile     = "report.json"
+	junitFile    = "junit.xml"
+	markdownFile = "summary.md"
+	htmlFile     = "report.html"
+)
+
+// Files are the names that WriteAll writes.
+var Files = []string{jsonFile, junitFile, markdownFile, htmlFile}
+
+// WriteJSON replaces dir/report.json atomically. Like every renderer, it judges the requirements afresh and
+// leaves r as it is.
+func (r *Report) WriteJSON(dir string) error {
+	data, err := json.MarshalIndent(r.judged(), "", " ")
+	if err != nil {
+		return fmt.Errorf("encode %s: %w", jsonFile, err)
+	}
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return fmt.Errorf("make the report's folder: %w", err)
+	}
+	return files.Write(filepath.Join(dir, jsonFile), append(data, '\n'))
+}
+
+// WriteAll writes every format to dir. The page links to those evidence files that are in dir by then.
+func (r *Report) WriteAll(dir string) error {
+	if err := r.WriteJSON(dir); err != nil {
+		return err
+	}
+	r = r.judged()
+	write := func(name string, render func() ([]byte, error)) error {
+		data, err := render()
+		if err != nil {
+			return err
+		}
+		return files.Write(filepath.Join(dir, name), data)
+	}
+	return errors.Join(
+		write(junitFile, r.junit),
+		files.Write(filepath.Join(dir, markdownFile), r.markdown()),
+	)
+}
+
+// judged returns a copy whose requirements follow from its cases, and whose lists encode as arrays.
+func (r *Report) judged() *Report {
+	clone := *r
+	clone.Schema = Schema
+	clone.Bounds = append([]Bound{}, r.Bounds...)
+	clone.Requirements = append([]Requirement{}, r.Requirements...)
+	clone.Cases = append([]Case{}, r.Cases...)
+	for i := range clone.Cases {
+		c := &clone.Cases[i]
+		if c.Requirements == nil {
+			c.Requirements = []string{}
+		}
+		if c.ProvidedBy == "" {
+			c.ProvidedBy = ByTarget
+		}
+	}
+	clone.Judge()
+	return &clone
+}
