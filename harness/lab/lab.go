@@ -45,6 +45,7 @@ type Config struct {
 // Lab is a running lab. Its methods may be called concurrently.
 type Lab struct {
 	qemu    *qemu
+	channel *watchedConn
 	session *yamux.Session
 
 	stopOnce sync.Once
@@ -55,10 +56,6 @@ type Lab struct {
 
 // Start boots a lab and waits until it takes calls. ctx bounds only the boot.
 func Start(ctx context.Context, config Config) (*Lab, error) {
-	return start(ctx, config, heartbeat)
-}
-
-func start(ctx context.Context, config Config, beat time.Duration) (*Lab, error) {
 	if config.Kernel == nil {
 		return nil, errors.New("start the lab: Config.Kernel is not set")
 	}
@@ -77,8 +74,8 @@ func start(ctx context.Context, config Config, beat time.Duration) (*Lab, error)
 		machine.kill()
 		return nil, fmt.Errorf("start the lab: %w", err)
 	}
-	l := &Lab{qemu: machine, session: session, ended: make(chan struct{})}
-	l.watching.Go(func() { l.watch(channel, beat) })
+	l := &Lab{qemu: machine, channel: channel, session: session, ended: make(chan struct{})}
+	l.watching.Go(func() { l.watch(heartbeat) })
 
 	// The first call waits for the boot, so the time that it carries is stale on arrival.
 	for range 2 {

@@ -45,7 +45,7 @@ func (c *watchedConn) Write(p []byte) (int, error) {
 
 // watch ends the lab when QEMU exits or the lab falls silent. It counts beats and not elapsed time,
 // so a host that was suspended does not take the lab for frozen.
-func (l *Lab) watch(channel *watchedConn, beat time.Duration) {
+func (l *Lab) watch(beat time.Duration) {
 	ticker := time.NewTicker(beat)
 	defer ticker.Stop()
 	for silent := 0; silent < maxSilentBeats; {
@@ -60,7 +60,7 @@ func (l *Lab) watch(channel *watchedConn, beat time.Duration) {
 			return
 		case <-ticker.C:
 		}
-		if channel.heard.Swap(false) {
+		if l.channel.heard.Swap(false) {
 			silent = 0
 		} else if silent++; silent == 1 {
 			l.watching.Go(func() { _, _ = l.session.Ping() })
