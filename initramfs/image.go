@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -41,6 +40,8 @@ type node struct {
 	data     []byte
 	hostPath string
 	offset   int64
+	implied  bool // a parent folder that nobody added by name
+	inBase   bool // a folder or link of the base image, which is not written again
 }
 
 func (n *node) is(fileType uint64) bool { return n != nil && n.info.Mode&cpio.S_IFMT == fileType }
@@ -134,34 +135,6 @@ func (i *Image) AddModules(files []string) error {
 	return nil
 }
 
-// SetBase names an existing initramfs, in any compression that the kernel reads. It is written
-// first and unchanged; the kernel unpacks this image over it.
-func (i *Image) SetBase(hostPath string) error {
-	file, err := os.Open(hostPath)
-	if err != nil {
-		return i.keep(err)
-	}
-	defer file.Close()
-	magic := make([]byte, 6)
-	if _, err := io.ReadFull(file, magic); err != nil || !isInitramfs(magic) {
-		return i.keep(fmt.Errorf("%s is not an initramfs; give a cpio archive in newc format, plain or compressed", hostPath))
-	}
-	i.base = hostPath
-	return nil
-}
-
-func isInitramfs(start []byte) bool {
-	// newc without and with checksums, gzip, xz, zstd, lz4, bzip2, lzma, lzo.
-	for _, magic := range []string{
-		"070701", "070702", "\x1f\x8b", "\xfd7zXZ", "\x28\xb5\x2f\xfd", "\x02\x21\x4c\x18", "BZh", "\x5d\x00", "\x89LZO",
-	} {
-		if bytes.HasPrefix(start, []byte(magic)) {
-			return true
-		}
-	}
-	return false
-}
-
 // keep remembers the first error for WriteFile.
 func (i *Image) keep(err error) error {
 	if err == nil {
@@ -215,7 +188,7 @@ func (i *Image) resolve(name string) (string, error) {
 		case next == "/" || n.is(cpio.S_IFDIR):
 			dir = next
 		case n == nil:
-			i.nodes[next[1:]] = directory(0o755)
+			i.nodes[next[1:]] = &node{info: cpio.Info{Mode: cpio.S_IFDIR | 0o755}, implied: true}
 			dir = next
 		case n.is(cpio.S_IFLNK):
 			if links++; links > maxSymlinks {

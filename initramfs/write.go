@@ -58,6 +58,9 @@ func (i *Image) write(w io.Writer) error {
 	// Sorting puts each folder before what it holds.
 	for _, name := range slices.Sorted(maps.Keys(i.nodes)) {
 		n := i.nodes[name]
+		if n.inBase {
+			continue
+		}
 		repeated := inodes[n] != 0
 		if !repeated {
 			inodes[n] = uint64(len(inodes) + 1)

@@ -58,7 +58,7 @@ func (k *Kernel) config() map[string]string {
 		}
 	}
 	for _, name := range []string{"config-" + k.Release, "config", ".config"} {
-		if text, err := os.ReadFile(filepath.Join(filepath.Dir(k.Image), name)); err == nil {
+		if text, err := os.ReadFile(filepath.Join(k.dir(), name)); err == nil {
 			// Any program may have a file called config.
 			if options := parseConfig(string(text)); options["X86_64"] == "y" {
 				return options

@@ -46,8 +46,16 @@ func (k *Kernel) Modules(needs ...Driver) ([]string, error) {
 	return tree.order, nil
 }
 
+// dir is the folder that the image really lies in: /vmlinuz is usually a link.
+func (k *Kernel) dir() string {
+	if image, err := filepath.EvalSymlinks(k.Image); err == nil {
+		return filepath.Dir(image)
+	}
+	return filepath.Dir(k.Image)
+}
+
 func (k *Kernel) moduleDir() string {
-	beside := filepath.Dir(k.Image)
+	beside := k.dir()
 	for _, root := range []string{filepath.Dir(beside), filepath.Join(filepath.Dir(beside), "usr"), beside} {
 		if dir := filepath.Join(root, "lib", "modules", k.Release); exists(dir) {
 			return dir

@@ -1,0 +1,151 @@
+package kernel
+
+import (
+	"debug/elf"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+)
+
+func TestBzImageIsExtractedIntoTheCache(t *testing.T) {
+	cache := emptyCache(t)
+	for _, format := range []string{"gz", "xz", "zst"} {
+		path := write(t, bzImage(t, format, vmlinux(format)), t.TempDir(), "vmlinuz")
+		k, err := Find(t.Context(), Options{Path: path})
+		require.NoError(t, err, format)
+		assert.Equal(t, &Kernel{Image: path, BzImage: path, ELF: k.ELF, Release: testRelease}, k)
+		assert.Contains(t, k.ELF, cache)
+		extracted, err := os.ReadFile(k.ELF)
+		require.NoError(t, err)
+		assert.Equal(t, vmlinux(format), extracted)
+	}
+}
+
+func TestWrongKernels(t *testing.T) {
+	emptyCache(t)
+	file := func(data []byte) string { return write(t, data, t.TempDir(), "kernel") }
+	whole := bzImage(t, "xz", vmlinux(""))
+	for _, test := range [][2]string{
+		{"/absent", "does not exist"},
+		{t.TempDir(), "is a folder"},
+		{"/dev/zero", "not a regular file"},
+		{file(nil), "neither an ELF file nor a bzImage"},
+		{"/bin/sh", "an ordinary program"},
+		{file(elfFile(elf.EM_AARCH64, "")), "EM_AARCH64"},
+		{file(vmlinux("")[:340]), "cut short"},
+		{file(whole[:1050]), "cut short"},
+		{file(bzImage(t, "gz", elfFile(elf.EM_386, ""))), "EM_386"},
+		{"reference", "make kernel"},
+	} {
+		_, err := Find(t.Context(), Options{Path: test[0]})
+		require.ErrorContains(t, err, test[1])
+		require.ErrorContains(t, err, "--kernel", "it names no fix")
+	}
+}
+
+func TestSearchOrder(t *testing.T) {
+	cache := emptyCache(t)
+	image := bzImage(t, "gz", vmlinux(""))
+	write(t, image, cache, "distribution/boot/vmlinuz-6.9.0")
+	distribution := write(t, image, cache, "distribution/boot/vmlinuz-6.12.0")
+	find := func(options Options) *Kernel {
+		k, err := Find(t.Context(), options)
+		require.NoError(t, err)
+		return k
+	}
+	assert.Equal(t, distribution, find(Options{}).Image)
+
+	reference := write(t, vmlinux(""), cache, "reference/vmlinux")
+	sibling := write(t, image, cache, "reference/bzImage")
+	assert.Equal(t, &Kernel{Image: reference, ELF: reference, BzImage: sibling, Release: testRelease}, find(Options{}))
+	assert.Equal(t, reference, find(Options{Path: "reference"}).Image)
+	assert.Equal(t, distribution, find(Options{Path: "distribution"}).Image)
+	assert.Equal(t, distribution, find(Options{Distribution: true}).Image)
+}
+
+func TestFetchWithoutApt(t *testing.T) {
+	t.Setenv("PATH", t.TempDir())
+	_, err := fetch(t.Context(), io.Discard)
+	require.ErrorContains(t, err, "without apt-get; run 'make kernel'")
+}
+
+func TestChoosePackages(t *testing.T) {
+	debian := map[string]string{
+		"linux-image-cloud-amd64":      "  Depends: linux-image-6.1.0-9-cloud-amd64\n",
+		"linux-image-6.12-cloud-amd64": "  Depends: linux-image-6.12.9+deb12-cloud-amd64\n",
+	}
+	assert.Equal(t, []string{"linux-image-6.12.9+deb12-cloud-amd64"}, choosePackages(func(name string) string { return debian[name] }))
+	ubuntu := map[string]string{
+		"linux-image-generic":         "  Depends: linux-image-6.8.0-1-generic\n  Depends: linux-firmware\n",
+		"linux-image-6.8.0-1-generic": "  Depends: kmod\n  Depends: linux-modules-6.8.0-1-generic\n",
+	}
+	assert.Equal(t, []string{"linux-image-6.8.0-1-generic", "linux-modules-6.8.0-1-generic"},
+		choosePackages(func(name string) string { return ubuntu[name] }))
+}
+
+func TestCacheFallsBackToAPrivateFolder(t *testing.T) {
+	temporary := t.TempDir()
+	t.Setenv("CLONECHECK_CACHE", "")
+	// Not even root can make a folder beneath a file.
+	t.Setenv("XDG_CACHE_HOME", write(t, nil, t.TempDir(), "file"))
+	t.Setenv("TMPDIR", temporary)
+	dir, err := CacheDir()
+	require.NoError(t, err)
+	assert.Equal(t, temporary, filepath.Dir(dir))
+
+	require.NoError(t, os.Chmod(dir, 0o777))
+	_, err = CacheDir()
+	require.ErrorContains(t, err, "only you can write")
+}
+
+func TestCacheIsFilledOnceAndWhole(t *testing.T) {
+	cache := emptyCache(t)
+	broken := errors.New("broken")
+	_, err := cached(t.Context(), "item", io.Discard, func(staging string) error {
+		write(t, nil, staging, "half")
+		return broken
+	})
+	require.ErrorIs(t, err, broken)
+	assert.NoDirExists(t, filepath.Join(cache, "item"))
+
+	var fills atomic.Int32
+	var group errgroup.Group
+	for range 4 {
+		group.Go(func() error {
+			_, err := cached(t.Context(), "item", io.Discard, func(string) error {
+				fills.Add(1)
+				time.Sleep(50 * time.Millisecond)
+				return nil
+			})
+			return err
+		})
+	}
+	require.NoError(t, group.Wait())
+	assert.EqualValues(t, 1, fills.Load())
+}
+
+func FuzzImage(f *testing.F) {
+	f.Add(vmlinux(""))
+	f.Add(elfFile(elf.EM_X86_64, "depends=a,b\x00"))
+	for _, format := range []string{"gz", "xz", "zst"} {
+		f.Add(bzImage(f, format, vmlinux("")))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		_, _ = modinfoDepends(data)
+		bzImageRelease(data)
+		if isBzImage(data) {
+			data, _ = extract(data)
+		}
+		if release, err := elfRelease(data); err == nil {
+			assert.True(t, filepath.IsLocal(release), release)
+		}
+	})
+}
