@@ -265,6 +265,9 @@ func TestWatchdogSparesAnIdleLabAndKillsAFrozenOne(t *testing.T) {
 }
 
 func TestQEMUEndsWithItsOwner(t *testing.T) {
+	// Adopting QEMU spares it the SIGHUP that a stopped orphan gets, which would end it too.
+	require.NoError(t, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+	defer func() { assert.NoError(t, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)) }()
 	owner := exec.CommandContext(t.Context(), "/proc/self/exe")
 	owner.Env = append(os.Environ(), "LAB_TEST_PART=owner")
 	owner.Stderr = os.Stderr
@@ -284,8 +287,8 @@ func TestQEMUEndsWithItsOwner(t *testing.T) {
 	require.NoError(t, owner.Process.Kill())
 	require.Error(t, owner.Wait())
 	require.Eventually(t, func() bool {
-		exited, _ := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, 0)
-		return exited == 1
+		exited, _ := unix.Wait4(pid, nil, unix.WNOHANG, nil)
+		return exited == pid
 	}, patience, 10*time.Millisecond)
 }
 

@@ -20,17 +20,15 @@ const (
 // errChannel marks a failure of the channel itself, which always ends the lab.
 var errChannel = errors.New("the channel to the lab broke")
 
-// watchedConn notes every sign of life from the lab.
+// watchedConn counts the bytes from the lab, each a sign of life.
 type watchedConn struct {
 	net.Conn
-	heard atomic.Bool
+	heard atomic.Int64
 }
 
 func (c *watchedConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
-	if n > 0 {
-		c.heard.Store(true)
-	}
+	c.heard.Add(int64(n))
 	return n, err
 }
 
@@ -48,6 +46,7 @@ func (c *watchedConn) Write(p []byte) (int, error) {
 func (l *Lab) watch(beat time.Duration) {
 	ticker := time.NewTicker(beat)
 	defer ticker.Stop()
+	var lastHeard int64
 	for silent := 0; silent < maxSilentBeats; {
 		select {
 		case <-l.session.CloseChan():
@@ -60,8 +59,8 @@ func (l *Lab) watch(beat time.Duration) {
 			return
 		case <-ticker.C:
 		}
-		if l.channel.heard.Swap(false) {
-			silent = 0
+		if heard := l.channel.heard.Load(); heard != lastHeard {
+			lastHeard, silent = heard, 0
 		} else if silent++; silent == 1 {
 			l.watching.Go(func() { _, _ = l.session.Ping() })
 		}
