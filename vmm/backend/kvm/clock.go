@@ -1,0 +1,186 @@
+package kvm
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/vmm/backend"
+	"github.com/clonecheck/clonecheck/vmm/backend/kvm/internal/abi"
+	"github.com/clonecheck/clonecheck/vmm/contract"
+)
+
+// KVM's time never stops. A guest's TSC is the host's, scaled, plus an offset, and kvm-clock is the host's
+// raw clock plus another. Resuming means choosing both offsets anew.
+//
+// The two must move by the same amount, or Linux's watchdog finds them apart and gives up the TSC. It
+// allows some hundreds of microseconds.
+const (
+	// A bracket is two TSC readings around one of kvm-clock. Its middle is off by at most half its width.
+	tightBracket = 20 * time.Microsecond
+	maxBrackets  = 8
+
+	// SetReferenceTime aims for closeEnough, and after patientTries settles for tolerable.
+	closeEnough  = 10 * time.Microsecond
+	tolerable    = 40 * time.Microsecond
+	patientTries = 8
+	maxTries     = 200
+)
+
+func (p *partition) FreezeTime() error { return nil }
+
+// ThawTime tells the guest that it was stopped, so that its watchdogs forgive the gap.
+func (p *partition) ThawTime() error {
+	for _, v := range p.created() {
+		// EINVAL means that the VP has not enabled kvm-clock.
+		if _, err := v.file.Call(abi.KVMClockCtrl, 0); err != nil && !errors.Is(err, unix.EINVAL) {
+			return err
+		}
+	}
+	return nil
+}
+
+// Time reads the TSC that is furthest ahead. They differ only if the guest wrote one of them.
+func (p *partition) Time() (contract.Time, error) {
+	leader, offset, err := p.firstVP()
+	if err != nil {
+		return contract.Time{}, err
+	}
+	for _, v := range p.created()[1:] {
+		other, err := v.TSCBase()
+		if err != nil {
+			return contract.Time{}, err
+		}
+		if int64(other-offset) > 0 {
+			leader, offset = v, other
+		}
+	}
+	return p.readClocks(leader, offset)
+}
+
+// firstVP returns the VP that stands for the partition's TSC, and its offset.
+func (p *partition) firstVP() (*vp, uint64, error) {
+	vps := p.created()
+	if len(vps) == 0 {
+		return nil, 0, errors.New("a partition has no clocks until it has a VP")
+	}
+	offset, err := vps[0].TSCBase()
+	return vps[0], offset, err
+}
+
+// readClocks pairs kvm-clock with the TSC of v, whose offset is given.
+func (p *partition) readClocks(v *vp, offset uint64) (contract.Time, error) {
+	host := &p.offer.host
+	mayBeScaled := host.ScalesTSC && p.cpu.TSCKilohertz != host.CPU.TSCKilohertz
+	var clock abi.ClockData
+	if !mayBeScaled {
+		if err := abi.Transfer(p.file, abi.GetClock, &clock); err != nil {
+			return contract.Time{}, err
+		}
+		if clock.Flags&abi.ClockHostTSC != 0 {
+			return contract.Time{TSC: clock.HostTSC + offset, Reference: time.Duration(clock.Clock)}, nil
+		}
+	}
+
+	var best contract.Time
+	narrowest := uint64(math.MaxUint64)
+	for range maxBrackets {
+		before, err := v.readMSR(msrTSC)
+		if err != nil {
+			return contract.Time{}, err
+		}
+		if err := abi.Transfer(p.file, abi.GetClock, &clock); err != nil {
+			return contract.Time{}, err
+		}
+		after, err := v.readMSR(msrTSC)
+		if err != nil {
+			return contract.Time{}, err
+		}
+		if width := after - before; width <= narrowest {
+			narrowest, best = width, contract.Time{TSC: before + width/2, Reference: time.Duration(clock.Clock)}
+		}
+		if p.between(before, after).Abs() <= tightBracket {
+			break
+		}
+	}
+	return best, nil
+}
+
+// between returns the time from one TSC reading to another.
+func (p *partition) between(from, to uint64) time.Duration {
+	return time.Duration(float64(int64(to-from)) * float64(time.Millisecond) / float64(p.cpu.TSCKilohertz))
+}
+
+// TSCBaseFor takes the scaled host TSC from a VP, and so needs no knowledge of the ratio.
+func (p *partition) TSCBaseFor(t contract.Time) (uint64, error) {
+	v, offset, err := p.firstVP()
+	if err != nil {
+		return 0, err
+	}
+	now, err := v.readMSR(msrTSC)
+	if err != nil {
+		return 0, err
+	}
+	return t.TSC - (now - offset), nil
+}
+
+// SetReferenceTime cannot name an instant to KVM, which takes the value as that of a moment inside the
+// call. So it aims ahead by the usual delay, measures the miss and tries again, which also covers being
+// preempted. It passes no flags: with KVM_CLOCK_REALTIME, KVM would add time of its own.
+func (p *partition) SetReferenceTime(t contract.Time) error {
+	v, offset, err := p.firstVP()
+	if err != nil {
+		return err
+	}
+	var lead, miss time.Duration
+	var delays []time.Duration
+	for try := range maxTries {
+		now, err := v.readMSR(msrTSC)
+		if err != nil {
+			return err
+		}
+		// Neither term is negative, so the clock is never behind t.
+		clock := abi.ClockData{Clock: uint64(t.Reference + max(p.between(t.TSC, now), 0) + lead)}
+		if err := abi.Transfer(p.file, abi.SetClock, &clock); err != nil {
+			return err
+		}
+		got, err := p.readClocks(v, offset)
+		if err != nil {
+			return err
+		}
+		miss = got.Reference - t.Reference - p.between(t.TSC, got.TSC)
+		if miss.Abs() <= closeEnough || try >= patientTries && miss.Abs() <= tolerable {
+			return nil
+		}
+		// The lower median of the latest few ignores cold starts and preemptions, and follows a change of load.
+		delays = append(delays, lead-miss)
+		recent := slices.Sorted(slices.Values(delays[max(len(delays)-5, 0):]))
+		lead = max(recent[(len(recent)-1)/2], 0)
+	}
+	return fmt.Errorf("kvm-clock is still %v away from the TSC after %d tries; the host is overloaded or its TSC is unstable",
+		miss, maxTries)
+}
+
+func (v *vp) tscOffset(request abi.Request, offset *uint64) error {
+	return abi.Transfer(v.file, request, &abi.DeviceAttr{Group: abi.VCPUTSCCtrl, Attr: abi.VCPUTSCOffset, Addr: offset})
+}
+
+func (v *vp) SetTSCBase(base uint64) error { return v.tscOffset(abi.SetDeviceAttr, &base) }
+
+func (v *vp) TSCBase() (uint64, error) {
+	var offset uint64
+	err := v.tscOffset(abi.GetDeviceAttr, &offset)
+	return offset, err
+}
+
+// Timer still gives the deadline of a timer that expired while the VP was stopped: KVM clears it only
+// when it hands the interrupt to the APIC.
+func (v *vp) Timer() (uint64, error) { return v.readMSR(msrTSCDeadline) }
+
+func (v *vp) ArmTimer(deadline uint64) error {
+	return v.transferMSRs(abi.SetMSRs, []backend.MSR{{Index: msrTSCDeadline, Value: deadline}})
+}
