@@ -76,7 +76,7 @@ func (h *hypervisor) check() error {
 // offset: without it, KVM guesses which TSC writes were meant to be equal.
 var required = []abi.Capability{
 	abi.CapUserMemory, abi.CapSetTSSAddr, abi.CapExtCPUID, abi.CapMPState, abi.CapMCE, abi.CapAdjustClock,
-	abi.CapVCPUEvents, abi.CapIntrShadow, abi.CapDebugRegs, abi.CapXSAVE, abi.CapGetTSCKHz, abi.CapKVMClockCtrl,
+	abi.CapVCPUEvents, abi.CapDebugRegs, abi.CapXSAVE, abi.CapGetTSCKHz, abi.CapKVMClockCtrl,
 	abi.CapSignalMSI, abi.CapEnableCapVM, abi.CapSplitIRQChip, abi.CapImmediateExit, abi.CapSRegs2,
 	abi.CapVCPUAttributes,
 }

@@ -92,7 +92,6 @@ var (
 	CapMCE              = Capability{"KVM_CAP_MCE", 31}
 	CapAdjustClock      = Capability{"KVM_CAP_ADJUST_CLOCK", 39}
 	CapVCPUEvents       = Capability{"KVM_CAP_VCPU_EVENTS", 41}
-	CapIntrShadow       = Capability{"KVM_CAP_INTR_SHADOW", 49}
 	CapDebugRegs        = Capability{"KVM_CAP_DEBUGREGS", 50}
 	CapXSAVE            = Capability{"KVM_CAP_XSAVE", 55}
 	CapXCRs             = Capability{"KVM_CAP_XCRS", 56}
