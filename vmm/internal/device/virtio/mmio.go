@@ -133,6 +133,17 @@ func (t *Transport) Break() {
 	t.registers.Interrupts |= interruptConfig
 }
 
+// CanWait says whether there is news for the driver, but only that a few descriptors of one queue are free.
+func (t *Transport) CanWait(queue int) bool {
+	for i := range t.queues {
+		if i != queue && t.queues[i].returned > 0 {
+			return false
+		}
+	}
+	q := &t.queues[queue]
+	return t.registers.Interrupts&^t.announced == 0 && q.returned > 0 && q.returned < int(q.state.Size)/4
+}
+
 // Announce interrupts the driver if there is news for it. A driver acknowledges before it looks at the
 // queues, so an interrupt that is not yet acknowledged covers later chains too.
 func (t *Transport) Announce() {
@@ -274,7 +285,8 @@ func (t *Transport) Save() State {
 func (t *Transport) Load(state State) error {
 	queues := make([]Queue, len(state.Queues))
 	for i, saved := range state.Queues {
-		queues[i] = Queue{state: saved, memory: t.config.Memory}
+		// The snapshot may have come between a chain's return and its announcement.
+		queues[i] = Queue{state: saved, memory: t.config.Memory, returned: 1}
 		if !saved.Ready {
 			continue
 		}

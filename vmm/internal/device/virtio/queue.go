@@ -49,8 +49,8 @@ type Queue struct {
 	memory *guestmem.Memory
 
 	descriptors, available, used []byte
-	// returned says that chains were used since the driver was last considered for an interrupt.
-	returned bool
+	// returned counts the descriptors used since the driver was last considered for an interrupt.
+	returned int
 	buffers  [][]byte
 }
 
@@ -100,7 +100,7 @@ func (q *Queue) Use(writable bool, serve func(*Chain) (written int, err error)) 
 	q.state.Next++
 	// The atomic store also orders this before wantsInterrupt reads the driver's flags.
 	guestmem.Word(q.used).Store(uint32(q.state.Next) << 16)
-	q.returned = true
+	q.returned += len(q.buffers)
 	return nil
 }
 
@@ -132,8 +132,8 @@ func (q *Queue) walk(index uint16, writable bool) (Chain, error) {
 }
 
 func (q *Queue) wantsInterrupt() bool {
-	returned := q.returned
-	q.returned = false
+	returned := q.returned > 0
+	q.returned = 0
 	return returned && q.state.Ready && guestmem.Word(q.available).Load()&availableNoInterrupt == 0
 }
 

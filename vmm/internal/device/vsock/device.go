@@ -1,6 +1,6 @@
 // Package vsock is a virtio socket device (VIRTIO 1.2, section 5.10) whose host side is in this process.
 //
-// It has no goroutine of its own. The guest's packets are handled on the thread of the VP that announces
+// The guest's packets are handled on the thread of the VP that announces
 // them, and the host's are put into the guest's buffers by the goroutine that writes them.
 package vsock
 
@@ -8,6 +8,7 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/clonecheck/clonecheck/vmm/internal/device/virtio"
 	"github.com/clonecheck/clonecheck/vmm/internal/guestmem"
@@ -21,6 +22,8 @@ const (
 	// maxBacklog is the number of undelivered control packets at which the device stops taking the
 	// guest's packets, each of which could need another.
 	maxBacklog = 1024
+	// completionDelay is the longest that the guest waits to hear that a packet has been taken.
+	completionDelay = 50 * time.Millisecond
 
 	deviceID                                = 19
 	queueReceive, queueTransmit, queueEvent = 0, 1, 2
@@ -55,6 +58,8 @@ type Device struct {
 	backlog []header
 	// stalled says that some goroutine waits for canSend.
 	stalled bool
+	// reminder is set while an interrupt is put off.
+	reminder *time.Timer
 }
 
 // New returns a quiesced device.
@@ -104,6 +109,7 @@ func (d *Device) Close() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.running, d.closed = false, true
+	d.stopReminder()
 	d.dropAll(net.ErrClosed)
 }
 
@@ -122,12 +128,40 @@ func (d *Device) serve() {
 	if d.transport.Live() && d.serveQueues() != nil {
 		d.fail()
 	}
-	d.transport.Announce()
+	d.announce()
 	if d.stalled && d.canSend() {
 		d.stalled = false
 		for conn := range d.open {
 			conn.writable.Broadcast()
 		}
+	}
+}
+
+// announce interrupts the guest, unless all that it would learn is that its packets have been taken. That
+// can ride on the interrupt for the answer, which halves the exits of an exchange.
+func (d *Device) announce() {
+	switch {
+	case !d.transport.CanWait(queueTransmit):
+		d.transport.Announce()
+		d.stopReminder()
+	case d.reminder == nil:
+		d.reminder = time.AfterFunc(completionDelay, d.remind)
+	}
+}
+
+func (d *Device) remind() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.stopReminder()
+	if d.running {
+		d.transport.Announce()
+	}
+}
+
+func (d *Device) stopReminder() {
+	if d.reminder != nil {
+		d.reminder.Stop()
+		d.reminder = nil
 	}
 }
 

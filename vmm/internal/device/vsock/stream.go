@@ -76,7 +76,7 @@ func (c *Conn) Write(p []byte) (int, error) {
 // send delivers as much of p as credit and buffers allow, with one interrupt.
 func (c *Conn) send(p []byte) (total int) {
 	d := c.device
-	defer d.transport.Announce()
+	defer d.announce()
 	for p = p[:min(len(p), c.credit())]; total < len(p) && d.canSend(); {
 		n, err := d.deliver(c.header(opData, 0), p[total:])
 		if err != nil {

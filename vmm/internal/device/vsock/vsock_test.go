@@ -145,6 +145,34 @@ func TestPauseKeepsConnectionsAndKicks(t *testing.T) {
 	})
 }
 
+func TestTransmitInterruptIsPutOffButNeverLost(t *testing.T) {
+	scenario(t, func(t *testing.T, g *guest) {
+		conn, opened := g.connect()
+		interruptsAfter := func(step func()) int32 {
+			g.Set(0x64, 1)
+			g.interrupts.Store(0)
+			step()
+			return g.interrupts.Load()
+		}
+		send := func() { g.Send(opened.Reply(vt.Data, []byte("x"))) }
+		sleep := func() { time.Sleep(time.Second) }
+		sleep()
+
+		assert.Zero(t, interruptsAfter(send))
+		assert.EqualValues(t, 1, interruptsAfter(send), "a quarter of the queue")
+
+		assert.Zero(t, interruptsAfter(send))
+		assert.EqualValues(t, 1, interruptsAfter(func() { _, _ = conn.Write([]byte("y")) }))
+		assert.Zero(t, interruptsAfter(sleep))
+
+		assert.Zero(t, interruptsAfter(send))
+		g.device.SetRunning(false)
+		assert.Zero(t, interruptsAfter(sleep))
+		g.device.SetRunning(true)
+		assert.EqualValues(t, 1, interruptsAfter(sleep))
+	})
+}
+
 func TestCloneWaitsForTransportReset(t *testing.T) {
 	for generations := 1; generations <= vt.QueueSize+1; generations++ {
 		scenario(t, func(t *testing.T, g *guest) {
