@@ -49,6 +49,7 @@ func (r *Report) WriteAll(dir string) error {
 	return errors.Join(
 		write(junitFile, r.junit),
 		files.Write(filepath.Join(dir, markdownFile), r.markdown()),
+		write(htmlFile, func() ([]byte, error) { return r.html(dir) }),
 	)
 }
 

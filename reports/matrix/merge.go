@@ -1,0 +1,154 @@
+package matrix
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/reports/internal/text"
+)
+
+// part is one report that was given.
+type part struct {
+	*reports.Report
+	// name is the argument, printable, and dir is where the evidence lies.
+	name, dir string
+}
+
+// run is the merged parts of one column.
+type run struct {
+	reports.Report
+	parts []part
+	// origin holds, for each case, the index of the part that it came from.
+	origin []int
+	folder string
+}
+
+// load reads and merges reports. It names every bad one, not just the first.
+func load(paths []string) ([]*run, error) {
+	var problems []error
+	var parts []part
+	for _, path := range paths {
+		report, err := reports.Read(path)
+		if err != nil {
+			problems = append(problems, err)
+			continue
+		}
+		dir := path
+		if info, err := os.Stat(path); err != nil || !info.IsDir() {
+			dir = filepath.Dir(path)
+		}
+		parts = append(parts, part{report, text.Line(path), dir})
+	}
+	// The same reports in another order make the same site.
+	slices.SortStableFunc(parts, func(a, b part) int {
+		return cmp.Or(strings.Compare(identity(a.Report), identity(b.Report)),
+			strings.Compare(a.Shard, b.Shard), a.Started.Compare(b.Started))
+	})
+
+	var runs []*run
+	for _, p := range parts {
+		if len(runs) == 0 || identity(runs[len(runs)-1].parts[0].Report) != identity(p.Report) {
+			runs = append(runs, newRun(p))
+		} else if err := runs[len(runs)-1].merge(p); err != nil {
+			problems = append(problems, err)
+		}
+	}
+	return runs, errors.Join(problems...)
+}
+
+// identity is what reports must share to fill one column. Shards that ran on unlike hosts stay apart, since
+// neither host passed the other's cases.
+func identity(r *reports.Report) string {
+	return fmt.Sprintf("%q", []string{
+		r.Target.Name, r.Target.Backend, r.Target.Version, string(r.Host.Environment), r.Host.CPU, r.Host.Vendor,
+		r.Host.Kernel, r.Guest.Kernel, r.Guest.Image, r.Guest.Agent, r.Suite, r.Target.Note,
+	})
+}
+
+func newRun(p part) *run {
+	r := &run{Report: *p.Report, parts: []part{p}, origin: make([]int, len(p.Cases))}
+	r.Cases, r.Requirements = slices.Clone(p.Cases), slices.Clone(p.Requirements)
+	name := text.Slug(text.Clip(p.Target.Name, 24) + " " + text.Clip(p.Target.Backend, 12) + " " + string(p.Host.Environment))
+	digest := sha256.Sum256([]byte(identity(p.Report)))
+	r.folder = fmt.Sprintf("%s/%s-%x", runsFolder, name, digest[:6])
+	return r
+}
+
+func (r *run) merge(p part) error {
+	for _, earlier := range r.parts {
+		if reflect.DeepEqual(earlier.Report, p.Report) {
+			return fmt.Errorf("%s: duplicate of %s: give each report once", p.name, earlier.name)
+		}
+	}
+	sameCase := func(a, b reports.Case) bool {
+		return a.ID == b.ID && a.Optional == b.Optional && slices.Equal(a.Requirements, b.Requirements)
+	}
+	sameRequirement := func(a, b reports.Requirement) bool { return a.ID == b.ID }
+	if !slices.EqualFunc(r.Cases, p.Cases, sameCase) || !slices.EqualFunc(r.Requirements, p.Requirements, sameRequirement) ||
+		!slices.Equal(r.Bounds, p.Bounds) {
+		return fmt.Errorf("%s: cannot be merged with %s: target, host and suite version are the same, but the cases, requirements or bounds differ",
+			p.name, r.parts[0].name)
+	}
+	for i, c := range p.Cases {
+		if c.Outcome != reports.Skipped && r.Cases[i].Outcome != reports.Skipped {
+			return fmt.Errorf("%s: duplicate of %s: both have a result for %s on the same target and host; keep one",
+				p.name, r.parts[r.origin[i]].name, text.Line(c.ID))
+		}
+	}
+	for i, c := range p.Cases {
+		if c.Outcome != reports.Skipped {
+			r.Cases[i], r.origin[i] = c, len(r.parts)
+		}
+	}
+	r.parts = append(r.parts, p)
+	r.Shard = ""
+	r.DurationMS += p.DurationMS
+	if p.Started.Before(r.Started) {
+		r.Started = p.Started
+	}
+	r.Complete = !r.has(reports.Skipped)
+	r.Judge()
+	return nil
+}
+
+func (r *run) has(outcomes ...reports.Outcome) bool {
+	return slices.ContainsFunc(r.Cases, func(c reports.Case) bool { return slices.Contains(outcomes, c.Outcome) })
+}
+
+func (r *run) ran() bool { return r.has(reports.Pass, reports.Fail) }
+
+// environment is Emulated for a software CPU, whatever the machine beneath it is.
+func (r *run) environment() reports.Environment {
+	if strings.EqualFold(r.Target.Backend, "tcg") {
+		return reports.Emulated
+	}
+	return r.Host.Environment
+}
+
+// gaps says which results a run lacks, or is empty.
+func (r *run) gaps() string {
+	if !r.ran() {
+		return "no case ran to a verdict"
+	}
+	if r.Complete && !r.has(reports.Skipped) {
+		return ""
+	}
+	var shards []string
+	for _, p := range r.parts {
+		if p.Shard != "" {
+			shards = append(shards, p.Shard)
+		}
+	}
+	if len(shards) > 0 {
+		return "incomplete, from shard " + strings.Join(shards, " and ")
+	}
+	return "incomplete"
+}

@@ -1,0 +1,202 @@
+package matrix
+
+import (
+	"cmp"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/reports/internal/text"
+)
+
+// table is what both the page and the Markdown show.
+type table struct {
+	Columns    []column
+	Rows       []row
+	FactNames  []string
+	UnitTested *explained
+	Legend     []explained
+}
+
+// column has no Link, Facts or run if it stands for something that was never run.
+type column struct {
+	Name, Link     string
+	Details, Facts []string
+	run            *run
+}
+
+type row struct {
+	reports.Requirement
+	Cells []cell
+}
+
+// cell says everything in words. Style only repeats it, in borders and colour.
+type cell struct {
+	Word, Style, Link string
+	Tags              []string
+}
+
+type explained struct {
+	Cell    cell
+	Meaning string
+}
+
+var (
+	neverRun   = cell{Word: "never run", Style: "never-run"}
+	unitTested = cell{Word: "unit-tested only", Style: "unit-tested"}
+)
+
+// frontiers keep a column of their own until a report shows a verdict from there.
+var frontiers = []struct {
+	column
+	reachedBy func(*run) bool
+}{
+	{column{Name: "Bare metal", Details: []string{"any VMM"}}, func(r *run) bool { return r.environment() == reports.BareMetal }},
+	{column{Name: "Intel", Details: []string{"any VMM"}}, onIntel},
+	{column{Name: "MSHV", Details: []string{"any host"}}, onMSHV},
+}
+
+// onIntel does not count an emulator that merely gives Intel's name.
+func onIntel(r *run) bool {
+	return r.environment() != reports.Emulated && strings.Contains(cmp.Or(r.Host.Vendor, r.Host.CPU), "Intel")
+}
+
+func onMSHV(r *run) bool { return strings.EqualFold(r.Target.Backend, "mshv") }
+
+func newTable(runs []*run) table {
+	t := table{Legend: legend(), FactNames: []string{"Backend", "Host", "CPU", "Host kernel", "Guest kernel", "Agent", "Suite", "Date", "Notes"}}
+	listed := map[string]bool{}
+	for _, r := range runs {
+		t.Columns = append(t.Columns, newColumn(r))
+		for _, requirement := range r.Requirements {
+			if !listed[requirement.ID] {
+				listed[requirement.ID] = true
+				t.Rows = append(t.Rows, row{Requirement: requirement})
+			}
+		}
+	}
+	distinguish(t.Columns)
+	reached := func(by func(*run) bool) bool {
+		return slices.ContainsFunc(runs, func(r *run) bool { return r.ran() && by(r) })
+	}
+	for _, frontier := range frontiers {
+		if !reached(frontier.reachedBy) {
+			t.Columns = append(t.Columns, frontier.column)
+		}
+	}
+	if !reached(onMSHV) {
+		t.UnitTested = &explained{unitTested, "The in-tree MSHV backend is unit-tested against a model, never run on a hypervisor."}
+	}
+	for i := range t.Rows {
+		for _, c := range t.Columns {
+			t.Rows[i].Cells = append(t.Rows[i].Cells, c.cell(t.Rows[i].ID))
+		}
+	}
+	return t
+}
+
+// headingLimit keeps a long name from crowding the results out of view. The list of runs has it in full.
+const headingLimit = 44
+
+func newColumn(r *run) column {
+	date := ""
+	if !r.Started.IsZero() {
+		date = r.Started.UTC().Format(time.DateOnly)
+	}
+	notes := slices.DeleteFunc([]string{r.gaps(), r.Target.Note}, func(s string) bool { return s == "" })
+	c := column{
+		Name:    text.Clip(strings.TrimSpace(r.Target.Name+" "+r.Target.Version), headingLimit),
+		Link:    r.folder + "/report.html",
+		Details: []string{text.Clip(r.Target.Backend, headingLimit) + ", " + string(r.environment()), text.Clip(r.Host.CPU, headingLimit)},
+		Facts: []string{
+			r.Target.Backend, string(r.environment()), r.Host.CPU, r.Host.Kernel, r.Guest.Kernel, r.Guest.Agent, r.Suite, date,
+			strings.Join(notes, "; "),
+		},
+		run: r,
+	}
+	if r.Target.Note != "" {
+		c.Details = append(c.Details, text.Clip(r.Target.Note, 2*headingLimit))
+	}
+	return c
+}
+
+// distinguish adds to headings that read alike the facts in which their runs differ.
+func distinguish(columns []column) {
+	alike := map[string][]*column{}
+	for i, c := range columns {
+		heading := c.Name + "\n" + strings.Join(c.Details, "\n")
+		alike[heading] = append(alike[heading], &columns[i])
+	}
+	for _, group := range alike {
+		for _, fact := range []func(*run) string{
+			func(r *run) string { return "host " + r.Host.Kernel },
+			func(r *run) string { return "guest " + r.Guest.Kernel },
+			func(r *run) string { return "agent " + r.Guest.Agent },
+			func(r *run) string { return "suite " + r.Suite },
+			func(r *run) string { return "image " + text.Clip(strings.TrimPrefix(r.Guest.Image, "sha256:"), 9) },
+		} {
+			if slices.ContainsFunc(group, func(c *column) bool { return fact(c.run) != fact(group[0].run) }) {
+				for _, c := range group {
+					c.Details = append(c.Details, text.Clip(fact(c.run), headingLimit))
+				}
+			}
+		}
+	}
+}
+
+func (c column) cell(id string) cell {
+	if c.run == nil {
+		return neverRun
+	}
+	i := slices.IndexFunc(c.run.Requirements, func(q reports.Requirement) bool { return q.ID == id })
+	if i < 0 {
+		return cell{Word: "not in suite", Style: neverRun.Style, Link: c.Link}
+	}
+	requirement := c.run.Requirements[i]
+	result := outcomeCell(requirement.Outcome, c.run.environment(), requirement.ProvidedBy)
+	if !c.run.ran() && result.Style == neverRun.Style {
+		result = neverRun
+	}
+	result.Link = c.Link + "#" + url.PathEscape(id)
+	return result
+}
+
+var environmentTags = map[reports.Environment]string{
+	reports.BareMetal: "hardware", reports.Virtualized: "nested", reports.Emulated: "emulated",
+}
+
+func outcomeCell(outcome reports.Outcome, environment reports.Environment, provider reports.Provider) cell {
+	c := cell{Word: string(outcome), Style: string(outcome)}
+	switch outcome {
+	case reports.Pass, reports.Fail, reports.Partial:
+		c.Style += " " + string(environment)
+		c.Tags = []string{environmentTags[environment]}
+		if provider == reports.ByHarness {
+			c.Style += " harness"
+			c.Tags = append(c.Tags, "harness-provided")
+		}
+	case reports.Unavailable, reports.Skipped, reports.Uncovered:
+		c.Style = neverRun.Style
+	}
+	return c
+}
+
+func legend() []explained {
+	plain := func(outcome reports.Outcome) cell { return outcomeCell(outcome, reports.BareMetal, reports.ByTarget) }
+	return []explained{
+		{plain(reports.Pass), "Every case passed, on bare metal."},
+		{outcomeCell(reports.Pass, reports.Virtualized, reports.ByTarget), "The host was itself a VM on real hardware."},
+		{outcomeCell(reports.Pass, reports.Emulated, reports.ByTarget), "The CPU was emulated. That shows behaviour, not timing."},
+		{outcomeCell(reports.Pass, reports.BareMetal, reports.ByHarness), "The harness played the host's side of the handshake, as this VMM's users must."},
+		{plain(reports.Fail), "A case failed."},
+		{plain(reports.Partial), "Some cases passed and the rest did not run."},
+		{plain(reports.Error), "The harness broke, so nothing is known."},
+		{plain(reports.Unsupported), "The VMM does not claim it."},
+		{plain(reports.Unavailable), "That host could not run it."},
+		{plain(reports.Skipped), "It was not selected, or its shard is missing."},
+		{plain(reports.Uncovered), "The suite has no case for it."},
+		{neverRun, "No report holds a result."},
+	}
+}
