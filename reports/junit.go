@@ -3,7 +3,6 @@ package reports
 import (
 	"cmp"
 	"fmt"
-	"strings"
 
 	"github.com/clonecheck/clonecheck/reports/internal/junit"
 	"github.com/clonecheck/clonecheck/reports/internal/text"
@@ -31,23 +30,17 @@ func (r *Report) junit() ([]byte, error) {
 		for _, note := range c.Evidence.Notes {
 			result.Output += "\nnote: " + text.Line(note)
 		}
-		result.Output = defuseAttachments(result.Output)
 		problem := &junit.Problem{Message: text.Line(fmt.Sprintf("%s: %s", cmp.Or(c.Outcome, Error), c.Reason))}
 		switch {
 		case c.Outcome == Pass:
 		case c.Outcome == Fail:
-			problem.Detail, result.Failure = defuseAttachments(FailureDetail(c, "")), problem
+			problem.Detail, result.Failure = FailureDetail(c, ""), problem
 		case c.broke():
-			problem.Detail, result.Error = defuseAttachments(FailureDetail(c, "")), problem
+			problem.Detail, result.Error = FailureDetail(c, ""), problem
 		default:
 			result.Skipped = problem
 		}
 		suite.Cases = append(suite.Cases, result)
 	}
 	return junit.Marshal(suite)
-}
-
-// defuseAttachments breaks the [[ATTACHMENT|PATH]] marker, for which CI systems publish the file at PATH.
-func defuseAttachments(s string) string {
-	return strings.ReplaceAll(s, "[ATTACHMENT|", `[ATTACHMENT\|`)
 }

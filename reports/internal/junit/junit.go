@@ -2,6 +2,7 @@
 package junit
 
 import (
+	"bytes"
 	"encoding/xml"
 	"fmt"
 )
@@ -68,5 +69,7 @@ func Marshal(suite Suite) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("encode JUnit: %w", err)
 	}
+	// CI systems publish the file that an [[ATTACHMENT|PATH]] marker names, so no text may form one.
+	body = bytes.ReplaceAll(body, []byte("[ATTACHMENT|"), []byte(`[ATTACHMENT\|`))
 	return fmt.Appendf(nil, "%s%s\n", xml.Header, body), nil
 }
