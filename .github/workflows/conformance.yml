@@ -1,0 +1,98 @@
+# Runs the suite on self-hosted hardware, merges the reports and publishes the matrix. See docs/ci.md.
+name: conformance
+
+# Not on pull_request: that would run a stranger's code on your hosts.
+on:
+  push:
+    branches: [main]
+  schedule:
+    - cron: "17 3 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: conformance-${{ github.ref }}
+
+jobs:
+  run:
+    name: ${{ matrix.target }} on ${{ matrix.runner }}
+    strategy:
+      fail-fast: false
+      matrix:
+        # One line per column of the matrix. `runner` is a label of your runners.
+        include:
+          - { runner: kvm-amd, target: kvm, require: core }
+          - { runner: kvm-intel, target: kvm, require: core }
+          - { runner: mshv, target: mshv, require: core }
+    runs-on: [self-hosted, linux, x64, "${{ matrix.runner }}"]
+    timeout-minutes: 90
+    env:
+      TARGET: ${{ matrix.target }}
+      REQUIRE: ${{ matrix.require }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-go@v5
+        with:
+          go-version-file: go.mod
+          cache: false
+      # The runner empties RUNNER_TEMP for each job, so an earlier job's report is never uploaded.
+      - name: Run the suite
+        # Shorter than the job's limit, so that the cases which finished are still uploaded.
+        timeout-minutes: 80
+        run: make conformance LAB=never TARGET="$TARGET" REQUIRE="$REQUIRE" OUT="$RUNNER_TEMP/conformance"
+      - name: Write the job summary
+        if: ${{ !cancelled() }}
+        run: |
+          summary="$RUNNER_TEMP/conformance/$TARGET/summary.md"
+          if [ -f "$summary" ]; then cat "$summary" >>"$GITHUB_STEP_SUMMARY"; fi
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: report-${{ matrix.runner }}-${{ matrix.target }}
+          path: ${{ runner.temp }}/conformance/${{ matrix.target }}
+          if-no-files-found: error
+          overwrite: true
+
+  merge:
+    needs: run
+    # A failed run belongs in the matrix too.
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-go@v5
+        with:
+          go-version-file: go.mod
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: report-*
+          path: out/reports
+      - name: Merge the reports
+        run: |
+          mapfile -t reports < <(find out/reports -maxdepth 2 -name report.json)
+          go run ./harness/cmd/clonecheck matrix "${reports[@]}" --out out/site
+      - uses: actions/upload-pages-artifact@v3
+        with:
+          path: out/site
+
+  publish:
+    needs: merge
+    if: ${{ !cancelled() && needs.merge.result == 'success' && github.ref == 'refs/heads/main' }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    permissions:
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.deploy.outputs.page_url }}
+    steps:
+      - id: deploy
+        uses: actions/deploy-pages@v4
