@@ -3,8 +3,10 @@ package protocol
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"time"
 )
@@ -16,8 +18,8 @@ var errCut = errors.New("the connection to the agent ended")
 type Host struct {
 	// Dial connects to the agent.
 	Dial func(context.Context) (net.Conn, error)
-	// Transcript, if set, is told of each message. The seed is taken out first; seedBytes is its length.
-	Transcript func(sent bool, message Message, seedBytes int)
+	// Transcript, if set, receives each message as a line of JSON, with the seed's length in its place.
+	Transcript io.Writer
 
 	conn   net.Conn
 	stream *Stream
@@ -136,7 +138,7 @@ func (h *Host) exchange(ctx context.Context, request Message, want Type) (Messag
 }
 
 func (h *Host) converse(request Message, want Type) (Message, error) {
-	h.record(true, request)
+	h.record("host", request)
 	if err := h.stream.Send(request); err != nil {
 		return Message{}, fmt.Errorf("%w while %q was sent: %w", errCut, request.Type, err)
 	}
@@ -150,7 +152,7 @@ func (h *Host) converse(request Message, want Type) (Message, error) {
 		if err != nil {
 			return Message{}, fmt.Errorf("%w before %q: %w", errCut, want, err)
 		}
-		h.record(false, reply)
+		h.record("guest", reply)
 		ours := reply.Transaction == request.Transaction
 		switch {
 		case ours && reply.Type == want:
@@ -188,10 +190,17 @@ func pause(ctx context.Context) error {
 	}
 }
 
-func (h *Host) record(sent bool, message Message) {
-	if h.Transcript != nil {
-		seedBytes := len(message.Seed)
-		message.Seed = nil
-		h.Transcript(sent, message, seedBytes)
+func (h *Host) record(from string, message Message) {
+	if h.Transcript == nil {
+		return
 	}
+	line := struct {
+		At        time.Time `json:"at"`
+		From      string    `json:"from"`
+		SeedBytes int       `json:"seed_bytes,omitempty"`
+		Message   Message   `json:"message"`
+	}{time.Now(), from, len(message.Seed), message}
+	line.Message.Seed = nil
+	// A transcript that cannot be written must not fail a restore.
+	_ = json.NewEncoder(h.Transcript).Encode(line)
 }

@@ -22,8 +22,9 @@ var ErrNoDevice = errors.New("no VM generation ID device")
 type Device struct {
 	// Mapped is the ID itself, live, where the device is memory.
 	Mapped []byte
-	ports  *os.File
-	port   int64
+	// Ports is /dev/port and Port the ID's offset in it, where the device is I/O ports.
+	Ports *os.File
+	Port  int64
 }
 
 // Open opens "acpi", "ports:FIRST" or "none".
@@ -43,7 +44,7 @@ func Open(source string) (*Device, error) {
 		if err != nil {
 			return nil, fmt.Errorf("reading the generation ID from ports needs a kernel with CONFIG_DEVPORT: %w", err)
 		}
-		return &Device{ports: file, port: int64(port)}, nil
+		return &Device{Ports: file, Port: int64(port)}, nil
 	}
 	return nil, fmt.Errorf("unknown generation ID source %q: use acpi, ports:FIRST or none", source)
 }
@@ -92,7 +93,7 @@ func (d *Device) Read() (protocol.Generation, error) {
 		return protocol.Generation(d.Mapped), nil
 	}
 	var id protocol.Generation
-	_, err := d.ports.ReadAt(id[:], d.port)
+	_, err := d.Ports.ReadAt(id[:], d.Port)
 	return id, err
 }
 

@@ -1,0 +1,199 @@
+package probe
+
+import (
+	"errors"
+	"math"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/guestagent/internal/cpulist"
+	"github.com/clonecheck/clonecheck/guestagent/internal/x86"
+)
+
+const clockSourceDir = "/sys/devices/system/clocksource/clocksource0/"
+
+// Clocks is a reading of each clock, or a difference between two readings.
+type Clocks struct {
+	TSC                            int64
+	Monotonic, Boottime, Raw, Wall time.Duration
+}
+
+func readClock(id int32) time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(id, &now) // It cannot fail for these clocks.
+	return time.Duration(now.Nano())
+}
+
+func readClocks() Clocks {
+	return Clocks{
+		TSC: int64(x86.TSC()), Raw: readClock(unix.CLOCK_MONOTONIC_RAW), Monotonic: readClock(unix.CLOCK_MONOTONIC),
+		Boottime: readClock(unix.CLOCK_BOOTTIME), Wall: readClock(unix.CLOCK_REALTIME),
+	}
+}
+
+// ReadClocks reads the clocks once.
+var ReadClocks = define("read-clocks", func(*server, None) (Clocks, error) { return readClocks(), nil })
+
+// TSCRate returns the TSC's ticks per second, as measured against the kernel's clock.
+var TSCRate = define("tsc-rate", func(*server, None) (float64, error) {
+	// The thread can be preempted between two readings, so take the closest pair of several.
+	pair := func() (tsc uint64, raw time.Duration) {
+		width := uint64(math.MaxUint64)
+		for range 16 {
+			before, now, after := x86.TSC(), readClock(unix.CLOCK_MONOTONIC_RAW), x86.TSC()
+			if after-before < width {
+				width, tsc, raw = after-before, before+(after-before)/2, now
+			}
+		}
+		return tsc, raw
+	}
+	firstTSC, firstRaw := pair()
+	time.Sleep(100 * time.Millisecond)
+	lastTSC, lastRaw := pair()
+	return float64(lastTSC-firstTSC) / (lastRaw - firstRaw).Seconds(), nil
+})
+
+// ClockSources is the kernel's clock sources.
+type ClockSources struct {
+	Current   string
+	Available []string
+}
+
+// UseClockSource switches to the named clock source, unless the name is empty.
+var UseClockSource = define("use-clock-source", func(_ *server, name string) (ClockSources, error) {
+	var err error
+	if name != "" {
+		err = os.WriteFile(clockSourceDir+"current_clocksource", []byte(name), 0)
+	}
+	return ClockSources{
+		Current:   readLine(clockSourceDir + "current_clocksource"),
+		Available: strings.Fields(readLine(clockSourceDir + "available_clocksource")),
+	}, err
+})
+
+// SetWall sets the wall clock, so that a repair which leaves it alone cannot be right by chance.
+var SetWall = define("set-wall", func(_ *server, now time.Time) (None, error) {
+	spec := unix.NsecToTimespec(now.UnixNano())
+	return None{}, unix.ClockSettime(unix.CLOCK_REALTIME, &spec)
+})
+
+// Sampled is what one VP saw by reading its clocks without a break.
+type Sampled struct {
+	VP      int
+	Samples int
+	// Smallest is each clock's smallest step from one reading to the next.
+	Smallest Clocks
+}
+
+type samplerRun struct {
+	stop atomic.Bool
+	wait func() ([]Sampled, error)
+}
+
+// StartSamplers returns once every online VP is reading its clocks in a loop.
+var StartSamplers = define("start-samplers", func(s *server, _ None) (None, error) {
+	vps, err := cpulist.Online()
+	if err != nil {
+		return None{}, err
+	}
+	run := &samplerRun{}
+	var started sync.WaitGroup
+	started.Add(len(vps))
+	run.wait = startOnEach(vps, func(vp int) (Sampled, error) {
+		seen := Sampled{VP: vp, Smallest: Clocks{TSC: math.MaxInt64, Monotonic: math.MaxInt64, Boottime: math.MaxInt64}}
+		last := readClocks()
+		started.Done()
+		// One more reading follows the stop, so even a starved thread spans the boundary.
+		for stopping := false; !stopping; seen.Samples++ {
+			stopping = run.stop.Load()
+			now := readClocks()
+			seen.Smallest.TSC = min(seen.Smallest.TSC, now.TSC-last.TSC)
+			seen.Smallest.Monotonic = min(seen.Smallest.Monotonic, now.Monotonic-last.Monotonic)
+			seen.Smallest.Boottime = min(seen.Smallest.Boottime, now.Boottime-last.Boottime)
+			last = now
+		}
+		return seen, nil
+	})
+	started.Wait()
+	s.samplers = run
+	return None{}, nil
+})
+
+// StopSamplers returns what each VP saw.
+var StopSamplers = define("stop-samplers", func(s *server, _ None) ([]Sampled, error) {
+	if s.samplers == nil {
+		return nil, errors.New("no samplers were started")
+	}
+	s.samplers.stop.Store(true)
+	return s.samplers.wait()
+})
+
+// TimerResult is one VP's sleep.
+type TimerResult struct {
+	VP int
+	// Late is from the deadline to the thread's waking, on the monotonic clock.
+	Late time.Duration
+}
+
+// ArmTimers puts a thread to sleep on each online VP until the given time from now has passed. It returns
+// the deadline, on the monotonic clock.
+var ArmTimers = define("arm-timers", func(s *server, delay time.Duration) (time.Duration, error) {
+	vps, err := cpulist.Online()
+	if err != nil {
+		return 0, err
+	}
+	deadline := readClock(unix.CLOCK_MONOTONIC) + delay
+	var armed sync.WaitGroup
+	armed.Add(len(vps))
+	s.timers = startOnEach(vps, func(vp int) (TimerResult, error) {
+		// A timerfd starts its timer on this VP before the call returns, which a sleep could not show.
+		timer, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC)
+		if err == nil {
+			defer unix.Close(timer)
+			err = unix.TimerfdSettime(timer, unix.TFD_TIMER_ABSTIME, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(deadline))}, nil)
+		}
+		armed.Done()
+		if err == nil {
+			err = readFully(timer, make([]byte, 8))
+		}
+		return TimerResult{VP: vp, Late: readClock(unix.CLOCK_MONOTONIC) - deadline}, err
+	})
+	armed.Wait()
+	return deadline, nil
+})
+
+// AwaitTimers waits for at most the given time for the timers. It returns nothing if one has not fired.
+var AwaitTimers = define("await-timers", func(s *server, patience time.Duration) ([]TimerResult, error) {
+	if s.timers == nil {
+		return nil, errors.New("no timers were armed")
+	}
+	var results []TimerResult
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		results, err = s.timers()
+		done <- err
+	}()
+	// Only a spin is sure to end in a guest that has lost its timers.
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); _, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0) {
+		select {
+		case err := <-done:
+			return results, err
+		default:
+		}
+	}
+	return nil, nil
+})
+
+func readFully(fd int, p []byte) error {
+	for {
+		if _, err := unix.Read(fd, p); !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}

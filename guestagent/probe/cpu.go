@@ -1,0 +1,124 @@
+package probe
+
+import (
+	"encoding/binary"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/clonecheck/clonecheck/guestagent/internal/cpulist"
+	"github.com/clonecheck/clonecheck/guestagent/internal/x86"
+)
+
+// Worked is one VP's answer to Work.
+type Worked struct {
+	VP int
+	// APICID and X2APICID are from CPUID. The latter is -1 without the topology leaf.
+	APICID, X2APICID int
+	// Sum is the sum of the squares up to the argument.
+	Sum uint64
+}
+
+// Work has each online VP name itself and add up squares.
+var Work = define("work", func(_ *server, upTo uint64) ([]Worked, error) {
+	return onEachOnline(func(vp int) (Worked, error) {
+		_, ebx, _, _ := x86.CPUID(1, 0)
+		worked := Worked{VP: vp, APICID: int(ebx >> 24), X2APICID: -1}
+		if highest, _, _, _ := x86.CPUID(0, 0); highest >= 0xb {
+			if _, count, _, id := x86.CPUID(0xb, 0); count != 0 {
+				worked.X2APICID = int(id)
+			}
+		}
+		for n := range upTo + 1 {
+			worked.Sum += n * n
+		}
+		return worked, nil
+	})
+})
+
+func onEachOnline[Result any](work func(vp int) (Result, error)) ([]Result, error) {
+	vps, err := cpulist.Online()
+	if err != nil {
+		return nil, err
+	}
+	return startOnEach(vps, work)()
+}
+
+// Leaves maps "LEAF.SUBLEAF", in hex, to EAX, EBX, ECX and EDX. Results of all zeros are left out.
+type Leaves map[string][4]uint32
+
+// ReadCPUID reads every leaf on the given VP.
+var ReadCPUID = define("read-cpuid", func(_ *server, vp int) (Leaves, error) {
+	// How many subleaves to read. All others have one.
+	subleaves := map[uint32]uint32{
+		4: 8, 7: 4, 0xb: 4, 0xd: 32, 0xf: 4, 0x10: 4, 0x12: 4, 0x14: 2, 0x17: 4, 0x18: 8, 0x1d: 2, 0x1e: 2,
+		0x1f: 8, 0x23: 4, 0x24: 2, 0x8000001d: 8, 0x80000020: 4, 0x80000026: 4,
+	}
+	leaves := Leaves{}
+	return leaves, onVP(vp, func() error {
+		for _, base := range []uint32{0, 0x40000000, 0x80000000} {
+			highest, _, _, _ := x86.CPUID(base, 0)
+			for leaf := base; leaf <= min(max(highest, base), base+0xff); leaf++ {
+				for subleaf := range max(subleaves[leaf], 1) {
+					if a, b, c, d := x86.CPUID(leaf, subleaf); a|b|c|d != 0 {
+						leaves[fmt.Sprintf("%x.%x", leaf, subleaf)] = [4]uint32{a, b, c, d}
+					}
+				}
+			}
+		}
+		return nil
+	})
+})
+
+// MSRRead asks for the registers in some ranges, first and last included, on one VP.
+type MSRRead struct {
+	VP     int
+	Ranges [][2]uint32
+}
+
+// ReadMSRs returns those registers that can be read.
+var ReadMSRs = define("read-msrs", func(_ *server, read MSRRead) (map[uint32]uint64, error) {
+	values := map[uint32]uint64{}
+	return values, withMSRs(read.VP, func(msrs *os.File) {
+		value := make([]byte, 8)
+		for _, span := range read.Ranges {
+			for index := span[0]; index <= span[1]; index++ {
+				if _, err := msrs.ReadAt(value, int64(index)); err == nil {
+					values[index] = binary.LittleEndian.Uint64(value)
+				}
+			}
+		}
+	})
+})
+
+// MSRWrite is values for registers of one VP.
+type MSRWrite struct {
+	VP     int
+	Values map[uint32]uint64
+}
+
+// WriteMSRs returns the registers that accepted their value.
+var WriteMSRs = define("write-msrs", func(_ *server, write MSRWrite) (written []uint32, err error) {
+	err = withMSRs(write.VP, func(msrs *os.File) {
+		for index, value := range write.Values {
+			if _, err := msrs.WriteAt(binary.LittleEndian.AppendUint64(nil, value), int64(index)); err == nil {
+				written = append(written, index)
+			}
+		}
+	})
+	slices.Sort(written)
+	return written, err
+})
+
+// withMSRs runs on the VP itself, which spares the kernel an IPI for each access.
+func withMSRs(vp int, use func(*os.File)) error {
+	msrs, err := os.OpenFile(fmt.Sprintf("/dev/cpu/%d/msr", vp), os.O_RDWR, 0)
+	if err != nil {
+		return fmt.Errorf("%w (the kernel needs CONFIG_X86_MSR)", err)
+	}
+	defer msrs.Close()
+	return onVP(vp, func() error {
+		use(msrs)
+		return nil
+	})
+}

@@ -1,0 +1,74 @@
+package probe
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/clonecheck/clonecheck/guestagent/internal/cpulist"
+	"github.com/clonecheck/clonecheck/guestagent/internal/kmsg"
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
+)
+
+// View is the guest at a glance, read from its devices and its kernel.
+type View struct {
+	// Generation is zero if there is no device.
+	Generation protocol.Generation
+	// ForkReseeds counts the kernel's messages that it has reseeded for a virtual machine fork.
+	ForkReseeds int
+	Online      []int
+	// Frozen is the state of the workload's cgroup, and Runs counts the times that the workload has run.
+	Frozen bool
+	Runs   int
+}
+
+// Look returns a View.
+var Look = define("look", func(s *server, _ None) (View, error) { return s.look() })
+
+func (s *server) look() (view View, err error) {
+	var errs [4]error
+	if s.device != nil {
+		view.Generation, errs[0] = s.device.Read()
+	}
+	var records []kmsg.Record
+	records, errs[1] = s.kernelLog()
+	for _, record := range records {
+		if record.IsForkReseed() {
+			view.ForkReseeds++
+		}
+	}
+	view.Online, errs[2] = cpulist.Online()
+	view.Frozen, view.Runs, errs[3] = s.workload.state()
+	return view, errors.Join(errs[:]...)
+}
+
+// DriverBound says whether the kernel's driver watches the generation ID.
+var DriverBound = define("driver-bound", func(s *server, _ None) (bool, error) {
+	return s.device != nil && s.device.KernelWatches(), nil
+})
+
+// KernelLog returns what the kernel has logged since the probe started, or its last 500 messages.
+var KernelLog = define("kernel-log", func(s *server, _ None) ([]string, error) {
+	records, err := s.kernelLog()
+	var lines []string
+	for _, record := range records[max(0, len(records)-500):] {
+		lines = append(lines, record.Text)
+	}
+	return lines, err
+})
+
+func (s *server) kernelLog() ([]kmsg.Record, error) {
+	s.logMu.Lock()
+	defer s.logMu.Unlock()
+	fresh, err := s.log.Read(0)
+	s.records = append(s.records, fresh...)
+	return slices.Clip(s.records), err
+}
+
+// Hotplug is a VP and the state to put it in.
+type Hotplug struct {
+	VP     int
+	Online bool
+}
+
+// SetOnline brings a VP online or takes it offline.
+var SetOnline = define("set-online", func(_ *server, h Hotplug) (None, error) { return None{}, cpulist.Set(h.VP, h.Online) })

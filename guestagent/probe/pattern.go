@@ -1,0 +1,162 @@
+package probe
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"runtime/debug"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/guestagent/internal/x86"
+)
+
+// PatternsLive appears on the console once every VP holds its pattern.
+const PatternsLive = "patterns live"
+
+// PatternPlan says which VPs get a register pattern, and how they wait for the boundary.
+type PatternPlan struct {
+	// Busy VPs spin at real-time priority until the generation ID changes.
+	Busy []int
+	// Halted VPs put their thread to sleep. Linux leaves its vector registers loaded while the VP idles.
+	Halted []int
+}
+
+// Registers is one class of registers on one VP.
+type Registers struct {
+	Class        string
+	Loaded, Read []byte
+}
+
+// PatternResult is what one VP held before and after the boundary.
+type PatternResult struct {
+	VP   int
+	Busy bool
+	// OnVP proves that a busy thread never left its VP from before the boundary until after it. Otherwise
+	// its pattern may just have sat in guest memory.
+	OnVP    bool
+	Classes []Registers
+}
+
+type patternRun struct {
+	layout *xsaveLayout
+	// arriving counts the threads that are not yet on their VP, and pending those without their pattern.
+	arriving atomic.Int32
+	pending  int32
+	marker   int
+	wake     [2]int
+	wait     func() ([]PatternResult, error)
+}
+
+// HoldPatterns starts the threads. Busy ones may starve the probe, so use Send and wait for PatternsLive.
+var HoldPatterns = define("hold-patterns", func(s *server, plan PatternPlan) (_ None, err error) {
+	if len(plan.Busy) > 0 && s.device == nil {
+		return None{}, errors.New("a busy VP needs a generation ID to learn of the boundary")
+	}
+	vps := slices.Concat(plan.Busy, plan.Halted)
+	run := &patternRun{pending: int32(len(vps))}
+	run.arriving.Store(run.pending)
+	if run.layout, err = readXSAVELayout(); err != nil {
+		return None{}, err
+	}
+	// The kernel prints what is written here at once, from the writer's own thread.
+	if run.marker, err = unix.Open("/dev/kmsg", unix.O_WRONLY|unix.O_CLOEXEC, 0); err != nil {
+		return None{}, err
+	}
+	if err := unix.Pipe2(run.wake[:], unix.O_CLOEXEC); err != nil {
+		return None{}, err
+	}
+	debug.SetGCPercent(-1)
+	run.wait = startOnEach(vps, func(vp int) (PatternResult, error) { return s.holdPattern(run, vp, slices.Contains(plan.Busy, vp)) })
+	s.patterns = run
+	return None{}, nil
+})
+
+// ReadPatterns wakes the halted VPs and returns every VP's registers.
+var ReadPatterns = define("read-patterns", func(s *server, _ None) ([]PatternResult, error) {
+	run := s.patterns
+	if run == nil {
+		return nil, errors.New("no patterns are held")
+	}
+	s.patterns = nil
+	unix.Close(run.wake[1])
+	defer unix.Close(run.wake[0])
+	defer unix.Close(run.marker)
+	defer debug.SetGCPercent(100)
+	return run.wait()
+})
+
+func (s *server) holdPattern(run *patternRun, vp int, busy bool) (PatternResult, error) {
+	var areas [3][]byte
+	for i := range areas {
+		area, err := run.layout.newArea()
+		if err != nil {
+			return PatternResult{}, err
+		}
+		defer func() { _ = unix.Munmap(area) }()
+		areas[i] = area
+	}
+	pattern, stored := areas[0], areas[1]
+	random := rand.New(rand.NewPCG(uint64(vp), x86.TSC()))
+	run.layout.fill(pattern, vp, random)
+	marker := []byte("<2>" + PatternsLive + "\n")
+	holding := &x86.Holding{
+		Components: run.layout.mask, Pattern: &pattern[0], Stored: &stored[0], Own: &areas[2][0],
+		Pending: &run.pending, MarkerFD: int64(run.marker), Marker: &marker[0], MarkerLen: int64(len(marker)),
+		SleepFD: int64(run.wake[0]), WatchFD: -1,
+	}
+	for i := range holding.General {
+		holding.General[i] = random.Uint64()
+	}
+	general := holding.General
+	if busy {
+		if err := s.watchGeneration(holding); err != nil {
+			return PatternResult{}, err
+		}
+	}
+	if err := hold(run, holding, busy); err != nil {
+		return PatternResult{}, fmt.Errorf("VP %d: %w", vp, err)
+	}
+
+	result := PatternResult{VP: vp, Busy: busy, OnVP: busy && holding.SwitchesBefore == holding.SwitchesAfter}
+	loaded, _ := binary.Append(nil, binary.LittleEndian, general)
+	read, _ := binary.Append(nil, binary.LittleEndian, holding.General)
+	result.Classes = append(result.Classes, Registers{"general", loaded, read})
+	for _, c := range run.layout.components {
+		result.Classes = append(result.Classes, Registers{c.name(), c.extract(pattern), c.extract(stored)})
+	}
+	return result, nil
+}
+
+func (s *server) watchGeneration(holding *x86.Holding) error {
+	id, err := s.device.Read()
+	holding.SleepFD, holding.Old = -1, binary.LittleEndian.Uint64(id[:])
+	if s.device.Mapped != nil {
+		holding.Watch = &s.device.Mapped[0]
+	} else {
+		holding.Watch, holding.WatchFD, holding.WatchOffset = &id[0], int64(s.device.Ports.Fd()), s.device.Port
+	}
+	return err
+}
+
+func hold(run *patternRun, holding *x86.Holding, busy bool) error {
+	// No thread takes over its VP until all are placed: placing one needs the others' VPs.
+	for run.arriving.Add(-1); run.arriving.Load() > 0; {
+		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+	}
+	all, before := unix.Sigset_t{Val: [16]uint64{^uint64(0)}}, unix.Sigset_t{}
+	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &all, &before); err != nil {
+		return err
+	}
+	defer func() { _ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil) }()
+	if busy {
+		if err := unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_FIFO, Priority: 1}, 0); err != nil {
+			return fmt.Errorf("taking real-time priority: %w", err)
+		}
+	}
+	x86.Hold(holding)
+	return unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_NORMAL}, 0)
+}

@@ -1,0 +1,98 @@
+package probe
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"github.com/clonecheck/clonecheck/guestagent/internal/bootparam"
+	"github.com/clonecheck/clonecheck/guestagent/internal/frame"
+	"github.com/clonecheck/clonecheck/guestagent/internal/genid"
+	"github.com/clonecheck/clonecheck/guestagent/internal/kmsg"
+	"github.com/clonecheck/clonecheck/guestagent/internal/transport"
+)
+
+// server is the probe process. Each part belongs to the file of its name.
+type server struct {
+	params bootparam.Params
+	device *genid.Device // nil without a generation ID
+
+	logMu   sync.Mutex
+	log     *kmsg.Log
+	records []kmsg.Record
+
+	connections atomic.Int32
+	workload    workloadProcess
+	tap         tap
+	tracer      tracer
+	patterns    *patternRun
+	samplers    *samplerRun
+	timers      func() ([]TimerResult, error)
+	stopBeacon  func() error
+	memory      []byte
+}
+
+func serve(params bootparam.Params) (err error) {
+	s := &server{params: params}
+	if s.device, err = genid.Open(params.Get("id", "acpi")); err != nil && !errors.Is(err, genid.ErrNoDevice) {
+		return err
+	}
+	if s.log, err = kmsg.Open(); err != nil {
+		return err
+	}
+	listener, err := transport.Listen(params["probe"])
+	if err != nil {
+		return err
+	}
+	failed := make(chan error)
+	if address := params["tap"]; address != "" {
+		go func() { failed <- s.trace() }()
+		go func() { failed <- s.relay(address) }()
+	}
+	go func() { failed <- acceptAll(listener, s.answer) }()
+	return <-failed
+}
+
+func acceptAll(listener net.Listener, handle func(net.Conn)) error {
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return err
+		}
+		go handle(conn)
+	}
+}
+
+func (s *server) answer(conn net.Conn) {
+	s.connections.Add(1)
+	defer s.connections.Add(-1)
+	defer conn.Close()
+	frames := frame.NewReader(conn, maxMessageBytes)
+	for {
+		payload, err := frames.Next()
+		if err != nil {
+			return
+		}
+		var request message
+		if json.Unmarshal(payload, &request) != nil || handlers[request.Op] == nil {
+			continue
+		}
+		reply := message{ID: request.ID}
+		result, err := handlers[request.Op](s, request.Body)
+		if err != nil {
+			reply.Error = err.Error()
+		}
+		switch {
+		case request.ID != "":
+			if send(conn, reply, result) != nil {
+				return
+			}
+		case err != nil:
+			fmt.Fprintf(os.Stderr, "clonecheck probe: %s: %v\n", request.Op, err)
+		}
+	}
+}

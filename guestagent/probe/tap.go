@@ -1,0 +1,154 @@
+package probe
+
+import (
+	"encoding/json"
+	"errors"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/clonecheck/clonecheck/guestagent/internal/frame"
+	"github.com/clonecheck/clonecheck/guestagent/internal/transport"
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
+)
+
+// Frame is a message between the host and the agent, as the guest saw it.
+type Frame struct {
+	FromHost bool
+	// Payload is the message's JSON. It may hold a seed, so it must not reach a log.
+	Payload []byte
+}
+
+// Message decodes the payload, as far as it can be.
+func (f Frame) Message() (message protocol.Message) {
+	_ = json.Unmarshal(f.Payload, &message)
+	return message
+}
+
+// tap stands where the host expects the agent, and relays their frames. From a repair on it holds them,
+// so that a case can reach into each clone of one snapshot and play its handshake differently.
+type tap struct {
+	mu sync.Mutex
+	// host and agent are the newest pair of connections.
+	host, agent net.Conn
+	holding     bool
+	held        []Frame
+	// log is every frame since the last "prepared".
+	log []Frame
+}
+
+func (s *server) relay(address string) error {
+	listener, err := transport.Listen(address)
+	if err != nil {
+		return err
+	}
+	agentSocket := strings.TrimPrefix(s.params["agent"], "unix:")
+	return acceptAll(listener, func(host net.Conn) {
+		defer host.Close()
+		agent, err := net.Dial("unix", agentSocket)
+		if err != nil {
+			time.Sleep(50 * time.Millisecond) // The agent is not up yet, and the host will try again.
+			return
+		}
+		defer agent.Close()
+		s.tap.mu.Lock()
+		s.tap.host, s.tap.agent = host, agent
+		s.tap.mu.Unlock()
+		go func() {
+			defer host.Close()
+			s.pump(agent, host, false)
+		}()
+		s.pump(host, agent, true)
+	})
+}
+
+func (s *server) pump(from, to net.Conn, fromHost bool) {
+	frames := frame.NewReader(from, protocol.MaxMessageBytes)
+	for {
+		payload, err := frames.Next()
+		if err != nil {
+			return
+		}
+		next := Frame{FromHost: fromHost, Payload: slices.Clone(payload)}
+		t := &s.tap
+		t.mu.Lock()
+		switch next.Message().Type {
+		case protocol.Prepared:
+			// Work that waits across the boundary is the first thing that the workload does after it.
+			t.log = nil
+			_ = s.workload.ask(runAndMark)
+		case protocol.Repair:
+			t.holding = true
+		}
+		t.log = append(t.log, next)
+		if t.holding {
+			t.held = append(t.held, next)
+		} else {
+			_, err = to.Write(frame.Encode(next.Payload))
+		}
+		t.mu.Unlock()
+		if err != nil {
+			return
+		}
+	}
+}
+
+func (t *tap) deliver(f Frame) error {
+	to := t.host
+	if f.FromHost {
+		to = t.agent
+	}
+	if to == nil {
+		return errors.New("the host has not connected")
+	}
+	_, err := to.Write(frame.Encode(f.Payload))
+	return err
+}
+
+func onTap[Argument, Result any](name string, serve func(*tap, Argument) (Result, error)) Op[Argument, Result] {
+	return define(name, func(s *server, argument Argument) (Result, error) {
+		s.tap.mu.Lock()
+		defer s.tap.mu.Unlock()
+		return serve(&s.tap, argument)
+	})
+}
+
+// TapHold holds frames from now on, without waiting for a repair.
+var TapHold = onTap("tap-hold", func(t *tap, _ None) (None, error) {
+	t.holding = true
+	return None{}, nil
+})
+
+// TapTake removes the oldest held frame, waiting for at most the given time. It returns nil if none came.
+var TapTake = define("tap-take", func(s *server, patience time.Duration) (*Frame, error) {
+	t := &s.tap
+	for deadline := time.Now().Add(patience); ; time.Sleep(10 * time.Millisecond) {
+		t.mu.Lock()
+		var next *Frame
+		if len(t.held) > 0 {
+			next, t.held = &t.held[0], t.held[1:]
+		}
+		t.mu.Unlock()
+		if next != nil || time.Now().After(deadline) {
+			return next, nil
+		}
+	}
+})
+
+// TapDeliver passes on a frame, whether it was taken or made up.
+var TapDeliver = onTap("tap-deliver", func(t *tap, f Frame) (None, error) { return None{}, t.deliver(f) })
+
+// TapRelease delivers the given frames and those still held, and stops holding.
+var TapRelease = onTap("tap-release", func(t *tap, first []Frame) (None, error) {
+	var errs []error
+	for _, f := range append(first, t.held...) {
+		errs = append(errs, t.deliver(f))
+	}
+	t.holding, t.held = false, nil
+	return None{}, errors.Join(errs...)
+})
+
+// TapLog returns every frame since the guest last said that it was prepared, that one included.
+var TapLog = onTap("tap-log", func(t *tap, _ None) ([]Frame, error) { return t.log, nil })

@@ -1,0 +1,203 @@
+package probe
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/guestagent"
+	"github.com/clonecheck/clonecheck/guestagent/internal/bootparam"
+	"github.com/clonecheck/clonecheck/guestagent/repair"
+)
+
+// Action is something that the agent, or a process of its, asked of the kernel.
+type Action string
+
+// The actions that are traced.
+const (
+	SetWallClock Action = "set-wall-clock"
+	SetHostname  Action = "set-hostname"
+	Mount        Action = "mount"
+	AddEntropy   Action = "add-entropy"
+	Rekey        Action = "rekey"
+	// The probe's own hook, run for each kind of event.
+	PreSnapshotHook Action = "pre-snapshot-hook"
+	PostRestoreHook Action = "post-restore-hook"
+)
+
+// The probe's hook shows itself by an ioctl on no file, with one of these numbers.
+const (
+	preSnapshotRequest = 0x434301
+	postRestoreRequest = 0x434302
+)
+
+// Event is one traced action.
+type Event struct {
+	Action Action
+	// Seed is the bytes of AddEntropy. It must not reach a log.
+	Seed []byte
+	// Error is why AddEntropy or Rekey did not reach the kernel's generator, or the fault that was injected.
+	Error string
+	// Before is the guest at the moment of the call.
+	Before View
+}
+
+// Fault is what to do to the next action of a kind.
+type Fault struct {
+	Action Action
+	// Stall never answers the call. Otherwise it fails with EIO.
+	Stall bool
+}
+
+type tracer struct {
+	mu     sync.Mutex
+	events []Event
+	fault  Fault
+}
+
+// TakeTrace returns the events since it was last called.
+var TakeTrace = define("take-trace", func(s *server, _ None) ([]Event, error) {
+	s.tracer.mu.Lock()
+	defer s.tracer.mu.Unlock()
+	events := s.tracer.events
+	s.tracer.events = nil
+	return events, nil
+})
+
+// InjectFault sets the one fault that waits.
+var InjectFault = define("inject-fault", func(s *server, fault Fault) (None, error) {
+	s.tracer.mu.Lock()
+	defer s.tracer.mu.Unlock()
+	s.tracer.fault = fault
+	return None{}, nil
+})
+
+// InstallHook puts the probe's hook among the agent's.
+var InstallHook = define("install-hook", func(*server, None) (None, error) {
+	program, err := os.Executable()
+	if err != nil {
+		return None{}, err
+	}
+	if err := os.MkdirAll(guestagent.HookDir, 0o755); err != nil {
+		return None{}, err
+	}
+	return None{}, os.Symlink(program, filepath.Join(guestagent.HookDir, hookName))
+})
+
+func runHook(bootparam.Params) error {
+	switch {
+	case slices.Contains(os.Args, string(repair.PreSnapshot)):
+		return unix.IoctlSetInt(-1, preSnapshotRequest, 0)
+	case slices.Contains(os.Args, string(repair.PostRestore)):
+		return unix.IoctlSetInt(-1, postRestoreRequest, 0)
+	}
+	return nil
+}
+
+// trace serves the seccomp filter that PID 1 sends on the first extra descriptor.
+func (s *server) trace() error {
+	const fromInit = 3
+	control := make([]byte, unix.CmsgSpace(4))
+	_, length, _, _, err := unix.Recvmsg(fromInit, make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC)
+	if err != nil || length < unix.CmsgLen(4) {
+		return fmt.Errorf("receiving the seccomp listener: %w", errors.Join(err, unix.EBADMSG))
+	}
+	listener := int(binary.NativeEndian.Uint32(control[unix.CmsgLen(0):]))
+	random, err := os.Open("/dev/urandom")
+	if err != nil {
+		return err
+	}
+	for {
+		call, err := receiveCall(listener)
+		if errors.Is(err, unix.EINTR) || errors.Is(err, unix.ENOENT) {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		s.traceCall(listener, random, call)
+	}
+}
+
+func (s *server) traceCall(listener int, random *os.File, call *tracedCall) {
+	event := Event{Action: call.action()}
+	event.Before, _ = s.look()
+	t := &s.tracer
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var result error
+	passOn := false
+	switch {
+	case t.fault.Action == event.Action:
+		stall := t.fault.Stall
+		t.fault, result = Fault{}, unix.EIO
+		if stall {
+			event.Error = "stalled"
+			t.events = append(t.events, event)
+			return
+		}
+	case event.Action == AddEntropy || event.Action == Rekey:
+		// The probe makes these calls itself, since it could not otherwise learn whether they worked.
+		event.Seed, result = feedKernel(random, call)
+	case event.Action != PreSnapshotHook && event.Action != PostRestoreHook:
+		passOn = true
+	}
+	if result != nil {
+		event.Error = result.Error()
+	}
+	// A call that a signal cut short is made again, and is recorded then.
+	if answerCall(listener, call, passOn, result) == nil {
+		t.events = append(t.events, event)
+	}
+}
+
+// feedKernel does what the kernel would have done with the caller's ioctl.
+func feedKernel(random *os.File, call *tracedCall) (seed []byte, err error) {
+	process := fmt.Sprintf("/proc/%d/", call.PID)
+	var file unix.Stat_t
+	if err := unix.Stat(process+"fd/"+strconv.Itoa(int(int32(call.Args[0]))), &file); err != nil {
+		return nil, unix.EBADF
+	}
+	if file.Mode&unix.S_IFMT != unix.S_IFCHR || file.Rdev != unix.Mkdev(1, 8) && file.Rdev != unix.Mkdev(1, 9) {
+		return nil, unix.ENOTTY
+	}
+	if !isAdmin(readLine(process + "status")) {
+		return nil, unix.EPERM
+	}
+	if call.action() == Rekey {
+		return nil, unix.IoctlSetInt(int(random.Fd()), unix.RNDRESEEDCRNG, 0)
+	}
+	memory, err := os.Open(process + "mem")
+	if err != nil {
+		return nil, err
+	}
+	defer memory.Close()
+	const headerSize, maxSeed = 8, 4096
+	info := make([]byte, headerSize, headerSize+maxSeed)
+	if _, err := memory.ReadAt(info, int64(call.Args[2])); err != nil {
+		return nil, unix.EFAULT
+	}
+	info = info[:headerSize+min(binary.NativeEndian.Uint32(info[4:]), maxSeed)]
+	if _, err := memory.ReadAt(info[headerSize:], int64(call.Args[2])+headerSize); err != nil {
+		return nil, unix.EFAULT
+	}
+	binary.NativeEndian.PutUint32(info[4:], uint32(len(info)-headerSize))
+	return info[headerSize:], ioctl(int(random.Fd()), unix.RNDADDENTROPY, &info[0])
+}
+
+func isAdmin(status string) bool {
+	match := regexp.MustCompile(`CapEff:\s*([0-9a-f]+)`).FindStringSubmatch(status)
+	if match == nil {
+		return false
+	}
+	capabilities, _ := strconv.ParseUint(match[1], 16, 64)
+	return capabilities&(1<<unix.CAP_SYS_ADMIN) != 0
+}

@@ -1,0 +1,133 @@
+package snapshot
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/vmm/internal/guestmem"
+)
+
+// headerForm is the state file's first line. The JSON follows it.
+const headerForm = "clonecheck-snapshot %d sha256:%s\n"
+
+// Snapshot is an open snapshot whose state has been verified.
+type Snapshot struct {
+	State State
+	// MemoryFile is open for reading and has the size that State gives.
+	MemoryFile *os.File
+}
+
+// Open reads the snapshot in dir. It verifies the state's checksum, but not the memory's.
+func Open(dir string) (*Snapshot, error) {
+	snapshot, err := open(dir)
+	if err != nil {
+		return nil, fmt.Errorf("snapshot %s: %w", dir, err)
+	}
+	return snapshot, nil
+}
+
+func open(dir string) (*Snapshot, error) {
+	file, size, err := openRegular(filepath.Join(dir, stateFile))
+	if err != nil {
+		return nil, fmt.Errorf("not a snapshot: %w", err)
+	}
+	defer file.Close()
+	if size > maxStateBytes {
+		return nil, fmt.Errorf("its state has %d bytes, over the limit of %d", size, maxStateBytes)
+	}
+	raw := make([]byte, size)
+	if _, err := io.ReadFull(file, raw); err != nil {
+		return nil, err
+	}
+	state, err := decode(raw)
+	if err != nil {
+		return nil, err
+	}
+	memory, size, err := openRegular(filepath.Join(dir, memoryFile))
+	if err != nil {
+		return nil, err
+	}
+	if uint64(size) != state.Memory.Bytes {
+		memory.Close()
+		return nil, fmt.Errorf("its memory is truncated or padded: %d bytes in place of %d", size, state.Memory.Bytes)
+	}
+	return &Snapshot{State: *state, MemoryFile: memory}, nil
+}
+
+// openRegular does not block, as a plain open of a FIFO would.
+func openRegular(path string) (*os.File, int64, error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, 0, err
+	}
+	info, err := file.Stat()
+	if err == nil && !info.Mode().IsRegular() {
+		err = fmt.Errorf("%s is not a regular file", path)
+	}
+	if err != nil {
+		file.Close()
+		return nil, 0, err
+	}
+	return file, info.Size(), nil
+}
+
+func decode(raw []byte) (*State, error) {
+	header, body, _ := bytes.Cut(raw, []byte("\n"))
+	var format int
+	var checksum string
+	fields, _ := fmt.Sscanf(string(header)+"\n", headerForm, &format, &checksum)
+	switch {
+	case fields >= 1 && format > Format:
+		return nil, fmt.Errorf("it has format %d, newer than this release's %d: upgrade clonecheck", format, Format)
+	case fields < 2 || format < 1:
+		return nil, errors.New("its state is corrupt: the first line is not a snapshot header")
+	case checksum != digest(body):
+		return nil, errors.New("its state is corrupt: the checksum does not match")
+	}
+	var state State
+	if err := json.Unmarshal(body, &state); err != nil {
+		return nil, fmt.Errorf("its state is corrupt: %w", err)
+	}
+	if err := state.validate(); err != nil {
+		return nil, fmt.Errorf("its state is invalid: %w", err)
+	}
+	return &state, nil
+}
+
+func encode(state *State) ([]byte, error) {
+	body, err := json.Marshal(state)
+	return append(fmt.Appendf(nil, headerForm, Format, digest(body)), body...), err
+}
+
+func digest(body []byte) string { return fmt.Sprintf("%x", sha256.Sum256(body)) }
+
+// VerifyMemory reads all of the memory file and checks it against the state's checksum.
+func (s *Snapshot) VerifyMemory() error {
+	memory, err := guestmem.MapFile(s.MemoryFile, s.State.Memory.Bytes)
+	if err != nil {
+		return err
+	}
+	defer memory.Close()
+	checksum, err := walkPages(memory, func(uint64, []byte) error { return nil })
+	if err == nil && checksum != s.State.Memory.Checksum {
+		err = fmt.Errorf("%s is corrupt: its checksum is %s, not %s", s.MemoryFile.Name(), checksum, s.State.Memory.Checksum)
+	}
+	return err
+}
+
+// Close closes the memory file. Clones that map it are not affected.
+func (s *Snapshot) Close() error { return s.MemoryFile.Close() }
+
+// SaveAs writes State, as it now is, as a new snapshot that shares this one's memory file. Dir must be on
+// the same file system.
+func (s *Snapshot) SaveAs(dir string) error {
+	return publish(dir, &s.State, func(path string) error { return os.Link(s.MemoryFile.Name(), path) })
+}
