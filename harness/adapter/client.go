@@ -1,0 +1,144 @@
+package adapter
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/creachadair/jrpc2"
+)
+
+// Client is a Target at the other end of a connection. Any error but an *Error means that the adapter
+// broke, and says nothing of the VMM's conformance.
+type Client struct {
+	rpc *jrpc2.Client
+
+	mu      sync.Mutex
+	stopped error
+}
+
+var _ Target = (*Client)(nil)
+
+// NewClient takes over conn.
+func NewClient(conn io.ReadWriteCloser) *Client {
+	c := &Client{}
+	channel := newLines(conn)
+	channel.vet = func(line []byte) error {
+		var reply struct {
+			Version string          `json:"jsonrpc"`
+			ID      json.RawMessage `json:"id"`
+			Method  string          `json:"method"`
+		}
+		if json.Unmarshal(line, &reply) == nil && reply.Version == "2.0" && reply.ID != nil && reply.Method == "" {
+			return nil
+		}
+		err := fmt.Errorf("it wrote %.120q, which is not a JSON-RPC 2.0 response; logs belong on standard error", line)
+		c.stop(err)
+		return err
+	}
+	c.rpc = jrpc2.NewClient(channel, &jrpc2.ClientOptions{OnStop: func(_ *jrpc2.Client, err error) { c.stop(err) }})
+	return c
+}
+
+func (c *Client) stop(reason error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.stopped == nil {
+		c.stopped = reason
+	}
+}
+
+// Err says why the connection has ended, or is nil.
+func (c *Client) Err() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.stopped == nil && c.rpc.IsStopped() || errors.Is(c.stopped, io.EOF) {
+		return errors.New("it closed the connection")
+	}
+	return c.stopped
+}
+
+// Close ends the connection.
+func (c *Client) Close() error { return c.rpc.Close() }
+
+func call[Result any](ctx context.Context, c *Client, method string, params any) (Result, error) {
+	var result Result
+	err := c.rpc.CallResult(ctx, method, params, &result)
+	if err == nil {
+		return result, nil
+	}
+	if remote, ok := errors.AsType[*jrpc2.Error](err); ok && remote.Code == vmmFailed {
+		failure := &Error{Message: remote.Message}
+		if json.Unmarshal(remote.Data, failure) == nil && failure.Cause != "" {
+			return result, failure
+		}
+		err = fmt.Errorf("its error has no cause in its data: %.200s", remote.Message)
+	} else if ctx.Err() != nil {
+		err = fmt.Errorf("no answer: %w", context.Cause(ctx))
+	} else if stopped := c.Err(); stopped != nil {
+		err = stopped
+	}
+	return result, fmt.Errorf("the adapter broke in %q: %w", method, err)
+}
+
+func (c *Client) do(ctx context.Context, method string, params any) error {
+	_, err := call[json.RawMessage](ctx, c, method, params)
+	return err
+}
+
+// Describe implements Target, and checks that the answer is one that the harness can work with.
+func (c *Client) Describe(ctx context.Context) (Description, error) {
+	d, err := call[Description](ctx, c, "describe", nil)
+	switch {
+	case err != nil:
+	case d.Protocol != Protocol:
+		err = fmt.Errorf("the adapter speaks protocol %d, and this clonecheck speaks %d", d.Protocol, Protocol)
+	case d.Name == "":
+		err = errors.New("the adapter's description has no name")
+	case d.Unavailable != "":
+	case d.Transport != Vsock && d.Transport != Serial:
+		err = fmt.Errorf("the adapter's transport is %.40q, not %q or %q", d.Transport, Vsock, Serial)
+	case len(d.ClockPolicies) == 0 || d.MaxVPs < 1 || d.GenerationDevice == "":
+		err = errors.New("the adapter's description needs clock_policies, max_vps and generation_device")
+	}
+	return d, err
+}
+
+// Boot implements Target.
+func (c *Client) Boot(ctx context.Context, r BootRequest) error { return c.do(ctx, "boot", r) }
+
+// Prepare implements Target.
+func (c *Client) Prepare(ctx context.Context, r Request) error { return c.do(ctx, "prepare", r) }
+
+// Pause implements Target.
+func (c *Client) Pause(ctx context.Context, r Request) error { return c.do(ctx, "pause", r) }
+
+// Resume implements Target.
+func (c *Client) Resume(ctx context.Context, r Request) error { return c.do(ctx, "resume", r) }
+
+// Snapshot implements Target.
+func (c *Client) Snapshot(ctx context.Context, r SnapshotRequest) error {
+	return c.do(ctx, "snapshot", r)
+}
+
+// Restore implements Target.
+func (c *Client) Restore(ctx context.Context, r RestoreRequest) (RestoreResult, error) {
+	return call[RestoreResult](ctx, c, "restore", r)
+}
+
+// Cancel implements Target.
+func (c *Client) Cancel(ctx context.Context, r Request) error { return c.do(ctx, "cancel", r) }
+
+// Destroy implements Target.
+func (c *Client) Destroy(ctx context.Context, r Request) error { return c.do(ctx, "destroy", r) }
+
+// Status implements Target.
+func (c *Client) Status(ctx context.Context, r Request) (Status, error) {
+	return call[Status](ctx, c, "status", r)
+}
+
+// Alter implements Target.
+func (c *Client) Alter(ctx context.Context, r AlterRequest) error { return c.do(ctx, "alter", r) }

@@ -1,0 +1,50 @@
+package adapter
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"path/filepath"
+	"strings"
+)
+
+// DialGuest connects to a guest through the sockets in its VM's directory: to a vsock port, or over the
+// serial transport to serialSocket.
+func DialGuest(ctx context.Context, transport Transport, dir string, port uint32, serialSocket string) (net.Conn, error) {
+	var dialer net.Dialer
+	if transport == Serial {
+		return dialer.DialContext(ctx, "unix", filepath.Join(dir, serialSocket))
+	}
+	conn, err := dialer.DialContext(ctx, "unix", filepath.Join(dir, VsockSocket))
+	if err != nil {
+		return nil, err
+	}
+	stop := context.AfterFunc(ctx, func() { conn.Close() })
+	err = connectVsock(conn, port)
+	if !stop() {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		conn.Close()
+		return nil, fmt.Errorf("connecting to vsock port %d: %w", port, err)
+	}
+	return conn, nil
+}
+
+func connectVsock(conn net.Conn, port uint32) error {
+	if _, err := fmt.Fprintf(conn, "CONNECT %d\n", port); err != nil {
+		return err
+	}
+	// Byte by byte, because what follows the line is the guest's.
+	var answer []byte
+	for next := []byte{0}; next[0] != '\n' && len(answer) < 32; answer = append(answer, next[0]) {
+		if _, err := io.ReadFull(conn, next); err != nil {
+			return err
+		}
+	}
+	if !strings.HasPrefix(string(answer), "OK ") {
+		return fmt.Errorf("the VMM answered %q", answer)
+	}
+	return nil
+}

@@ -1,0 +1,48 @@
+package adapter
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+
+	"github.com/creachadair/jrpc2"
+	"github.com/creachadair/jrpc2/handler"
+)
+
+// Serve answers the harness on conn until it goes away. The caller must then destroy the target's VMs.
+func Serve(target Target, conn io.ReadWriteCloser) error {
+	methods := handler.Map{
+		"describe": handler.New(target.Describe),
+		"boot":     handler.New(target.Boot),
+		"prepare":  handler.New(target.Prepare),
+		"pause":    handler.New(target.Pause),
+		"resume":   handler.New(target.Resume),
+		"snapshot": handler.New(target.Snapshot),
+		"restore":  handler.New(target.Restore),
+		"cancel":   handler.New(target.Cancel),
+		"destroy":  handler.New(target.Destroy),
+		"status":   handler.New(target.Status),
+		"alter":    handler.New(target.Alter),
+	}
+	for name, method := range methods {
+		methods[name] = func(ctx context.Context, request *jrpc2.Request) (any, error) {
+			result, err := method(ctx, request)
+			if failure, ok := errors.AsType[*Error](err); ok {
+				return nil, jrpc2.Errorf(vmmFailed, "%s", failure.Message).WithData(failure)
+			}
+			return result, err
+		}
+	}
+	// A cancel must get through however many operations wait.
+	const concurrency = 1024
+	return jrpc2.NewServer(methods, &jrpc2.ServerOptions{Concurrency: concurrency}).Start(newLines(conn)).Wait()
+}
+
+// Stdio returns standard input and output as one connection.
+func Stdio() io.ReadWriteCloser {
+	return struct {
+		io.Reader
+		io.WriteCloser
+	}{os.Stdin, os.Stdout}
+}

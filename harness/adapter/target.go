@@ -1,0 +1,139 @@
+// Package adapter is the protocol between the suite and a VMM: JSON-RPC 2.0, a message a line, on standard
+// input and output or on a Unix socket. docs/adapter-protocol.md specifies it.
+package adapter
+
+import (
+	"context"
+	"slices"
+)
+
+// Protocol is the version of the adapter protocol.
+const Protocol = 1
+
+// The files of a VM, in the directory that its request names.
+const (
+	// ConsoleFile receives the first serial port.
+	ConsoleFile = "console.log"
+	// TranscriptFile receives the handshake, if the target has one.
+	TranscriptFile = "transcript.jsonl"
+	// VsockSocket takes "CONNECT <port>\n" and answers "OK <n>\n".
+	VsockSocket = "vsock.sock"
+	// AgentSerialSocket and ProbeSerialSocket are the second and third serial ports.
+	AgentSerialSocket = "serial2.sock"
+	ProbeSerialSocket = "serial3.sock"
+)
+
+// Target is a VMM under test. Calls may overlap, and each method is the protocol's method of that name in
+// lower case. A failure of the VMM is an *Error.
+type Target interface {
+	Describe(ctx context.Context) (Description, error)
+	// Boot returns once the guest's agent answers, or for a target without Repair once its VPs run.
+	Boot(ctx context.Context, request BootRequest) error
+	// Prepare has the guest hold its workload, ahead of Snapshot.
+	Prepare(ctx context.Context, request Request) error
+	Pause(ctx context.Context, request Request) error
+	// Resume undoes Pause and Prepare.
+	Resume(ctx context.Context, request Request) error
+	Snapshot(ctx context.Context, request SnapshotRequest) error
+	// Restore returns once the clone is ready. If it fails, nothing of the clone is left but its Status.
+	Restore(ctx context.Context, request RestoreRequest) (RestoreResult, error)
+	// Cancel asks the VM's operation in progress to end, and returns without waiting for it.
+	Cancel(ctx context.Context, request Request) error
+	// Destroy ends a VM and forgets it. An unknown VM is no error.
+	Destroy(ctx context.Context, request Request) error
+	Status(ctx context.Context, request Request) (Status, error)
+	// Alter writes a changed copy of a snapshot, with valid checksums.
+	Alter(ctx context.Context, request AlterRequest) error
+}
+
+// Capability is something that a target claims. A claim that misbehaves fails; one not made is unsupported.
+type Capability string
+
+// What a VMM does for its users.
+const (
+	// GenerationID is a generation ID device.
+	GenerationID Capability = "generation-id"
+	// Repair is the host's side of the handshake.
+	Repair Capability = "repair"
+	// RepairFailures is ending a restore on a deadline, a failed step, a bad acknowledgement or a missing
+	// capability of the guest.
+	RepairFailures Capability = "repair-failures"
+	// Entropy is a seed in each repair.
+	Entropy Capability = "entropy"
+	// VPTarget is RestoreRequest.VPs.
+	VPTarget Capability = "vp-target"
+	// Cancel is the method of that name.
+	Cancel Capability = "cancel"
+	// SourceSurvives says that a source can carry on after a snapshot.
+	SourceSurvives Capability = "source-survives"
+	// CPUProfiles is BootRequest.CPUProfile.
+	CPUProfiles Capability = "cpu-profiles"
+)
+
+// Controls that exist for tests. Each enables the field of Controls, or the method, that its comment names.
+const (
+	InjectGeneration Capability = "inject-generation" // GenerationSource
+	InjectEntropy    Capability = "inject-entropy"    // EntropySource
+	HoldPhase        Capability = "hold-phase"        // HoldAt
+	FailCalls        Capability = "fail-calls"        // FailCall, KeepFailing and Status.Calls
+	SkewClock        Capability = "skew-clock"        // SkewVP
+	MaskHost         Capability = "mask-host"         // HostWithout and HostMaxVPs
+	CountRuns        Capability = "count-runs"        // Status.VPRuns
+	AlterSnapshot    Capability = "alter-snapshot"    // Alter
+)
+
+// Transport is how the host reaches the guest.
+type Transport string
+
+// The transports.
+const (
+	Vsock  Transport = "vsock"
+	Serial Transport = "serial"
+)
+
+// Description is what a target says of itself.
+type Description struct {
+	Protocol int    `json:"protocol"`
+	Name     string `json:"name"`
+	Version  string `json:"version"`
+	Backend  string `json:"backend"`
+	// Note qualifies every result.
+	Note string `json:"note,omitempty"`
+	// Unavailable, if set, is why this host cannot run the target, with the fix.
+	Unavailable  string       `json:"unavailable,omitempty"`
+	Capabilities []Capability `json:"capabilities"`
+	// HarnessProvides is those capabilities that the harness adds to a VMM which lacks them.
+	HarnessProvides []Capability `json:"harness_provides,omitempty"`
+	Transport       Transport    `json:"transport"`
+	// GenerationDevice is how the guest reads the ID: "acpi", "ports:FIRST" or "none".
+	GenerationDevice string `json:"generation_device"`
+	// Cmdline is added to the kernel command line of every guest.
+	Cmdline string `json:"cmdline,omitempty"`
+	// ClockPolicies has the default first.
+	ClockPolicies []ClockPolicy `json:"clock_policies"`
+	SeedBytes     int           `json:"seed_bytes,omitempty"`
+	MaxVPs        int           `json:"max_vps"`
+	// VPCounts lists the valid VP targets. Empty means all.
+	VPCounts []int `json:"vp_counts,omitempty"`
+	// RestorePhases and SnapshotPhases name, in order, the phases that Controls.HoldAt takes.
+	RestorePhases  []string `json:"restore_phases,omitempty"`
+	SnapshotPhases []string `json:"snapshot_phases,omitempty"`
+}
+
+// Has says whether the target claims a capability.
+func (d Description) Has(capability Capability) bool {
+	return slices.Contains(d.Capabilities, capability)
+}
+
+// ClockPolicy is one way in which a target can treat paused time.
+type ClockPolicy struct {
+	Name string `json:"name"`
+	// Advances lists the guest's clock sources, by their names in Linux, that count the pause. The others
+	// are frozen. "tsc" also stands for the raw TSC, and "*" for all.
+	Advances []string `json:"advances"`
+}
+
+// Counts says whether a clock source moves on by the length of a pause.
+func (p ClockPolicy) Counts(clockSource string) bool {
+	return slices.Contains(p.Advances, clockSource) || slices.Contains(p.Advances, "*")
+}

@@ -1,0 +1,56 @@
+package adapter
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/creachadair/jrpc2"
+)
+
+const (
+	// maxMessageBytes limits a line.
+	maxMessageBytes = 1 << 20
+	// vmmFailed is the JSON-RPC error code whose data is an Error.
+	vmmFailed jrpc2.Code = 1
+)
+
+// lines is a jrpc2 channel with a limit on the length of a message.
+type lines struct {
+	scanner *bufio.Scanner
+	conn    io.WriteCloser
+	// vet, if set, can reject a line and so end the connection.
+	vet func(line []byte) error
+}
+
+func newLines(conn io.ReadWriteCloser) *lines {
+	scanner := bufio.NewScanner(conn)
+	scanner.Buffer(nil, maxMessageBytes)
+	return &lines{scanner: scanner, conn: conn}
+}
+
+func (l *lines) Send(message []byte) error {
+	_, err := l.conn.Write(append(message, '\n'))
+	return err
+}
+
+func (l *lines) Recv() ([]byte, error) {
+	if l.scanner.Scan() {
+		line := bytes.Clone(l.scanner.Bytes())
+		if l.vet != nil {
+			return line, l.vet(line)
+		}
+		return line, nil
+	}
+	switch err := l.scanner.Err(); {
+	case errors.Is(err, bufio.ErrTooLong):
+		return nil, fmt.Errorf("a message is longer than %d bytes", maxMessageBytes)
+	case err != nil:
+		return nil, err
+	}
+	return nil, io.EOF
+}
+
+func (l *lines) Close() error { return l.conn.Close() }

@@ -1,0 +1,279 @@
+// Package intree puts this project's VMM, on any backend, behind the adapter protocol.
+package intree
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"sync"
+
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/internal/version"
+	"github.com/clonecheck/clonecheck/vmm"
+	"github.com/clonecheck/clonecheck/vmm/backend"
+	"github.com/clonecheck/clonecheck/vmm/contract"
+)
+
+// Config is the VMM to test.
+type Config struct {
+	// Backend names what Open opens, for the report of a host on which it does not open.
+	Backend string
+	Open    func() (backend.Backend, error)
+	// Model defaults to vmm.ModelACPI.
+	Model vmm.Model
+	// Note qualifies every result.
+	Note string
+	// Customize, if set, may change or wrap anything of which a VM is about to be made.
+	Customize func(*Parts)
+}
+
+// Parts is what one VM is made of. Exactly one of Boot and Restore is set, and Options points into it.
+type Parts struct {
+	// Backend already has the test controls beneath it.
+	Backend backend.Backend
+	Options *vmm.Options
+	Boot    *vmm.BootConfig
+	Restore *vmm.RestoreConfig
+	// Snapshot is the directory to restore.
+	Snapshot string
+}
+
+// Target implements adapter.Target.
+type Target struct {
+	config     Config
+	hypervisor backend.Backend
+	openErr    error
+
+	mu  sync.Mutex
+	vms map[string]*vm
+}
+
+var _ adapter.Target = (*Target)(nil)
+
+// New opens the backend. If that fails, the target describes itself as unavailable.
+func New(config Config) *Target {
+	t := &Target{config: config, vms: map[string]*vm{}}
+	t.hypervisor, t.openErr = config.Open()
+	return t
+}
+
+// Main is a whole adapter program, for `clonecheck run --target exec:PATH`. It does not return.
+func Main(config Config) {
+	target := New(config)
+	if err := errors.Join(Serve(target), target.Close()); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+// Serve answers the harness on standard input and output.
+func Serve(target adapter.Target) error {
+	// A VP enters the guest holding a processor of Go's scheduler, which is taken back only after a delay.
+	// Spare ones let the devices work meanwhile.
+	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 4))
+	return adapter.Serve(target, adapter.Stdio())
+}
+
+// Close destroys every VM.
+func (t *Target) Close() error {
+	t.mu.Lock()
+	vms := t.vms
+	t.vms = map[string]*vm{}
+	t.mu.Unlock()
+	var errs []error
+	for _, v := range vms {
+		errs = append(errs, v.destroy())
+	}
+	if t.openErr == nil {
+		errs = append(errs, t.hypervisor.Close())
+	}
+	return errors.Join(errs...)
+}
+
+// Describe implements adapter.Target.
+func (t *Target) Describe(context.Context) (adapter.Description, error) {
+	d := adapter.Description{
+		Protocol: adapter.Protocol, Name: "clonecheck", Version: version.String(), Backend: t.config.Backend, Note: t.config.Note,
+		Capabilities: []adapter.Capability{
+			adapter.GenerationID, adapter.Repair, adapter.RepairFailures, adapter.Entropy, adapter.VPTarget,
+			adapter.Cancel, adapter.SourceSurvives, adapter.CPUProfiles, adapter.InjectGeneration,
+			adapter.InjectEntropy, adapter.HoldPhase, adapter.FailCalls, adapter.SkewClock, adapter.MaskHost,
+			adapter.CountRuns, adapter.AlterSnapshot,
+		},
+		Transport: adapter.Vsock, GenerationDevice: "acpi", SeedBytes: vmm.SeedBytes,
+		ClockPolicies: []adapter.ClockPolicy{
+			{Name: string(contract.Frozen), Advances: []string{}},
+			{Name: string(contract.Advance), Advances: []string{"*"}},
+		},
+		RestorePhases: names(vmm.PhaseValidate, vmm.PhaseDraw, vmm.PhaseCreate, vmm.PhaseLoad, vmm.PhaseClocks,
+			vmm.PhaseTimers, vmm.PhasePublish, vmm.PhaseStart, vmm.PhaseRepair, vmm.PhaseCommit),
+		SnapshotPhases: names(vmm.PhasePrepare, vmm.PhaseQuiesce, vmm.PhaseCapture, vmm.PhaseClocks,
+			vmm.PhaseTimers, vmm.PhaseStart, vmm.PhaseThaw),
+	}
+	if t.config.Model == vmm.ModelPorts {
+		d.Name, d.Transport, d.GenerationDevice = "clonecheck-ports", adapter.Serial, "ports:0x610"
+	}
+	err := t.openErr
+	if err == nil {
+		var host contract.Host
+		host, err = t.hypervisor.Host()
+		d.Backend, d.MaxVPs = t.hypervisor.Name(), vmm.MaxVPs(host)
+	}
+	if err != nil {
+		d.Unavailable = err.Error()
+	}
+	return d, nil
+}
+
+func names(phases ...vmm.Phase) []string {
+	list := make([]string, len(phases))
+	for i, phase := range phases {
+		list[i] = string(phase)
+	}
+	return list
+}
+
+// Boot implements adapter.Target.
+func (t *Target) Boot(ctx context.Context, r adapter.BootRequest) error {
+	config := vmm.BootConfig{
+		Kernel: r.Kernel, Initramfs: r.Initramfs, Cmdline: r.Cmdline, MemoryMiB: r.MemoryMiB, VPs: r.VPs,
+		CPUProfile: r.CPUProfile, Model: t.config.Model,
+	}
+	config.ClockPolicy = contract.ClockPolicy(r.ClockPolicy)
+	parts := &Parts{Options: &config.Options, Boot: &config}
+	return t.create(ctx, r.Request, r.Dir, parts, func(ctx context.Context) (*vmm.Machine, error) {
+		machine, err := vmm.Boot(ctx, parts.Backend, config)
+		if err != nil {
+			return nil, err
+		}
+		if err := machine.AwaitAgent(ctx); err != nil {
+			return nil, &vmm.Error{Phase: vmm.PhaseRun, VP: vmm.NoVP, Cause: vmm.CauseGuest, Err: err, Undo: machine.Close()}
+		}
+		return machine, nil
+	})
+}
+
+// Restore implements adapter.Target.
+func (t *Target) Restore(ctx context.Context, r adapter.RestoreRequest) (result adapter.RestoreResult, err error) {
+	config := vmm.RestoreConfig{
+		VPs: r.VPs, Identity: r.Identity, Entropy: socketSource(r.Controls.EntropySource),
+		EntropyOptional: r.EntropyOptional, Require: r.Require, SkipRepair: r.SkipRepair,
+	}
+	config.ClockPolicy = contract.ClockPolicy(r.ClockPolicy)
+	parts := &Parts{Options: &config.Options, Restore: &config, Snapshot: r.Snapshot}
+	err = t.create(ctx, r.Request, r.Dir, parts, func(ctx context.Context) (*vmm.Machine, error) {
+		machine, repair, err := vmm.Restore(ctx, parts.Backend, parts.Snapshot, config)
+		if err == nil {
+			result = adapter.RestoreResult{Generation: machine.Generation(), EntropyLeftOut: !repair.Seeded, Steps: repair.Steps}
+		}
+		return machine, err
+	})
+	return result, err
+}
+
+func (t *Target) create(ctx context.Context, r adapter.Request, dir string, parts *Parts, build func(context.Context) (*vmm.Machine, error)) error {
+	if t.openErr != nil {
+		return t.openErr
+	}
+	v := &vm{}
+	t.mu.Lock()
+	_, taken := t.vms[r.VM]
+	if !taken {
+		t.vms[r.VM] = v
+	}
+	t.mu.Unlock()
+	if taken {
+		return fmt.Errorf("there is already a VM called %q", r.VM)
+	}
+	return v.operate(ctx, r, func(ctx context.Context) error {
+		if err := v.openLogs(dir, parts.Options); err != nil {
+			return err
+		}
+		parts.Backend = controlledBackend{t.hypervisor, &v.record}
+		parts.Options.SocketDir, parts.Options.AroundPhase = dir, v.record.aroundPhase
+		parts.Options.Generations = socketSource(r.Controls.GenerationSource)
+		if t.config.Customize != nil {
+			t.config.Customize(parts)
+		}
+		machine, err := build(ctx)
+		v.adopt(machine, err)
+		return err
+	})
+}
+
+func (t *Target) find(name string) (*vm, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if v, ok := t.vms[name]; ok {
+		return v, nil
+	}
+	return nil, fmt.Errorf("there is no VM called %q", name)
+}
+
+func (t *Target) onMachine(ctx context.Context, r adapter.Request, operation func(*vmm.Machine, context.Context) error) error {
+	v, err := t.find(r.VM)
+	if err != nil {
+		return err
+	}
+	return v.operate(ctx, r, func(ctx context.Context) error {
+		if v.machine == nil {
+			return fmt.Errorf("VM %q never started", r.VM)
+		}
+		return operation(v.machine, ctx)
+	})
+}
+
+// Prepare implements adapter.Target.
+func (t *Target) Prepare(ctx context.Context, r adapter.Request) error {
+	return t.onMachine(ctx, r, (*vmm.Machine).Prepare)
+}
+
+// Pause implements adapter.Target.
+func (t *Target) Pause(ctx context.Context, r adapter.Request) error {
+	return t.onMachine(ctx, r, (*vmm.Machine).Pause)
+}
+
+// Resume implements adapter.Target.
+func (t *Target) Resume(ctx context.Context, r adapter.Request) error {
+	return t.onMachine(ctx, r, (*vmm.Machine).Resume)
+}
+
+// Snapshot implements adapter.Target.
+func (t *Target) Snapshot(ctx context.Context, r adapter.SnapshotRequest) error {
+	return t.onMachine(ctx, r.Request, func(machine *vmm.Machine, ctx context.Context) error {
+		return machine.Snapshot(ctx, r.Path, vmm.SnapshotOptions{SkipPrepare: r.SkipPrepare, StayPaused: r.StayPaused})
+	})
+}
+
+// Cancel implements adapter.Target.
+func (t *Target) Cancel(_ context.Context, r adapter.Request) error {
+	v, err := t.find(r.VM)
+	if err == nil {
+		v.cancelOperation()
+	}
+	return err
+}
+
+// Status implements adapter.Target.
+func (t *Target) Status(_ context.Context, r adapter.Request) (adapter.Status, error) {
+	v, err := t.find(r.VM)
+	if err != nil {
+		return adapter.Status{}, err
+	}
+	return v.status(), nil
+}
+
+// Destroy implements adapter.Target.
+func (t *Target) Destroy(_ context.Context, r adapter.Request) error {
+	t.mu.Lock()
+	v := t.vms[r.VM]
+	delete(t.vms, r.VM)
+	t.mu.Unlock()
+	if v == nil {
+		return nil
+	}
+	return v.destroy()
+}

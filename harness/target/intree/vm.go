@@ -1,0 +1,193 @@
+package intree
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/vmm"
+)
+
+// maxLogBytes limits each log of a VM, which a guest could otherwise grow without end.
+const maxLogBytes = 8 << 20
+
+// vm is a machine under the name that the harness gave it.
+type vm struct {
+	record record
+
+	// turn is held for a whole operation.
+	turn sync.Mutex
+	logs []*os.File
+
+	mu sync.Mutex
+	// cancel ends the operation in progress, and is nil between operations.
+	cancel    context.CancelFunc
+	destroyed bool
+	// machine is nil until it is built, and for ever if that failed with stillborn.
+	machine   *vmm.Machine
+	stillborn error
+	paused    bool
+}
+
+func (v *vm) operate(ctx context.Context, r adapter.Request, operation func(context.Context) error) error {
+	v.turn.Lock()
+	defer v.turn.Unlock()
+	timeout := vmm.DefaultTimeout
+	if r.TimeoutMS > 0 {
+		timeout = time.Duration(r.TimeoutMS) * time.Millisecond
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	v.record.begin(r.Controls)
+	v.mu.Lock()
+	if v.cancel = cancel; v.destroyed {
+		cancel()
+	}
+	v.mu.Unlock()
+
+	err := operation(ctx)
+
+	paused := v.machine != nil && v.machine.Paused()
+	v.record.end(v.machine != nil && v.machine.Err() == nil && !paused)
+	v.mu.Lock()
+	v.cancel, v.paused = nil, paused
+	v.mu.Unlock()
+	if failure := describe(err); failure != nil {
+		return failure
+	}
+	return err
+}
+
+// describe returns a failure of the VMM in the protocol's form, and nil for any other error.
+func describe(err error) *adapter.Error {
+	failure, ok := errors.AsType[*vmm.Error](err)
+	if !ok {
+		return nil
+	}
+	described := &adapter.Error{
+		Message: failure.Error(), Cause: string(failure.Cause), Phase: string(failure.Phase),
+		Refused: failure.Refused, WorkloadMayHaveRun: failure.WorkloadMayHaveRun,
+	}
+	if failure.VP != vmm.NoVP {
+		described.VP = &failure.VP
+	}
+	if failure.Undo != nil {
+		described.Undo = failure.Undo.Error()
+	}
+	mismatches, _ := errors.AsType[vmm.CPUMismatch](failure.Err)
+	for _, mismatch := range mismatches {
+		described.Mismatches = append(described.Mismatches, string(mismatch.Kind))
+	}
+	return described
+}
+
+func (v *vm) adopt(machine *vmm.Machine, err error) {
+	if err != nil {
+		v.closeLogs()
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.machine, v.stillborn = machine, err
+}
+
+func (v *vm) cancelOperation() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.cancel != nil {
+		v.cancel()
+	}
+}
+
+func (v *vm) status() adapter.Status {
+	status := v.record.status()
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	switch {
+	case v.cancel != nil || v.machine == nil && v.stillborn == nil:
+		status.State = adapter.Busy
+	case v.machine == nil:
+		status.State, status.Error = adapter.Stopped, describe(v.stillborn)
+	case v.machine.Err() != nil:
+		status.State, status.Error = adapter.Stopped, describe(v.machine.Err())
+	case v.paused:
+		status.State = adapter.Paused
+	default:
+		status.State = adapter.Running
+	}
+	return status
+}
+
+func (v *vm) destroy() error {
+	v.mu.Lock()
+	v.destroyed = true
+	v.mu.Unlock()
+	v.cancelOperation()
+	v.turn.Lock()
+	defer v.turn.Unlock()
+	defer v.closeLogs()
+	if v.machine == nil {
+		return nil
+	}
+	v.record.begin(adapter.Controls{})
+	return v.machine.Close()
+}
+
+func (v *vm) openLogs(dir string, options *vmm.Options) error {
+	for name, writer := range map[string]*io.Writer{adapter.ConsoleFile: &options.Console, adapter.TranscriptFile: &options.Transcript} {
+		file, err := os.Create(filepath.Join(dir, name))
+		if err != nil {
+			v.adopt(nil, err)
+			return err
+		}
+		v.logs = append(v.logs, file)
+		*writer = &cappedLog{file: file}
+	}
+	return nil
+}
+
+func (v *vm) closeLogs() {
+	for _, file := range v.logs {
+		file.Close()
+	}
+	v.logs = nil
+}
+
+// cappedLog drops what is past maxLogBytes. It has one writer at a time.
+type cappedLog struct {
+	file    *os.File
+	written int
+}
+
+func (l *cappedLog) Write(p []byte) (int, error) {
+	if l.written += len(p); l.written > maxLogBytes {
+		return len(p), nil
+	}
+	return l.file.Write(p)
+}
+
+// socketSource draws from the harness's socket. Without one it is nil, the operating system.
+func socketSource(path string) vmm.Source {
+	if path == "" {
+		return nil
+	}
+	return func(ctx context.Context, p []byte) (int, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, "unix", path)
+		if err != nil {
+			return 0, err
+		}
+		defer conn.Close()
+		defer context.AfterFunc(ctx, func() { conn.Close() })()
+		n, err := io.ReadFull(conn, p)
+		if errors.Is(err, io.ErrUnexpectedEOF) {
+			// A short draw is for the VMM to notice.
+			return n, nil
+		}
+		return n, err
+	}
+}
