@@ -49,7 +49,7 @@ func (r *Report) ExitCode(policy Policy) (code int, reasons []string) {
 
 	switch {
 	case len(broken) > 0:
-		code, reasons = 2, append(broken, failed...)
+		code, reasons = 2, slices.Concat(broken, failed)
 	case !slices.ContainsFunc(r.Cases, Case.ran):
 		code, reasons = 3, []string{r.whyNothingRan()}
 	case len(failed) > 0:

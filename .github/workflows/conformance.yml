@@ -18,19 +18,19 @@ concurrency:
 jobs:
   run:
     name: ${{ matrix.target }} on ${{ matrix.runner }}
+    # Without runners of its own, a fork would queue jobs that nothing takes.
+    if: ${{ vars.CONFORMANCE_JOBS != '' }}
     strategy:
       fail-fast: false
       matrix:
-        # One line per column of the matrix. `runner` is a label of your runners.
-        include:
-          - { runner: kvm-amd, target: kvm, require: core }
-          - { runner: kvm-intel, target: kvm, require: core }
-          - { runner: mshv, target: mshv, require: core }
+        # A repository variable with one entry per column of the matrix. `runner` is a label of your runners:
+        #   [{"runner": "kvm-amd", "target": "kvm", "require": "GEN-1,ENT-1"}, {"runner": "mshv", "target": "mshv"}]
+        include: ${{ fromJSON(vars.CONFORMANCE_JOBS) }}
     runs-on: [self-hosted, linux, x64, "${{ matrix.runner }}"]
     timeout-minutes: 90
     env:
       TARGET: ${{ matrix.target }}
-      REQUIRE: ${{ matrix.require }}
+      REQUIRE: ${{ matrix.require || 'core' }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -60,7 +60,7 @@ jobs:
   merge:
     needs: run
     # A failed run belongs in the matrix too.
-    if: ${{ !cancelled() }}
+    if: ${{ !cancelled() && needs.run.result != 'skipped' }}
     runs-on: ubuntu-latest
     timeout-minutes: 15
     steps:
