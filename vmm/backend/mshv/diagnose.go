@@ -1,0 +1,112 @@
+package mshv
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/clonecheck/clonecheck/vmm/backend"
+)
+
+// Diagnose checks this host one assumption at a time, with guests of a few instructions, and calls report
+// after each step. It ends early after a failed step that all later ones need, or when ctx is done. If
+// there is no /dev/mshv, the first step's error wraps backend.ErrAbsent.
+func Diagnose(ctx context.Context, report func(step string, err error)) {
+	diagnose(ctx, kernel{}, report)
+}
+
+// check is one step of a diagnosis.
+type check struct {
+	step string
+	run  func(*diagnosis) error
+	// essential says that the later steps cannot work without this one.
+	essential bool
+}
+
+var checks = []check{
+	{"open " + devicePath, (*diagnosis).open, true},
+	{"create a partition with a local APIC and Hyper-V's features", (*diagnosis).createPartition, true},
+	{"read the host's CPUID and clock rates", (*diagnosis).probe, true},
+	{"map memory and create two VPs", (*diagnosis).createVM, true},
+	{"save and load a new VP and a never-started one", (*diagnosis).transferState, true},
+	{"hold the clocks still while time is frozen", (*diagnosis).holdClocks, false},
+	{"write one TSC to every VP, and the reference time", (*diagnosis).writeClocks, true},
+	{"run the clocks on from there, at the reported rates", (*diagnosis).runClocks, false},
+	{"run a guest that uses an I/O port", (*diagnosis).usePort, true},
+	{"stop a busy VP with a signal", (*diagnosis).kick, true},
+	{"emulate memory-mapped I/O", (*diagnosis).useMMIO, false},
+	{"hide the TSC-deadline timer through CPUID", (*diagnosis).readCPUID, false},
+	{"drop an interrupt that no APIC accepts", (*diagnosis).dropInterrupt, false},
+	{"wait in HLT without an exit, and restore a halted VP", (*diagnosis).halt, false},
+	{"deliver an interrupt to a restored VP", (*diagnosis).interrupt, false},
+	{"start a second VP with INIT and SIPI", (*diagnosis).startSecondVP, false},
+	{"stop the APIC's countdown while frozen, and resume it in a clone", (*diagnosis).countDown, false},
+	{"fire a synthetic timer in a clone whose clocks were advanced", (*diagnosis).fireTimer, false},
+	{"keep the reference TSC page monotonic in a clone", (*diagnosis).readTSCPage, false},
+	{"keep a clone's writes out of its memory file", (*diagnosis).writePrivately, false},
+}
+
+// defaultPatience bounds each wait for a guest, which needs microseconds.
+const defaultPatience = 5 * time.Second
+
+type diagnosis struct {
+	ctx        context.Context
+	driver     driver
+	patience   time.Duration
+	hypervisor *hypervisor
+	// guests belong to the current step.
+	guests []*guest
+}
+
+func diagnose(ctx context.Context, device driver, report func(step string, err error)) {
+	d := &diagnosis{ctx: ctx, driver: device, patience: defaultPatience}
+	defer d.close()
+	for _, c := range checks {
+		err := d.run(c)
+		report(c.step, err)
+		if err != nil && (c.essential || ctx.Err() != nil) {
+			return
+		}
+	}
+}
+
+func (d *diagnosis) run(c check) error {
+	if d.ctx.Err() != nil {
+		return context.Cause(d.ctx)
+	}
+	err := c.run(d)
+	for _, g := range d.guests {
+		err = errors.Join(err, g.close())
+	}
+	d.guests = nil
+	return err
+}
+
+func (d *diagnosis) close() {
+	if d.hypervisor != nil {
+		_ = d.hypervisor.Close() // Closing the device itself frees nothing in the driver.
+	}
+}
+
+func (d *diagnosis) open() (err error) {
+	d.hypervisor, err = openDevice(d.driver)
+	return err
+}
+
+func (d *diagnosis) createPartition() error {
+	p, err := d.hypervisor.newPartition(backend.Config{VPs: 1})
+	if err != nil {
+		return err
+	}
+	return p.Close()
+}
+
+func (d *diagnosis) probe() error {
+	_, err := d.hypervisor.Host()
+	return err
+}
+
+func (d *diagnosis) createVM() error {
+	_, err := d.create(nil)
+	return err
+}

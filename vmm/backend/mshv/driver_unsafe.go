@@ -1,0 +1,24 @@
+package mshv
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+func (kernel) Ioctl(fd int, request uint32, arg []byte) (int, error) {
+	var pointer unsafe.Pointer
+	if len(arg) > 0 {
+		pointer = unsafe.Pointer(&arg[0])
+	}
+	result, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), uintptr(request), uintptr(pointer))
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(result), nil
+}
+
+// addressOf is only for memory from mmap.
+func addressOf(memory []byte) uint64 {
+	return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(memory))))
+}
