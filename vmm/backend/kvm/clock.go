@@ -143,8 +143,12 @@ func (p *partition) SetReferenceTime(t contract.Time) error {
 		if err != nil {
 			return err
 		}
-		// Neither term is negative, so the clock is never behind t.
-		clock := abi.ClockData{Clock: uint64(t.Reference + max(p.between(t.TSC, now), 0) + lead)}
+		elapsed := p.between(t.TSC, now)
+		if elapsed < 0 {
+			return fmt.Errorf("the TSC is %v behind the time to resume from; its base must be set first", -elapsed)
+		}
+		// The lead is not negative either, so the clock is never behind t.
+		clock := abi.ClockData{Clock: uint64(t.Reference + elapsed + lead)}
 		if err := abi.Transfer(p.file, abi.SetClock, &clock); err != nil {
 			return err
 		}

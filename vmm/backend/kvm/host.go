@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/clonecheck/clonecheck/vmm/backend"
 	"github.com/clonecheck/clonecheck/vmm/backend/kvm/internal/abi"
 	"github.com/clonecheck/clonecheck/vmm/contract"
@@ -71,7 +73,7 @@ func (h *hypervisor) probe() (_ *offer, err error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, scratch.Close()) }()
+	defer func() { err = errors.Join(err, h.discard(scratch)) }()
 	v, err := scratch.newVP(0)
 	if err != nil {
 		return nil, err
@@ -103,6 +105,26 @@ func (h *hypervisor) probe() (_ *offer, err error) {
 		ScalesTSC: h.capabilities.tscControl != 0,
 	}
 	return o, cpu.Validate()
+}
+
+// discard closes the scratch partition without waiting for the kernel, which takes tens of milliseconds
+// to destroy a VM when its last reference goes. That reference is left to be the vCPU's mapping, which
+// vanishes from the process at once.
+func (h *hypervisor) discard(scratch *partition) error {
+	v := scratch.vps[0]
+	if v == nil {
+		return scratch.Close()
+	}
+	last := v.shared
+	v.shared = nil
+	err := scratch.Close()
+	started := make(chan struct{})
+	h.discarding.Go(func() error {
+		close(started)
+		return unix.Munmap(last)
+	})
+	<-started
+	return err
 }
 
 // hiddenFeatures have state that a snapshot could not carry.
@@ -147,7 +169,7 @@ func guestCPU(supported []abi.CPUIDEntry, msrs []uint32, c capabilities) (contra
 	if cpu.XCR0()>>tileDataComponent&1 == 0 || c.xsave2Size == 0 {
 		hidden = append(hidden, "amx_tile")
 	}
-	// Hiding a feature that is absent still drops its MSRs, some of which KVM lists on every host.
+	// KVM accepts the MSRs of these features even where it cannot offer them. Hiding them drops the MSRs.
 	present := cpu.Features()
 	for _, feature := range []string{"xsaves", "xfd", "mpx", "waitpkg", "tsc_adjust", "arch_capabilities", "virt_ssbd", "osvw"} {
 		if !slices.Contains(present, feature) {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/vmm/backend"
@@ -26,9 +27,10 @@ type hypervisor struct {
 	mu     sync.RWMutex
 	system abi.File
 
-	// probing guards offer, which the first probe that succeeds fills in.
-	probing sync.Mutex
-	offer   *offer
+	// probing guards offer, which the first probe that succeeds fills in, and discarding.
+	probing    sync.Mutex
+	offer      *offer
+	discarding errgroup.Group
 }
 
 // Open opens /dev/kvm and checks that it has all that the backend needs.
@@ -135,9 +137,11 @@ func (h *hypervisor) withSystem(use func(system abi.File) error) error {
 }
 
 func (h *hypervisor) Close() error {
+	h.probing.Lock()
+	defer h.probing.Unlock()
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return closeFile(&h.system)
+	return errors.Join(closeFile(&h.system), h.discarding.Wait())
 }
 
 // closeFile may be repeated. Later ioctls fail, and cannot reach a file that has taken the number.

@@ -171,7 +171,7 @@ func (v *vp) checkMSRs(portable, own []backend.MSR) error {
 		// the bits warn of a weakness instead.
 		const weaknesses = 1<<2 | 1<<19
 		if lacking := msr.Value &^ v.partition.offer.archCapabilities &^ weaknesses; msr.Index == msrArchCapabilities && lacking != 0 {
-			return unsupported("this host lacks bits %#x of the guest's IA32_ARCH_CAPABILITIES; boot the guest with a CPU profile", lacking)
+			return unsupported("this host lacks bits %#x of MSR 0x10a, IA32_ARCH_CAPABILITIES; boot the guest with a CPU profile", lacking)
 		}
 	}
 	return nil
