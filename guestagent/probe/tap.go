@@ -35,8 +35,6 @@ type tap struct {
 	host, agent net.Conn
 	holding     bool
 	held        []Frame
-	// log is every frame since the last "prepared".
-	log []Frame
 }
 
 func (s *server) relay(address string) error {
@@ -77,12 +75,10 @@ func (s *server) pump(from, to net.Conn, fromHost bool) {
 		switch next.Message().Type {
 		case protocol.Prepared:
 			// Work that waits across the boundary is the first thing that the workload does after it.
-			t.log = nil
 			_ = s.workload.ask(runAndMark)
 		case protocol.Repair:
 			t.holding = true
 		}
-		t.log = append(t.log, next)
 		if t.holding {
 			t.held = append(t.held, next)
 		} else {
@@ -115,12 +111,6 @@ func onTap[Argument, Result any](name string, serve func(*tap, Argument) (Result
 	})
 }
 
-// TapHold holds frames from now on, without waiting for a repair.
-var TapHold = onTap("tap-hold", func(t *tap, _ None) (None, error) {
-	t.holding = true
-	return None{}, nil
-})
-
 // TapTake removes the oldest held frame, waiting for at most the given time. It returns nil if none came.
 var TapTake = define("tap-take", func(s *server, patience time.Duration) (*Frame, error) {
 	t := &s.tap
@@ -149,6 +139,3 @@ var TapRelease = onTap("tap-release", func(t *tap, first []Frame) (None, error) 
 	t.holding, t.held = false, nil
 	return None{}, errors.Join(errs...)
 })
-
-// TapLog returns every frame since the guest last said that it was prepared, that one included.
-var TapLog = onTap("tap-log", func(t *tap, _ None) ([]Frame, error) { return t.log, nil })

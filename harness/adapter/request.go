@@ -34,6 +34,8 @@ type Controls struct {
 	HostWithout []string `json:"host_without,omitempty"`
 	// HostMaxVPs lowers the host's limit of VPs.
 	HostMaxVPs int `json:"host_max_vps,omitempty"`
+	// HostFixedTSC makes the host look unable to scale the TSC.
+	HostFixedTSC bool `json:"host_fixed_tsc,omitempty"`
 }
 
 // BootRequest starts a new guest.
@@ -139,7 +141,7 @@ const (
 	AlterXSAVELayout    Alteration = "xsave-layout"    // a component at another offset
 	AlterAddressWidths  Alteration = "address-widths"  // wider addresses than the host's
 	AlterMSRs           Alteration = "msrs"            // an MSR in the contract that the host lacks
-	AlterTSCRate        Alteration = "tsc-rate"        // a TSC rate that the host cannot give
+	AlterTSCRate        Alteration = "tsc-rate"        // a TSC rate that is 1% higher
 	AlterBackend        Alteration = "backend"         // another backend's name
 	AlterBackendVersion Alteration = "backend-version" // an unknown version of the last VP's backend state
 	AlterBackendState   Alteration = "backend-state"   // backend state of the last VP that makes no sense

@@ -77,7 +77,7 @@ const (
 	HoldPhase        Capability = "hold-phase"        // HoldAt
 	FailCalls        Capability = "fail-calls"        // FailCall, KeepFailing and Status.Calls
 	SkewClock        Capability = "skew-clock"        // SkewVP
-	MaskHost         Capability = "mask-host"         // HostWithout and HostMaxVPs
+	MaskHost         Capability = "mask-host"         // HostWithout, HostMaxVPs and HostFixedTSC
 	CountRuns        Capability = "count-runs"        // Status.VPRuns
 	AlterSnapshot    Capability = "alter-snapshot"    // Alter
 )

@@ -33,11 +33,7 @@ var alterations = map[adapter.Alteration]func(*snapshot.State){
 		s.CPU.MSRs = append(s.CPU.MSRs, noSuchMSR)
 		slices.Sort(s.CPU.MSRs)
 	},
-	adapter.AlterTSCRate: func(s *snapshot.State) {
-		// A host that scales the TSC takes any rate for it, but none can scale the APIC timer.
-		s.CPU.TSCKilohertz += s.CPU.TSCKilohertz / 2
-		s.CPU.APICKilohertz += s.CPU.APICKilohertz / 2
-	},
+	adapter.AlterTSCRate: func(s *snapshot.State) { s.CPU.TSCKilohertz += s.CPU.TSCKilohertz / 100 },
 	adapter.AlterBackend: func(s *snapshot.State) {
 		s.Backend = "another"
 		for i := range s.VPs {

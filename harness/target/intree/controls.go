@@ -46,6 +46,7 @@ func (b controlledBackend) Host() (contract.Host, error) {
 	if controls.HostMaxVPs > 0 {
 		host.MaxVPs = controls.HostMaxVPs
 	}
+	host.ScalesTSC = host.ScalesTSC && !controls.HostFixedTSC
 	if err != nil || len(controls.HostWithout) == 0 {
 		return host, err
 	}

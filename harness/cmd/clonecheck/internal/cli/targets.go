@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/clonecheck/clonecheck/harness/internal/runner"
+	"github.com/clonecheck/clonecheck/harness/internal/version"
+	"github.com/clonecheck/clonecheck/harness/target/intree"
+	"github.com/clonecheck/clonecheck/initramfs/kernel"
+	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/vmm"
+	"github.com/clonecheck/clonecheck/vmm/backend/kvm"
+)
+
+// target is a value of --target, resolved on this machine.
+type target struct {
+	// report describes the target until its adapter does.
+	report reports.Target
+	// adapter is the command that starts the adapter.
+	adapter []string
+	// needsKVM sends it to the lab on a host without KVM, and neverInLab keeps it out.
+	needsKVM, neverInLab bool
+	// programs and files are carried into the lab.
+	programs, files []string
+	// drivers are what its guests need beyond kernel.GuestDrivers.
+	drivers []kernel.Driver
+	// unavailable, if set, is why this host cannot run it.
+	unavailable string
+}
+
+// inTree is the configurations of this project's VMM.
+var inTree = map[string]intree.Config{
+	"kvm":       {Backend: "kvm", Open: kvm.Open},
+	"kvm-ports": {Backend: "kvm", Open: kvm.Open, Model: vmm.ModelPorts},
+}
+
+var portsDrivers = []kernel.Driver{
+	{Option: "X86_MPPARSE", Purpose: "a machine without ACPI"},
+	{Option: "DEVPORT", Purpose: "reading the generation ID from I/O ports"},
+}
+
+func targetNames() []string { return slices.Sorted(maps.Keys(inTree)) }
+
+func (f *siteFlags) resolveTarget() (target, error) {
+	if config, ok := inTree[f.target]; ok {
+		t := target{
+			report:   reports.Target{Name: "clonecheck", Version: version.String(), Backend: config.Backend, Note: config.Note},
+			adapter:  []string{runner.Self, "adapter", f.target},
+			needsKVM: config.Backend == "kvm", neverInLab: config.Backend != "kvm",
+		}
+		if config.Model == vmm.ModelPorts {
+			t.drivers = portsDrivers
+		}
+		return t, nil
+	}
+	kind, path, _ := strings.Cut(f.target, ":")
+	if kind != "exec" && kind != "unix" || path == "" {
+		return target{}, fmt.Errorf("unknown --target %q: use %s, exec:PATH or unix:SOCKET", f.target, strings.Join(targetNames(), ", "))
+	}
+	t := target{report: reports.Target{Name: filepath.Base(path), Version: "unknown", Backend: "unknown"}}
+	if kind == "unix" {
+		t.adapter, t.neverInLab = []string{f.target}, true
+		return t, nil
+	}
+	program, err := exec.LookPath(path)
+	if err == nil || errors.Is(err, exec.ErrDot) {
+		program, err = filepath.Abs(program)
+	}
+	if err != nil {
+		return target{}, fmt.Errorf("--target %s must name an executable adapter: %w", f.target, err)
+	}
+	t.adapter, t.programs = []string{program}, []string{program}
+	return t, nil
+}
+
+// adapterCommand serves the adapter protocol for a built-in target.
+func adapterCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "adapter TARGET", Hidden: true, Args: cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			config, ok := inTree[args[0]]
+			if !ok {
+				return fmt.Errorf("unknown target %q", args[0])
+			}
+			target := intree.New(config)
+			return errors.Join(intree.Serve(target), target.Close())
+		},
+	}
+}

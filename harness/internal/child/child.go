@@ -1,0 +1,130 @@
+// Package child runs a program that is spoken to on its standard input and output, and that must not
+// outlive its parent.
+package child
+
+import (
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// grace is how long a child has to clean up after its input has closed.
+const grace = 5 * time.Second
+
+// Process is a running child, and the connection to it. It leads a process group of its own.
+type Process struct {
+	cmd           *exec.Cmd
+	input, output *os.File
+	exited        chan struct{}
+}
+
+// Start runs command with more environment variables.
+func Start(command, env []string, stderr io.Writer) (*Process, error) {
+	cmd := exec.Command(command[0], command[1:]...)
+	cmd.Env, cmd.Stderr, cmd.WaitDelay = append(os.Environ(), env...), stderr, time.Second
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	theirInput, input, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer theirInput.Close()
+	output, theirOutput, err := os.Pipe()
+	if err != nil {
+		return nil, errors.Join(err, input.Close())
+	}
+	defer theirOutput.Close()
+	cmd.Stdin, cmd.Stdout = theirInput, theirOutput
+
+	p := &Process{cmd: cmd, input: input, output: output, exited: make(chan struct{})}
+	started := make(chan error)
+	go func() {
+		// Pdeathsig fires when the thread that forked ends, so that thread stays until the child is gone.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		err := cmd.Start()
+		if started <- err; err != nil {
+			return
+		}
+		// Until the child is reaped its ID cannot be reused, so the group that is killed is surely its own.
+		for errors.Is(unix.Waitid(unix.P_PID, p.PID(), new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) {
+			continue
+		}
+		_ = unix.Kill(-p.PID(), unix.SIGKILL)
+		_ = cmd.Wait()
+		close(p.exited)
+	}()
+	if err := <-started; err != nil {
+		p.Close()
+		return nil, err
+	}
+	return p, nil
+}
+
+// PID returns the child's process ID.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+func (p *Process) Read(b []byte) (int, error)  { return p.output.Read(b) }
+func (p *Process) Write(b []byte) (int, error) { return p.input.Write(b) }
+
+// Close ends the connection, which asks the child to exit.
+func (p *Process) Close() error {
+	p.input.Close()
+	p.output.Close()
+	return nil
+}
+
+// Stop returns once the child and its process group are gone, killing them if they take too long.
+func (p *Process) Stop() {
+	p.input.Close()
+	select {
+	case <-p.exited:
+	case <-time.After(grace):
+		_ = p.cmd.Process.Kill()
+		<-p.exited
+	}
+	p.Close()
+}
+
+// Ending says how a stopped child ended.
+func (p *Process) Ending() string { return p.cmd.ProcessState.String() }
+
+// Tail keeps the start and the end of what is written to it: a crash's cause comes first, and a flood's
+// last words last.
+type Tail struct {
+	mu         sync.Mutex
+	head, tail []byte
+}
+
+const kept = 32 << 10
+
+func (t *Tail) Write(p []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	room := min(kept-len(t.head), len(p))
+	t.head, t.tail = append(t.head, p[:room]...), append(t.tail, p[room:]...)
+	t.tail = t.tail[max(0, len(t.tail)-kept):]
+	return len(p), nil
+}
+
+// Bytes returns what was kept.
+func (t *Tail) Bytes() []byte {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return append(append([]byte(nil), t.head...), t.tail...)
+}
+
+// Quote returns the start of the text as the end of a sentence, or nothing.
+func (t *Tail) Quote() string {
+	text := t.Bytes()
+	if len(text) == 0 {
+		return ""
+	}
+	return "; it said: " + string(text[:min(len(text), 400)])
+}

@@ -1,0 +1,95 @@
+package guest
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/guestagent"
+	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/initramfs/early"
+)
+
+// Main must come first in the main of a program that calls Build. It returns at once, unless this process
+// is part of a guest. Options, which may be nil, is called only there.
+func Main(options func() guestagent.Options) {
+	probe.Main()
+	if early.Role() != "guest" {
+		return
+	}
+	if err := run(options); err != nil {
+		fmt.Fprintln(os.Stderr, "clonecheck guest:", err)
+	}
+	// Let the console drain: powering off does not.
+	_ = unix.IoctlSetInt(int(os.Stderr.Fd()), unix.TCSBRK, 1)
+	early.PowerOff()
+}
+
+func run(options func() guestagent.Options) error {
+	// The agent does one thing at a time, and waking a second thread on another VP costs exits.
+	runtime.GOMAXPROCS(1)
+	if err := early.Setup(); err != nil {
+		return err
+	}
+	var start plan
+	text, err := os.ReadFile(planPath)
+	if err == nil {
+		err = json.Unmarshal(text, &start)
+	}
+	if err := errors.Join(err, nameTemplate(), os.Setenv("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")); err != nil {
+		return err
+	}
+	if err := probe.Start(); err != nil {
+		return err
+	}
+	switch {
+	case start.Init != "":
+		return fmt.Errorf("running the image's %s: %w", start.Init, syscall.Exec(start.Init, []string{start.Init}, os.Environ()))
+	case start.Agent != "":
+		return superviseAgent(append([]string{start.Agent}, start.Workload...))
+	}
+	var chosen guestagent.Options
+	if options != nil {
+		chosen = options()
+	}
+	chosen.Workload = start.Workload
+	return guestagent.Run(chosen)
+}
+
+// nameTemplate gives the guest an identity, as any init system would, for its clones to inherit.
+func nameTemplate() error {
+	if err := errors.Join(unix.Sethostname([]byte("template")), os.MkdirAll("/etc", 0o755)); err != nil {
+		return err
+	}
+	if id, _ := os.ReadFile("/etc/machine-id"); len(id) > 0 {
+		return nil
+	}
+	id := make([]byte, 16)
+	if _, err := unix.Getrandom(id, unix.GRND_INSECURE); err != nil {
+		return err
+	}
+	return os.WriteFile("/etc/machine-id", fmt.Appendf(nil, "%x\n", id), 0o444)
+}
+
+// superviseAgent reaps orphans until the agent exits.
+func superviseAgent(command []string) error {
+	agent, err := os.StartProcess(command[0], command, &os.ProcAttr{Files: []*os.File{os.Stdin, os.Stdout, os.Stderr}})
+	if err != nil {
+		return fmt.Errorf("starting the agent: %w", err)
+	}
+	for {
+		var status unix.WaitStatus
+		pid, err := unix.Wait4(-1, &status, 0, nil)
+		if pid == agent.Pid {
+			return fmt.Errorf("the agent exited with wait status %#x", int(status))
+		}
+		if err != nil && !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}

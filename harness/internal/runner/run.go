@@ -1,0 +1,174 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/internal/hostinfo"
+	"github.com/clonecheck/clonecheck/harness/internal/version"
+	"github.com/clonecheck/clonecheck/reports"
+)
+
+// Run is one run of the suite.
+type Run struct {
+	Suite    harness.Suite
+	Selected []harness.Case
+	Repeat   int
+	Shard    string
+	Output   *Output
+	// Progress receives a line for each case as it finishes.
+	Progress io.Writer
+	// Rerun returns the command that runs one case alone.
+	Rerun func(caseID string) string
+
+	report *reports.Report
+}
+
+// Begin returns the report, in which nothing has run yet. Target stands until the adapter describes itself.
+func (r *Run) Begin(target reports.Target, guest reports.Guest) *reports.Report {
+	r.report = &reports.Report{
+		Schema: reports.Schema, Suite: version.String(), Started: time.Now().UTC(), Shard: r.Shard,
+		Target: target, Guest: guest,
+	}
+	r.setHost(hostinfo.Read().Host)
+	for _, requirement := range r.Suite.Requirements {
+		r.report.Requirements = append(r.report.Requirements, reports.Requirement{ID: requirement.ID, Level: requirement.Level, Title: requirement.Title})
+	}
+	for _, c := range r.Suite.Cases {
+		r.report.Cases = append(r.report.Cases, c.Result(reports.Skipped, "not selected"))
+	}
+	r.settleRest(reports.Skipped, "the run ended before this case")
+	return r.report
+}
+
+func (r *Run) setHost(host reports.Host) {
+	r.report.Host, r.report.Bounds = host, nil
+	for _, bound := range r.Suite.Bounds {
+		r.report.Bounds = append(r.report.Bounds, reports.Bound{
+			Name: bound.Name, Meaning: bound.Meaning, ValueMS: bound.In(host.Environment).Seconds() * 1000,
+		})
+	}
+}
+
+func (r *Run) entry(caseID string) *reports.Case {
+	return &r.report.Cases[slices.IndexFunc(r.report.Cases, func(c reports.Case) bool { return c.ID == caseID })]
+}
+
+// settleRest gives an outcome to the selected cases that have none.
+func (r *Run) settleRest(outcome reports.Outcome, reason string) {
+	for _, c := range r.Selected {
+		if entry := r.entry(c.ID); entry.Outcome == reports.Skipped {
+			*entry = c.Result(outcome, fmt.Sprintf("%.2000s", reason))
+		}
+	}
+}
+
+// Unavailable finishes the report of a run on a host that cannot run the target.
+func (r *Run) Unavailable(reason string) error {
+	r.settleRest(reports.Unavailable, reason)
+	return r.finish(true)
+}
+
+// errUnavailable stops the workers of a target that cannot run.
+type errUnavailable struct{ error }
+
+// Execute runs the cases, keeping report.json up to date, and then writes every format. It returns what
+// ended the run early, if anything did.
+func (r *Run) Execute(ctx context.Context, site Site, workers int) error {
+	var batches [][]Job
+	for round := range r.Repeat {
+		for _, c := range r.Selected {
+			batches = append(batches, []Job{{Case: c.ID, Round: round}})
+		}
+	}
+	pool := &Pool{Site: site, Workers: workers, Ready: r.ready, Done: r.done}
+	err := r.save()
+	if err == nil {
+		err = pool.Run(ctx, batches)
+	}
+	if unavailable, ok := errors.AsType[errUnavailable](err); ok {
+		return r.Unavailable(unavailable.Error())
+	}
+	if err != nil && ctx.Err() == nil {
+		r.settleRest(reports.Error, err.Error())
+	}
+	if writeErr := r.finish(err == nil); err == nil {
+		return writeErr
+	}
+	return err
+}
+
+func (r *Run) ready(hello Hello) error {
+	d := hello.Description
+	r.report.Target = reports.Target{Name: d.Name, Version: d.Version, Backend: d.Backend, Note: d.Note}
+	for _, capability := range d.Capabilities {
+		r.report.Target.Capabilities = append(r.report.Target.Capabilities, string(capability))
+	}
+	r.setHost(hello.Host)
+	if d.Unavailable != "" {
+		return errUnavailable{errors.New(d.Unavailable)}
+	}
+	return nil
+}
+
+func (r *Run) done(job Job, result Result) error {
+	entry, latest := r.entry(job.Case), result.Case
+	latest.ID, latest.Title, latest.Requirements, latest.Optional = entry.ID, entry.Title, entry.Requirements, entry.Optional
+	if latest.ProvidedBy == "" {
+		latest.ProvidedBy = reports.ByTarget
+	}
+	latest.Evidence.Rerun = r.Rerun(job.Case)
+	latest.Runs, latest.Passes = entry.Runs, entry.Passes
+	if latest.Outcome != reports.Unsupported && latest.Outcome != reports.Unavailable {
+		latest.Runs++
+	}
+	if latest.Outcome == reports.Pass {
+		latest.Passes++
+	}
+	// Of several runs, the report keeps the first with the worst outcome.
+	worse := severity(latest.Outcome) > severity(entry.Outcome)
+	bad := latest.Outcome == reports.Fail || latest.Outcome == reports.Error
+	var logsErr error
+	if worse || bad {
+		latest.Evidence.Files, logsErr = r.Output.SaveLogs(job, result.Logs)
+	}
+	entry.Runs, entry.Passes = latest.Runs, latest.Passes
+	if worse {
+		*entry = latest
+	}
+	fmt.Fprintln(r.Progress, reports.CaseLine(latest))
+	if bad {
+		fmt.Fprintln(r.Progress, reports.FailureDetail(latest, r.Output.Dir))
+	}
+	if logsErr != nil {
+		return logsErr
+	}
+	return r.save()
+}
+
+func severity(outcome reports.Outcome) int {
+	return slices.Index([]reports.Outcome{
+		reports.Skipped, reports.Pass, reports.Unsupported, reports.Unavailable, reports.Error, reports.Fail,
+	}, outcome)
+}
+
+func (r *Run) update() {
+	r.report.DurationMS = time.Since(r.report.Started).Milliseconds()
+	r.report.Judge()
+}
+
+func (r *Run) save() error {
+	r.update()
+	return r.Output.Explain(r.report.WriteJSON(r.Output.Dir))
+}
+
+func (r *Run) finish(ranToEnd bool) error {
+	r.report.Complete = ranToEnd && len(r.Selected) == len(r.Suite.Cases)
+	r.update()
+	return r.Output.Explain(r.report.WriteAll(r.Output.Dir))
+}

@@ -1,0 +1,77 @@
+package harness
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/internal/child"
+)
+
+// targetProcess is a running adapter.
+type targetProcess struct {
+	client  *adapter.Client
+	pid     int
+	tempDir string
+	stderr  *child.Tail
+	// process is nil for an adapter that the user started.
+	process *child.Process
+	stop    func()
+}
+
+func startTarget(ctx context.Context, command []string, dir string) (*targetProcess, error) {
+	if socket, attach := strings.CutPrefix(command[0], "unix:"); attach {
+		return attachTarget(ctx, socket)
+	}
+	t := &targetProcess{tempDir: filepath.Join(dir, "tmp"), stderr: &child.Tail{}}
+	if err := errors.Join(os.RemoveAll(t.tempDir), os.Mkdir(t.tempDir, 0o700)); err != nil {
+		return nil, err
+	}
+	var err error
+	if t.process, err = child.Start(command, []string{"TMPDIR=" + t.tempDir}, t.stderr); err != nil {
+		return nil, fmt.Errorf("starting the adapter: %w", err)
+	}
+	t.pid, t.client = t.process.PID(), adapter.NewClient(t.process)
+	t.stop = sync.OnceFunc(func() {
+		t.process.Stop()
+		t.client.Close()
+	})
+	return t, nil
+}
+
+func attachTarget(ctx context.Context, socket string) (*targetProcess, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
+	if err != nil {
+		return nil, fmt.Errorf("attaching to the adapter (start it first): %w", err)
+	}
+	raw, err := conn.(*net.UnixConn).SyscallConn()
+	var peer *unix.Ucred
+	if err == nil {
+		var credErr error
+		err = raw.Control(func(fd uintptr) { peer, credErr = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+		err = errors.Join(err, credErr)
+	}
+	if err != nil {
+		conn.Close()
+		return nil, fmt.Errorf("finding the adapter's process: %w", err)
+	}
+	t := &targetProcess{client: adapter.NewClient(conn), pid: int(peer.Pid), stderr: &child.Tail{}}
+	t.stop = func() { t.client.Close() }
+	return t, nil
+}
+
+// lastWords says how a stopped adapter ended, as the end of a sentence.
+func (t *targetProcess) lastWords() string {
+	if t.process == nil {
+		return ""
+	}
+	return fmt.Sprintf(" (%s)%s", t.process.Ending(), t.stderr.Quote())
+}

@@ -1,0 +1,69 @@
+// Package harness runs cases against a target. It knows no case and no VMM by name.
+package harness
+
+import (
+	"time"
+
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/reports"
+)
+
+// Suite is a contract with the cases that check it.
+type Suite struct {
+	Requirements []Requirement
+	Bounds       []Bound
+	Cases        []Case
+}
+
+// Requirement is one clause of the contract.
+type Requirement struct {
+	ID    string
+	Level reports.Level
+	Title string
+	// Text is the clause in full.
+	Text string
+}
+
+// Bound is a limit of the contract. Unlike a time-out it does not scale with the host.
+type Bound struct {
+	Name, Meaning      string
+	Hardware, Emulated time.Duration
+}
+
+// In returns the bound's value in an environment.
+func (b Bound) In(environment reports.Environment) time.Duration {
+	if environment == reports.Emulated {
+		return b.Emulated
+	}
+	return b.Hardware
+}
+
+// Case is one check of a target.
+type Case struct {
+	// ID is "group/name".
+	ID           string
+	Title        string
+	Requirements []string
+	// Needs is what the target must claim. A case never looks at the target's name.
+	Needs []adapter.Capability
+	// HostFlag is a CPU flag, as in /proc/cpuinfo, that the host must have. It makes the case optional.
+	HostFlag string
+	Run      func(*T)
+}
+
+// Result returns the case's entry in a report, for an outcome that was reached without running it.
+func (c Case) Result(outcome reports.Outcome, reason string) reports.Case {
+	return reports.Case{
+		ID: c.ID, Title: c.Title, Requirements: c.Requirements, Optional: c.HostFlag != "",
+		Outcome: outcome, Reason: reason, ProvidedBy: reports.ByTarget,
+	}
+}
+
+// Guest is the files of the guest, as the host that runs the VMM sees them.
+type Guest struct {
+	// Kernel is an uncompressed vmlinux. BzImage is the same kernel, or empty.
+	Kernel, BzImage string
+	Initramfs       string
+	// Cmdline starts the image. A case adds the agent's and the probe's settings.
+	Cmdline string
+}

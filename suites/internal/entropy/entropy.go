@@ -1,0 +1,245 @@
+// Package entropy has the cases for the seed that a clone gets.
+package entropy
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/internal/rig"
+)
+
+var (
+	seeds    = []adapter.Capability{adapter.Repair, adapter.Entropy}
+	injected = []adapter.Capability{adapter.Repair, adapter.Entropy, adapter.InjectEntropy}
+	refusing = []adapter.Capability{adapter.Repair, adapter.Entropy, adapter.InjectEntropy, adapter.RepairFailures}
+)
+
+// Cases lists the group's cases.
+var Cases = []harness.Case{
+	{
+		ID: "ent/seed-reaches-kernel", Title: "Exactly the bytes drawn reach the kernel, once, and a rekey follows",
+		Requirements: []string{"ENT-1"}, Needs: injected, Run: seedReachesKernel,
+	},
+	{
+		ID: "ent/fresh-seed", Title: "Left to its own generator, the host never sends a seed twice",
+		Requirements: []string{"ENT-1"}, Needs: seeds, Run: freshSeed,
+	},
+	{
+		ID: "ent/undeclared-required", Title: "A guest that cannot consume entropy is refused where it is required",
+		Requirements: []string{"ENT-2"}, Needs: refusing, Run: undeclaredRequired,
+	},
+	{
+		ID: "ent/undeclared-optional", Title: "Where entropy is optional, only a guest that declared it gets any",
+		Requirements: []string{"ENT-2"}, Needs: injected, Run: undeclaredOptional,
+	},
+	{
+		ID: "ent/source-fails", Title: "A source that fails, falls short or blocks refuses the restore",
+		Requirements: []string{"ENT-3"}, Needs: refusing, Run: sourceFails,
+	},
+	{
+		ID: "ent/seed-independent", Title: "Neither the seed nor the ID is made from the other",
+		Requirements: []string{"ENT-4"}, Needs: append([]adapter.Capability{adapter.InjectGeneration}, injected...), Run: seedIndependent,
+	},
+	{
+		ID: "ent/seed-secret", Title: "The seed is in no log, transcript, result or snapshot metadata",
+		Requirements: []string{"ENT-4"}, Needs: seeds, Run: seedSecret,
+	},
+	{
+		ID: "ent/cached-generator", Title: "A cached generator repeats, and one that takes its hook's seed does so at once",
+		Requirements: []string{"ENT-5"}, Needs: []adapter.Capability{adapter.Repair}, Run: cachedGenerator,
+	},
+}
+
+// traced is a clone with what its guest received and did before it acknowledged.
+type traced struct {
+	*rig.VM
+	sent   []byte
+	events []probe.Event
+}
+
+func restoreTraced(snapshot *rig.Snapshot, request rig.RestoreRequest) traced {
+	clone, order := snapshot.BeginTraced(request)
+	ack := clone.Repair(order)
+	events := rig.Ask(clone, probe.TakeTrace, rig.None)
+	clone.Release(ack)
+	clone.AwaitReady()
+	return traced{clone, order.Message().Seed, events}
+}
+
+// feeding describes what was done to the kernel's generator, in order.
+func feeding(events []probe.Event) (calls []string) {
+	for _, event := range events {
+		switch {
+		case event.Action != probe.AddEntropy && event.Action != probe.Rekey:
+		case event.Error != "":
+			calls = append(calls, fmt.Sprintf("%s failed: %s", event.Action, event.Error))
+		case event.Action == probe.AddEntropy:
+			calls = append(calls, "add "+rig.Digest(event.Seed))
+		default:
+			calls = append(calls, "rekey")
+		}
+	}
+	return calls
+}
+
+func (c traced) checkFed(seed []byte) {
+	t := c.T
+	t.Check(c.Name+": the seed's length", len(seed) >= protocol.MinSeedBytes && len(seed) == t.Description.SeedBytes,
+		fmt.Sprintf("the declared %d, and at least %d", t.Description.SeedBytes, protocol.MinSeedBytes), len(seed))
+	harness.Equal(t, c.Name+": what the kernel got before the acknowledgement",
+		fmt.Sprint([]string{"add " + rig.Digest(seed), "rekey"}), fmt.Sprint(feeding(c.events)))
+	harness.Equal(t, c.Name+": what the kernel got after it", "[]", fmt.Sprint(feeding(rig.Ask(c.VM, probe.TakeTrace, rig.None))))
+	harness.Equal(t, c.Name+": the result says that entropy was left out", false, c.Result.EntropyLeftOut)
+}
+
+func knownSeed(t *harness.T, label string) ([]byte, *rig.Source) {
+	plenty := rig.Known(label, 4096)
+	return plenty[:min(max(t.Description.SeedBytes, 0), len(plenty))], rig.Giving(t, plenty)
+}
+
+func seedReachesKernel(t *harness.T) {
+	template := rig.Template(t, rig.Tapped)
+	for _, label := range []string{"first", "second"} {
+		seed, source := knownSeed(t, label)
+		clone := restoreTraced(template, rig.Controlled(adapter.Controls{EntropySource: source.Path}))
+		harness.Equal(t, clone.Name+": draws", 1, source.Draws())
+		clone.checkFed(seed)
+	}
+}
+
+func freshSeed(t *harness.T) {
+	template := rig.Template(t, rig.Tapped)
+	var earlier [][]byte
+	// A generator with a fixed seed shows only in a second process.
+	for range 2 {
+		t.RestartTarget()
+		for range 2 {
+			clone := restoreTraced(template, rig.RestoreRequest{})
+			clone.checkFed(clone.sent)
+			repeated := slices.ContainsFunc(earlier, func(other []byte) bool { return sharesRun(other, clone.sent) })
+			t.Check(clone.Name+": the seed repeats no part of itself or of an earlier one", !repeated && !repeatsItself(clone.sent), "fresh bytes", rig.Digest(clone.sent))
+			earlier = append(earlier, clone.sent)
+			clone.Destroy()
+		}
+	}
+	t.Notef("Differing seeds prove nothing alone: ent/seed-reaches-kernel shows where they come from.")
+}
+
+// run is a number of equal bytes that chance does not give.
+const run = 8
+
+func sharesRun(a, b []byte) bool {
+	for i := 0; i+run <= len(a); i++ {
+		if bytes.Contains(b, a[i:i+run]) {
+			return true
+		}
+	}
+	return false
+}
+
+func repeatsItself(seed []byte) bool {
+	for i := 0; i+run <= len(seed); i++ {
+		if bytes.Contains(seed[i+1:], seed[i:i+run]) {
+			return true
+		}
+	}
+	return false
+}
+
+func undeclaredRequired(t *harness.T) {
+	census := rig.Template(t, rig.Tapped).Census()
+	_, source := knownSeed(t, "unwanted")
+	rig.Template(t, rig.Limited).CheckRefused(census, "entropy required", rig.Controlled(adapter.Controls{EntropySource: source.Path}), "capability")
+	harness.Equal(t, "draws", 0, source.Draws())
+}
+
+func undeclaredOptional(t *harness.T) {
+	seed, source := knownSeed(t, "optional")
+	request := rig.Controlled(adapter.Controls{EntropySource: source.Path})
+	request.EntropyOptional = true
+
+	limited, order := rig.Template(t, rig.Limited).BeginTraced(request)
+	harness.Equal(t, "undeclared: draws", 0, source.Draws())
+	t.Must(harness.Equal(t, "undeclared: seed bytes that reached the guest", 0, len(order.Message().Seed)))
+	limited.Release(order)
+	limited.AwaitReady()
+	harness.Equal(t, "undeclared: what the kernel got", "[]", fmt.Sprint(feeding(rig.Ask(limited, probe.TakeTrace, rig.None))))
+	harness.Equal(t, "undeclared: the result says that entropy was left out", true, limited.Result.EntropyLeftOut)
+	harness.Equal(t, "undeclared: draws by the end", 0, source.Draws())
+	limited.CheckWorking("undeclared")
+
+	restoreTraced(rig.Template(t, rig.Tapped), request).checkFed(seed)
+}
+
+func sourceFails(t *harness.T) {
+	template := rig.Template(t, rig.Tapped)
+	census := template.Census()
+	for _, optional := range []bool{false, true} {
+		for _, length := range []int{0, protocol.MinSeedBytes - 1, t.Description.SeedBytes - 1} {
+			request := rig.Controlled(adapter.Controls{EntropySource: rig.Giving(t, rig.Known("short", max(length, 0))).Path})
+			request.EntropyOptional = optional
+			template.CheckRefused(census, fmt.Sprintf("a source of %d bytes, optional: %t", length, optional), request, "entropy-source")
+		}
+	}
+	const what = "a source that blocks"
+	deadline := t.Patience(500 * time.Millisecond)
+	request := rig.Controlled(adapter.Controls{EntropySource: rig.Blocking(t).Path})
+	request.TimeoutMS = deadline.Milliseconds()
+	clone := template.Begin(request)
+	restore := clone.Restoring()
+	restore.CheckEnds(what+": the overrun", rig.Overrun, restore.Started.Add(deadline))
+	failure := restore.Wait()
+	clone.CheckFailed(what, failure, "entropy-source", "deadline")
+	clone.CheckNoVPRan(what, failure)
+	census.CheckNothingLeft(what, clone)
+}
+
+func seedIndependent(t *harness.T) {
+	template := rig.Template(t, rig.Tapped)
+	id := protocol.Generation(rig.Known("id", 16))
+	seed, entropy := knownSeed(t, "independent")
+	ids := rig.Giving(t, id[:])
+	restore := func(controls adapter.Controls) ([]byte, protocol.Generation) {
+		clone, order := template.BeginTraced(rig.Controlled(controls))
+		defer clone.Destroy()
+		return order.Message().Seed, clone.Look().Generation
+	}
+	gotSeed, gotID := restore(adapter.Controls{GenerationSource: ids.Path, EntropySource: entropy.Path})
+	harness.Equal(t, "with both sources known, the seed", rig.Digest(seed), rig.Digest(gotSeed))
+	harness.Equal(t, "with both sources known, the ID", id, gotID)
+
+	firstSeed, _ := restore(adapter.Controls{GenerationSource: ids.Path})
+	secondSeed, _ := restore(adapter.Controls{GenerationSource: ids.Path})
+	t.Check("two seeds under one ID", !sharesRun(firstSeed, secondSeed), "nothing in common", rig.Digest(firstSeed)+" and "+rig.Digest(secondSeed))
+	_, firstID := restore(adapter.Controls{EntropySource: entropy.Path})
+	_, secondID := restore(adapter.Controls{EntropySource: entropy.Path})
+	t.Check("two IDs under one seed", firstID != secondID, "different", fmt.Sprint(firstID, " and ", secondID))
+	ownSeed, ownID := restore(adapter.Controls{})
+	harness.Equal(t, "with neither known, the seed holds part of the ID", false, sharesRun(ownID[:], ownSeed))
+}
+
+func cachedGenerator(t *harness.T) {
+	template := rig.Template(t, rig.Tapped)
+	var first [2]probe.Observation
+	left := [][]byte{template.Before.WorkloadSeed}
+	for i := range first {
+		clone := template.Clone()
+		first[i] = clone.FirstRun(template.Before)
+		seed := rig.Ask(clone, probe.ReadSeed, rig.None)
+		isNew := len(seed) > 0 && !slices.ContainsFunc(left, func(other []byte) bool { return bytes.Equal(other, seed) })
+		t.Check(clone.Name+": the seed that the hook left", isNew, "neither the parent's nor a sibling's", rig.Digest(seed))
+		left = append(left, seed)
+		want := rand.NewChaCha8(sha256.Sum256(slices.Concat(seed, []byte(probe.WorkloadSalt)))).Uint64()
+		harness.Equal(t, clone.Name+": the workload's first draw is the first from that seed", want, first[i].Repaired)
+	}
+	harness.Equal(t, "a generator without repair gives the same first draw in both clones", first[0].Cached, first[1].Cached)
+	t.Check("the first draws from the two kernels", first[0].Kernel != first[1].Kernel, "different", first[0].Kernel+" and "+first[1].Kernel)
+}

@@ -1,0 +1,185 @@
+// Package generation has the cases for the VM generation ID.
+package generation
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/internal/rig"
+)
+
+// Cases lists the group's cases.
+var Cases = []harness.Case{
+	{
+		ID: "gen/fresh-id", Title: "Siblings and a clone of a clone each read an ID of their own",
+		Requirements: []string{"GEN-1"}, Needs: []adapter.Capability{adapter.GenerationID}, Run: freshID,
+	},
+	{
+		ID: "gen/id-from-source", Title: "The guest reads all 128 bits that the ID source gave",
+		Requirements: []string{"GEN-1"}, Needs: []adapter.Capability{adapter.GenerationID, adapter.InjectGeneration}, Run: idFromSource,
+	},
+	{
+		ID: "gen/bad-source", Title: "An ID source that gives zero, the parent's ID or too little refuses the restore",
+		Requirements: []string{"GEN-1"}, Needs: []adapter.Capability{adapter.GenerationID, adapter.InjectGeneration}, Run: badSource,
+	},
+	{
+		ID: "gen/guest-learns", Title: "The guest's kernel reseeds exactly once for each restore",
+		Requirements: []string{"GEN-2"}, Needs: []adapter.Capability{adapter.GenerationID}, Run: guestLearns,
+	},
+	{
+		ID: "gen/in-place-first", Title: "The first reading after the boundary already has the new ID",
+		Requirements: []string{"GEN-2"}, Needs: []adapter.Capability{adapter.GenerationID}, Run: inPlaceFirst,
+	},
+	{
+		ID: "gen/same-after-pause", Title: "Pause and resume leave the ID alone",
+		Requirements: []string{"GEN-3"}, Needs: []adapter.Capability{adapter.GenerationID}, Run: sameAfterPause,
+	},
+	{
+		ID: "gen/same-in-source", Title: "A source that carries on keeps its ID, also once it has been cloned",
+		Requirements: []string{"GEN-3"}, Needs: []adapter.Capability{adapter.GenerationID, adapter.SourceSurvives}, Run: sameInSource,
+	},
+}
+
+// settle is how long a notification that should not come is given to show.
+const settle = 100 * time.Millisecond
+
+func freshID(t *harness.T) {
+	template := rig.Template(t, rig.Plain)
+	owners := map[protocol.Generation]string{{}: "nobody (it is zero)", template.Before.Generation: "the parent"}
+	check := func(clone *rig.VM) {
+		id := clone.Look().Generation
+		owner, taken := owners[id]
+		t.Check("the ID of "+clone.Name, !taken, "one of its own", strings.TrimSuffix(fmt.Sprintf("%s, the ID of %s", id, owner), ", the ID of "))
+		if !clone.Result.Generation.IsZero() {
+			harness.Equal(t, "the ID that the target reports for "+clone.Name, id, clone.Result.Generation)
+		}
+		owners[id] = clone.Name
+	}
+	// Without repair, so that no agent can refuse the clone before it is looked at.
+	check(template.Raw())
+	check(template.Raw())
+	child := template.Clone()
+	check(child)
+	second := child.Snapshot(rig.Capture{Last: true})
+	check(second.Raw())
+	check(second.Raw())
+}
+
+func idFromSource(t *harness.T) {
+	snapshot := rig.Template(t, rig.Plain)
+	for _, label := range []string{"clone", "clone of a clone"} {
+		want := protocol.Generation(rig.Known(label, 16))
+		source := rig.Giving(t, want[:])
+		clone := snapshot.Restore(rig.Controlled(adapter.Controls{GenerationSource: source.Path}))
+		harness.Equal(t, "the ID that a "+label+" reads", want, clone.Look().Generation)
+		harness.Equal(t, "draws for a "+label, 1, source.Draws())
+		if label == "clone" {
+			snapshot = clone.Snapshot(rig.Capture{Last: true})
+		}
+	}
+}
+
+func badSource(t *harness.T) {
+	template := rig.Template(t, rig.Plain)
+	second := template.Clone().Snapshot(rig.Capture{Last: true})
+	census := template.Census()
+	for _, bad := range []struct {
+		what     string
+		snapshot *rig.Snapshot
+		gives    []byte
+	}{
+		{"zero", template, make([]byte, 16)},
+		{"the parent's ID", template, template.Before.Generation[:]},
+		{"the ID of a parent that is a clone", second, second.Before.Generation[:]},
+		{"15 bytes", template, rig.Known("short", 15)},
+		{"nothing", template, nil},
+	} {
+		request := rig.Controlled(adapter.Controls{GenerationSource: rig.Giving(t, bad.gives).Path})
+		bad.snapshot.CheckRefused(census, "a source that gives "+bad.what, request, "generation-source")
+	}
+}
+
+func guestLearns(t *harness.T) {
+	template := rig.Template(t, rig.Plain)
+	check := func(what string, clone *rig.VM, before rig.Before) {
+		id := clone.Look().Generation
+		t.Check(what+": the ID has changed", id != before.Generation, "not "+before.Generation.String(), id)
+		if t.Description.GenerationDevice != "acpi" {
+			return
+		}
+		t.Must(harness.Equal(t, what+": the kernel's driver is bound to the device", true, rig.Ask(clone, probe.DriverBound, rig.None)))
+		rig.Eventually(t, t.Patience(time.Second), func() bool { return clone.Look().ForkReseeds > before.ForkReseeds })
+		rig.Sleep(t, t.Patience(settle))
+		t.Must(harness.Equal(t, what+": reseeds for a fork in the kernel's log", 1, clone.Look().ForkReseeds-before.ForkReseeds))
+	}
+	if t.Description.GenerationDevice != "acpi" {
+		t.Notef("The device is not the ACPI one, so the kernel does not watch it: the guest learns by reading it.")
+	}
+	check("without repair", template.Raw(), template.Before)
+	clone := template.Clone()
+	check("a clone", clone, template.Before)
+	second := clone.Snapshot(rig.Capture{Last: true})
+	check("a clone of a clone", second.Raw(), second.Before)
+}
+
+func inPlaceFirst(t *harness.T) {
+	source := rig.Template(t, rig.Plain).Clone()
+	before := source.Before()
+	source.StartBeacon(before)
+	snapshot := source.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: &before})
+
+	// The beacon shows one byte of the ID, which one clone in 256 shares with its parent.
+	clone := snapshot.Raw()
+	for tries := 0; tries < 3 && clone.Look().Generation[0] == before.Generation[0]; tries++ {
+		clone.Destroy()
+		clone = snapshot.Raw()
+	}
+	rig.Sleep(t, t.Patience(settle))
+	rig.Ask(clone, probe.StopBeacon, rig.None)
+	id := clone.Look().Generation
+	t.Must(t.Check("the clone's ID", id[0] != before.Generation[0], "another than "+before.Generation.String(), id))
+
+	// One record may have been read before the boundary and be written, in part or whole, after it.
+	_, afterFirst, _ := strings.Cut(clone.Console(), "}")
+	records, _ := rig.ParseBeacon(afterFirst)
+	t.Must(t.Check("readings after the boundary", len(records) > 0, "some", len(records)))
+	stale := 0
+	for _, record := range records {
+		if record.Generation != id[0] {
+			stale++
+		}
+	}
+	harness.Equal(t, fmt.Sprintf("readings with another ID, of %d after the boundary", len(records)), 0, stale)
+}
+
+func checkUnchanged(what string, vm *rig.VM, before probe.View) {
+	rig.Sleep(vm.T, vm.T.Patience(settle))
+	after := vm.Look()
+	harness.Equal(vm.T, what+": the ID", before.Generation, after.Generation)
+	harness.Equal(vm.T, what+": reseeds for a fork", before.ForkReseeds, after.ForkReseeds)
+}
+
+func sameAfterPause(t *harness.T) {
+	vm := rig.Template(t, rig.Plain).Clone()
+	rig.Sleep(t, t.Patience(settle)) // Without a repair, the restore's own reseed may still be on its way.
+	before := vm.Look()
+	for round := range 2 {
+		vm.Pause()
+		vm.Resume()
+		checkUnchanged(fmt.Sprintf("after pause %d", round+1), vm, before)
+	}
+}
+
+func sameInSource(t *harness.T) {
+	source := rig.Boot(t, rig.Guest{VPs: 1})
+	snapshot := source.Snapshot(rig.Capture{})
+	checkUnchanged("after a snapshot", source, snapshot.Before.View)
+	source.CheckWorking("after a snapshot")
+	snapshot.Clone()
+	checkUnchanged("after a restore of it", source, snapshot.Before.View)
+}

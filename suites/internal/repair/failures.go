@@ -1,0 +1,208 @@
+package repair
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/internal/rig"
+)
+
+// checkNeverReleased checks a clone that failed before its commit.
+func checkNeverReleased(what string, clone *rig.VM, failure *adapter.Error) {
+	clone.CheckWorkloadNeverRan(what)
+	harness.Equal(clone.T, what+": the error says that the workload may have run", false, failure.WorkloadMayHaveRun)
+}
+
+// stall lets the agent get as far as its host name, and no further.
+func stall(clone *rig.VM, order probe.Frame) {
+	rig.Ask(clone, probe.InjectFault, probe.Fault{Action: probe.SetHostname, Stall: true})
+	clone.Deliver(order)
+	stalled := func(event probe.Event) bool { return event.Action == probe.SetHostname }
+	if !rig.Eventually(clone.T, clone.T.Patience(2*time.Second), func() bool {
+		return slices.ContainsFunc(rig.Ask(clone, probe.TakeTrace, rig.None), stalled)
+	}) {
+		clone.T.Failf("the agent of %s never set a host name", clone.Name)
+	}
+}
+
+func silentGuest(t *harness.T) {
+	template := rig.Template(t, rig.Tapped)
+	census := template.Census()
+	deadline := t.Patience(2 * time.Second)
+	ways := []struct {
+		what      string
+		play      func(*rig.VM, probe.Frame)
+		committed bool
+	}{
+		{"a guest that never answers", func(*rig.VM, probe.Frame) {}, false},
+		{"a guest that stops half way", stall, false},
+		{"a guest that never says ready", func(clone *rig.VM, order probe.Frame) {
+			clone.Deliver(clone.Repair(order))
+			clone.Take(protocol.Commit)
+		}, true},
+	}
+	// The deadlines run side by side.
+	var clones []*rig.VM
+	for _, way := range ways {
+		clone, order := template.BeginTraced(rig.RestoreRequest{Request: adapter.Request{TimeoutMS: deadline.Milliseconds()}})
+		way.play(clone, order)
+		clones = append(clones, clone)
+	}
+	for i, clone := range clones {
+		what, restore := ways[i].what, clone.Restoring()
+		restore.CheckEnds(what+": the overrun", rig.Overrun, restore.Started.Add(deadline))
+		failure := restore.Wait()
+		clone.CheckFailed(what, failure, "deadline")
+		took := restore.Ended.Sub(restore.Started)
+		t.Check(what+": the wait", took >= deadline, fmt.Sprint("at least ", deadline), took)
+		if ways[i].committed {
+			harness.Equal(t, what+": the error says that the workload may have run", true, failure.WorkloadMayHaveRun)
+		} else {
+			checkNeverReleased(what, clone, failure)
+		}
+	}
+	census.CheckNothingLeft("after the deadlines", clones...)
+	template.CheckRestores("afterwards", rig.RestoreRequest{})
+}
+
+func checkCancelled(what string, clone *rig.VM, sent time.Time) *adapter.Error {
+	clone.Restoring().CheckEnds(what+": the time to end", rig.Cancel, sent)
+	failure := clone.Restoring().Wait()
+	clone.CheckFailed(what, failure, "cancelled")
+	checkNeverReleased(what, clone, failure)
+	return failure
+}
+
+func cancelEachPhase(t *harness.T) {
+	template := rig.Template(t, rig.Tapped)
+	census := template.Census()
+	t.Must(t.Check("phases that the target names", len(t.Description.RestorePhases) > 0, "some", t.Description.RestorePhases))
+	for _, phase := range t.Description.RestorePhases {
+		what := "a cancel before " + phase
+		clone := template.Begin(rig.Controlled(adapter.Controls{HoldAt: phase}))
+		// A phase after the repair is reached only once the tap lets the repair through.
+		clone.AwaitHold(clone.Restoring(), func() {
+			if order, _ := rig.TryAskFor(clone, t.Patience(time.Second), probe.TapTake, 0); order != nil {
+				clone.Release(*order)
+			}
+		})
+		if failure := checkCancelled(what, clone, clone.Cancel()); failure.Refused {
+			clone.CheckNoVPRan(what, failure)
+		}
+		census.CheckNothingLeft(what, clone)
+	}
+	template.CheckRestores("afterwards", rig.RestoreRequest{})
+}
+
+func cancelWins(t *harness.T) {
+	template := rig.Template(t, rig.Tapped)
+	clone, order := template.BeginTraced(rig.RestoreRequest{})
+	ack := clone.Repair(order)
+	sent := clone.Cancel()
+	clone.Release(ack)
+	checkCancelled("a cancel just before the acknowledgement", clone, sent)
+
+	clone, order = template.BeginTraced(rig.RestoreRequest{})
+	stall(clone, order)
+	checkCancelled("a cancel in the middle of a step", clone, clone.Cancel())
+}
+
+func failedStep(t *harness.T) {
+	template := rig.Template(t, rig.Tapped)
+	census := template.Census()
+	for _, failing := range []struct {
+		step   protocol.Step
+		needs  adapter.Capability
+		action probe.Action
+		edit   func(*protocol.Message)
+	}{
+		{step: protocol.StepGeneration, needs: adapter.GenerationID, edit: func(m *protocol.Message) { m.Generation = protocol.Generation(rig.Known("another", 16)) }},
+		{step: protocol.StepWallClock, action: probe.SetWallClock},
+		{step: protocol.StepIdentity, action: probe.SetHostname},
+		{step: protocol.StepIdentity, action: probe.Mount},
+		{step: protocol.StepEntropy, needs: adapter.Entropy, action: probe.AddEntropy},
+		{step: protocol.StepEntropy, needs: adapter.Entropy, action: probe.Rekey},
+		{step: protocol.StepVPs, edit: func(m *protocol.Message) { m.VPs = rig.Tapped.VPs + 1 }},
+		{step: protocol.StepHooks, action: probe.PostRestoreHook},
+	} {
+		if failing.needs != "" && !t.Description.Has(failing.needs) {
+			continue
+		}
+		what := strings.TrimSuffix(fmt.Sprintf("step %s fails in %s", failing.step, failing.action), " in ")
+		clone, order := template.BeginTraced(rig.RestoreRequest{})
+		if failing.edit != nil {
+			order = rig.Edited(order, failing.edit)
+		} else {
+			rig.Ask(clone, probe.InjectFault, probe.Fault{Action: failing.action})
+		}
+		if failing.step == protocol.StepHooks {
+			rig.Ask(clone, probe.InstallHook, rig.None)
+		}
+		ack := clone.Repair(order)
+		clone.CheckHeld(what, template.Before)
+		clone.Release(ack)
+		failure := clone.Restoring().Wait()
+		clone.CheckFailed(what, failure, "repair-step")
+		t.Check(what+": the error names it", strings.Contains(failure.Message, string(failing.step)), failing.step, failure.Message)
+		checkNeverReleased(what, clone, failure)
+		census.CheckNothingLeft(what, clone)
+	}
+	template.CheckRestores("afterwards", rig.RestoreRequest{})
+}
+
+func missingCapability(t *harness.T) {
+	census := rig.Template(t, rig.Tapped).Census()
+	limited := rig.Template(t, rig.Limited)
+	request := rig.RestoreRequest{EntropyOptional: true, Require: []protocol.Step{protocol.StepIdentity, protocol.StepVPs}}
+	failure := limited.CheckRefused(census, "requiring vps", request, "capability")
+	t.Check("the error names it", strings.Contains(failure.Message, string(protocol.StepVPs)), protocol.StepVPs, failure.Message)
+	request.Require = request.Require[:1]
+	limited.CheckRestores("requiring only what the guest has", request)
+}
+
+func badAcknowledgement(t *harness.T) {
+	template := rig.Template(t, rig.Tapped)
+	edited := func(edit func(*protocol.Message)) func(probe.Frame) probe.Frame {
+		return func(ack probe.Frame) probe.Frame { return rig.Edited(ack, edit) }
+	}
+	type forgery struct {
+		what  string
+		forge func(probe.Frame) probe.Frame
+	}
+	forgeries := []forgery{
+		{"for another transaction", edited(func(m *protocol.Message) { m.Transaction += "x" })},
+		{"of another version", edited(func(m *protocol.Message) { m.Version++ })},
+		{"without steps", edited(func(m *protocol.Message) { m.Steps = nil })},
+		{"with its steps reversed", edited(func(m *protocol.Message) { slices.Reverse(m.Steps) })},
+		{"that skips a declared step", edited(func(m *protocol.Message) {
+			if len(m.Steps) > 2 {
+				m.Steps[2].Status = protocol.Unsupported
+			}
+		})},
+		{"that is cut short", func(ack probe.Frame) probe.Frame { return probe.Frame{Payload: ack.Payload[:len(ack.Payload)-1]} }},
+	}
+	if t.Description.Has(adapter.GenerationID) {
+		forgeries = append(forgeries, forgery{"for the parent's generation", edited(func(m *protocol.Message) { m.Generation = template.Before.Generation })})
+	}
+	if t.Description.Has(adapter.InjectGeneration) {
+		forgeries = append(forgeries, forgery{"for a sibling's generation", edited(func(m *protocol.Message) { m.Generation[15] ^= 1 })})
+	}
+	for _, bad := range forgeries {
+		what := "an acknowledgement " + bad.what
+		// A host may also pass over it and wait for a better one, until the deadline.
+		deadline := t.Patience(3 * time.Second)
+		clone, order := template.BeginTraced(rig.RestoreRequest{Request: adapter.Request{TimeoutMS: deadline.Milliseconds()}})
+		clone.Deliver(bad.forge(clone.Repair(order)))
+		next := clone.TryTake(deadline)
+		t.Must(harness.Equal(t, what+": the host commits", false, next != nil && next.Message().Type == protocol.Commit))
+		failure := clone.Restoring().Wait()
+		clone.CheckFailed(what, failure, "acknowledgement", "deadline")
+		checkNeverReleased(what, clone, failure)
+	}
+}

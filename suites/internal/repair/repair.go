@@ -1,0 +1,206 @@
+// Package repair has the cases for the handshake and for readiness.
+package repair
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/internal/rig"
+)
+
+var (
+	repairs = []adapter.Capability{adapter.Repair}
+	judges  = []adapter.Capability{adapter.Repair, adapter.RepairFailures}
+)
+
+// Cases lists the group's cases.
+var Cases = []harness.Case{
+	{
+		ID: "rep/step-order", Title: "The steps reach the kernel in order, with the workload held",
+		Requirements: []string{"REP-1"}, Needs: repairs, Run: stepOrder,
+	},
+	{
+		ID: "rep/held-until-commit", Title: "Nothing runs and nobody is ready until the acknowledgement is accepted",
+		Requirements: []string{"REP-1"}, Needs: repairs, Run: heldUntilCommit,
+	},
+	{
+		ID: "rep/identity", Title: "The workload's first reading of its identity is the clone's own",
+		Requirements: []string{"REP-2"}, Needs: repairs, Run: identity,
+	},
+	{
+		ID: "rep/silent-guest", Title: "A guest that stops answering, at any point, fails the restore at its deadline",
+		Requirements: []string{"REP-3", "REP-6"}, Needs: judges, Run: silentGuest,
+	},
+	{
+		ID: "rep/cancel-each-phase", Title: "A cancel ends a restore in each of its phases",
+		Requirements: []string{"REP-4", "REP-6"}, Needs: []adapter.Capability{adapter.Repair, adapter.Cancel, adapter.HoldPhase}, Run: cancelEachPhase,
+	},
+	{
+		ID: "rep/cancel-wins", Title: "A cancel that comes just before the acknowledgement wins",
+		Requirements: []string{"REP-4"}, Needs: []adapter.Capability{adapter.Repair, adapter.Cancel}, Run: cancelWins,
+	},
+	{
+		ID: "rep/failed-step", Title: "Each step that fails in the kernel fails the restore by name",
+		Requirements: []string{"REP-5", "REP-6"}, Needs: judges, Run: failedStep,
+	},
+	{
+		ID: "rep/missing-capability", Title: "A required capability that the guest lacks is named",
+		Requirements: []string{"REP-5"}, Needs: judges, Run: missingCapability,
+	},
+	{
+		ID: "rep/bad-acknowledgement", Title: "A malformed, stale or foreign acknowledgement is never accepted",
+		Requirements: []string{"REP-5"}, Needs: judges, Run: badAcknowledgement,
+	},
+	{
+		ID: "rep/nothing-left", Title: "Finished clones leave nothing behind, however many there are",
+		Requirements: []string{"REP-6"}, Run: nothingLeft,
+	},
+}
+
+func stepOrder(t *harness.T) {
+	template := rig.Template(t, rig.Tapped)
+	var request rig.RestoreRequest
+	vps := 1
+	if t.Description.Has(adapter.VPTarget) {
+		vps, request.VPs = 2, new(2)
+	}
+	clone, order := template.BeginTraced(request)
+	rig.Ask(clone, probe.InstallHook, rig.None)
+	ack := clone.Repair(order)
+	events := rig.Ask(clone, probe.TakeTrace, rig.None)
+
+	// A step may take several calls. VPs show as the number that is online at each call.
+	stepOf := map[probe.Action]protocol.Step{
+		probe.SetWallClock: protocol.StepWallClock, probe.SetHostname: protocol.StepIdentity, probe.Mount: protocol.StepIdentity,
+		probe.AddEntropy: protocol.StepEntropy, probe.Rekey: protocol.StepEntropy, probe.PostRestoreHook: protocol.StepHooks,
+	}
+	const form = "%s with %d online"
+	var observed []string
+	for _, event := range events {
+		observed = append(observed, fmt.Sprintf(form, stepOf[event.Action], len(event.Before.Online)))
+		held := event.Before.Frozen && event.Before.Runs == template.Before.Runs
+		t.Check("the workload is held at "+string(event.Action), held, true, held)
+	}
+	expected := []string{fmt.Sprintf(form, protocol.StepWallClock, 1), fmt.Sprintf(form, protocol.StepIdentity, 1)}
+	if len(order.Message().Seed) > 0 {
+		expected = append(expected, fmt.Sprintf(form, protocol.StepEntropy, 1))
+	}
+	expected = append(expected, fmt.Sprintf(form, protocol.StepHooks, vps))
+	t.Must(harness.Equal(t, "the calls before the acknowledgement", strings.Join(expected, ", "), strings.Join(slices.Compact(observed), ", ")))
+	if t.Description.GenerationDevice == "acpi" {
+		harness.Equal(t, "the kernel's reseeds for the fork, before the first of those calls", 1, events[0].Before.ForkReseeds-template.Before.ForkReseeds)
+	}
+	clone.Release(ack)
+	clone.AwaitReady()
+	harness.Equal(t, "calls after the acknowledgement", 0, len(rig.Ask(clone, probe.TakeTrace, rig.None)))
+
+	if t.Description.Has(adapter.GenerationID) {
+		// Confirming the generation leaves no trace. That it comes first shows when it fails.
+		misled, order := template.BeginTraced(rig.RestoreRequest{})
+		misled.Repair(rig.Edited(order, func(m *protocol.Message) { m.Generation = protocol.Generation(rig.Known("another", 16)) }))
+		harness.Equal(t, "calls after a request for another generation", 0, len(rig.Ask(misled, probe.TakeTrace, rig.None)))
+	}
+}
+
+func heldUntilCommit(t *harness.T) {
+	template := rig.Template(t, rig.Tapped)
+	clone, order := template.BeginTraced(rig.RestoreRequest{})
+	checkWaiting := func(when string) {
+		extra := "none"
+		if frame := clone.TryTake(t.Patience(100 * time.Millisecond)); frame != nil {
+			extra = string(frame.Message().Type)
+		}
+		t.Must(harness.Equal(t, when+": the host reports readiness", false, clone.Restoring().EndsWithin(0)))
+		t.Must(harness.Equal(t, when+": further messages", "none", extra))
+	}
+	checkHeld := func(when string) {
+		checkWaiting(when)
+		t.Must(clone.CheckHeld(when, template.Before))
+	}
+	checkHeld("before the repair")
+	ack := clone.Repair(order)
+	checkHeld("before the host has the acknowledgement")
+
+	for _, stray := range []protocol.Message{
+		{Type: protocol.Commit, Transaction: "another"},
+		{Type: protocol.Resume, Transaction: order.Message().Prepare},
+		{Type: protocol.Prepare, Transaction: "another"},
+	} {
+		clone.Deliver(rig.Edited(order, func(m *protocol.Message) { *m, m.Version = stray, protocol.Version }))
+		clone.Take(protocol.Refusal)
+	}
+	checkHeld("after a foreign commit, a resume and a prepare")
+
+	clone.Deliver(ack)
+	commit := clone.Take(protocol.Commit)
+	checkHeld("before the guest has the commit")
+	clone.Deliver(commit)
+	ready := clone.Take(protocol.Ready)
+	checkWaiting("before the host hears that the guest is ready")
+	clone.Deliver(commit)
+	clone.Take(protocol.Ready)
+	clone.Release(ready)
+	clone.AwaitReady()
+	clone.CheckWorking("once ready")
+	// The other cases rely on this mark to show a workload that ran.
+	clone.AwaitConsole(probe.WorkloadMark)
+}
+
+func identity(t *harness.T) {
+	template := rig.Template(t, rig.Tapped)
+	owners := map[string]string{}
+	record := func(name string, id protocol.Identity, check bool) {
+		for i, value := range []string{id.Hostname, id.MachineID, id.BootID} {
+			if owner, taken := owners[value]; check {
+				field := []string{"host name", "machine ID", "boot ID"}[i]
+				t.Check(fmt.Sprintf("the %s of %s", field, name), !taken, "one of its own", strings.TrimSuffix(value+", that of "+owner, ", that of "))
+			}
+			owners[value] = name
+		}
+	}
+	observe := func(snapshot *rig.Snapshot, request rig.RestoreRequest) (*rig.VM, protocol.Identity) {
+		clone := snapshot.Restore(request)
+		id := clone.FirstRun(snapshot.Before).Identity
+		t.Check("the identity of "+clone.Name+" is well formed", id.Validate() == nil, "a host name, 32 hex digits and a UUID", id)
+		record(clone.Name, id, true)
+		return clone, id
+	}
+	// The workload has read all three before the boundary, so the kernel has made its boot ID.
+	record("the parent", template.Before.Workload.Identity, false)
+	assigned := protocol.Identity{
+		Hostname: "assigned", MachineID: "0123456789abcdef0123456789abcdef", BootID: "01234567-89ab-4def-8123-456789abcdef",
+	}
+	_, got := observe(template, rig.RestoreRequest{Identity: assigned})
+	harness.Equal(t, "the identity that the host assigned", assigned, got)
+	observe(template, rig.RestoreRequest{})
+	child, _ := observe(template, rig.RestoreRequest{})
+	observe(child.Snapshot(rig.Capture{Last: true}), rig.RestoreRequest{})
+}
+
+func nothingLeft(t *harness.T) {
+	template := rig.Template(t, rig.Tapped)
+	census := template.Census()
+	const rounds = 12
+	var threads []int
+	for round := range rounds {
+		what := fmt.Sprintf("clone %d", round+1)
+		clone := template.CheckRestores(what, rig.RestoreRequest{})
+		clone.Destroy()
+		t.Must(census.CheckNothingLeft(what, clone))
+		threads = append(threads, rig.TakeCensus(t).Threads)
+	}
+	// A runtime adds idle threads now and then. A leak adds at least one for every clone.
+	rises := 0
+	for i := 1; i < rounds; i++ {
+		if threads[i] > threads[i-1] {
+			rises++
+		}
+	}
+	t.Check("threads level off", threads[rounds-1]-threads[0] < rounds-3 || rises < rounds/2, "no rise with each clone", threads)
+}

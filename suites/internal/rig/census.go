@@ -1,0 +1,148 @@
+package rig
+
+import (
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/clonecheck/clonecheck/harness"
+)
+
+// Census is what the target's processes hold, as the host's /proc shows it.
+type Census struct {
+	t *harness.T
+	// held counts each kind of thing, such as "descriptor socket".
+	held map[string]int
+	// Threads counts all threads. Those of a language's runtime come and stay, so only named ones are in held.
+	Threads int
+}
+
+// Census takes one while no VM of the case exists. The target has made a clone before, so what it sets up
+// once and for all is counted in.
+func (s *Snapshot) Census() *Census {
+	harness.Shared(s.t, fmt.Sprint("warm ", s.t.TargetPID), func(string) bool {
+		s.Clone().Destroy()
+		return true
+	})
+	// Whatever is still going away must not become an allowance.
+	census := TakeCensus(s.t)
+	Eventually(s.t, Teardown.In(s.t.Environment), func() bool {
+		previous := census
+		census = TakeCensus(s.t)
+		return maps.Equal(previous.held, census.held)
+	})
+	return census
+}
+
+// TakeCensus counts now.
+func TakeCensus(t *harness.T) *Census {
+	c := &Census{t: t, held: map[string]int{}}
+	all, err := procfs.AllProcs()
+	t.Try(err)
+	children, leader := map[int][]procfs.Proc{}, []procfs.Proc{}
+	for _, process := range all {
+		stat, err := process.Stat()
+		switch {
+		case err != nil: // It has just ended.
+		case process.PID == t.TargetPID:
+			leader = append(leader, process)
+		case stat.PGRP == t.TargetPID:
+			// An orphan is no descendant any more, but stays in the group.
+			children[t.TargetPID] = append(children[t.TargetPID], process)
+		default:
+			children[stat.PPID] = append(children[stat.PPID], process)
+		}
+	}
+	if len(leader) == 0 {
+		t.Brokenf("the adapter's process %d is not in /proc", t.TargetPID)
+	}
+	if _, err := leader[0].FileDescriptorTargets(); err != nil {
+		t.Brokenf("the adapter must run as the same user as clonecheck, to be checked for leaks: %v", err)
+	}
+	for family := leader; len(family) > 0; family = append(family[1:], children[family[0].PID]...) {
+		c.count(family[0])
+	}
+	if t.TargetTempDir != "" {
+		_ = filepath.WalkDir(t.TargetTempDir, func(string, fs.DirEntry, error) error {
+			c.held["temporary file"]++
+			return nil
+		})
+	}
+	return c
+}
+
+var numbers = regexp.MustCompile(`:?\[\d+\]|\d+$`)
+
+// count ignores errors, which come from what ends while it is counted.
+func (c *Census) count(process procfs.Proc) {
+	name, _ := process.Comm()
+	c.held["process "+name]++
+	threads, _ := procfs.AllThreads(process.PID)
+	c.Threads += len(threads)
+	for _, thread := range threads {
+		if threadName, err := thread.Comm(); err == nil && threadName != name {
+			c.held["thread "+numbers.ReplaceAllString(threadName, "")]++
+		}
+	}
+	descriptors, _ := process.FileDescriptorTargets()
+	for _, target := range descriptors {
+		if target != "" {
+			c.held["descriptor "+numbers.ReplaceAllString(target, "")]++
+		}
+	}
+	const guestSized = 128 << 20
+	mappings, _ := process.ProcMaps()
+	for _, mapping := range mappings {
+		switch {
+		case mapping.Pathname != "" && !strings.HasPrefix(mapping.Pathname, "["):
+			c.held["mapping of "+mapping.Pathname]++
+		case mapping.Perms.Write && mapping.EndAddr-mapping.StartAddr >= guestSized:
+			c.held["anonymous mapping of a guest's size"]++
+		}
+	}
+}
+
+// VPThreads counts the threads that have names of their own, as VPs do.
+func (c *Census) VPThreads() (count int) {
+	for kind, n := range c.held {
+		if strings.HasPrefix(kind, "thread ") {
+			count += n
+		}
+	}
+	return count
+}
+
+// CheckNothingLeft checks that the target is back to this census, and that the VMs left no sockets.
+func (c *Census) CheckNothingLeft(what string, ended ...*VM) bool {
+	var left []string
+	Eventually(c.t, Teardown.In(c.t.Environment), func() bool {
+		left = nil
+		now := TakeCensus(c.t).held
+		for _, kind := range slices.Sorted(maps.Keys(now)) {
+			if extra := now[kind] - c.held[kind]; extra > 0 {
+				left = append(left, fmt.Sprintf("%d × %s", extra, kind))
+			}
+		}
+		for _, vm := range ended {
+			entries, _ := os.ReadDir(vm.Dir)
+			for _, entry := range entries {
+				if kind := filepath.Ext(entry.Name()); kind != ".log" && kind != ".jsonl" {
+					left = append(left, "file "+filepath.Join(vm.Name, entry.Name()))
+				}
+			}
+		}
+		return len(left) == 0
+	})
+	observed := "nothing"
+	if len(left) > 0 {
+		observed = strings.Join(left, ", ")
+	}
+	return harness.Equal(c.t, what+": what is left", "nothing", observed)
+}

@@ -1,0 +1,234 @@
+package rig
+
+import (
+	"context"
+	"path/filepath"
+	"time"
+
+	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/reports"
+)
+
+// Before is a source as its own guest saw it, shortly before the boundary.
+type Before struct {
+	probe.View
+	// Workload is the workload's last run.
+	Workload probe.Observation
+	// WorkloadSeed is the seed that had been left for the workload.
+	WorkloadSeed []byte
+}
+
+// Before reads the guest, having the workload run once more.
+func (vm *VM) Before() Before {
+	runs := vm.RunWorkload()
+	return Before{View: vm.Look(), Workload: runs[len(runs)-1], WorkloadSeed: Ask(vm, probe.ReadSeed, None)}
+}
+
+// Capture varies a snapshot.
+type Capture struct {
+	// Unprepared leaves the handshake out. Its clones are restored without repair.
+	Unprepared bool
+	// Last destroys the source at the boundary.
+	Last bool
+	// Before, if set, stands in for a reading that the guest is now too busy or too paused to give.
+	Before *Before
+	// Connected leaves the connection to the probe open across the boundary.
+	Connected bool
+	Path      string
+}
+
+// Snapshot is a snapshot, with what is known of its source.
+type Snapshot struct {
+	Path   string
+	Guest  Guest
+	Before Before
+
+	t          *harness.T
+	unprepared bool
+}
+
+// Snapshot captures the VM.
+func (vm *VM) Snapshot(capture Capture) *Snapshot {
+	t := vm.T
+	s := &Snapshot{Path: capture.Path, Guest: vm.Guest, t: t, unprepared: capture.Unprepared || !t.Description.Has(adapter.Repair)}
+	if s.Path == "" {
+		s.Path = t.NewPath("snapshot")
+	}
+	if capture.Before != nil {
+		s.Before = *capture.Before
+	} else {
+		s.Before = vm.Before()
+	}
+	if !capture.Connected {
+		vm.Disconnect()
+	}
+	vm.must("capturing", t.Target.Snapshot(t.Context(), adapter.SnapshotRequest{
+		Request: vm.Request(0), Path: s.Path, SkipPrepare: s.unprepared, StayPaused: capture.Last,
+	}))
+	if capture.Last {
+		vm.Destroy()
+	}
+	return s
+}
+
+// Altered returns a changed copy.
+func (s *Snapshot) Altered(alterations ...adapter.Alteration) *Snapshot {
+	altered := *s
+	altered.Path = s.t.NewPath("altered")
+	s.t.Try(s.t.Target.Alter(s.t.Context(), adapter.AlterRequest{Snapshot: s.Path, Path: altered.Path, Alterations: alterations}))
+	return &altered
+}
+
+// Operation is a call to the target that runs while the case goes on.
+type Operation struct {
+	Started time.Time
+	// Ended is set once the call has returned.
+	Ended time.Time
+
+	t    *harness.T
+	done chan struct{}
+	err  error
+}
+
+// Go starts an operation.
+func Go(t *harness.T, call func(context.Context) error) *Operation {
+	op := &Operation{Started: time.Now(), t: t, done: make(chan struct{})}
+	ctx := t.Context()
+	go func() {
+		defer close(op.done)
+		op.err = call(ctx)
+		op.Ended = time.Now()
+	}()
+	return op
+}
+
+// EndsWithin waits for at most patience, and says whether the operation has ended.
+func (op *Operation) EndsWithin(patience time.Duration) bool {
+	select {
+	case <-op.done:
+	case <-time.After(patience):
+	}
+	select {
+	case <-op.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// Wait returns the operation's failure, or nil.
+func (op *Operation) Wait() *adapter.Error {
+	<-op.done
+	return Failure(op.t, op.err)
+}
+
+// CheckEnds checks that the operation ends within a bound of from, and ends the case if it does not.
+func (op *Operation) CheckEnds(what string, bound harness.Bound, from time.Time) {
+	took := 2 * bound.In(op.t.Environment)
+	if op.EndsWithin(time.Until(from.Add(took))) {
+		took = op.Ended.Sub(from)
+	}
+	op.t.Must(op.t.Within(what, bound, took, from))
+}
+
+// Begin starts a restore. The request's VM, directory and snapshot are filled in.
+func (s *Snapshot) Begin(request adapter.RestoreRequest) *VM {
+	vm := newVM(s.t, "clone", s.Guest)
+	named := vm.Request(time.Duration(request.TimeoutMS) * time.Millisecond)
+	request.VM, request.TimeoutMS, request.Dir, request.Snapshot = named.VM, named.TimeoutMS, vm.Dir, s.Path
+	request.SkipRepair = request.SkipRepair || s.unprepared
+	vm.Guest.Tapped = s.Guest.Tapped && !request.SkipRepair
+	lost, lose := context.WithCancel(context.Background())
+	s.t.Cleanup(lose)
+	vm.lost = lost
+	target := s.t.Target
+	vm.restore = Go(s.t, func(ctx context.Context) (err error) {
+		if vm.Result, err = target.Restore(ctx, request); err != nil {
+			lose()
+		}
+		return err
+	})
+	return vm
+}
+
+// Restoring returns a clone's restore.
+func (vm *VM) Restoring() *Operation { return vm.restore }
+
+// Attempt runs a restore to its end, whichever that is.
+func (s *Snapshot) Attempt(request adapter.RestoreRequest) (*VM, *adapter.Error) {
+	vm := s.Begin(request)
+	vm.LetRepair()
+	return vm, vm.restore.Wait()
+}
+
+// Restore makes a clone, which must work.
+func (s *Snapshot) Restore(request adapter.RestoreRequest) *VM {
+	vm := s.Begin(request)
+	vm.LetRepair()
+	vm.AwaitReady()
+	return vm
+}
+
+// Clone is Restore with nothing out of the ordinary.
+func (s *Snapshot) Clone() *VM { return s.Restore(adapter.RestoreRequest{}) }
+
+// Raw is a clone that is not repaired.
+func (s *Snapshot) Raw() *VM { return s.Restore(adapter.RestoreRequest{SkipRepair: true}) }
+
+// AwaitReady waits for a restore that must work.
+func (vm *VM) AwaitReady() {
+	if failure := vm.restore.Wait(); failure != nil {
+		vm.T.Failf("restoring %s failed: %v", vm.Name, failure)
+	}
+	vm.recordTimeline()
+}
+
+// CheckRestores checks that a restore works and that the clone's workload then runs.
+func (s *Snapshot) CheckRestores(what string, request adapter.RestoreRequest) *VM {
+	vm, failure := s.Attempt(request)
+	s.t.Must(s.t.Check(what+": the restore works", failure == nil, "success", Describe(failure)))
+	vm.recordTimeline()
+	s.t.Must(vm.CheckWorking(what))
+	return vm
+}
+
+// Describe puts the end of an operation into words.
+func Describe(failure *adapter.Error) string {
+	if failure == nil {
+		return "success"
+	}
+	return failure.Error()
+}
+
+// recordTimeline keeps the phases of a case's first restore.
+func (vm *VM) recordTimeline() {
+	evidence := vm.T.Evidence()
+	if len(evidence.Timeline) > 0 {
+		return
+	}
+	add := func(name string, startUS, lengthUS int64) {
+		evidence.Timeline = append(evidence.Timeline, reports.Span{
+			VM: filepath.Base(vm.Dir), Name: name, StartMS: float64(max(startUS, 0)) / 1000, DurationMS: float64(max(lengthUS, 0)) / 1000,
+		})
+	}
+	phases := vm.Status().Phases
+	for _, phase := range phases[:min(len(phases), 32)] {
+		add(phase.Name, phase.StartUS, phase.DurationUS)
+		if phase.Name != string(protocol.Repair) {
+			continue
+		}
+		// The guest gives lengths alone. Its steps end about when the phase does.
+		steps := vm.Result.Steps[:min(len(vm.Result.Steps), 32)]
+		at := phase.StartUS + phase.DurationUS
+		for _, step := range steps {
+			at -= step.Microseconds
+		}
+		for _, step := range steps {
+			add("repair/"+string(step.Step), at, step.Microseconds)
+			at += step.Microseconds
+		}
+	}
+}

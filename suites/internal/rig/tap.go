@@ -1,0 +1,95 @@
+package rig
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
+)
+
+// TryTake takes the next frame that the tap holds. It returns nil if none came, or if the clone is gone.
+func (vm *VM) TryTake(patience time.Duration) *probe.Frame {
+	frame, _ := TryAskFor(vm, patience+vm.T.Patience(15*time.Second), probe.TapTake, patience)
+	return frame
+}
+
+// Take takes the next frame, which must be of the given type.
+func (vm *VM) Take(want protocol.Type) probe.Frame {
+	frame := vm.TryTake(vm.T.Patience(10 * time.Second))
+	if frame == nil {
+		ending := "the restore goes on"
+		if vm.restore.EndsWithin(time.Second) {
+			ending = "the restore ended with " + Describe(vm.restore.Wait())
+		}
+		vm.T.Failf("%s: no %q passed the tap, and %s", vm.Name, want, ending)
+	}
+	if got := frame.Message().Type; got != want {
+		vm.T.Must(vm.T.Check("the next message of the handshake", false, want, got))
+	}
+	return *frame
+}
+
+// Deliver passes a frame on. That may well be the end of the clone, so no answer is expected.
+func (vm *VM) Deliver(frame probe.Frame) { _, _ = TryAsk(vm, probe.TapDeliver, frame) }
+
+// Release passes frames on, and lets the rest of the handshake through.
+func (vm *VM) Release(frames ...probe.Frame) { _, _ = TryAsk(vm, probe.TapRelease, frames) }
+
+// LetRepair lets the handshake of a tapped clone run by itself.
+func (vm *VM) LetRepair() {
+	if !vm.Guest.Tapped {
+		return
+	}
+	if request := vm.TryTake(vm.T.Patience(10 * time.Second)); request != nil {
+		vm.Release(*request)
+	}
+}
+
+// Repair hands the agent a request, and returns its acknowledgement, which the host has not seen yet.
+func (vm *VM) Repair(request probe.Frame) probe.Frame {
+	vm.Deliver(request)
+	return vm.Take(protocol.Repaired)
+}
+
+// Edited returns a frame with a changed message.
+func Edited(frame probe.Frame, edit func(*protocol.Message)) probe.Frame {
+	message := frame.Message()
+	edit(&message)
+	frame.Payload, _ = json.Marshal(message) // A Message always encodes.
+	return frame
+}
+
+// CheckHeld checks that the workload of a clone has not run since the boundary, although it has work.
+func (vm *VM) CheckHeld(when string, before Before) bool {
+	runs := Ask(vm, probe.RunWorkload, vm.T.Patience(50*time.Millisecond))
+	const form = "frozen: %t, runs since the boundary: %d"
+	observed := fmt.Sprintf(form, vm.Look().Frozen, len(runs.Seen)-before.Runs)
+	expected := fmt.Sprintf(form, true, 0)
+	return vm.T.Check(when+": the workload is held", observed == expected, expected, observed)
+}
+
+// CheckWorkloadNeverRan checks the console of a tapped clone that has ended.
+func (vm *VM) CheckWorkloadNeverRan(what string) {
+	ran := strings.Contains(vm.Console(), probe.WorkloadMark)
+	vm.T.Check(what+": the workload never ran", !ran, "no mark on the console", map[bool]string{false: "none", true: "its mark"}[ran])
+}
+
+// FirstRun returns the first thing that the workload of a tapped clone did after the boundary.
+func (vm *VM) FirstRun(before Before) probe.Observation {
+	runs := vm.RunWorkload()
+	if len(runs) <= before.Runs {
+		vm.T.Failf("the workload of %s has forgotten runs from before the boundary", vm.Name)
+	}
+	return runs[before.Runs]
+}
+
+// BeginTraced starts a restore of a tapped guest and returns the host's request, with the trace emptied.
+func (s *Snapshot) BeginTraced(request RestoreRequest) (*VM, probe.Frame) {
+	vm := s.Begin(request)
+	frame := vm.Take(protocol.Repair)
+	Ask(vm, probe.TakeTrace, None)
+	return vm, frame
+}

@@ -1,0 +1,130 @@
+package suites
+
+import (
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/reports"
+)
+
+// requirements is the contract. IDs are stable: reports and users' lists of known failures name them.
+var requirements = []harness.Requirement{
+	{
+		ID: "GEN-1", Level: reports.Core, Title: "A new generation ID for every restore",
+		Text: "Each restore gives the clone a new 128-bit generation ID, which the guest reads from a device. No parent or sibling has the same one, at any depth. An ID source that returns zero or the parent's ID refuses the restore.",
+	},
+	{
+		ID: "GEN-2", Level: reports.Core, Title: "The ID is in place first, and the guest learns of it",
+		Text: "The new ID is there before any VP runs, and the guest learns that it changed. With the ACPI device, the guest's kernel logs exactly one reseed for a virtual machine fork per restore.",
+	},
+	{
+		ID: "GEN-3", Level: reports.Core, Title: "The ID changes only on a restore",
+		Text: "Pause and resume keep the ID, and so does a source that carries on after a snapshot.",
+	},
+	{
+		ID: "ENT-1", Level: reports.Core, Title: "A fresh seed reaches the guest's kernel",
+		Text: "For each restore the host draws a seed of at least 32 bytes from its operating system. The guest gives exactly those bytes to its kernel, once, and forces a rekey before it is ready.",
+	},
+	{
+		ID: "ENT-2", Level: reports.Core, Title: "Entropy only for a guest that declared it",
+		Text: "A seed is drawn and sent only for a guest that declared, before the boundary, that it can consume one. Any other guest is refused where entropy is required. Where it is optional, the restore goes on and its result says that entropy was left out.",
+	},
+	{
+		ID: "ENT-3", Level: reports.Core, Title: "A failing entropy source refuses the restore",
+		Text: "A host source that fails, returns too few bytes or blocks past the deadline refuses the restore. No weaker source stands in.",
+	},
+	{
+		ID: "ENT-4", Level: reports.Core, Title: "The seed is independent and secret",
+		Text: "The seed is independent of the generation ID, and appears in no log, transcript, report or snapshot metadata.",
+	},
+	{
+		ID: "ENT-5", Level: reports.Core, Title: "Cached random state needs its own repair",
+		Text: "Entropy does not repair what user space has cached. A generator seeded before the boundary repeats in every clone unless it is repaired. A workload that takes the seed left by its hook does so before its first draw.",
+	},
+	{
+		ID: "VP-1", Level: reports.Core, Title: "Every valid VP target works",
+		Text: "For each target N from B to C that the VMM declares valid, exactly VPs 0..N-1 are online at readiness, each with its own APIC ID, and each runs work. Without a target, N is B.",
+	},
+	{
+		ID: "VP-2", Level: reports.Core, Title: "Invalid targets and topologies are refused",
+		Text: "These are refused: N of zero, below B or above C; C above the host's limit; N other than B for a guest that did not declare that it can online VPs; and saved VP state that is missing, duplicated or at odds with the saved topology.",
+	},
+	{
+		ID: "REP-1", Level: reports.Core, Title: "Repair runs in order, with the workload held",
+		Text: "Repair confirms the generation, sets the wall clock, refreshes identity, consumes entropy, prepares VPs, runs hooks and acknowledges, in that order. From before the boundary until the host accepts the acknowledgement, the workload makes no progress and neither side reports readiness.",
+	},
+	{
+		ID: "REP-2", Level: reports.Core, Title: "The identity is the clone's own",
+		Text: "At readiness, the host name, machine ID and boot ID that the workload reads are the clone's own.",
+	},
+	{
+		ID: "REP-3", Level: reports.Core, Title: "A silent guest fails at the deadline",
+		Text: "A guest that never answers, or stops half way, fails the restore at its deadline.",
+	},
+	{
+		ID: "REP-4", Level: reports.Core, Title: "A restore can be cancelled",
+		Text: "A cancel ends a restore within a bound, in any phase. One that comes before the acknowledgement is accepted wins: the workload never runs.",
+	},
+	{
+		ID: "REP-5", Level: reports.Core, Title: "A failed repair is never accepted",
+		Text: "A failed step, or a required capability that the guest lacks, fails the restore with an error that names it. An acknowledgement that is malformed, or is for another transaction or generation, is never accepted. The workload stays held.",
+	},
+	{
+		ID: "REP-6", Level: reports.Core, Title: "Nothing is left behind",
+		Text: "A failed, cancelled or finished clone leaves no process, thread, descriptor, mapping, socket or temporary file, and the next restore of the same snapshot works.",
+	},
+	{
+		ID: "CPU-1", Level: reports.Core, Title: "Architectural state survives",
+		Text: "Every VP keeps its general, segment, control and debug registers, each enabled XSAVE component, XCR0, the defined MSRs, its local APIC, its pending events and its activity state (running, halted or never started). CPUID reads the same before and after.",
+	},
+	{
+		ID: "CPU-2", Level: reports.Core, Title: "An incompatible host is refused",
+		Text: "A host that cannot honour the saved CPU contract is refused, with every mismatch listed: vendor, features, XSAVE layout, address widths, MSRs and TSC rate.",
+	},
+	{
+		ID: "CPU-3", Level: reports.Core, Title: "Foreign backend state is refused",
+		Text: "Portable state is kept apart from backend state. Another backend, an unknown version of backend state, and state that the backend does not support are refused.",
+	},
+	{
+		ID: "CPU-4", Level: reports.Extended, Title: "A CPU profile restores on another model",
+		Text: "A guest booted with a named CPU profile restores on another CPU model of the same vendor that meets the profile.",
+	},
+	{
+		ID: "CLK-1", Level: reports.Core, Title: "Clocks step as the policy says",
+		Text: "After a pause of known length, each guest clock has stepped as the declared policy says, under each clock source that the guest offers. Host readings bracket the guest's, and the pause is long enough that the other policy would fail.",
+	},
+	{
+		ID: "CLK-2", Level: reports.Core, Title: "No clock goes backwards",
+		Text: "The raw TSC, CLOCK_MONOTONIC and CLOCK_BOOTTIME never go backwards across the boundary, judged from the first readings after it.",
+	},
+	{
+		ID: "CLK-3", Level: reports.Core, Title: "All VPs resume from one boundary",
+		Text: "A reading on one VP is never behind an earlier reading on another, VPs onlined by the restore included. The report gives the smallest skew that the host could detect.",
+	},
+	{
+		ID: "CLK-4", Level: reports.Core, Title: "VP clocks are verified before any VP runs",
+		Text: "VP clocks are set and read back before the first VP runs: the TSC offsets on KVM, the frozen TSCs on MSHV. If they differ, the restore is refused.",
+	},
+	{
+		ID: "CLK-5", Level: reports.Extended, Title: "Timers fire on time",
+		Text: "A timer armed before the boundary fires on time after it, on every VP, idle ones included. The guest's kernel logs no stall, lockup or unstable clock.",
+	},
+	{
+		ID: "CLK-6", Level: reports.Core, Title: "The wall clock is right at readiness",
+		Text: "At readiness the guest's wall clock lies between two host readings, within a bound.",
+	},
+	{
+		ID: "LIFE-1", Level: reports.Core, Title: "Backend failures surface, and all VPs start or none",
+		Text: "A backend call that fails during a restore or a resume surfaces as a lifecycle error that names the phase and the VP. Either all VPs start or none does, and a later failure stops them all.",
+	},
+	{
+		ID: "LIFE-2", Level: reports.Core, Title: "A failed capture is undone",
+		Text: "A prepare, quiesce or capture that fails or times out leaves no partial snapshot, and the source running with its workload thawed. If the undo fails too, the source is stopped and both errors are reported.",
+	},
+	{
+		ID: "LIFE-3", Level: reports.Extended, Title: "Clones are private",
+		Text: "A write in one clone reaches no sibling, parent or snapshot. Memory and every other requirement hold for a snapshot of a clone.",
+	},
+	{
+		ID: "LIFE-4", Level: reports.Extended, Title: "Accesses in flight complete exactly once",
+		Text: "A device access in flight at the boundary completes exactly once. Connections from before it end within a bound, and new ones work.",
+	},
+}

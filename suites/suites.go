@@ -1,0 +1,21 @@
+// Package suites is the clone-restore contract and the cases that check it.
+package suites
+
+import (
+	"slices"
+
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/suites/internal/entropy"
+	"github.com/clonecheck/clonecheck/suites/internal/generation"
+	"github.com/clonecheck/clonecheck/suites/internal/repair"
+	"github.com/clonecheck/clonecheck/suites/internal/rig"
+)
+
+// All returns the whole suite. Groups that share guests are neighbours, which saves boots.
+func All() harness.Suite {
+	return harness.Suite{
+		Requirements: slices.Clone(requirements),
+		Bounds:       slices.Clone(rig.Bounds),
+		Cases:        slices.Concat(generation.Cases, entropy.Cases, repair.Cases),
+	}
+}
