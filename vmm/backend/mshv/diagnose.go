@@ -12,7 +12,7 @@ import (
 // after each step. It ends early after a failed step that all later ones need, or when ctx is done. If
 // there is no /dev/mshv, the first step's error wraps backend.ErrAbsent.
 func Diagnose(ctx context.Context, report func(step string, err error)) {
-	diagnose(ctx, kernel{}, report)
+	diagnose(ctx, linux{}, report)
 }
 
 // check is one step of a diagnosis.
@@ -28,7 +28,7 @@ var checks = []check{
 	{"create a partition with a local APIC and Hyper-V's features", (*diagnosis).createPartition, true},
 	{"read the host's CPUID and clock rates", (*diagnosis).probe, true},
 	{"map memory and create two VPs", (*diagnosis).createVM, true},
-	{"save and load a new VP and a never-started one", (*diagnosis).transferState, true},
+	{"save and load a new VP and a never-started one", (*diagnosis).transferState, false},
 	{"hold the clocks still while time is frozen", (*diagnosis).holdClocks, false},
 	{"write one TSC to every VP, and the reference time", (*diagnosis).writeClocks, true},
 	{"run the clocks on from there, at the reported rates", (*diagnosis).runClocks, false},
@@ -75,6 +75,10 @@ func (d *diagnosis) run(c check) error {
 		return context.Cause(d.ctx)
 	}
 	err := c.run(d)
+	return errors.Join(err, d.freeGuests())
+}
+
+func (d *diagnosis) freeGuests() (err error) {
 	for _, g := range d.guests {
 		err = errors.Join(err, g.close())
 	}

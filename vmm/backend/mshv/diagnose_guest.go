@@ -188,6 +188,15 @@ func (g *guest) clone(advance time.Duration) (*guest, error) {
 	if err != nil {
 		return nil, err
 	}
+	clone, err := g.duplicate()
+	if err != nil {
+		return nil, err
+	}
+	return clone, clone.resume(target)
+}
+
+// duplicate copies the memory and the VPs of a paused guest into a frozen one.
+func (g *guest) duplicate() (*guest, error) {
 	clone, err := g.diagnosis.create(nil)
 	if err != nil {
 		return nil, err
@@ -202,7 +211,7 @@ func (g *guest) clone(advance time.Duration) (*guest, error) {
 			return nil, fmt.Errorf("VP %d: %w", index, err)
 		}
 	}
-	return clone, clone.resume(target)
+	return clone, nil
 }
 
 // operands is RAX, RCX, RDX and RBX, indexed by backend.Register.

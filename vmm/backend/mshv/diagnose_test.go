@@ -72,7 +72,7 @@ var brokenHosts = []map[model.Defect]string{
 	{model.ReportsHalt: "reported a HLT", model.ForgetsHalt: "running instead of halted"},
 	{model.DropsInterrupts: "interrupt handler"},
 	{model.IgnoresStartup: "VP 1's first instruction"},
-	{model.CountsWhileFrozen: "while time was frozen", model.RestartsCountdown: "the clone's countdown moved"},
+	{model.CountsWhileFrozen: "while time was frozen", model.RestartsCountdown: "in the clone"},
 	{model.ForgetsSyntheticTimers: "timer's handler"},
 	{model.StaleTSCPage: "the page's time"},
 	{model.WritesBesideMapping: "not in the VMM's mapping"},

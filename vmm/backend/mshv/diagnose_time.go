@@ -108,7 +108,7 @@ func (d *diagnosis) countDown() error {
 	if err != nil {
 		return err
 	}
-	time.Sleep(10 * moment) // A countdown that starts again in the clone must stand out.
+	time.Sleep(moment)
 	frozen, err := g.remainingCount()
 	if err != nil {
 		return err
@@ -121,9 +121,19 @@ func (d *diagnosis) countDown() error {
 	if later != frozen {
 		return fmt.Errorf("it went from %d to %d while time was frozen", frozen, later)
 	}
-	began := time.Now()
-	clone, err := g.clone(0)
+	clone, err := g.duplicate()
 	if err != nil {
+		return err
+	}
+	if later, err = clone.remainingCount(); err != nil {
+		return err
+	}
+	const rounding = 2
+	if later < frozen-rounding || later > frozen+rounding {
+		return fmt.Errorf("it was saved at %d and is %d in the clone", frozen, later)
+	}
+	began := time.Now()
+	if err := clone.resume(startTime); err != nil {
 		return err
 	}
 	time.Sleep(moment)
@@ -176,8 +186,8 @@ func (d *diagnosis) readTSCPage() error {
 	if err != nil {
 		return err
 	}
-	const linux, enabled = 0x8100 << 48, 1
-	if err := g.writeMSRs([2]uint64{msrGuestOSID, linux}, [2]uint64{msrReferenceTSCPage, dataAddress | enabled}); err != nil {
+	const linuxID, enabled = 0x8100 << 48, 1
+	if err := g.writeMSRs([2]uint64{msrGuestOSID, linuxID}, [2]uint64{msrReferenceTSCPage, dataAddress | enabled}); err != nil {
 		return err
 	}
 	began := time.Now()

@@ -18,11 +18,11 @@ type driver interface {
 	Close(fd int) error
 }
 
-// kernel is the real driver.
-type kernel struct{}
+// linux is the real driver.
+type linux struct{}
 
-func (kernel) Open(path string) (int, error) { return unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC, 0) }
-func (kernel) Close(fd int) error            { return unix.Close(fd) }
+func (linux) Open(path string) (int, error) { return unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC, 0) }
+func (linux) Close(fd int) error            { return unix.Close(fd) }
 
 // maxAttempts bounds the repeats of one call. Each EAGAIN gives the hypervisor one more page.
 const maxAttempts = 4096

@@ -6,7 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func (kernel) Ioctl(fd int, request uint32, arg []byte) (int, error) {
+func (linux) Ioctl(fd int, request uint32, arg []byte) (int, error) {
 	var pointer unsafe.Pointer
 	if len(arg) > 0 {
 		pointer = unsafe.Pointer(&arg[0])

@@ -91,6 +91,10 @@ func (v *vp) memoryAccess(m *message, bus backend.Bus) error {
 		// This is right even if the hypervisor names only the page.
 		address = address&^(pageSize-1) | le.Uint64(m[64:])&(pageSize-1)
 	}
+	if v.partition.ram(address) != nil {
+		// A driver that maps RAM on demand passes on the faults that it cannot resolve.
+		return fmt.Errorf("the driver could not supply the guest's RAM at %#x: check the host's free memory, and dmesg", address)
+	}
 	instruction, err := v.instruction(m, address)
 	if err != nil {
 		return fmt.Errorf("access to %#x, outside RAM, at %#x: %w", address, m.rip(), err)

@@ -34,7 +34,7 @@ type hypervisor struct {
 
 // Open opens /dev/mshv and checks that it can make a VM. If there is no such device, the error wraps
 // backend.ErrAbsent.
-func Open() (backend.Backend, error) { return open(kernel{}) }
+func Open() (backend.Backend, error) { return open(linux{}) }
 
 func open(d driver) (backend.Backend, error) {
 	h, err := openDevice(d)

@@ -71,9 +71,9 @@ func (v *vp) fireTimers() {
 	a := &v.apic
 	code := a.words[apicDivider]&3 | a.words[apicDivider]>>1&4
 	period := time.Second / apicHertz << ((code + 1) & 7)
-	ticks := (v.apicTime() - a.counted) / period
-	a.counted += ticks * period
-	if current := &a.words[apicCurrent]; int64(ticks) < int64(*current) {
+	ticks := int64((v.apicTime() - a.counted) / period)
+	a.counted += time.Duration(ticks) * period
+	if current := &a.words[apicCurrent]; ticks < int64(*current) {
 		*current -= uint32(ticks)
 	} else if *current != 0 {
 		*current = 0

@@ -117,11 +117,11 @@ func (d *Driver) passThrough(f file, call Call, arg []byte) error {
 		return unix.EFAULT
 	}
 
-	call.Name, call.Reps = h.name, reps
-	fault := d.fault(call)
+	call.Name, call.Hypercall, call.Reps = h.name, true, reps
 	// The hypervisor runs out of memory now and then, half way through a rep call.
-	if d.hypercalls++; fault == NoFault && d.hypercalls%7 == 0 {
-		fault = OutOfMemory
+	fault := OutOfMemory
+	if d.hypercalls++; d.hypercalls%7 != 0 {
+		fault = d.fault(call)
 	}
 	limit, status := max(reps, 1), uint16(success)
 	switch {

@@ -20,7 +20,8 @@ const page = 4096
 // Call is one ioctl.
 type Call struct {
 	// Name is the ioctl's without MSHV_, or the hypercall's for MSHV_ROOT_HVCALL.
-	Name string
+	Name      string
+	Hypercall bool
 	// VP is the VP whose descriptor was used, or -1.
 	VP int
 	// Reps is the number of elements in a rep hypercall.
@@ -80,7 +81,8 @@ func (d *Driver) SetDefects(defects ...Defect) {
 	}
 }
 
-// Inject has choose decide the fate of each later call, one at a time. Nil ends that.
+// Inject has choose decide the fate of each later call, one at a time. It does not see those that the
+// model itself answers with "try again". Nil ends that.
 func (d *Driver) Inject(choose func(Call) Fault) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -206,6 +208,10 @@ func (d *Driver) Ioctl(fd int, number uint32, arg []byte) (int, error) {
 		return 0, d.violate("%s would block on the lock of VP %d, which runs", call.Name, call.VP)
 	case request.serve == nil:
 		return 0, d.passThrough(f, call, arg)
+	case kind == 'd':
+		if d.creations++; d.creations%2 == 1 {
+			return 0, unix.EINTR
+		}
 	}
 	switch d.fault(call) {
 	case NoFault:

@@ -53,9 +53,6 @@ func (d *Driver) createPartition(_ file, arg []byte) (int, error) {
 	if flags&^7 != 0 || le.Uint64(arg[8:]) != 0 {
 		return 0, d.violate("CREATE_PARTITION with flags or isolation that the first ABI lacks")
 	}
-	if d.creations++; d.creations%2 == 1 {
-		return 0, unix.EINTR
-	}
 	now := time.Now()
 	p := &partition{driver: d, hasAPIC: flags&1 != 0, vps: map[int]*vp{}, shared: map[uint32]uint64{}, created: now, thawed: now}
 	return d.install(file{partition: p}), nil
