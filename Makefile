@@ -1,0 +1,72 @@
+# Needs only Go, git and make. A target installs what else it needs, and says so first.
+
+# Without this, Go turns cgo on wherever it finds a C compiler. The race detector cannot do without it.
+export CGO_ENABLED := 0
+test: export CGO_ENABLED := $(if $(RACE),1,0)
+
+# These reach the scripts as typed, through the environment: a regular expression may hold $ and quotes.
+$(foreach name,TARGET RUN LAB REQUIRE OUT KERNEL INITRAMFS KERNEL_SOURCE, \
+  $(eval override $(name) := $$(value $(name))) $(eval export $(name)))
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+PACKAGES ?= ./...
+# A test package may start a lab, and a lab takes a whole core.
+JOBS ?= 2
+
+need := harness/scripts/need
+stamp = -buildvcs=false -ldflags='-s -w -X github.com/clonecheck/clonecheck/harness/internal/version.stamped=$(VERSION)'
+
+.PHONY: help build conformance selftest test lint kernel initramfs matrix dist clean
+.DELETE_ON_ERROR:
+# Two targets at once would compete for apt's lock and for the labs' cores.
+.NOTPARALLEL:
+
+help: ## Show this list
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
+
+build: ## Build bin/clonecheck
+	go build $(stamp) -o bin/clonecheck ./harness/cmd/clonecheck
+
+conformance: build ## Run the suite; takes TARGET, RUN, LAB, REQUIRE, OUT, KERNEL and INITRAMFS
+	@harness/scripts/conformance bin/clonecheck
+
+selftest: build ## Check that the suite catches every mutant; takes LAB, OUT and KERNEL
+	@! harness/scripts/uses-lab || $(need) "the lab" qemu-system-x86_64=qemu-system-x86
+	bin/clonecheck selftest --out "$${OUT:-out}/selftest" $${LAB:+--lab "$$LAB"} $${KERNEL:+--kernel "$$KERNEL"}
+
+test: bin/gotestsum ## Run the tests; takes PACKAGES, JOBS and RACE=1
+	@$(need) "make test" qemu-system-x86_64=qemu-system-x86 gcc=gcc /usr/include/stdio.h=libc6-dev \
+	  /usr/include/linux/kvm.h=linux-libc-dev iasl=acpica-tools chromium=chromium python3=python3
+	@vmm/backend/mshv/fetch-header >/dev/null
+	bin/gotestsum --format pkgname --format-hide-empty-pkg -- -p $(JOBS) -timeout 30m $(if $(RACE),-race) $(PACKAGES)
+
+lint: bin/golangci-lint bin/actionlint ## Build, vet and lint everything
+	go build ./...
+	go vet ./...
+	bin/golangci-lint run --allow-serial-runners ./...
+	bin/actionlint
+
+kernel: ## Build the reference kernel into the cache; takes KERNEL_SOURCE
+	@initramfs/kernel/build-reference "$$(harness/scripts/cache-dir)" $${KERNEL_SOURCE:+"$$KERNEL_SOURCE"}
+
+initramfs: ## Build the full u-root image, bin/initramfs.cpio
+	@initramfs/build-u-root bin/initramfs.cpio
+
+matrix: build ## Regenerate docs/matrix from reports/published
+	bin/clonecheck matrix reports/published/*/ --out docs/matrix
+
+dist: kernel ## Pack the program and the reference kernel into dist/
+	GOOS=linux GOARCH=amd64 go build -trimpath $(stamp) -o dist/clonecheck ./harness/cmd/clonecheck
+	@harness/scripts/pack dist/clonecheck "$$(harness/scripts/cache-dir)" "dist/clonecheck-$(or $(VERSION),devel)-linux-amd64"
+	@rm dist/clonecheck
+
+clean: ## Remove bin, dist and out; the cache of kernels stays
+	rm -rf bin dist out
+
+# Each tool is pinned in a module of its own, so that its dependencies stay out of ours.
+bin/gotestsum: .ci/tools/test/go.mod
+bin/golangci-lint: .ci/tools/lint/go.mod
+bin/actionlint: .ci/tools/actionlint/go.mod
+bin/gotestsum bin/golangci-lint bin/actionlint:
+	CGO_ENABLED=0 go build -buildvcs=false -modfile=$< -o bin/ tool
+	@touch $@
