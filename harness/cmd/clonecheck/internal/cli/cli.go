@@ -86,13 +86,16 @@ Exit codes: 0 nothing failed; 1 a case failed or a required requirement did not 
 	cmd.AddCommand(
 		runCommand(),
 		listCommand(),
+		doctorCommand(),
+		demoCommand(),
 		reportcmd.Matrix(),
 		reportcmd.Diff(),
 		adapterCommand(),
+		externalAdapterCommand(),
 		&cobra.Command{
 			Use: runner.WorkerCommand, Hidden: true, Args: cobra.NoArgs,
 			RunE: func(cmd *cobra.Command, _ []string) error {
-				return runner.Work(cmd.Context(), suites.All(), os.Stdin, os.Stdout)
+				return runner.Work(cmd.Context(), suites.WithDemos(), os.Stdin, os.Stdout)
 			},
 		},
 	)

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -18,6 +17,7 @@ import (
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/vmm"
 	"github.com/clonecheck/clonecheck/vmm/backend/kvm"
+	"github.com/clonecheck/clonecheck/vmm/backend/mshv"
 )
 
 // target is a value of --target, resolved on this machine.
@@ -40,6 +40,7 @@ type target struct {
 var inTree = map[string]intree.Config{
 	"kvm":       {Backend: "kvm", Open: kvm.Open},
 	"kvm-ports": {Backend: "kvm", Open: kvm.Open, Model: vmm.ModelPorts},
+	"mshv":      {Backend: "mshv", Open: mshv.Open},
 }
 
 var portsDrivers = []kernel.Driver{
@@ -47,9 +48,17 @@ var portsDrivers = []kernel.Driver{
 	{Option: "DEVPORT", Purpose: "reading the generation ID from I/O ports"},
 }
 
-func targetNames() []string { return slices.Sorted(maps.Keys(inTree)) }
+func targetNames() []string {
+	return slices.Concat(slices.Sorted(maps.Keys(inTree)), slices.Sorted(maps.Keys(externalVMMs)))
+}
 
 func (f *siteFlags) resolveTarget() (target, error) {
+	if vmm, ok := externalVMMs[f.target]; ok {
+		return f.resolveExternal(vmm)
+	}
+	if f.vmmPath != "" || f.vmmConfig != "" {
+		return target{}, fmt.Errorf("--vmm-path and --vmm-config are for --target %s", strings.Join(slices.Sorted(maps.Keys(externalVMMs)), ", "))
+	}
 	if config, ok := inTree[f.target]; ok {
 		t := target{
 			report:   reports.Target{Name: "clonecheck", Version: version.String(), Backend: config.Backend, Note: config.Note},
@@ -58,6 +67,9 @@ func (f *siteFlags) resolveTarget() (target, error) {
 		}
 		if config.Model == vmm.ModelPorts {
 			t.drivers = portsDrivers
+		}
+		if config.Backend == "mshv" {
+			t.probeMSHV()
 		}
 		return t, nil
 	}
@@ -70,10 +82,7 @@ func (f *siteFlags) resolveTarget() (target, error) {
 		t.adapter, t.neverInLab = []string{f.target}, true
 		return t, nil
 	}
-	program, err := exec.LookPath(path)
-	if err == nil || errors.Is(err, exec.ErrDot) {
-		program, err = filepath.Abs(program)
-	}
+	program, err := findProgram(path)
 	if err != nil {
 		return target{}, fmt.Errorf("--target %s must name an executable adapter: %w", f.target, err)
 	}

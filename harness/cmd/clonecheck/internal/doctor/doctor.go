@@ -1,0 +1,160 @@
+// Package doctor says what a host can run, and how to fix what it cannot.
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os/exec"
+	"strings"
+	"time"
+
+	"github.com/clonecheck/clonecheck/harness/internal/hostinfo"
+	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/vmm/backend"
+)
+
+const qemuProgram = "qemu-system-x86_64"
+
+// Host is the machine to examine. An error of a probe wraps backend.ErrAbsent if there is no such device.
+type Host struct {
+	ProbeKVM     func() error
+	DiagnoseMSHV func(ctx context.Context, report func(step string, err error))
+	// MSHVNote qualifies the MSHV backend on a host where it did not run.
+	MSHVNote string
+	// Kernel is the value of --kernel.
+	Kernel string
+}
+
+// The marks of a finding. A host may lack something and still run the suite.
+const (
+	good    = "ok"
+	lacking = "no"
+	broken  = "FIX"
+)
+
+type examination struct {
+	Host
+	out io.Writer
+}
+
+func (e examination) say(mark, subject, format string, args ...any) {
+	for line := range strings.Lines(fmt.Sprintf(format, args...)) {
+		fmt.Fprintf(e.out, "%-4s %-17s %s\n", mark, subject, reports.Printable(strings.TrimSuffix(line, "\n")))
+		mark, subject = "", ""
+	}
+}
+
+// Examine prints its findings, and says whether the in-tree VMM can run here.
+func (h Host) Examine(ctx context.Context, out io.Writer) bool {
+	e, info := examination{h, out}, hostinfo.Read()
+	fmt.Fprintf(out, "%s, Linux %s, %s\n\n", info.CPU, info.Kernel, info.Environment)
+	kvmErr := e.kvm()
+	hasMSHV := e.mshv(ctx)
+	needsLab := errors.Is(kvmErr, backend.ErrAbsent)
+	hasLab := e.lab(ctx, needsLab)
+	hasScratch := e.scratch()
+	cache := e.cache()
+	hasKernel := e.kernel(ctx, cache)
+	e.peers(ctx)
+
+	var ways []string
+	if kvmErr == nil {
+		ways = append(ways, "`clonecheck run` uses this host's KVM.")
+	} else if needsLab && hasLab {
+		ways = append(ways, "`clonecheck run` uses the lab, an emulated KVM host.")
+	}
+	if hasMSHV {
+		ways = append(ways, "`clonecheck run --target mshv` uses this host's MSHV.")
+	}
+	if len(ways) == 0 || !hasScratch || !hasKernel {
+		return false
+	}
+	fmt.Fprintf(out, "\n%s\n", strings.Join(ways, "\n"))
+	return true
+}
+
+func (e examination) kvm() error {
+	const oldest = "The backend needs Linux 5.16 or later."
+	err := e.ProbeKVM()
+	switch {
+	case err == nil:
+		e.say(good, "KVM", "/dev/kvm has every capability that the backend needs")
+	case errors.Is(err, backend.ErrAbsent):
+		e.say(lacking, "KVM", "%v\nIn a VM, turn on nested virtualisation. %s", err, oldest)
+	default:
+		e.say(broken, "KVM", "%v\n%s The lab stands in for a broken KVM only with --lab always.", err, oldest)
+	}
+	return err
+}
+
+func (e examination) mshv(ctx context.Context) bool {
+	passed, failed := 0, 0
+	e.DiagnoseMSHV(ctx, func(step string, err error) {
+		switch {
+		case err == nil:
+			passed++
+			e.say(good, "MSHV", "%s", step)
+		case errors.Is(err, backend.ErrAbsent):
+			failed++
+			e.say(lacking, "MSHV", "%v\nThe backend is %s.", err, e.MSHVNote)
+		default:
+			failed++
+			e.say(broken, "MSHV", "%s: %v", step, err)
+		}
+	})
+	return passed > 0 && failed == 0
+}
+
+func (e examination) lab(ctx context.Context, needed bool) bool {
+	found, err := describeProgram(ctx, qemuProgram)
+	if err == nil {
+		e.say(good, "lab", "%s", found)
+		return true
+	}
+	mark := lacking
+	if needed {
+		mark = broken
+	}
+	e.say(mark, "lab", "%v\nInstall QEMU. Debian and Ubuntu: apt-get install qemu-system-x86; Fedora: dnf install qemu-system-x86-core", err)
+	return false
+}
+
+func (e examination) peers(ctx context.Context) {
+	for _, peer := range []struct{ name, program string }{
+		{"qemu", qemuProgram}, {"firecracker", "firecracker"}, {"cloud-hypervisor", "cloud-hypervisor"},
+	} {
+		if found, err := describeProgram(ctx, peer.program); err != nil {
+			e.say(lacking, peer.name, "%v; it is needed only to test that VMM", err)
+		} else {
+			e.say(good, peer.name, "%s", found)
+		}
+	}
+}
+
+// describeProgram returns the path and the version of a program on PATH.
+func describeProgram(ctx context.Context, name string) (string, error) {
+	path, err := exec.LookPath(name)
+	if err != nil {
+		return "", fmt.Errorf("%s is not on PATH", name)
+	}
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	var output head
+	cmd := exec.CommandContext(ctx, path, "--version")
+	cmd.Stdout, cmd.WaitDelay = &output, time.Second
+	if err := cmd.Run(); err != nil {
+		return "", fmt.Errorf("`%s --version` failed: %w", path, err)
+	}
+	version, _, _ := strings.Cut(string(output), "\n")
+	return path + ": " + version, nil
+}
+
+// head keeps the start of what is written to it.
+type head []byte
+
+func (h *head) Write(p []byte) (int, error) {
+	*h = append(*h, p[:min(len(p), 200-len(*h))]...)
+	return len(p), nil
+}
