@@ -27,7 +27,13 @@ type Process struct {
 
 // Start runs command with more environment variables.
 func Start(command, env []string, stderr io.Writer) (*Process, error) {
+	return StartIn("", command, env, stderr)
+}
+
+// StartIn is Start with a working directory.
+func StartIn(dir string, command, env []string, stderr io.Writer) (*Process, error) {
 	cmd := exec.Command(command[0], command[1:]...)
+	cmd.Dir = dir
 	cmd.Env, cmd.Stderr, cmd.WaitDelay = append(os.Environ(), env...), stderr, time.Second
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	theirInput, input, err := os.Pipe()
@@ -86,11 +92,19 @@ func (p *Process) Stop() {
 	select {
 	case <-p.exited:
 	case <-time.After(grace):
-		_ = p.cmd.Process.Kill()
-		<-p.exited
+		p.Kill()
 	}
 	p.Close()
 }
+
+// Kill returns once the child and its process group are gone. What they wrote can still be read.
+func (p *Process) Kill() {
+	_ = p.cmd.Process.Kill()
+	<-p.exited
+}
+
+// Exited is closed once the child is gone.
+func (p *Process) Exited() <-chan struct{} { return p.exited }
 
 // Ending says how a stopped child ended.
 func (p *Process) Ending() string { return p.cmd.ProcessState.String() }

@@ -1,0 +1,57 @@
+// Package cloudhypervisor puts Cloud Hypervisor behind the adapter protocol, through its HTTP API.
+// docs/other-vmms.md describes its configuration.
+package cloudhypervisor
+
+import (
+	"context"
+
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/target/internal/external"
+)
+
+// Serve answers the harness on standard input and output. Settings is the file of --vmm-config, or empty.
+func Serve(program, settings string) error { return external.Serve(vmm, program, settings) }
+
+var vmm = external.VMM{
+	Description: adapter.Description{
+		Name: "cloud-hypervisor", Backend: "kvm", Capabilities: []adapter.Capability{adapter.SourceSurvives},
+		Transport: adapter.Vsock, GenerationDevice: "none", Cmdline: "console=ttyS0", MaxVPs: 254,
+		ClockPolicies: []adapter.ClockPolicy{{Name: "advance", Advances: []string{"kvm-clock"}}},
+	},
+	// Earlier versions have another clock policy.
+	Banner: "cloud-hypervisor", Oldest: [2]int{53, 0}, Upgrade: "get a release from github.com/cloud-hypervisor/cloud-hypervisor",
+	TakesRequest: func(name string) bool { return name == "vm.create" || name == "vm.snapshot" || name == "vm.restore" },
+	Args:         func(adapter.BootRequest, bool) []string { return []string{"--api-socket", external.ControlSocket} },
+	Attach: func(_ context.Context, process *external.Process, settings external.Settings) (external.Machine, error) {
+		return machine{external.NewAPI(process, "/api/v1/", settings)}, nil
+	},
+}
+
+type machine struct{ *external.API }
+
+func (m machine) Boot(ctx context.Context, r adapter.BootRequest) error {
+	if err := m.Put(ctx, "vm.create", external.Object{
+		"cpus":    external.Object{"boot_vcpus": r.VPs, "max_vcpus": r.VPs},
+		"memory":  external.Object{"size": r.MemoryMiB << 20},
+		"payload": external.Object{"kernel": r.Kernel, "initramfs": r.Initramfs, "cmdline": r.Cmdline},
+		"serial":  external.Object{"mode": "Tty"},
+		"console": external.Object{"mode": "Off"},
+		// The snapshot keeps this path. It is relative, so each clone listens in its own directory.
+		"vsock": external.Object{"cid": 3, "socket": adapter.VsockSocket},
+	}); err != nil {
+		return err
+	}
+	return m.Put(ctx, "vm.boot", nil)
+}
+
+func (m machine) Pause(ctx context.Context) error  { return m.Put(ctx, "vm.pause", nil) }
+func (m machine) Resume(ctx context.Context) error { return m.Put(ctx, "vm.resume", nil) }
+
+func (m machine) Save(ctx context.Context, dir string) error {
+	return m.Put(ctx, "vm.snapshot", external.Object{"destination_url": "file://" + dir})
+}
+
+func (m machine) Load(ctx context.Context, snapshot, _ string) (protocol.Generation, error) {
+	return protocol.Generation{}, m.Put(ctx, "vm.restore", external.Object{"source_url": "file://" + snapshot})
+}

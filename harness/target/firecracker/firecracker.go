@@ -1,0 +1,101 @@
+// Package firecracker puts Firecracker behind the adapter protocol, through its HTTP API.
+// docs/other-vmms.md describes its configuration.
+package firecracker
+
+import (
+	"context"
+	"maps"
+	"net/http"
+	"path/filepath"
+	"regexp"
+	"slices"
+
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/target/internal/external"
+)
+
+// Serve answers the harness on standard input and output. Settings is the file of --vmm-config, or empty.
+func Serve(program, settings string) error { return external.Serve(vmm, program, settings) }
+
+// realtime is the policy of a restore with the option of that name.
+const realtime = "clock_realtime"
+
+// The files of a snapshot.
+const (
+	stateFile  = "state"
+	memoryFile = "memory"
+)
+
+// extraDevice matches the requests that the adapter sends only if the user's settings have them.
+var extraDevice = regexp.MustCompile(`^(cpu-config|entropy|balloon|serial|hotplug/memory|(drives|pmem|network-interfaces)/\w+)$`)
+
+var vmm = external.VMM{
+	Description: adapter.Description{
+		Name: "firecracker", Backend: "kvm", Capabilities: []adapter.Capability{adapter.GenerationID, adapter.SourceSurvives},
+		Transport: adapter.Vsock, GenerationDevice: "acpi", Cmdline: "console=ttyS0", MaxVPs: 32,
+		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}, {Name: realtime, Advances: []string{"kvm-clock"}}},
+	},
+	Banner: "Firecracker", Oldest: [2]int{1, 16}, Upgrade: "get a release from github.com/firecracker-microvm/firecracker",
+	TakesRequest: func(name string) bool {
+		return slices.Contains([]string{"machine-config", "boot-source", "vsock", "snapshot/create", "snapshot/load"}, name) || extraDevice.MatchString(name)
+	},
+	Args: func(adapter.BootRequest, bool) []string {
+		// Its log would otherwise be mixed into the console.
+		return []string{"--api-sock", external.ControlSocket, "--log-path", "/proc/self/fd/2"}
+	},
+	Attach: func(_ context.Context, process *external.Process, settings external.Settings) (external.Machine, error) {
+		return machine{external.NewAPI(process, "/", settings), settings}, nil
+	},
+}
+
+type machine struct {
+	*external.API
+	settings external.Settings
+}
+
+func (m machine) Boot(ctx context.Context, r adapter.BootRequest) error {
+	type request struct {
+		name string
+		body external.Object
+	}
+	requests := []request{
+		{"machine-config", external.Object{"vcpu_count": r.VPs, "mem_size_mib": r.MemoryMiB}},
+		{"boot-source", external.Object{"kernel_image_path": r.Kernel, "initrd_path": r.Initramfs, "boot_args": r.Cmdline}},
+		// The snapshot keeps this path. It is relative, so each clone listens in its own directory.
+		{"vsock", external.Object{"guest_cid": 3, "uds_path": adapter.VsockSocket}},
+	}
+	for _, name := range slices.Sorted(maps.Keys(m.settings.Requests)) {
+		if extraDevice.MatchString(name) {
+			requests = append(requests, request{name: name})
+		}
+	}
+	for _, next := range requests {
+		if err := m.Put(ctx, next.name, next.body); err != nil {
+			return err
+		}
+	}
+	return m.Put(ctx, "actions", external.Object{"action_type": "InstanceStart"})
+}
+
+func (m machine) Pause(ctx context.Context) error {
+	return m.Send(ctx, http.MethodPatch, "vm", external.Object{"state": "Paused"})
+}
+
+func (m machine) Resume(ctx context.Context) error {
+	return m.Send(ctx, http.MethodPatch, "vm", external.Object{"state": "Resumed"})
+}
+
+func (m machine) Save(ctx context.Context, dir string) error {
+	return m.Put(ctx, "snapshot/create", external.Object{
+		"snapshot_path": filepath.Join(dir, stateFile), "mem_file_path": filepath.Join(dir, memoryFile),
+	})
+}
+
+func (m machine) Load(ctx context.Context, snapshot, clockPolicy string) (protocol.Generation, error) {
+	return protocol.Generation{}, m.Put(ctx, "snapshot/load", external.Object{
+		"snapshot_path": filepath.Join(snapshot, stateFile),
+		"mem_backend":   external.Object{"backend_type": "File", "backend_path": filepath.Join(snapshot, memoryFile)},
+		realtime:        clockPolicy == realtime,
+	})
+}

@@ -1,0 +1,138 @@
+// Package external adapts a VMM that runs one process for each VM and has no repair handshake. It owns the
+// processes and their files, and plays the host's side of the handshake, as that VMM's users must.
+package external
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/internal/child"
+)
+
+// ControlSocket is where a VMM is told to listen for commands, relative to its VM's directory.
+const ControlSocket = "control.sock"
+
+// VMM is what differs from one VMM to the next.
+type VMM struct {
+	// Description has what the VMM does by itself. The version and the harness's share are filled in.
+	Description adapter.Description
+	// Banner comes before the version in the output of --version.
+	Banner string
+	// Oldest is the first major and minor version that works, and Upgrade says how to get it.
+	Oldest  [2]int
+	Upgrade string
+	// TakesRequest says whether the user's settings may name a request. Nil allows none.
+	TakesRequest func(name string) bool
+	// Args are the process's arguments, for a clone too. It runs in the VM's directory, with the console on
+	// its standard output.
+	Args func(boot adapter.BootRequest, restoring bool) []string
+	// Attach takes control of a process whose ControlSocket may not be there yet.
+	Attach func(context.Context, *Process, Settings) (Machine, error)
+}
+
+// Machine is the VM of one process. It gets one call at a time, and each must end with its context.
+type Machine interface {
+	// Boot starts the VPs of a new guest.
+	Boot(ctx context.Context, request adapter.BootRequest) error
+	// Load restores a snapshot and leaves it paused. It returns the new ID, or zero if the VMM does not tell.
+	Load(ctx context.Context, snapshot, clockPolicy string) (protocol.Generation, error)
+	Pause(ctx context.Context) error
+	Resume(ctx context.Context) error
+	// Save writes a paused VM into an existing directory.
+	Save(ctx context.Context, dir string) error
+	Close()
+}
+
+// Settings is the file of --vmm-config.
+type Settings struct {
+	// Args follow the adapter's own arguments.
+	Args []string `json:"args"`
+	// Requests holds, by the name of an API request, the fields to merge into its body.
+	Requests map[string]Object `json:"requests"`
+}
+
+func (v VMM) readSettings(path string) (settings Settings, err error) {
+	if path == "" {
+		return settings, nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return settings, err
+	}
+	defer file.Close()
+	decoder := json.NewDecoder(io.LimitReader(file, maxAnswerBytes))
+	decoder.DisallowUnknownFields()
+	decoder.UseNumber()
+	if err := decoder.Decode(&settings); err != nil {
+		return settings, fmt.Errorf(`it must be a JSON object with "args" or "requests": %w`, err)
+	}
+	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
+		return settings, errors.New("there is text after its JSON object")
+	}
+	for _, name := range slices.Sorted(maps.Keys(settings.Requests)) {
+		if v.TakesRequest == nil || !v.TakesRequest(name) {
+			return settings, fmt.Errorf("%s takes no settings for a request %q; see docs/other-vmms.md", v.Description.Name, name)
+		}
+	}
+	return settings, nil
+}
+
+// queryTimeout is within the harness's own patience for a description, so that this error is the one shown.
+const queryTimeout = 10 * time.Second
+
+// Query runs a program that should print a few lines and exit, and returns them.
+func Query(ctx context.Context, command ...string) (string, error) {
+	name := strings.Join(command, " ")
+	stderr := &child.Tail{}
+	process, err := child.Start(command, nil, stderr)
+	if err != nil {
+		return "", err
+	}
+	defer process.Close()
+	defer process.Kill()
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { process.Close() })()
+	text, _ := io.ReadAll(io.LimitReader(process, maxAnswerBytes))
+	if len(text) == maxAnswerBytes {
+		return "", fmt.Errorf("`%s` floods its output", name)
+	}
+	if ctx.Err() != nil {
+		return "", fmt.Errorf("`%s` did not end: %w", name, ctx.Err())
+	}
+	if len(text) == 0 {
+		process.Stop()
+		return "", fmt.Errorf("`%s` printed nothing (%s)%s", name, process.Ending(), stderr.Quote())
+	}
+	return string(text), nil
+}
+
+// version asks the program, and says why it is too old if it is.
+func (v VMM) version(ctx context.Context, program string) (version, tooOld string, err error) {
+	text, err := Query(ctx, program, "--version")
+	if err != nil {
+		return "", "", err
+	}
+	found := regexp.MustCompile(regexp.QuoteMeta(v.Banner) + ` v?((\d{1,6})\.(\d{1,6})[\w.+-]{0,40})`).FindStringSubmatch(text)
+	if found == nil {
+		return "", "", fmt.Errorf("%s is not %s: --version printed %.80q; check --vmm-path", program, v.Description.Name, text)
+	}
+	major, _ := strconv.Atoi(found[2])
+	minor, _ := strconv.Atoi(found[3])
+	if slices.Compare([]int{major, minor}, v.Oldest[:]) < 0 {
+		tooOld = fmt.Sprintf("%s is version %s, and clonecheck needs %d.%d or later; %s", program, found[1], v.Oldest[0], v.Oldest[1], v.Upgrade)
+	}
+	return found[1], tooOld, nil
+}

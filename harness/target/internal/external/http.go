@@ -1,0 +1,85 @@
+package external
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/http"
+)
+
+// Object is a JSON object.
+type Object = map[string]any
+
+// API is a VMM's HTTP API on its ControlSocket.
+type API struct {
+	transport *http.Transport
+	prefix    string
+	settings  Settings
+}
+
+// NewAPI returns the API whose requests are at prefix and their name.
+func NewAPI(process *Process, prefix string, settings Settings) *API {
+	transport := &http.Transport{DisableCompression: true, MaxResponseHeaderBytes: maxAnswerBytes}
+	transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return process.Dial(ctx) }
+	return &API{transport: transport, prefix: prefix, settings: settings}
+}
+
+// Put sends a request with that method.
+func (a *API) Put(ctx context.Context, name string, body Object) error {
+	return a.Send(ctx, http.MethodPut, name, body)
+}
+
+// Send sends a request, with the user's settings for it merged in, and expects an empty success.
+func (a *API) Send(ctx context.Context, method, name string, body Object) error {
+	if err := a.send(ctx, method, name, merged(body, a.settings.Requests[name])); err != nil {
+		return fmt.Errorf("%s %s: %w", method, name, err)
+	}
+	return nil
+}
+
+func (a *API) send(ctx context.Context, method, name string, body Object) (err error) {
+	var text []byte
+	if body != nil {
+		if text, err = json.Marshal(body); err != nil {
+			return err
+		}
+	}
+	request, err := http.NewRequestWithContext(ctx, method, "http://localhost"+a.prefix+name, bytes.NewReader(text))
+	if err != nil {
+		return err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	response, err := a.transport.RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode == http.StatusNoContent {
+		return nil
+	}
+	reason, _ := io.ReadAll(io.LimitReader(response.Body, 1000))
+	return fmt.Errorf("status %d: %s", response.StatusCode, reason)
+}
+
+// Close ends the connection.
+func (a *API) Close() { a.transport.CloseIdleConnections() }
+
+// merged returns base with the fields of more. Objects are merged in turn, and other values replaced.
+func merged(base, more Object) Object {
+	if base == nil {
+		return more
+	}
+	result := maps.Clone(base)
+	for key, value := range more {
+		inner, isObject := value.(Object)
+		if ours, wasObject := base[key].(Object); isObject && wasObject {
+			value = merged(ours, inner)
+		}
+		result[key] = value
+	}
+	return result
+}

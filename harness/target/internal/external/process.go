@@ -1,0 +1,147 @@
+package external
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/internal/child"
+)
+
+const (
+	// maxLogBytes limits each log of a VM, which a guest or a VMM could otherwise grow without end.
+	maxLogBytes = 8 << 20
+	// maxAnswerBytes limits what a VMM says at a time.
+	maxAnswerBytes = 1 << 20
+	vmmLogFile     = "vmm.log"
+)
+
+// leftovers are the files that a killed VMM cannot remove.
+var leftovers = []string{ControlSocket, ControlSocket + ".lock", adapter.VsockSocket, adapter.AgentSerialSocket, adapter.ProbeSerialSocket}
+
+// Process is a VMM's process.
+type Process struct {
+	// Dir is its VM's directory, and its working directory.
+	Dir string
+
+	child      *child.Process
+	stderr     child.Tail
+	transcript io.Writer
+	logs       []*os.File
+	// drained is closed once the whole console is in its file.
+	drained chan struct{}
+	once    sync.Once
+}
+
+func start(dir string, command []string) (_ *Process, err error) {
+	p := &Process{Dir: dir, drained: make(chan struct{})}
+	defer func() {
+		if err != nil {
+			p.closeLogs()
+		}
+	}()
+	var console, log io.Writer
+	for name, writer := range map[string]*io.Writer{adapter.ConsoleFile: &console, vmmLogFile: &log, adapter.TranscriptFile: &p.transcript} {
+		file, err := os.Create(filepath.Join(dir, name))
+		if err != nil {
+			return nil, err
+		}
+		p.logs, *writer = append(p.logs, file), &cappedLog{file: file}
+	}
+	if p.child, err = child.StartIn(dir, command, nil, io.MultiWriter(&p.stderr, log)); err != nil {
+		return nil, err
+	}
+	go func() {
+		defer close(p.drained)
+		_, _ = io.Copy(console, p.child)
+	}()
+	return p, nil
+}
+
+// Dial connects to the ControlSocket, waiting for it to appear.
+func (p *Process) Dial(ctx context.Context) (*net.UnixConn, error) {
+	for {
+		conn, err := new(net.Dialer).DialContext(ctx, "unix", filepath.Join(p.Dir, ControlSocket))
+		if err == nil {
+			return conn.(*net.UnixConn), nil
+		}
+		select {
+		case <-ctx.Done():
+			return nil, fmt.Errorf("waiting for the VMM's control socket: %w", context.Cause(ctx))
+		case <-time.After(2 * time.Millisecond):
+		}
+	}
+}
+
+var errExited = errors.New("the VMM exited")
+
+// watch returns a context that also ends when the process does.
+func (p *Process) watch(ctx context.Context) (context.Context, func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	go func() {
+		select {
+		case <-p.child.Exited():
+			cancel(errExited)
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, func() { cancel(nil) }
+}
+
+// ending says how the process ended, or is empty if it still runs after patience.
+func (p *Process) ending(patience time.Duration) string {
+	select {
+	case <-p.child.Exited():
+	case <-time.After(patience):
+	}
+	select {
+	case <-p.child.Exited():
+		return fmt.Sprintf("%v (%s)%s", errExited, p.child.Ending(), strings.TrimSpace(p.stderr.Quote()))
+	default:
+		return ""
+	}
+}
+
+// stop leaves nothing but the logs. It may be repeated.
+func (p *Process) stop() {
+	p.once.Do(func() {
+		p.child.Kill()
+		select {
+		case <-p.drained:
+		case <-time.After(time.Second): // A process that left the group still holds the pipe.
+		}
+		p.child.Close()
+		<-p.drained
+		p.closeLogs()
+		for _, name := range leftovers {
+			os.Remove(filepath.Join(p.Dir, name))
+		}
+	})
+}
+
+func (p *Process) closeLogs() {
+	for _, file := range p.logs {
+		file.Close()
+	}
+}
+
+// cappedLog drops what is past maxLogBytes or does not fit on the disk, so that its writer never blocks.
+type cappedLog struct {
+	file    *os.File
+	written int
+}
+
+func (l *cappedLog) Write(p []byte) (int, error) {
+	if l.written += len(p); l.written <= maxLogBytes {
+		_, _ = l.file.Write(p)
+	}
+	return len(p), nil
+}

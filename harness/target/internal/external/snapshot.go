@@ -1,0 +1,81 @@
+package external
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+)
+
+const (
+	// originFile lies beside the VMM's own files, and is written last.
+	originFile  = "clonecheck.json"
+	undoTimeout = 10 * time.Second
+)
+
+// origin is what a restore needs beyond the VMM's own snapshot.
+type origin struct {
+	Boot adapter.BootRequest `json:"boot"`
+	// Guest is nil if the guest was not prepared.
+	Guest *protocol.Declaration `json:"guest"`
+}
+
+func readOrigin(snapshot string) (o origin, err error) {
+	text, err := os.ReadFile(filepath.Join(snapshot, originFile))
+	if err == nil {
+		err = json.Unmarshal(text, &o)
+	}
+	if err != nil {
+		return o, &adapter.Error{Message: fmt.Sprintf("%s is not a snapshot of this adapter: %v", snapshot, err), Cause: "snapshot", Refused: true}
+	}
+	return o, nil
+}
+
+func (v *vm) snapshot(ctx context.Context, r adapter.SnapshotRequest) error {
+	if err := os.Mkdir(r.Path, 0o700); err != nil {
+		return &adapter.Error{Message: err.Error(), Cause: "storage", Phase: phaseCapture}
+	}
+	err := v.capture(ctx, r)
+	if err == nil {
+		if r.StayPaused {
+			return nil
+		}
+		return v.resume(ctx)
+	}
+	// The undo has its own deadline, because the operation's may be what failed.
+	undoing, cancel := context.WithTimeout(v.life, undoTimeout)
+	defer cancel()
+	if undo := errors.Join(os.RemoveAll(r.Path), v.resume(undoing)); undo != nil {
+		if failure, ok := errors.AsType[*adapter.Error](err); ok {
+			failure.Undo = undo.Error()
+		}
+		v.stop(err)
+	}
+	return err
+}
+
+func (v *vm) capture(ctx context.Context, r adapter.SnapshotRequest) error {
+	if !r.SkipPrepare && v.declared == nil {
+		if err := v.prepare(ctx); err != nil {
+			return err
+		}
+	}
+	v.agent.Close()
+	if err := v.pause(ctx); err != nil {
+		return err
+	}
+	if err := v.phase(ctx, phaseCapture, func(ctx context.Context) error { return v.machine.Save(ctx, r.Path) }); err != nil {
+		return err
+	}
+	text, err := json.Marshal(origin{Boot: v.origin.Boot, Guest: v.declared})
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(r.Path, originFile), text, 0o600)
+}

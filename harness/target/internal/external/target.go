@@ -1,0 +1,230 @@
+package external
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/clonecheck/clonecheck/harness/adapter"
+)
+
+// provided is what the harness adds. Failing a restore and cancelling one are left out: with the harness on
+// both sides, their cases would say nothing of the VMM.
+var provided = []adapter.Capability{adapter.Repair, adapter.Entropy, adapter.InjectEntropy, adapter.VPTarget}
+
+// Target implements adapter.Target.
+type Target struct {
+	vmm          VMM
+	program      string
+	settingsPath string
+	settings     Settings
+
+	mu  sync.Mutex
+	vms map[string]*vm
+}
+
+var _ adapter.Target = (*Target)(nil)
+
+// New returns the target that runs program. The path of the user's settings may be empty.
+func New(vmm VMM, program, settingsPath string) (*Target, error) {
+	settings, err := vmm.readSettings(settingsPath)
+	if err != nil {
+		return nil, fmt.Errorf("--vmm-config %s: %w", settingsPath, err)
+	}
+	return &Target{vmm: vmm, program: program, settingsPath: settingsPath, settings: settings, vms: map[string]*vm{}}, nil
+}
+
+// Serve answers the harness on standard input and output, and then destroys every VM.
+func Serve(vmm VMM, program, settingsPath string) error {
+	target, err := New(vmm, program, settingsPath)
+	if err != nil {
+		return err
+	}
+	defer target.Close()
+	return adapter.Serve(target, adapter.Stdio())
+}
+
+// Close destroys every VM.
+func (t *Target) Close() {
+	t.mu.Lock()
+	vms := t.vms
+	t.vms = map[string]*vm{}
+	t.mu.Unlock()
+	for _, v := range vms {
+		v.destroy()
+	}
+}
+
+// Describe implements adapter.Target.
+func (t *Target) Describe(ctx context.Context) (d adapter.Description, err error) {
+	d = t.vmm.Description
+	d.Protocol, d.SeedBytes, d.HarnessProvides = adapter.Protocol, seedBytes, provided
+	d.Capabilities = slices.Concat(d.Capabilities, provided)
+	d.Note = "The harness plays the host's side of the repair handshake, ends each VM's process and removes its sockets."
+	if t.settingsPath != "" {
+		d.Note += " The VMM has the settings in " + filepath.Base(t.settingsPath) + "."
+	}
+	d.Version, d.Unavailable, err = t.vmm.version(ctx, t.program)
+	return d, err
+}
+
+// Boot implements adapter.Target.
+func (t *Target) Boot(ctx context.Context, r adapter.BootRequest) error {
+	return t.create(ctx, r.Request, func(ctx context.Context, v *vm) error {
+		v.origin = origin{Boot: r}
+		if err := t.launch(ctx, v, r.Dir, false); err != nil {
+			return err
+		}
+		if err := v.phase(ctx, phaseStart, func(ctx context.Context) error { return v.machine.Boot(ctx, r) }); err != nil {
+			return err
+		}
+		return v.phase(ctx, phaseRun, v.agent.AwaitAgent)
+	})
+}
+
+// Restore implements adapter.Target.
+func (t *Target) Restore(ctx context.Context, r adapter.RestoreRequest) (result adapter.RestoreResult, err error) {
+	policies := t.vmm.Description.ClockPolicies
+	policy := cmp.Or(r.ClockPolicy, policies[0].Name)
+	err = t.create(ctx, r.Request, func(ctx context.Context, v *vm) (err error) {
+		if !slices.ContainsFunc(policies, func(p adapter.ClockPolicy) bool { return p.Name == policy }) {
+			return fmt.Errorf("there is no clock policy %q", policy)
+		}
+		if v.origin, err = readOrigin(r.Snapshot); err != nil {
+			return err
+		}
+		order, err := newOrder(ctx, r, v.origin.Guest)
+		if err != nil {
+			return err
+		}
+		if err := t.launch(ctx, v, r.Dir, true); err != nil {
+			return err
+		}
+		if err := v.phase(ctx, phaseLoad, func(ctx context.Context) (err error) {
+			result.Generation, err = v.machine.Load(ctx, r.Snapshot, policy)
+			return err
+		}); err != nil {
+			return err
+		}
+		if err := v.phase(ctx, phaseStart, v.machine.Resume); err != nil {
+			return err
+		}
+		result.EntropyLeftOut = len(order.Seed) == 0
+		if !r.SkipRepair {
+			order.Generation = result.Generation
+			result.Steps, err = v.repair(ctx, order)
+		}
+		return err
+	})
+	return result, err
+}
+
+func (t *Target) launch(ctx context.Context, v *vm, dir string, restoring bool) error {
+	began := v.elapsed()
+	process, err := start(dir, slices.Concat([]string{t.program}, t.vmm.Args(v.origin.Boot, restoring), t.settings.Args))
+	if err != nil {
+		return err
+	}
+	v.adopt(process, t.vmm.Description.Transport)
+	return v.phaseSince(ctx, phaseCreate, began, func(ctx context.Context) error {
+		machine, err := t.vmm.Attach(ctx, process, t.settings)
+		if err == nil {
+			v.machine = machine
+		}
+		return err
+	})
+}
+
+// create runs a VM's first operation. If that fails, only its status is left.
+func (t *Target) create(ctx context.Context, r adapter.Request, build func(context.Context, *vm) error) error {
+	v := newVM()
+	t.mu.Lock()
+	_, taken := t.vms[r.VM]
+	if !taken {
+		t.vms[r.VM] = v
+	}
+	t.mu.Unlock()
+	if taken {
+		return fmt.Errorf("there is already a VM called %q", r.VM)
+	}
+	return v.operate(ctx, r, func(ctx context.Context) error {
+		err := build(ctx, v)
+		if err != nil {
+			v.stop(err)
+		}
+		return err
+	})
+}
+
+func (t *Target) find(name string) (*vm, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if v, ok := t.vms[name]; ok {
+		return v, nil
+	}
+	return nil, fmt.Errorf("there is no VM called %q", name)
+}
+
+func (t *Target) onVM(ctx context.Context, r adapter.Request, operation func(*vm, context.Context) error) error {
+	v, err := t.find(r.VM)
+	if err != nil {
+		return err
+	}
+	return v.operate(ctx, r, func(ctx context.Context) error {
+		if v.machine == nil {
+			return fmt.Errorf("VM %q has stopped", r.VM)
+		}
+		return operation(v, ctx)
+	})
+}
+
+// Prepare implements adapter.Target.
+func (t *Target) Prepare(ctx context.Context, r adapter.Request) error {
+	return t.onVM(ctx, r, (*vm).prepare)
+}
+
+// Pause implements adapter.Target.
+func (t *Target) Pause(ctx context.Context, r adapter.Request) error {
+	return t.onVM(ctx, r, (*vm).pause)
+}
+
+// Resume implements adapter.Target.
+func (t *Target) Resume(ctx context.Context, r adapter.Request) error {
+	return t.onVM(ctx, r, (*vm).resume)
+}
+
+// Snapshot implements adapter.Target.
+func (t *Target) Snapshot(ctx context.Context, r adapter.SnapshotRequest) error {
+	return t.onVM(ctx, r.Request, func(v *vm, ctx context.Context) error { return v.snapshot(ctx, r) })
+}
+
+// Status implements adapter.Target.
+func (t *Target) Status(_ context.Context, r adapter.Request) (adapter.Status, error) {
+	v, err := t.find(r.VM)
+	if err != nil {
+		return adapter.Status{}, err
+	}
+	return v.status(), nil
+}
+
+// Destroy implements adapter.Target.
+func (t *Target) Destroy(_ context.Context, r adapter.Request) error {
+	t.mu.Lock()
+	v := t.vms[r.VM]
+	delete(t.vms, r.VM)
+	t.mu.Unlock()
+	if v != nil {
+		v.destroy()
+	}
+	return nil
+}
+
+// Cancel is not claimed.
+func (t *Target) Cancel(context.Context, adapter.Request) error { return errors.ErrUnsupported }
+
+// Alter is not claimed.
+func (t *Target) Alter(context.Context, adapter.AlterRequest) error { return errors.ErrUnsupported }

@@ -1,0 +1,184 @@
+package external
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+)
+
+const defaultTimeout = time.Minute
+
+// The phases have the in-tree VMM's names, so that timelines can be compared.
+const (
+	phaseCreate  = "create"
+	phaseLoad    = "load"
+	phaseStart   = "start"
+	phaseRepair  = "repair"
+	phaseCommit  = "commit"
+	phasePrepare = "prepare"
+	phaseQuiesce = "quiesce"
+	phaseCapture = "capture"
+	phaseThaw    = "thaw"
+	phaseRun     = "run"
+)
+
+// vm is a process under the name that the harness gave it.
+type vm struct {
+	// life ends when the VM is destroyed, and with it the operation in progress.
+	life context.Context
+	end  context.CancelFunc
+
+	// turn is held for a whole operation, and guards the fields up to mu.
+	turn    sync.Mutex
+	began   time.Time
+	machine Machine
+	agent   protocol.Host
+	origin  origin
+	paused  bool
+	// held is the transaction of the prepare that may hold the workload, and declared the guest's answer.
+	held     string
+	declared *protocol.Declaration
+
+	mu      sync.Mutex
+	process *Process
+	record  adapter.Status
+}
+
+func newVM() *vm {
+	v := &vm{record: adapter.Status{State: adapter.Busy}}
+	v.life, v.end = context.WithCancel(context.Background())
+	return v
+}
+
+func (v *vm) locked(change func()) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	change()
+}
+
+func (v *vm) adopt(process *Process, transport adapter.Transport) {
+	v.locked(func() { v.process = process })
+	v.agent.Transcript = process.transcript
+	v.agent.Dial = func(ctx context.Context) (net.Conn, error) {
+		return adapter.DialGuest(ctx, transport, process.Dir, protocol.Port, adapter.AgentSerialSocket)
+	}
+}
+
+func (v *vm) operate(ctx context.Context, r adapter.Request, operation func(context.Context) error) error {
+	v.turn.Lock()
+	defer v.turn.Unlock()
+	if v.life.Err() != nil {
+		return fmt.Errorf("VM %q has been destroyed", r.VM)
+	}
+	timeout := defaultTimeout
+	if r.TimeoutMS > 0 {
+		timeout = time.Duration(r.TimeoutMS) * time.Millisecond
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	defer context.AfterFunc(v.life, cancel)()
+	v.began = time.Now()
+	v.locked(func() { v.record.State, v.record.Phases = adapter.Busy, nil })
+
+	err := operation(ctx)
+
+	state := adapter.Running
+	if v.machine == nil {
+		state = adapter.Stopped
+	} else if v.paused {
+		state = adapter.Paused
+	}
+	v.locked(func() { v.record.State = state })
+	return err
+}
+
+func (v *vm) elapsed() time.Duration { return time.Since(v.began) }
+
+// phase runs and times one step, whose failure is the VMM's or its guest's.
+func (v *vm) phase(ctx context.Context, name string, step func(context.Context) error) error {
+	return v.phaseSince(ctx, name, v.elapsed(), step)
+}
+
+func (v *vm) phaseSince(ctx context.Context, name string, began time.Duration, step func(context.Context) error) error {
+	watched, release := v.process.watch(ctx)
+	defer release()
+	err := step(watched)
+	if err == nil {
+		phase := adapter.Phase{Name: name, StartUS: began.Microseconds(), DurationUS: (v.elapsed() - began).Microseconds()}
+		v.locked(func() { v.record.Phases = append(v.record.Phases, phase) })
+		return nil
+	}
+	failure := &adapter.Error{
+		Message: fmt.Sprintf("phase %s: %v", name, err), Cause: "backend", Phase: name, WorkloadMayHaveRun: name == phaseCommit,
+	}
+	// A VMM's sockets close a moment before its exit can be seen.
+	switch ending := v.process.ending(200 * time.Millisecond); {
+	case ending != "":
+		failure.Message += "; " + ending
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		failure.Cause = "deadline"
+	case ctx.Err() != nil:
+		failure.Cause = "cancelled"
+	case slices.Contains([]string{phaseRepair, phaseCommit, phasePrepare, phaseThaw, phaseRun}, name):
+		failure.Cause = "guest"
+	}
+	return failure
+}
+
+func (v *vm) status() (status adapter.Status) {
+	var process *Process
+	v.locked(func() { status, process = v.record, v.process })
+	if status.State == adapter.Running || status.State == adapter.Paused {
+		if ending := process.ending(0); ending != "" {
+			status.State, status.Error = adapter.Stopped, &adapter.Error{Message: ending, Cause: "backend", Phase: phaseRun}
+		}
+	}
+	return status
+}
+
+// stop ends the process. The caller has the turn.
+func (v *vm) stop(reason error) {
+	v.agent.Close()
+	if v.process != nil {
+		v.process.stop()
+	}
+	if v.machine != nil {
+		v.machine.Close()
+		v.machine = nil
+	}
+	failure, _ := errors.AsType[*adapter.Error](reason)
+	v.locked(func() { v.record.Error = failure })
+}
+
+func (v *vm) destroy() {
+	v.end()
+	v.turn.Lock()
+	defer v.turn.Unlock()
+	v.stop(nil)
+}
+
+func (v *vm) pause(ctx context.Context) error {
+	if v.paused {
+		return nil
+	}
+	err := v.phase(ctx, phaseQuiesce, v.machine.Pause)
+	v.paused = err == nil
+	return err
+}
+
+func (v *vm) resume(ctx context.Context) error {
+	if v.paused {
+		if err := v.phase(ctx, phaseStart, v.machine.Resume); err != nil {
+			return err
+		}
+		v.paused = false
+	}
+	return v.thaw(ctx)
+}

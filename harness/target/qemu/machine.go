@@ -1,0 +1,150 @@
+package qemu
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/target/internal/external"
+)
+
+const (
+	// streamFile is the migration stream, in a snapshot.
+	streamFile = "migration"
+	// streamSocket carries it. "file:" came only with QEMU 8.2, and "exec:" needs a shell, which the lab lacks.
+	streamSocket = "stream.sock"
+)
+
+type machine struct {
+	*monitor
+	dir string
+}
+
+func attach(ctx context.Context, process *external.Process, _ external.Settings) (external.Machine, error) {
+	conn, err := process.Dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	m := &machine{newMonitor(conn), process.Dir}
+	if err := m.execute(ctx, "qmp_capabilities", nil, nil); err != nil {
+		m.Close()
+		return nil, err
+	}
+	return m, nil
+}
+
+func (m *machine) Close() { m.conn.Close() }
+
+func (m *machine) Boot(ctx context.Context, _ adapter.BootRequest) error { return m.Resume(ctx) }
+func (m *machine) Pause(ctx context.Context) error                       { return m.execute(ctx, "stop", nil, nil) }
+func (m *machine) Resume(ctx context.Context) error                      { return m.execute(ctx, "cont", nil, nil) }
+
+func (m *machine) Save(ctx context.Context, dir string) error {
+	file, err := os.Create(filepath.Join(dir, streamFile))
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	listener, err := net.Listen("unix", filepath.Join(m.dir, streamSocket))
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	defer context.AfterFunc(ctx, func() { listener.Close() })()
+	// The default limit of 128 MiB/s is for sparing a network.
+	if err := m.execute(ctx, "migrate-set-parameters", external.Object{"max-bandwidth": 1 << 40}, nil); err != nil {
+		return err
+	}
+	if err := m.execute(ctx, "migrate", external.Object{"uri": "unix:" + streamSocket}, nil); err != nil {
+		return err
+	}
+	conn, err := listener.Accept()
+	if err == nil {
+		err = transfer(ctx, conn, file, conn)
+	}
+	if err != nil {
+		return fmt.Errorf("receiving the migration stream: %w", errors.Join(context.Cause(ctx), err))
+	}
+	if err := m.awaitMigration(ctx); err != nil {
+		return err
+	}
+	return file.Close()
+}
+
+func (m *machine) Load(ctx context.Context, snapshot, _ string) (id protocol.Generation, err error) {
+	file, err := os.Open(filepath.Join(snapshot, streamFile))
+	if err != nil {
+		return id, err
+	}
+	defer file.Close()
+	socket := filepath.Join(m.dir, streamSocket)
+	defer os.Remove(socket)
+	if err := m.execute(ctx, "migrate-incoming", external.Object{"uri": "unix:" + streamSocket}, nil); err != nil {
+		return id, err
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
+	if err == nil {
+		err = transfer(ctx, conn, conn, file)
+	}
+	if err != nil {
+		return id, fmt.Errorf("sending the migration stream: %w", errors.Join(context.Cause(ctx), err))
+	}
+	if err := m.awaitMigration(ctx); err != nil {
+		return id, err
+	}
+	var answer struct {
+		GUID string `json:"guid"`
+	}
+	if err := m.execute(ctx, "query-vm-generation-id", nil, &answer); err != nil {
+		return id, err
+	}
+	return inGuestOrder(answer.GUID)
+}
+
+// transfer copies to or from conn, and closes it.
+func transfer(ctx context.Context, conn net.Conn, to io.Writer, from io.Reader) error {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	_, err := io.Copy(to, from)
+	return err
+}
+
+// awaitMigration also waits for the run state, which on the source changes after the migration's own.
+func (m *machine) awaitMigration(ctx context.Context) error {
+	for {
+		var migration, run struct {
+			Status string `json:"status"`
+			Error  string `json:"error-desc"`
+		}
+		if err := m.execute(ctx, "query-migrate", nil, &migration); err != nil {
+			return err
+		}
+		switch migration.Status {
+		case "failed", "cancelled":
+			return fmt.Errorf("the migration %s: %s", migration.Status, migration.Error)
+		case "completed":
+			if err := m.execute(ctx, "query-status", nil, &run); err != nil || run.Status != "finish-migrate" {
+				return err
+			}
+		}
+		time.Sleep(2 * time.Millisecond)
+	}
+}
+
+// inGuestOrder reads a GUID's text, whose first three fields the guest has in little-endian order.
+func inGuestOrder(guid string) (id protocol.Generation, err error) {
+	err = id.UnmarshalText([]byte(strings.ReplaceAll(guid, "-", "")))
+	slices.Reverse(id[0:4])
+	slices.Reverse(id[4:6])
+	slices.Reverse(id[6:8])
+	return id, err
+}

@@ -1,0 +1,75 @@
+// Package qemu puts QEMU behind the adapter protocol, through QMP. docs/other-vmms.md describes its
+// configuration.
+package qemu
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/target/internal/external"
+)
+
+// Serve answers the harness on standard input and output. The accelerator is "kvm" or "tcg", and settings is
+// the file of --vmm-config, or empty.
+func Serve(program, settings, accelerator string) error {
+	return external.Serve(describe(accelerator), program, settings)
+}
+
+func describe(accelerator string) external.VMM {
+	return external.VMM{
+		Description: adapter.Description{
+			Name: "qemu", Backend: accelerator, Capabilities: []adapter.Capability{adapter.GenerationID, adapter.SourceSurvives},
+			Transport: adapter.Serial, GenerationDevice: "acpi", Cmdline: "console=ttyS0", MaxVPs: 255,
+			ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}},
+		},
+		Banner: "QEMU emulator version", Oldest: [2]int{6, 0}, Upgrade: "upgrade QEMU, or name a newer one with --vmm-path",
+		Args:   func(boot adapter.BootRequest, restoring bool) []string { return args(accelerator, boot, restoring) },
+		Attach: attach,
+	}
+}
+
+// args builds the same machine for a clone as for its source, which a migration stream demands.
+func args(accelerator string, boot adapter.BootRequest, restoring bool) []string {
+	socket := func(id, path string) string { return fmt.Sprintf("socket,id=%s,path=%s,server=on,wait=off", id, path) }
+	list := []string{
+		"-machine", "q35,sata=off,smbus=off", "-accel", accelerator, "-cpu", "max",
+		"-smp", strconv.Itoa(boot.VPs), "-m", strconv.Itoa(boot.MemoryMiB),
+		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-S",
+		"-device", "vmgenid,guid=auto",
+		"-chardev", socket("qmp", external.ControlSocket), "-mon", "chardev=qmp,mode=control",
+		"-chardev", "stdio,id=console,signal=off", "-device", "isa-serial,index=0,chardev=console",
+		"-chardev", socket("agent", adapter.AgentSerialSocket), "-device", "isa-serial,index=1,chardev=agent",
+		// By default the third port has the console's interrupt line, and QEMU's ISA devices cannot share one.
+		"-chardev", socket("probe", adapter.ProbeSerialSocket), "-device", "isa-serial,index=2,irq=6,chardev=probe",
+		// A vmlinux boots only if it has a PVH entry point.
+		"-kernel", cmp.Or(boot.BzImage, boot.Kernel), "-initrd", boot.Initramfs, "-append", boot.Cmdline,
+	}
+	if restoring {
+		list = append(list, "-incoming", "defer")
+	}
+	return list
+}
+
+// Firmware lists the files that program loads for this adapter's machine, for carrying them to another host.
+func Firmware(ctx context.Context, program string) ([]string, error) {
+	dirs, err := external.Query(ctx, program, "-L", "help")
+	if err != nil {
+		return nil, err
+	}
+	var files []string
+	for dir := range strings.Lines(dirs) {
+		for _, name := range []string{"bios-256k.bin", "kvmvapic.bin", "linuxboot_dma.bin", "pvh.bin"} {
+			path := filepath.Join(strings.TrimSpace(dir), name)
+			if _, err := os.Stat(path); err == nil {
+				files = append(files, path)
+			}
+		}
+	}
+	return files, nil
+}
