@@ -5,10 +5,14 @@ import (
 	"slices"
 
 	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/suites/internal/clocks"
+	"github.com/clonecheck/clonecheck/suites/internal/cpu"
 	"github.com/clonecheck/clonecheck/suites/internal/entropy"
 	"github.com/clonecheck/clonecheck/suites/internal/generation"
+	"github.com/clonecheck/clonecheck/suites/internal/lifecycle"
 	"github.com/clonecheck/clonecheck/suites/internal/repair"
 	"github.com/clonecheck/clonecheck/suites/internal/rig"
+	"github.com/clonecheck/clonecheck/suites/internal/vps"
 )
 
 // All returns the whole suite. Groups that share guests are neighbours, which saves boots.
@@ -16,6 +20,8 @@ func All() harness.Suite {
 	return harness.Suite{
 		Requirements: slices.Clone(requirements),
 		Bounds:       slices.Clone(rig.Bounds),
-		Cases:        slices.Concat(generation.Cases, entropy.Cases, repair.Cases),
+		Cases: slices.Concat(
+			generation.Cases, vps.Cases, cpu.Cases, clocks.Cases, lifecycle.Cases, entropy.Cases, repair.Cases,
+		),
 	}
 }

@@ -158,10 +158,12 @@ var ArmTimers = define("arm-timers", func(s *server, delay time.Duration) (time.
 			err = unix.TimerfdSettime(timer, unix.TFD_TIMER_ABSTIME, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(deadline))}, nil)
 		}
 		armed.Done()
-		if err == nil {
+		// Its waking then waits for nothing but the timer.
+		if err = errors.Join(err, takeVP()); err == nil {
 			err = readFully(timer, make([]byte, 8))
 		}
-		return TimerResult{VP: vp, Late: readClock(unix.CLOCK_MONOTONIC) - deadline}, err
+		late := readClock(unix.CLOCK_MONOTONIC) - deadline
+		return TimerResult{VP: vp, Late: late}, errors.Join(err, yieldVP())
 	})
 	armed.Wait()
 	return deadline, nil

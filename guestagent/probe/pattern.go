@@ -117,18 +117,35 @@ func (s *server) holdPattern(run *patternRun, vp int, busy bool) (PatternResult,
 			return PatternResult{}, err
 		}
 	}
+	// Go leaves the GS segment alone.
+	base := random.Uint64() >> 18
+	if err := setGSBase(base); err != nil {
+		return PatternResult{}, err
+	}
 	if err := hold(run, holding, busy); err != nil {
 		return PatternResult{}, fmt.Errorf("VP %d: %w", vp, err)
 	}
+	baseNow, err := gsBase()
+	if err != nil {
+		return PatternResult{}, err
+	}
 
 	result := PatternResult{VP: vp, Busy: busy, OnVP: busy && holding.SwitchesBefore == holding.SwitchesAfter}
-	loaded, _ := binary.Append(nil, binary.LittleEndian, general)
-	read, _ := binary.Append(nil, binary.LittleEndian, holding.General)
-	result.Classes = append(result.Classes, Registers{"general", loaded, read})
+	result.Classes = []Registers{
+		{"general", littleEndian(general[:]...), littleEndian(holding.General[:]...)},
+		{"GS base", littleEndian(base), littleEndian(baseNow)},
+	}
 	for _, c := range run.layout.components {
 		result.Classes = append(result.Classes, Registers{c.name(), c.extract(pattern), c.extract(stored)})
 	}
 	return result, nil
+}
+
+func littleEndian(values ...uint64) (bytes []byte) {
+	for _, value := range values {
+		bytes = binary.LittleEndian.AppendUint64(bytes, value)
+	}
+	return bytes
 }
 
 func (s *server) watchGeneration(holding *x86.Holding) error {
@@ -153,10 +170,10 @@ func hold(run *patternRun, holding *x86.Holding, busy bool) error {
 	}
 	defer func() { _ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil) }()
 	if busy {
-		if err := unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_FIFO, Priority: 1}, 0); err != nil {
-			return fmt.Errorf("taking real-time priority: %w", err)
+		if err := takeVP(); err != nil {
+			return err
 		}
 	}
 	x86.Hold(holding)
-	return unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_NORMAL}, 0)
+	return yieldVP()
 }

@@ -129,3 +129,13 @@ func startOnEach[Result any](vps []int, work func(vp int) (Result, error)) func(
 		return results, first
 	}
 }
+
+// takeVP puts the calling thread above all others, even the kernel's interrupt threads.
+func takeVP() error {
+	return os.NewSyscallError("sched_setattr", unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_FIFO, Priority: 99}, 0))
+}
+
+// yieldVP undoes takeVP. Go's runtime spins at times, and would then hold up the whole VP.
+func yieldVP() error {
+	return os.NewSyscallError("sched_setattr", unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_NORMAL}, 0))
+}

@@ -76,8 +76,9 @@ func (h *Host) Resume(ctx context.Context, prepare string) error {
 // Repair has a clone repair itself, and returns its acknowledgement if that can be accepted. The workload
 // stays held until Commit.
 func (h *Host) Repair(ctx context.Context, guest *Declaration, order Order) (Message, error) {
-	// The wall clock is read only once the guest can be reached, which may take a while.
-	if err := h.connect(ctx); err != nil {
+	// A clone is slow to answer its first message, while its memory is faulted in. The wall clock is read
+	// only after that, or it would be out by as much.
+	if _, err := h.repeat(ctx, Message{Type: Hello, Transaction: NewTransaction()}, Welcome); err != nil {
 		return Message{}, err
 	}
 	request := Message{

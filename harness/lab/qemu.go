@@ -124,8 +124,8 @@ func qemuArgs(config Config, image string, tscKHz uint64) []string {
 		"tsc=reliable", "no_timer_check",
 		// These only cost time here.
 		"mitigations=off", "init_on_alloc=0", "cryptomgr.notests", "nowatchdog", "audit=0",
-		// Huge pages would touch memory that nothing uses.
-		"transparent_hugepage=never",
+		// Huge pages spare a booting guest most of its faults. Anywhere else they would touch unused memory.
+		"transparent_hugepage=madvise",
 	}
 	return []string{
 		"-machine", "q35,sata=off,smbus=off", "-accel", "tcg,thread=single", "-cpu", config.CPU,

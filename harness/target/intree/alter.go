@@ -27,7 +27,8 @@ var alterations = map[adapter.Alteration]func(*snapshot.State){
 		editLeaf(&s.CPU, 0xd, 2, func(leaf *contract.Leaf) { leaf.EBX += 64 })
 	},
 	adapter.AlterAddressWidths: func(s *snapshot.State) {
-		editLeaf(&s.CPU, 0x80000008, 0, func(leaf *contract.Leaf) { leaf.EAX++ })
+		// Bits 16-23, where they are set, take the place of the physical width in bits 0-7.
+		editLeaf(&s.CPU, 0x80000008, 0, func(leaf *contract.Leaf) { leaf.EAX += 1 + min(leaf.EAX>>16&0xff, 1)<<16 })
 	},
 	adapter.AlterMSRs: func(s *snapshot.State) {
 		s.CPU.MSRs = append(s.CPU.MSRs, noSuchMSR)

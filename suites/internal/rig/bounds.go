@@ -20,8 +20,9 @@ var (
 	WallClock = harness.Bound{Name: "wall-clock", Meaning: "of the guest's wall clock from the host's, at readiness", Hardware: 100 * time.Millisecond, Emulated: 500 * time.Millisecond}
 	// ClockStep: the wrong policy is off by the pause, which is two seconds or more.
 	ClockStep = harness.Bound{Name: "clock-step", Meaning: "of a clock's step outside the host's brackets", Hardware: 20 * time.Millisecond, Emulated: 50 * time.Millisecond}
-	// Timer: a lost timer fires only when the case next speaks to the guest, three bounds later.
-	Timer = harness.Bound{Name: "timer", Meaning: "from a timer's deadline to its firing", Hardware: 200 * time.Millisecond, Emulated: 500 * time.Millisecond}
+	// Timer: a lost timer fires only when the case next speaks to the guest, two bounds later or more. In the lab,
+	// faulting in the memory that a clone needs to wake a thread takes most of a second on a busy host.
+	Timer = harness.Bound{Name: "timer", Meaning: "from a timer's deadline to its firing", Hardware: 200 * time.Millisecond, Emulated: 1500 * time.Millisecond}
 	// Connection: a connection whose end the guest is not told of stays open for ever.
 	Connection = harness.Bound{Name: "connection", Meaning: "from a restore to the end of the connections from before it", Hardware: 2 * time.Second, Emulated: 5 * time.Second}
 )

@@ -36,7 +36,12 @@ type Region struct {
 
 // New returns zeroed RAM, which costs the host nothing until it is touched.
 func New(size uint64) (*Memory, error) {
-	return mapPrivate(-1, size, unix.MAP_ANONYMOUS)
+	memory, err := mapPrivate(-1, size, unix.MAP_ANONYMOUS)
+	if err == nil {
+		// Only a hint: with huge pages a boot takes a few dozen faults in place of tens of thousands.
+		_ = unix.Madvise(memory.Bytes(), unix.MADV_HUGEPAGE)
+	}
+	return memory, err
 }
 
 // MapFile returns RAM that starts as a copy of the first size bytes of f. Writes never reach the file,

@@ -1,0 +1,101 @@
+package probe
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/guestagent/internal/cpulist"
+	"github.com/clonecheck/clonecheck/guestagent/internal/x86"
+)
+
+// SetBreakpoints fills the four debug registers of each online VP with addresses of that VP's own, which
+// nothing executes. They belong to the VP and not to a thread, so Linux never loads them again.
+var SetBreakpoints = define("set-breakpoints", func(*server, None) (None, error) {
+	_, err := onEachOnline(func(vp int) (None, error) {
+		for register := range uint64(4) {
+			// Not data breakpoints: QEMU 7.2 crashes when a nested guest sets one.
+			const onExecution, addressSize = 4, 8
+			attr := unix.PerfEventAttr{
+				Type: unix.PERF_TYPE_BREAKPOINT, Size: unix.PERF_ATTR_SIZE_VER1, Bits: unix.PerfBitPinned,
+				Bp_type: onExecution, Ext1: 0x7e5700000000 | uint64(vp+1)<<16 | register<<12, Ext2: addressSize,
+			}
+			// The descriptor stays open for as long as the guest lives.
+			if _, err := unix.PerfEventOpen(&attr, -1, vp, -1, unix.PERF_FLAG_FD_CLOEXEC); err != nil {
+				return None{}, fmt.Errorf("setting a hardware breakpoint on VP %d: %w", vp, err)
+			}
+		}
+		return None{}, nil
+	})
+	return None{}, err
+})
+
+// dumpedRegister leaves out those that depend on the running thread.
+var dumpedRegister = regexp.MustCompile(`\b(CR0|CR4|DR[0-367]|CS|DS|ES): +([0-9a-f]+)`)
+
+// ReadPrivileged returns a VP's debug, control and segment registers, and XCR0, by name.
+//
+// Only ring 0 can read most of them. Linux prints them in the backtrace of another CPU that is busy in the
+// kernel, so one thread keeps this VP there while a second asks for backtraces.
+var ReadPrivileged = define("read-privileged", func(s *server, vp int) (map[string]string, error) {
+	online, err := cpulist.Online()
+	if err != nil || len(online) < 2 {
+		return nil, errors.Join(err, errors.New("a register dump needs a second VP"))
+	}
+	zeros, err := os.Open("/dev/zero")
+	if err != nil {
+		return nil, err
+	}
+	defer zeros.Close()
+	registers := map[string]string{}
+	var stop atomic.Bool
+	spinning := make(chan struct{})
+	wait := startOnEach([]int{vp}, func(int) (_ uint64, err error) {
+		buffer := make([]byte, 256<<10)
+		for close(spinning); err == nil && !stop.Load(); {
+			_, err = zeros.ReadAt(buffer, 0)
+		}
+		return x86.XCR0(), err
+	})
+	<-spinning
+	err = onVP(online[(vp+1)%len(online)], func() error { return s.dumpRegisters(vp, registers) })
+	stop.Store(true)
+	xcr0, spinErr := wait()
+	registers["XCR0"] = fmt.Sprintf("%x", xcr0[0])
+	return registers, errors.Join(err, spinErr)
+})
+
+func (s *server) dumpRegisters(vp int, registers map[string]string) error {
+	// A backtrace that catches the thread in user mode has no such registers, and is taken again.
+	for range 50 {
+		old, _ := s.kernelLog()
+		if err := os.WriteFile("/proc/sysrq-trigger", []byte("l"), 0); err != nil {
+			return fmt.Errorf("%w (the kernel needs CONFIG_MAGIC_SYSRQ)", err)
+		}
+		records, err := s.kernelLog()
+		if err != nil {
+			return err
+		}
+		ours := false
+		for _, record := range records[len(old):] {
+			if strings.HasPrefix(record.Text, "NMI backtrace for cpu ") {
+				ours = record.Text == fmt.Sprint("NMI backtrace for cpu ", vp)
+			}
+			for _, match := range dumpedRegister.FindAllStringSubmatch(record.Text, -1) {
+				if ours {
+					registers[match[1]] = match[2]
+				}
+			}
+		}
+		if registers["CR0"] != "" {
+			return nil
+		}
+		clear(registers)
+	}
+	return fmt.Errorf("no backtrace caught VP %d in the kernel", vp)
+}

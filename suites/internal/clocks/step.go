@@ -1,0 +1,175 @@
+package clocks
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/suites/internal/rig"
+)
+
+// shortestPause is lengthened where the brackets are wide.
+const shortestPause = 2 * time.Second
+
+// bracket is two host readings with an event between them.
+type bracket struct{ first, last time.Time }
+
+func around(event func()) (b bracket) {
+	b.first = time.Now()
+	event()
+	b.last = time.Now()
+	return b
+}
+
+func (b bracket) width() time.Duration { return b.last.Sub(b.first) }
+
+// interval is the shortest and the longest that a time can have been.
+type interval struct{ least, most time.Duration }
+
+func between(from, to bracket) interval {
+	return interval{to.first.Sub(from.last), to.last.Sub(from.first)}
+}
+
+// reading is the guest's clocks, between two of the host's.
+type reading struct {
+	probe.Clocks
+	host bracket
+}
+
+// read takes the tightest of a few readings. The first also pays for the connection and for cold pages.
+func read(vm *rig.VM) (best reading) {
+	for i := range 3 {
+		var r reading
+		r.host = around(func() { r.Clocks = rig.Ask(vm, probe.ReadClocks, rig.None) })
+		if i == 0 || r.host.width() < best.host.width() {
+			best = r
+		}
+	}
+	return best
+}
+
+// crossing is one pause, with a reading on each side.
+type crossing struct {
+	before, after    reading
+	stopped, started bracket
+}
+
+// step is what a clock must have stepped by, if it counts the pause or if it does not.
+func (c crossing) step(counts bool) interval {
+	if counts {
+		return between(c.before.host, c.after.host)
+	}
+	ran, ranAgain := between(c.before.host, c.stopped), between(c.started, c.after.host)
+	return interval{ran.least + ranAgain.least, ran.most + ranAgain.most}
+}
+
+// outside is how far a step lies outside an interval. The host's clock may be slewed by 500 ppm against the
+// guest's, and the TSC's rate is known to about as much.
+func outside(step time.Duration, allowed interval) time.Duration {
+	const rateError = 1000
+	return max(allowed.least-allowed.least/rateError-step, step-allowed.most-allowed.most/rateError, 0)
+}
+
+// tellsApart says whether no step could pass under both policies.
+func (c crossing) tellsApart(slack time.Duration) bool {
+	frozen := c.step(false)
+	return outside(frozen.most+frozen.most/500+slack, c.step(true)) > slack && frozen.most < c.step(true).least
+}
+
+func (c crossing) check(t *harness.T, source string, policy adapter.ClockPolicy, tscRate float64) {
+	what := fmt.Sprintf("%s, %s", source, policy.Name)
+	if !c.tellsApart(rig.ClockStep.In(t.Environment)) {
+		t.Brokenf("%s: the host was too slow to tell the policies apart: %v if frozen, %v if not", what, c.step(false), c.step(true))
+	}
+	for _, clock := range []struct {
+		name   string
+		step   time.Duration
+		counts bool
+	}{
+		{"the raw TSC", ticks(c.after.TSC-c.before.TSC, tscRate), policy.Counts("tsc")},
+		{"CLOCK_MONOTONIC", c.after.Monotonic - c.before.Monotonic, policy.Counts(source)},
+		{"CLOCK_MONOTONIC_RAW", c.after.Raw - c.before.Raw, policy.Counts(source)},
+		{"CLOCK_BOOTTIME", c.after.Boottime - c.before.Boottime, policy.Counts(source)},
+	} {
+		allowed := c.step(clock.counts)
+		// The brackets already take in any stall of the host, so none can excuse a miss.
+		limit := rig.ClockStep.In(t.Environment)
+		t.Check(fmt.Sprintf("%s: the step of %s", what, clock.name), outside(clock.step, allowed) <= limit,
+			fmt.Sprintf("%v to %v, give or take %v", round(allowed.least), round(allowed.most), limit), round(clock.step))
+		if clock.name == "the raw TSC" || clock.name == "CLOCK_MONOTONIC" {
+			t.Evidence().Clocks = append(t.Evidence().Clocks, c.series(clock.name+" under "+source, policy.Name, clock.step))
+		}
+	}
+}
+
+func round(d time.Duration) time.Duration { return d.Round(time.Millisecond) }
+
+func (c crossing) series(clock, policy string, step time.Duration) reports.ClockSeries {
+	since := func(at time.Time) float64 { return at.Sub(c.before.host.first).Seconds() * 1000 }
+	return reports.ClockSeries{
+		Clock: clock, Policy: policy, PauseStartMS: since(c.stopped.last), PauseEndMS: since(c.started.first),
+		Points: []reports.ClockPoint{{}, {HostMS: since(c.after.host.first), GuestMS: step.Seconds() * 1000}},
+	}
+}
+
+// stop takes the first reading and pauses the VM.
+func stop(vm *rig.VM) (c crossing) {
+	c.before = read(vm)
+	c.stopped = around(vm.Pause)
+	return c
+}
+
+func (c crossing) waitOut(t *harness.T) {
+	rig.Sleep(t, time.Until(c.stopped.last.Add(shortestPause+4*c.before.host.width())))
+}
+
+func restoreStep(t *harness.T) {
+	_, offered := sourcesTemplate(t)
+	for _, name := range offered.Available {
+		// A booted source: a clock that every restore resets would look sound from one clone to the next.
+		source := rig.Boot(t, anySource)
+		useSource(source, name)
+		before := source.Before()
+		c := stop(source)
+		snapshot := source.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: &before})
+		c.waitOut(t)
+		for _, policy := range t.Description.ClockPolicies {
+			var clone *rig.VM
+			c.started = around(func() { clone = snapshot.Restore(under(policy)) })
+			_, err := rig.TryAsk(clone, probe.ReadClocks, rig.None)
+			t.Must(t.Check(name+", "+policy.Name+": the clone reads its clocks", err == nil, "no error", err))
+			c.after = read(clone)
+			c.check(t, name, policy, offered.tscRate)
+			clone.Destroy()
+		}
+	}
+}
+
+func pauseStep(t *harness.T) {
+	template, offered := sourcesTemplate(t)
+	type paused struct {
+		vm     *rig.VM
+		source string
+		policy adapter.ClockPolicy
+		crossing
+	}
+	// The pauses run side by side.
+	var all []paused
+	for _, policy := range t.Description.ClockPolicies {
+		for _, name := range offered.Available {
+			vm := template.Restore(under(policy))
+			useSource(vm, name)
+			all = append(all, paused{vm, name, policy, stop(vm)})
+		}
+	}
+	for _, p := range all {
+		p.waitOut(t)
+		p.started = around(p.vm.Resume)
+		p.after = read(p.vm)
+		p.check(t, p.source, p.policy, offered.tscRate)
+		p.vm.Destroy()
+	}
+}

@@ -1,0 +1,98 @@
+package cpu
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/internal/rig"
+)
+
+// The x86-64 psABI's levels, by their names in /proc/cpuinfo.
+var (
+	levelTwo   = []string{"cx16", "lahf_lm", "popcnt", "pni", "sse4_1", "sse4_2", "ssse3"}
+	levelThree = append([]string{"avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "abm", "movbe", "xsave"}, levelTwo...)
+	// optional is features that some model of each vendor lacks, from each leaf that reports any.
+	optional = []string{
+		"movbe", "aes", "rdrand", "avx2", "adx", "clwb", "sha_ni", "avx512f", "umip", "pku", "rdpid", "serialize", "md_clear",
+		"amx_tile", "avx_vnni", "xsaveopt", "xsaves", "sse4a", "pdpe1gb", "clzero", "wbnoinvd",
+	}
+)
+
+func guestFlags(vm *rig.VM) []string {
+	line := regexp.MustCompile(`(?m)^flags\s*:(.*)`).FindStringSubmatch(rig.Ask(vm, probe.ReadFile, "/proc/cpuinfo"))
+	if line == nil {
+		vm.T.Brokenf("the guest's /proc/cpuinfo has no flags")
+	}
+	return strings.Fields(line[1])
+}
+
+// among returns those of names that are, or are not, in set.
+func among(names, set []string, are bool) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(set, name) != are })
+}
+
+func eachMismatch(t *harness.T) {
+	template := rig.Template(t, rig.Plain)
+	census := template.Census()
+	kinds := []adapter.Alteration{
+		adapter.AlterVendor, adapter.AlterFeatures, adapter.AlterXSAVELayout, adapter.AlterAddressWidths, adapter.AlterMSRs, adapter.AlterTSCRate,
+	}
+	check := func(what string, altered ...adapter.Alteration) {
+		failure := template.Altered(altered...).CheckRefused(census, what, rig.Controlled(adapter.Controls{HostFixedTSC: true}), "cpu")
+		var want []string
+		for _, kind := range altered {
+			want = append(want, string(kind))
+		}
+		t.Check(what+": the mismatches listed", len(among(want, failure.Mismatches, false)) == 0, want, failure.Mismatches)
+	}
+	for _, kind := range kinds {
+		check(string(kind), kind)
+	}
+	check("all at once", kinds...)
+	template.Altered().CheckRestores("an unchanged copy", rig.Controlled(adapter.Controls{HostFixedTSC: true}))
+}
+
+func lesserHost(t *harness.T) {
+	template := rig.Template(t, rig.Plain)
+	clone := template.Clone()
+	features := among(optional, guestFlags(clone), true)
+	clone.Destroy()
+	if len(features) == 0 {
+		t.Unsupportedf("the target gives its guests none of %v", optional)
+	}
+	census := template.Census()
+	for _, feature := range features {
+		what := "a host without " + feature
+		failure := template.CheckRefused(census, what, rig.Controlled(adapter.Controls{HostWithout: []string{feature}}), "cpu")
+		t.Check(what+": the error names it", strings.Contains(strings.ToLower(failure.Message), feature), feature, failure.Message)
+	}
+}
+
+func foreignState(t *harness.T) {
+	template := rig.Template(t, rig.Plain)
+	census := template.Census()
+	for _, alteration := range []adapter.Alteration{adapter.AlterBackend, adapter.AlterBackendVersion, adapter.AlterBackendState, adapter.AlterMSRState} {
+		template.Altered(alteration).CheckRefused(census, string(alteration), rig.RestoreRequest{}, "backend-state")
+	}
+}
+
+func profile(t *harness.T, name string, promised []string) {
+	source := rig.Boot(t, rig.Guest{VPs: 1, Profile: name})
+	flags := guestFlags(source)
+	beyond := among(optional, promised, false)
+	harness.Equal(t, "features of the profile that the guest lacks", "[]", fmt.Sprint(among(promised, flags, false)))
+	harness.Equal(t, "features beyond the profile that the guest has", "[]", fmt.Sprint(among(beyond, flags, true)))
+	before := rig.Ask(source, probe.ReadCPUID, 0)
+	snapshot := source.Snapshot(rig.Capture{Last: true})
+
+	clone := snapshot.CheckRestores("on a model with nothing beyond the profile", rig.Controlled(adapter.Controls{HostWithout: beyond}))
+	harness.Equal(t, "changes in CPUID", "[]", fmt.Sprint(changes(before, rig.Ask(clone, probe.ReadCPUID, 0), "leaf %s")))
+	clone.CheckVPs("on that model", 1)
+	clone.Destroy()
+	snapshot.CheckRefused(snapshot.Census(), "on a model below the profile", rig.Controlled(adapter.Controls{HostWithout: promised[:1]}), "cpu")
+}

@@ -1,0 +1,63 @@
+// Package cpu has the cases for CPU state and compatibility.
+package cpu
+
+import (
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+)
+
+// A busy thread learns of the boundary from the generation ID.
+var busy = []adapter.Capability{adapter.GenerationID}
+
+var (
+	altering = []adapter.Capability{adapter.AlterSnapshot, adapter.MaskHost}
+	profiles = []adapter.Capability{adapter.CPUProfiles, adapter.MaskHost}
+)
+
+// Cases lists the group's cases.
+var Cases = []harness.Case{
+	{
+		ID: "cpu/busy-registers", Title: "General, x87 and vector registers survive on VPs that were running",
+		Requirements: []string{"CPU-1"}, Needs: busy, Run: busyRegisters,
+	},
+	{
+		ID: "cpu/halted-and-offline", Title: "Halted VPs keep their registers, and offline ones can be started",
+		Requirements: []string{"CPU-1"}, Run: haltedAndOffline,
+	},
+	{
+		ID: "cpu/system-state", Title: "MSRs, the local APIC, debug and control registers and CPUID survive on each VP",
+		Requirements: []string{"CPU-1"}, Run: systemState,
+	},
+	{
+		ID: "cpu/second-generation", Title: "All of that survives a snapshot of a clone too",
+		Requirements: []string{"CPU-1", "LIFE-3"}, Run: secondGeneration,
+	},
+	{
+		ID: "cpu/amx", Title: "AMX tiles survive",
+		Requirements: []string{"CPU-1"}, Needs: busy, HostFlag: "amx_tile", Run: amx,
+	},
+	{
+		ID: "cpu/many-vps", Title: "Each of 16 VPs keeps its own state",
+		Requirements: []string{"CPU-1"}, Run: manyVPs,
+	},
+	{
+		ID: "cpu/each-mismatch", Title: "Each kind of mismatch is refused, and all are listed together",
+		Requirements: []string{"CPU-2"}, Needs: altering, Run: eachMismatch,
+	},
+	{
+		ID: "cpu/lesser-host", Title: "A host that lacks any one feature of the guest's is refused",
+		Requirements: []string{"CPU-2"}, Needs: []adapter.Capability{adapter.MaskHost}, Run: lesserHost,
+	},
+	{
+		ID: "cpu/foreign-state", Title: "Another backend's state, an unknown version and unsupported state are refused",
+		Requirements: []string{"CPU-3"}, Needs: []adapter.Capability{adapter.AlterSnapshot}, Run: foreignState,
+	},
+	{
+		ID: "cpu/profile-v2", Title: "A guest with profile x86-64-v2 restores on a lesser model",
+		Requirements: []string{"CPU-4"}, Needs: profiles, Run: func(t *harness.T) { profile(t, "x86-64-v2", levelTwo) },
+	},
+	{
+		ID: "cpu/profile-v3", Title: "A guest with profile x86-64-v3 restores on a lesser model",
+		Requirements: []string{"CPU-4"}, Needs: profiles, HostFlag: "avx2", Run: func(t *harness.T) { profile(t, "x86-64-v3", levelThree) },
+	},
+}

@@ -1,0 +1,50 @@
+package rig
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+)
+
+// Capturing is a snapshot that is expected to fail. It goes into a directory of its own, where any trace
+// of it shows.
+type Capturing struct {
+	*Operation
+	Path string
+}
+
+// BeginCapture starts one.
+func (vm *VM) BeginCapture(request adapter.Request) Capturing {
+	parent := vm.T.NewPath("capture")
+	vm.T.Try(os.Mkdir(parent, 0o700))
+	return vm.BeginCaptureTo(request, filepath.Join(parent, "snapshot"))
+}
+
+// BeginCaptureTo starts one to a given path.
+func (vm *VM) BeginCaptureTo(request adapter.Request, path string) Capturing {
+	vm.Disconnect()
+	target := vm.T.Target
+	return Capturing{Go(vm.T, func(ctx context.Context) error {
+		return target.Snapshot(ctx, adapter.SnapshotRequest{Request: request, Path: path})
+	}), path}
+}
+
+// CheckNoSnapshot checks that nothing of the snapshot is on disk.
+func (c Capturing) CheckNoSnapshot(what string) {
+	entries, _ := os.ReadDir(filepath.Dir(c.Path))
+	harness.Equal(c.t, what+": files left", "[]", fmt.Sprint(entries))
+}
+
+// CheckCaptureUndone checks that the capture failed, left nothing, and gave the source back.
+func (vm *VM) CheckCaptureUndone(what string, capture Capturing, causes ...string) *adapter.Error {
+	failure := capture.Wait()
+	vm.CheckFailed(what, failure, causes...)
+	capture.CheckNoSnapshot(what)
+	vm.T.Must(harness.Equal(vm.T, what+": the source", adapter.Running, vm.Status().State))
+	vm.T.Must(vm.CheckWorking(what))
+	return failure
+}

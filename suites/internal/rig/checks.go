@@ -1,0 +1,43 @@
+package rig
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/harness"
+)
+
+// CheckVPs checks that exactly VPs 0..count-1 are online, each with its own APIC ID, and that each works.
+func (vm *VM) CheckVPs(what string, count int) {
+	t := vm.T
+	want := make([]int, count)
+	for vp := range want {
+		want[vp] = vp
+	}
+	t.Must(harness.Equal(t, what+": the online VPs", fmt.Sprint(want), fmt.Sprint(vm.Look().Online)))
+	const upTo = 10_000
+	const sumOfSquares = upTo * (upTo + 1) * (2*upTo + 1) / 6
+	ids, working := map[int]bool{}, 0
+	worked, err := TryAsk(vm, probe.Work, upTo)
+	t.Must(t.Check(what+": the VPs answer", err == nil, "no error", err))
+	for _, w := range worked {
+		if w.X2APICID < 0 || w.X2APICID&0xff == w.APICID {
+			ids[w.APICID] = true
+		}
+		if w.Sum == sumOfSquares {
+			working++
+		}
+	}
+	t.Check(what+": APIC IDs", len(ids) == count, fmt.Sprint(count, " different ones"), fmt.Sprintf("%+v", worked))
+	harness.Equal(t, what+": VPs that worked out the right sum", count, working)
+}
+
+// CheckWallClock checks that the guest's wall clock lies between two of the host's readings.
+func (vm *VM) CheckWallClock(what string) {
+	Ask(vm, probe.ReadClocks, None) // The first question also pays for the connection.
+	first := time.Now()
+	guest := time.Unix(0, int64(Ask(vm, probe.ReadClocks, None).Wall))
+	outside := max(first.Sub(guest), guest.Sub(time.Now()), 0)
+	vm.T.Within(what+": the wall clock's distance from the host's readings", WallClock, outside, vm.restore.Started)
+}
