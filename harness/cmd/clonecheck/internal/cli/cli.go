@@ -40,7 +40,7 @@ func (e exitError) Unwrap() error { return e.error }
 // Main runs the program and returns its exit code.
 func Main() int {
 	lab.Main()
-	guest.Main(nil)
+	guest.Main(mutantAgent)
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
@@ -86,8 +86,10 @@ Exit codes: 0 nothing failed; 1 a case failed or a required requirement did not 
 	cmd.AddCommand(
 		runCommand(),
 		listCommand(),
+		selftestCommand(),
 		doctorCommand(),
 		demoCommand(),
+		vmCommand(),
 		reportcmd.Matrix(),
 		reportcmd.Diff(),
 		adapterCommand(),
