@@ -7,6 +7,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/suites/internal/rig"
 )
 
@@ -78,6 +79,7 @@ type system []vpSystem
 // MSRs alone.
 func markSystem(source *rig.VM, online int, ranges [][2]uint32) system {
 	t := source.T
+	requireXSAVE(source)
 	sweep := steady(ranges)
 	rig.Ask(source, probe.SetBreakpoints, rig.None)
 	var marked system
@@ -102,6 +104,18 @@ func markSystem(source *rig.VM, online int, ranges [][2]uint32) system {
 		marked = append(marked, state)
 	}
 	return marked
+}
+
+// requireXSAVE ends the case for a guest whose kernel has not turned XSAVE on: the probes are made of it.
+func requireXSAVE(vm *rig.VM) {
+	const osxsave = 1 << 27
+	switch {
+	case rig.Ask(vm, probe.ReadCPUID, 0)["1.0"][2]&osxsave != 0:
+	case vm.T.Environment == reports.Emulated:
+		vm.T.Unavailablef("the guest has no XSAVE; a lab on QEMU 7.2 hides it from the guests of most VMMs, and one on QEMU 10 does not")
+	default:
+		vm.T.Unsupportedf("the target does not offer its guests XSAVE")
+	}
 }
 
 // leavePending raises a VP's task priority and sends it an interrupt that this blocks, which then waits in

@@ -90,7 +90,7 @@ func restoreFaults(t *harness.T) {
 		} else if !f.call.Live || failure.Refused {
 			clone.CheckNoVPRan(f.what, failure)
 		}
-		t.Must(census.CheckNothingLeft(f.what, clone))
+		census.CheckNothingLeft(f.what, clone)
 		template.CheckRestores(f.what+", then a retry", rig.RestoreRequest{}).Destroy()
 		return true
 	})
@@ -118,7 +118,7 @@ func resumeFaults(t *harness.T) {
 		f.checkVPThreads(paused)
 		if f.call.Live {
 			vm.Destroy()
-			t.Must(census.CheckNothingLeft(f.what, vm))
+			census.CheckNothingLeft(f.what, vm)
 			vm = template.Clone()
 			return true
 		}
@@ -153,7 +153,7 @@ func captureFaults(t *harness.T) {
 		// A VM whose VP or interrupt has failed cannot carry on, whatever it was doing.
 		f.checkVPThreads(paused)
 		source.Destroy()
-		t.Must(census.CheckNothingLeft(f.what, source))
+		census.CheckNothingLeft(f.what, source)
 		source = template.Clone()
 		return true
 	})

@@ -103,7 +103,15 @@ func privateMemory(t *harness.T) {
 }
 
 func highMemory(t *harness.T) {
-	vm := rig.Boot(t, rig.Guest{VPs: 1, MemoryMiB: 4096})
+	const memoryMiB = 4096
+	if t.Description.DenseSnapshots {
+		var disk unix.Statfs_t
+		t.Try(unix.Statfs(filepath.Dir(t.NewPath("room")), &disk))
+		if free, needed := disk.Bavail*uint64(disk.Bsize)>>20, uint64(2*memoryMiB+512); free < needed {
+			t.Unavailablef("two snapshots of this target need %d MiB, and the host's scratch folder has %d", needed, free)
+		}
+	}
+	vm := rig.Boot(t, rig.Guest{VPs: 1, MemoryMiB: memoryMiB})
 	for key, what := range []string{"a clone", "a clone of a clone"} {
 		if highest := rig.Ask(vm, probe.FillMemory, uint64(key+1)); highest < 1<<32 {
 			t.Brokenf("the guest put no page of the pattern above 4 GiB; its highest is at %#x", highest)

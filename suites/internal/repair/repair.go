@@ -192,7 +192,7 @@ func nothingLeft(t *harness.T) {
 		what := fmt.Sprintf("clone %d", round+1)
 		clone := template.CheckRestores(what, rig.RestoreRequest{})
 		clone.Destroy()
-		t.Must(census.CheckNothingLeft(what, clone))
+		census.CheckNothingLeft(what, clone)
 		threads = append(threads, rig.TakeCensus(t).Threads)
 	}
 	// A runtime adds idle threads now and then. A leak adds at least one for every clone.

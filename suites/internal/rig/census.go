@@ -119,8 +119,9 @@ func (c *Census) VPThreads() (count int) {
 	return count
 }
 
-// CheckNothingLeft checks that the target is back to this census, and that the VMs left no sockets.
-func (c *Census) CheckNothingLeft(what string, ended ...*VM) bool {
+// CheckNothingLeft checks that the target is back to this census, and that the VMs left no sockets. A leak
+// ends the case, since each later check would wait for it in vain.
+func (c *Census) CheckNothingLeft(what string, ended ...*VM) {
 	var left []string
 	Eventually(c.t, Teardown.In(c.t.Environment), func() bool {
 		left = nil
@@ -144,5 +145,5 @@ func (c *Census) CheckNothingLeft(what string, ended ...*VM) bool {
 	if len(left) > 0 {
 		observed = strings.Join(left, ", ")
 	}
-	return harness.Equal(c.t, what+": what is left", "nothing", observed)
+	c.t.Must(harness.Equal(c.t, what+": what is left", "nothing", observed))
 }

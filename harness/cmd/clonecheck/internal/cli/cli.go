@@ -89,6 +89,7 @@ Exit codes: 0 nothing failed; 1 a case failed or a required requirement did not 
 		selftestCommand(),
 		doctorCommand(),
 		demoCommand(),
+		auditCommand(),
 		vmCommand(),
 		reportcmd.Matrix(),
 		reportcmd.Diff(),

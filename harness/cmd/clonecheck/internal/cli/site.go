@@ -31,17 +31,23 @@ type siteFlags struct {
 }
 
 func (f *siteFlags) register(cmd *cobra.Command) {
+	f.registerPlace(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&f.target, "target", "kvm", "the VMM: "+strings.Join(targetNames(), ", ")+", exec:PATH or unix:SOCKET")
 	flags.StringVar(&f.vmmPath, "vmm-path", "", "the program of QEMU, Firecracker or Cloud Hypervisor (default: the one on PATH)")
 	flags.StringVar(&f.vmmConfig, "vmm-config", "", "a JSON file with your own settings for that VMM")
-	flags.StringVar(&f.lab, "lab", "auto", "use the emulated KVM host: auto, always or never")
-	flags.StringVar(&f.labCPU, "lab-cpu", "max", "the lab's CPU, as for QEMU's -cpu")
 	flags.StringVar(&f.labCarry, "lab-carry", "", "more programs, files and folders that the target needs in the lab, with commas")
-	flags.StringVar(&f.kernel, "kernel", "", "a vmlinux or bzImage, or reference or distribution (default: the first of those two at hand)")
 	flags.StringVar(&f.initramfs, "initramfs", "", "your own initramfs, whose /init starts an agent")
 	flags.StringVar(&f.agent, "agent", "", "your own agent, in place of the reference one")
 	_ = cmd.RegisterFlagCompletionFunc("target", cobra.FixedCompletions(targetNames(), cobra.ShellCompDirectiveNoFileComp))
+}
+
+// registerPlace adds only the flags that choose the host and the kernel.
+func (f *siteFlags) registerPlace(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.lab, "lab", "auto", "use the emulated KVM host: auto, always or never")
+	flags.StringVar(&f.labCPU, "lab-cpu", "max", "the lab's CPU, as for QEMU's -cpu")
+	flags.StringVar(&f.kernel, "kernel", "", "a vmlinux or bzImage, or reference or distribution (default: the first of those two at hand)")
 	_ = cmd.RegisterFlagCompletionFunc("lab", cobra.FixedCompletions(labModes, cobra.ShellCompDirectiveNoFileComp))
 }
 

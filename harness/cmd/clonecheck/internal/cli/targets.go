@@ -15,6 +15,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/target/intree"
 	"github.com/clonecheck/clonecheck/initramfs/kernel"
 	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/suites/mutants"
 	"github.com/clonecheck/clonecheck/vmm"
 	"github.com/clonecheck/clonecheck/vmm/backend/kvm"
 	"github.com/clonecheck/clonecheck/vmm/backend/mshv"
@@ -93,14 +94,22 @@ func (f *siteFlags) resolveTarget() (target, error) {
 // adapterCommand serves the adapter protocol for a built-in target.
 func adapterCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "adapter TARGET", Hidden: true, Args: cobra.ExactArgs(1),
+		Use: "adapter TARGET [MUTANT]", Hidden: true, Args: cobra.RangeArgs(1, 2),
 		RunE: func(_ *cobra.Command, args []string) error {
 			config, ok := inTree[args[0]]
 			if !ok {
 				return fmt.Errorf("unknown target %q", args[0])
 			}
+			var mutant mutants.Mutant // The zero mutant has no fault.
+			if len(args) == 2 {
+				var err error
+				if mutant, err = mutants.Find(args[1]); err != nil {
+					return err
+				}
+				config.Customize = mutant.Customize
+			}
 			target := intree.New(config)
-			return errors.Join(intree.Serve(target), target.Close())
+			return errors.Join(intree.Serve(mutant.Wrap(target)), target.Close())
 		},
 	}
 }

@@ -1,0 +1,55 @@
+package suites_test
+
+// fieldBug is a restore bug that shipped in a public project. None was reproduced in that project: each has
+// a mutant that makes the same kind of mistake.
+type fieldBug struct {
+	link, mistake string
+	mutants       []string
+	// limit says what of the bug the lab cannot show.
+	limit string
+}
+
+const (
+	firecracker     = "firecracker-microvm/firecracker"
+	cloudHypervisor = "cloud-hypervisor/cloud-hypervisor"
+	crosvm          = "google/crosvm"
+)
+
+var fieldBugs = []fieldBug{
+	{firecracker + "/pull/5972", "IA32_XSS was not among the saved MSRs", []string{"msr-dropped"},
+		"The lab's CPU has no IA32_XSS, so the mutant drops another MSR. The sweep reads XSS where it exists."},
+	{firecracker + "/commit/c58293de8", "A list of paravirtual MSRs fell behind KVM", []string{"paravirtual-msr-dropped"}, ""},
+	{cloudHypervisor + "/commit/4b4954ff8", "A 4 KiB XSAVE buffer had no room for AMX", []string{"amx-dropped", "xsave-truncated"},
+		"The lab has no AMX, so only the second mutant runs there."},
+	{firecracker + "/commit/822009ce3", "Vector registers lost their upper 64 bits", []string{"sse-upper-halves-dropped"}, ""},
+	{"hyperlight-dev/hyperlight/commit/90114206", "XCR0 was not written on restore", []string{"xcr0-dropped"},
+		"That bug needs a restore in place, which the contract does not have. A wrong XCR0 in a clone is caught."},
+	{firecracker + "/issues/4099", "The TSC deadline was written before the TSC", []string{"timer-before-tsc"}, ""},
+	{"kata-containers/kata-containers/pull/13798", "KVM dropped a deadline that came before the APIC", []string{"timers-lost"}, ""},
+	{firecracker + "/commit/a1fd537f9", "Monotonic time jumped by the snapshot's age", []string{"wrong-pause-policy"}, ""},
+	{crosvm + "/commit/e56e7c40e", "kvm-clock was never restored", []string{"reference-clock-reset"}, ""},
+	{cloudHypervisor + "/pull/7932", "VPs ran before the clock was set", []string{"run-before-clocks"}, ""},
+	{"microsoft/openvmm/pull/4066", "Hyper-V's reference time was not restored", []string{"reference-clock-reset"},
+		"The in-tree VMM offers no Hyper-V clock on KVM. The same case runs under each clock source that a guest has."},
+	{"microsoft/openvmm/pull/4477", "MSHV's reference time was set without a freeze", []string{"no-read-back"},
+		"It needs MSHV. The backend's model of the driver refuses that order, and the mutant skips another step of it."},
+	{"deeplethe/forkd/issues/288", "The wall clock stayed behind under the TSC", []string{"wall-clock-not-set", "tsc-not-advanced"}, ""},
+	{cloudHypervisor + "/pull/8383", "Each VP's TSC was written at another moment", []string{"one-tsc-skewed", "no-read-back"},
+		"The lab's VPs share one CPU, so its guests see only a skew of a millisecond or so. Reading back finds any."},
+	{crosvm + "/commit/faea671ab", "The VPs' activity state was not saved", []string{"activity-dropped"}, ""},
+	{firecracker + "/commit/7b56cb27b", "Stock kernels did not bind to the generation ID device", []string{"id-device-unbound"}, ""},
+	{"agent-substrate/substrate/pull/1524", "Clones shared the kernel's generator for a while", []string{"id-not-published", "id-without-notice"}, ""},
+	{"tinylabscom/mvm/issues/3378", "A reseed that failed was reported as done", []string{"repair-error-swallowed", "seed-without-rekey"}, ""},
+	{"mitos-run/mitos/pull/882", "A user-space generator was seeded before the snapshot", []string{"workload-not-reseeded"}, ""},
+	{"kernel/hypeman/issues/423", "A clone kept its parent's identity", []string{"boot-id-kept", "one-hostname"}, ""},
+	{firecracker + "/commit/602a2108e", "MSRs that the host refused went unnoticed", []string{"refused-msr-ignored"}, ""},
+	{cloudHypervisor + "/commit/f2d5f8229", "The compatibility check skipped some leaves", []string{"leaf-7-edx-unchecked"}, ""},
+	{cloudHypervisor + "/commit/507912385", "State was saved in the middle of an I/O exit", []string{"access-repeated"}, ""},
+	{firecracker + "/issues/5969", "A vsock queue lost its kick", []string{"queue-kick-lost"}, ""},
+	{cloudHypervisor + "/issues/7759", "The guest was not told that its connections had ended", []string{"no-transport-reset"}, ""},
+	{firecracker + "/issues/1942", "A restored VM saved a wrong CPUID, and its clones lost their timers", []string{"second-cpuid-wrong", "second-timers-lost"}, ""},
+	{firecracker + "/pull/5696", "Memory above the hole was at a wrong file offset", []string{"high-memory-misplaced"}, ""},
+	{crosvm + "/commit/7005f04e3", "A VP's restore error was lost, and the restore hung", []string{"load-error-swallowed"}, ""},
+	{cloudHypervisor + "/commit/1363891df", "Teardown after an error waited for parked threads", []string{"leaked-thread", "cancel-slow-in-phase"}, ""},
+	{"kernel/hypeman/pull/399", "A failed restore left a process and a socket", []string{"stale-socket", "unreaped-process"}, ""},
+}

@@ -1,0 +1,98 @@
+package suites_test
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/clonecheck/clonecheck/suites"
+	"github.com/clonecheck/clonecheck/suites/mutants"
+)
+
+var update = flag.Bool("update", false, "rewrite the generated parts of the docs")
+
+func TestGeneratedDocsAreCurrent(t *testing.T) {
+	for _, part := range []struct{ file, name, text string }{
+		{"contract.md", "requirements", requirementsTable()},
+		{"contract.md", "bounds", boundsTable()},
+		{"coverage.md", "coverage", coverage()},
+	} {
+		path := "../docs/" + part.file
+		page, err := os.ReadFile(path)
+		require.NoError(t, err)
+		begin, end := "<!-- generated: "+part.name+" -->\n", "<!-- end -->\n"
+		before, rest, hasBegin := strings.Cut(string(page), begin)
+		old, after, hasEnd := strings.Cut(rest, end)
+		require.True(t, hasBegin && hasEnd, "%s lacks the markers of %q", path, part.name)
+		if *update {
+			require.NoError(t, os.WriteFile(path, []byte(before+begin+part.text+end+after), 0o644))
+			continue
+		}
+		require.Equal(t, part.text, old, "%s is stale: run `go test ./suites -update`", path)
+	}
+}
+
+func requirementsTable() string {
+	var text strings.Builder
+	text.WriteString("| ID | Level | Requirement |\n|---|---|---|\n")
+	for _, r := range suites.All().Requirements {
+		fmt.Fprintf(&text, "| %s | %s | %s |\n", r.ID, r.Level, r.Text)
+	}
+	return text.String()
+}
+
+func boundsTable() string {
+	var text strings.Builder
+	text.WriteString("| Bound | Hardware | Emulated | Meaning |\n|---|---|---|---|\n")
+	for _, b := range suites.All().Bounds {
+		fmt.Fprintf(&text, "| %s | %v | %v | %s |\n", b.Name, b.Hardware, b.Emulated, b.Meaning)
+	}
+	return text.String()
+}
+
+var linkKind = regexp.MustCompile(`/(pull|issues)/`)
+
+func coverage() string {
+	var text strings.Builder
+	for _, r := range suites.All().Requirements {
+		fmt.Fprintf(&text, "\n## %s: %s\n\n| Case | Checks that | Aimed at by |\n|---|---|---|\n", r.ID, r.Title)
+		own := mutantsOf(r.ID)
+		for _, c := range casesOf(r.ID) {
+			var aiming []string
+			for _, m := range mutants.All() {
+				if slices.Contains(m.Aim, c.ID) {
+					aiming = append(aiming, "`"+m.ID+"`")
+				}
+			}
+			title := c.Title
+			if c.HostFlag != "" {
+				title += fmt.Sprintf(" (optional: needs `%s`)", c.HostFlag)
+			}
+			fmt.Fprintf(&text, "| `%s` | %s | %s |\n", c.ID, title, strings.Join(aiming, ", "))
+		}
+		text.WriteString("\n| Mutant | Fault |\n|---|---|\n")
+		for _, m := range own {
+			fmt.Fprintf(&text, "| `%s` | %s |\n", m.ID, m.Title)
+		}
+		heading := "\nPublic bugs:\n\n"
+		for _, bug := range fieldBugs {
+			ours := slices.DeleteFunc(slices.Clone(bug.mutants), func(id string) bool {
+				return !slices.ContainsFunc(own, func(m mutants.Mutant) bool { return m.ID == id })
+			})
+			if len(ours) == 0 {
+				continue
+			}
+			name := strings.Replace(linkKind.ReplaceAllString(bug.link, "#"), "/commit/", "@", 1)
+			line := fmt.Sprintf("- [%s](https://github.com/%s): %s (`%s`). %s", name, bug.link, bug.mistake, strings.Join(ours, "`, `"), bug.limit)
+			fmt.Fprint(&text, heading, strings.TrimSpace(line), "\n")
+			heading = ""
+		}
+	}
+	return text.String() + "\n"
+}

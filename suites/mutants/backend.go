@@ -1,0 +1,186 @@
+package mutants
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/clonecheck/clonecheck/vmm/backend"
+	"github.com/clonecheck/clonecheck/vmm/contract"
+)
+
+// hypervisor, partition and processor call a machine's hooks around the real backend.
+type hypervisor struct {
+	backend.Backend
+	m *machine
+}
+
+func (h hypervisor) Host() (contract.Host, error) {
+	host, err := h.Backend.Host()
+	if err == nil && h.m.onHost != nil {
+		host.CPU.Leaves = slices.Clone(host.CPU.Leaves)
+		h.m.onHost(&host)
+	}
+	return host, err
+}
+
+func (h hypervisor) CheckState(state backend.Private) error {
+	if h.m.onCheckState != nil {
+		h.m.onCheckState(&state)
+	}
+	return h.Backend.CheckState(state)
+}
+
+func (h hypervisor) NewPartition(config backend.Config) (_ backend.Partition, err error) {
+	if h.m.onNewPartition != nil {
+		config.CPU.Leaves = slices.Clone(config.CPU.Leaves)
+		h.m.onNewPartition(&config)
+	}
+	if h.m.partition, err = h.Backend.NewPartition(config); err != nil {
+		return nil, err
+	}
+	return partition{h.m.partition, h.m}, nil
+}
+
+type partition struct {
+	backend.Partition
+	m *machine
+}
+
+func (p partition) MapMemory(address uint64, memory []byte) error {
+	if address == 0 {
+		p.m.low = memory
+	}
+	if p.m.onMapMemory != nil {
+		memory = p.m.onMapMemory(address, memory)
+	}
+	return p.Partition.MapMemory(address, memory)
+}
+
+func (p partition) NewVP(index int) (backend.VP, error) {
+	vp, err := p.Partition.NewVP(index)
+	if err != nil {
+		return nil, err
+	}
+	return &processor{VP: vp, index: index, m: p.m}, nil
+}
+
+func (p partition) SendMSI(message backend.MSI) error {
+	if p.m.onSendMSI != nil && p.m.onSendMSI() {
+		return nil
+	}
+	return p.Partition.SendMSI(message)
+}
+
+func (p partition) TSCBaseFor(t contract.Time) (uint64, error) {
+	if p.m.onTime != nil {
+		t = p.m.onTime(t)
+	}
+	return p.Partition.TSCBaseFor(t)
+}
+
+func (p partition) SetReferenceTime(t contract.Time) error {
+	for _, hook := range []func(contract.Time) contract.Time{p.m.onTime, p.m.onReference} {
+		if hook != nil {
+			t = hook(t)
+		}
+	}
+	return p.Partition.SetReferenceTime(t)
+}
+
+func (p partition) Close() error {
+	if p.m.onClose != nil {
+		p.m.onClose()
+	}
+	return p.Partition.Close()
+}
+
+// processor's embedded VP is the real one, which is how a hook passes a call on.
+type processor struct {
+	backend.VP
+	index int
+	m     *machine
+	// base is the TSC base that the lifecycle believes it has written.
+	base uint64
+}
+
+func (v *processor) Load(state *backend.VPState) error {
+	if v.m.onLoad != nil {
+		return v.m.onLoad(v, state)
+	}
+	return v.VP.Load(state)
+}
+
+func (v *processor) Run(ctx context.Context, bus backend.Bus) error {
+	if v.m.onRun != nil {
+		return v.m.onRun(ctx, v, bus)
+	}
+	return v.VP.Run(ctx, bus)
+}
+
+// runFor lets the guest run for a moment, whatever the lifecycle thinks.
+func (v *processor) runFor(d time.Duration, bus backend.Bus) error {
+	ctx, cancel := context.WithTimeout(context.Background(), d)
+	defer cancel()
+	return v.VP.Run(ctx, bus)
+}
+
+func (v *processor) SetTSCBase(base uint64) error {
+	if v.base = base; v.m.onSetTSC != nil {
+		base = v.m.onSetTSC(v, base)
+	}
+	return v.VP.SetTSCBase(base)
+}
+
+func (v *processor) TSCBase() (uint64, error) {
+	if v.m.onReadTSC != nil && !v.m.onReadTSC(v) {
+		return v.base, nil
+	}
+	return v.VP.TSCBase()
+}
+
+func (v *processor) ArmTimer(deadline uint64) error {
+	if v.m.onArmTimer != nil && v.m.onArmTimer(v) {
+		return nil
+	}
+	return v.VP.ArmTimer(deadline)
+}
+
+// loading is a fault that changes each VP's state on its way in.
+func loading(change func(index int, state *backend.Portable)) func(*machine) {
+	return restoring(func(m *machine) {
+		m.onLoad = func(vp *processor, state *backend.VPState) error {
+			change(vp.index, &state.Portable)
+			return vp.VP.Load(state)
+		}
+	})
+}
+
+func leaf(cpu *contract.CPU, function, index uint32) *contract.Leaf {
+	at := slices.IndexFunc(cpu.Leaves, func(l contract.Leaf) bool { return l.Function == function && l.Index == index })
+	if at < 0 {
+		return &contract.Leaf{}
+	}
+	return &cpu.Leaves[at]
+}
+
+// watchedBus sees each write to a port, and may drop a write to memory.
+type watchedBus struct {
+	backend.Bus
+	onPort   func(port uint16, data []byte)
+	onMemory func(address uint64, data []byte) (drop bool)
+}
+
+func (b watchedBus) WritePort(port uint16, data []byte) error {
+	if b.onPort != nil {
+		b.onPort(port, data)
+	}
+	return b.Bus.WritePort(port, data)
+}
+
+func (b watchedBus) WriteMemory(address uint64, data []byte) error {
+	if b.onMemory != nil && b.onMemory(address, data) {
+		return nil
+	}
+	return b.Bus.WriteMemory(address, data)
+}

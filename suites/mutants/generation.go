@@ -1,0 +1,121 @@
+package mutants
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"sync"
+	"sync/atomic"
+
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
+	"github.com/clonecheck/clonecheck/vmm"
+	"github.com/clonecheck/clonecheck/vmm/backend"
+)
+
+// editID changes each ID that is drawn for a clone.
+func editID(edit func(m *machine, id []byte, n int, err error) (int, error)) func(*machine) {
+	return restoring(func(m *machine) {
+		m.wrapSource(&m.Options.Generations, func(id []byte, n int, err error) (int, error) { return edit(m, id, n, err) })
+	})
+}
+
+// publishQuietly publishes the ID without its interrupt.
+func (m *machine) publishQuietly(then func()) {
+	var publishing atomic.Bool
+	m.onSendMSI = publishing.Load
+	m.onPhase = func(_ context.Context, phase vmm.Phase, run func() error) error {
+		publishing.Store(phase == vmm.PhasePublish)
+		defer publishing.Store(false)
+		err := run()
+		if phase == vmm.PhasePublish && err == nil {
+			then()
+		}
+		return err
+	}
+}
+
+var generationMutants = []Mutant{
+	{
+		ID: "same-id-twice", Title: "Every clone gets the same new ID", Requirements: of("GEN-1"), Aim: of("gen/fresh-id"),
+		vm: editID(func(m *machine, id []byte, n int, err error) (int, error) {
+			for i := range id {
+				id[i] = m.saved.Generation[i] + 1
+			}
+			return n, err
+		}),
+	},
+	{
+		ID: "id-not-published", Title: "The new ID is drawn and reported, but the guest keeps its parent's",
+		Requirements: of("GEN-1"), Aim: of("gen/fresh-id"),
+		vm: restoring(func(m *machine) { m.publishQuietly(func() { copy(m.device(), m.saved.Generation[:]) }) }),
+	},
+	{
+		ID: "id-of-64-bits", Title: "Half of the ID is zero", Requirements: of("GEN-1"), Aim: of("gen/id-from-source"),
+		vm: editID(func(_ *machine, id []byte, n int, err error) (int, error) {
+			clear(id[8:])
+			return n, err
+		}),
+	},
+	{
+		ID: "bad-id-replaced", Title: "A source that returns the parent's ID goes unreported", Requirements: of("GEN-1"), Aim: of("gen/bad-source"),
+		vm: editID(func(m *machine, id []byte, n int, err error) (int, error) {
+			if protocol.Generation(id) == m.saved.Generation {
+				return rand.Read(id)
+			}
+			return n, err
+		}),
+	},
+	{
+		ID: "id-without-notice", Title: "The ID changes, but the guest is not notified", Requirements: of("GEN-2"), Aim: of("gen/guest-learns"),
+		vm: restoring(func(m *machine) { m.publishQuietly(func() {}) }),
+	},
+	{
+		ID: "id-device-unbound", Title: "The device has no ACPI ID that the kernel's driver knows",
+		Requirements: of("GEN-2"), Aim: of("gen/guest-learns"), spoils: true,
+		vm: func(m *machine) {
+			m.after(vmm.PhaseLoad, func() {
+				tables := m.low[:1<<20]
+				if id := bytes.Index(tables, []byte("VMGENCTR")); id >= 0 && m.Boot != nil {
+					copy(tables[bytes.LastIndex(tables[:id], []byte("_CID")):], "XCID")
+				}
+			})
+		},
+	},
+	{
+		ID: "id-after-start", Title: "The ID is put in place just after the VPs start", Requirements: of("GEN-2"), Aim: of("gen/in-place-first"),
+		vm: restoring(func(m *machine) {
+			if !m.Restore.SkipRepair {
+				return // The agent would notice, and so hide the fault from the case.
+			}
+			var device []byte
+			var published sync.Once
+			m.after(vmm.PhasePublish, func() {
+				device = m.device()
+				copy(device, m.saved.Generation[:])
+			})
+			// Late by a number of accesses and not by a time, so that the host's speed does not matter.
+			var accesses atomic.Int32
+			m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
+				return vp.VP.Run(ctx, watchedBus{Bus: bus, onPort: func(uint16, []byte) {
+					if accesses.Add(1) > 60 {
+						published.Do(func() { copy(device, m.generation[:]) })
+					}
+				}})
+			}
+		}),
+	},
+	{
+		ID: "id-changes-on-resume", Title: "A resume gives the VM another ID", Requirements: of("GEN-3"), Aim: of("gen/same-after-pause"),
+		vm: restoring(func(m *machine) {
+			m.after(vmm.PhaseTimers, func() {
+				if m.starts == 1 {
+					m.device()[0]++
+				}
+			})
+		}),
+	},
+	{
+		ID: "id-changes-in-source", Title: "A snapshot gives its source another ID", Requirements: of("GEN-3"), Aim: of("gen/same-in-source"),
+		vm: func(m *machine) { m.after(vmm.PhaseThaw, func() { m.device()[0]++ }) },
+	},
+}

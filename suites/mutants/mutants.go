@@ -1,0 +1,71 @@
+// Package mutants is deliberately broken VMMs and agents, with which `clonecheck selftest` shows what the
+// suite can detect. Each is a wrapper around the real thing that hides its fault, as a real bug would.
+package mutants
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/clonecheck/clonecheck/guestagent"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/target/intree"
+)
+
+// Mutant is one fault.
+type Mutant struct {
+	ID           string
+	Title        string
+	Requirements []string
+	// Aim lists the cases of those requirements to try first. Between them the mutants aim at every case.
+	Aim []string
+
+	// One of these three is the fault.
+	vm     func(*machine)
+	target func(adapter.Target) adapter.Target
+	agent  func() guestagent.Options
+	// spoils says that a fault in vm reaches the boot, the capture or the snapshot's files.
+	spoils bool
+}
+
+// All returns every mutant, grouped like the cases.
+func All() []Mutant {
+	return slices.Concat(generationMutants, vpMutants, cpuMutants, clockMutants, lifecycleMutants, entropyMutants, repairMutants)
+}
+
+// Find returns the mutant with an ID.
+func Find(id string) (Mutant, error) {
+	all := All()
+	index := slices.IndexFunc(all, func(m Mutant) bool { return m.ID == id })
+	if index < 0 {
+		return Mutant{}, fmt.Errorf("there is no mutant %q", id)
+	}
+	return all[index], nil
+}
+
+// NeedsOwnTemplates says whether the fault is in the snapshots that cases share, and not only in their clones.
+func (m Mutant) NeedsOwnTemplates() bool { return m.spoils || m.agent != nil }
+
+// Agent returns the options of the mutant's agent.
+func (m Mutant) Agent() guestagent.Options {
+	if m.agent == nil {
+		return guestagent.Options{}
+	}
+	return m.agent()
+}
+
+// Customize is for intree.Config.
+func (m Mutant) Customize(parts *intree.Parts) {
+	if m.vm != nil {
+		m.vm(wrap(parts))
+	}
+}
+
+// Wrap returns the target with the mutant's fault, if it has one at that level.
+func (m Mutant) Wrap(target adapter.Target) adapter.Target {
+	if m.target == nil {
+		return target
+	}
+	return m.target(target)
+}
+
+func of(ids ...string) []string { return ids }

@@ -1,0 +1,70 @@
+package suites_test
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/suites"
+	"github.com/clonecheck/clonecheck/suites/mutants"
+)
+
+func casesOf(requirement string) []harness.Case {
+	return slices.DeleteFunc(suites.All().Cases, func(c harness.Case) bool { return !slices.Contains(c.Requirements, requirement) })
+}
+
+func mutantsOf(requirement string) []mutants.Mutant {
+	return slices.DeleteFunc(mutants.All(), func(m mutants.Mutant) bool { return !slices.Contains(m.Requirements, requirement) })
+}
+
+func TestEachRequirementHasACaseThatAnyHostRunsAndAMutant(t *testing.T) {
+	for _, r := range suites.All().Requirements {
+		assert.True(t, slices.ContainsFunc(casesOf(r.ID), func(c harness.Case) bool { return c.HostFlag == "" }), "cases of %s", r.ID)
+		assert.NotEmpty(t, mutantsOf(r.ID), "mutants of %s", r.ID)
+	}
+}
+
+func TestEachCaseIsWellFormedAndAimedAt(t *testing.T) {
+	var requirements, seen []string
+	for _, r := range suites.All().Requirements {
+		requirements = append(requirements, r.ID)
+	}
+	for _, c := range suites.All().Cases {
+		assert.Regexp(t, `^[a-z]+/[a-z0-9-]+$`, c.ID)
+		assert.NotContains(t, seen, c.ID)
+		seen = append(seen, c.ID)
+		assert.NotEmpty(t, c.Requirements, c.ID)
+		assert.Subset(t, requirements, c.Requirements, c.ID)
+		aimed := slices.ContainsFunc(mutants.All(), func(m mutants.Mutant) bool { return slices.Contains(m.Aim, c.ID) })
+		assert.True(t, aimed, "no mutant aims at %s", c.ID)
+	}
+}
+
+func TestEachMutantAimsAtCasesOfItsOwnRequirements(t *testing.T) {
+	var seen []string
+	for _, m := range mutants.All() {
+		assert.NotContains(t, seen, m.ID)
+		seen = append(seen, m.ID)
+		var own []string
+		for _, requirement := range m.Requirements {
+			for _, c := range casesOf(requirement) {
+				own = append(own, c.ID)
+			}
+		}
+		assert.NotEmpty(t, m.Aim, m.ID)
+		assert.Subset(t, own, m.Aim, m.ID)
+	}
+}
+
+func TestEachFieldBugHasMutants(t *testing.T) {
+	for _, bug := range fieldBugs {
+		require.NotEmpty(t, bug.mutants, bug.link)
+		for _, id := range bug.mutants {
+			_, err := mutants.Find(id)
+			assert.NoError(t, err)
+		}
+	}
+}
