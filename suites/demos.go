@@ -14,3 +14,6 @@ func WithDemos() harness.Suite {
 	suite.Cases = slices.Concat(suite.Cases, demo.Cases)
 	return suite
 }
+
+// AuditPlan steers the case "audit". It must be saved for the guest before that case runs.
+type AuditPlan = demo.Plan

@@ -4,7 +4,6 @@ package guest
 import (
 	"encoding/json"
 	"fmt"
-	"os"
 	"path/filepath"
 
 	"github.com/clonecheck/clonecheck/guestagent"
@@ -32,6 +31,8 @@ type plan struct {
 	// Agent runs as a child, with Workload as its arguments.
 	Agent    string   `json:",omitempty"`
 	Workload []string `json:",omitempty"`
+	// EnterRoot has the reference agent work under rootPath.
+	EnterRoot bool `json:",omitempty"`
 }
 
 // Config describes an image. Only Kernel is required.
@@ -41,6 +42,8 @@ type Config struct {
 	Initramfs string
 	// Agent is the user's own agent.
 	Agent string
+	// Root is the user's own root file system, as a folder or a tar file, for the reference agent.
+	Root string
 	// Workload is a command in the guest, for the agent to start.
 	Workload []string
 	// Hooks is a directory of hooks on the host.
@@ -69,8 +72,15 @@ func Build(config Config, dir string) (guest harness.Guest, digest string, err e
 		}
 		start.Init, start.Agent = "", agentPath
 	}
+	hookDir := guestagent.HookDir
+	if config.Root != "" {
+		if err := addRoot(image, config.Root); err != nil {
+			return guest, "", fmt.Errorf("--rootfs: %w", err)
+		}
+		start.EnterRoot, hookDir = true, rootPath+hookDir
+	}
 	if config.Hooks != "" {
-		if err := image.AddTree(guestagent.HookDir, config.Hooks); err != nil {
+		if err := image.AddTree(hookDir, config.Hooks); err != nil {
 			return guest, "", fmt.Errorf("--hooks: %w", err)
 		}
 	}
@@ -91,7 +101,7 @@ func Build(config Config, dir string) (guest harness.Guest, digest string, err e
 		Kernel: config.Kernel.ELF, BzImage: config.Kernel.BzImage, Initramfs: filepath.Join(dir, "guest.cpio"), Cmdline: cmdline,
 	}
 	if digest, err = image.WriteFile(guest.Initramfs); err != nil {
-		return guest, "", fmt.Errorf("packing the guest (its scratch folder is under %s): %w", os.TempDir(), err)
+		return guest, "", fmt.Errorf("packing the guest: %w; if the disk is at fault, point TMPDIR at a folder with free space", err)
 	}
 	return guest, digest, nil
 }

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -58,7 +59,13 @@ func run(options func() guestagent.Options) error {
 		chosen = options()
 	}
 	chosen.Workload = start.Workload
-	return guestagent.Run(chosen)
+	if !start.EnterRoot {
+		return guestagent.Run(chosen)
+	}
+	if err := enterRoot(); err != nil {
+		return err
+	}
+	return cmp.Or(guestagent.Run(chosen), errors.New("the workload exited, and must keep running to be cloned"))
 }
 
 // nameTemplate gives the guest an identity, as any init system would, for its clones to inherit.

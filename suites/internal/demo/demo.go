@@ -16,6 +16,7 @@ import (
 // Cases lists the package's cases.
 var Cases = []harness.Case{
 	{ID: "demo", Title: "What repeats in clones, with and without repair", Run: demonstrate},
+	{ID: "audit", Title: "What repeats in clones of the user's own guest", Run: audit},
 }
 
 // shelfTime is the least age of both snapshots at their restores, so that a stale clock shows.
