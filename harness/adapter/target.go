@@ -115,6 +115,8 @@ type Description struct {
 	MaxVPs        int           `json:"max_vps"`
 	// VPCounts lists the valid VP targets. Empty means all.
 	VPCounts []int `json:"vp_counts,omitempty"`
+	// DenseSnapshots says that a snapshot takes as much room as the guest has memory, used or not.
+	DenseSnapshots bool `json:"dense_snapshots,omitempty"`
 	// RestorePhases and SnapshotPhases name, in order, the phases that Controls.HoldAt takes.
 	RestorePhases  []string `json:"restore_phases,omitempty"`
 	SnapshotPhases []string `json:"snapshot_phases,omitempty"`

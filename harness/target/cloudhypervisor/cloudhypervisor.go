@@ -23,8 +23,9 @@ var vmm = external.VMM{
 	Banner: "cloud-hypervisor", Oldest: [2]int{53, 0}, Upgrade: "get a release from github.com/cloud-hypervisor/cloud-hypervisor",
 	TakesRequest: func(name string) bool { return name == "vm.create" || name == "vm.snapshot" || name == "vm.restore" },
 	Args:         func(adapter.BootRequest, bool) []string { return []string{"--api-socket", external.ControlSocket} },
-	Attach: func(_ context.Context, process *external.Process, settings external.Settings) (external.Machine, error) {
-		return machine{external.NewAPI(process, "/api/v1/", settings)}, nil
+	Attach: func(ctx context.Context, process *external.Process, settings external.Settings) (external.Machine, error) {
+		api, err := external.DialAPI(ctx, process, "/api/v1/", settings)
+		return machine{api}, err
 	},
 }
 
@@ -32,8 +33,9 @@ type machine struct{ *external.API }
 
 func (m machine) Boot(ctx context.Context, r adapter.BootRequest) error {
 	if err := m.Put(ctx, "vm.create", external.Object{
-		"cpus":    external.Object{"boot_vcpus": r.VPs, "max_vcpus": r.VPs},
-		"memory":  external.Object{"size": r.MemoryMiB << 20},
+		"cpus": external.Object{"boot_vcpus": r.VPs, "max_vcpus": r.VPs},
+		// Only shared memory gives a sparse snapshot. Each clone still gets a copy of its own.
+		"memory":  external.Object{"size": r.MemoryMiB << 20, "shared": true},
 		"payload": external.Object{"kernel": r.Kernel, "initramfs": r.Initramfs, "cmdline": r.Cmdline},
 		"serial":  external.Object{"mode": "Tty"},
 		"console": external.Object{"mode": "Off"},

@@ -33,7 +33,7 @@ var extraDevice = regexp.MustCompile(`^(cpu-config|entropy|balloon|serial|hotplu
 var vmm = external.VMM{
 	Description: adapter.Description{
 		Name: "firecracker", Backend: "kvm", Capabilities: []adapter.Capability{adapter.GenerationID, adapter.SourceSurvives},
-		Transport: adapter.Vsock, GenerationDevice: "acpi", Cmdline: "console=ttyS0", MaxVPs: 32,
+		Transport: adapter.Vsock, GenerationDevice: "acpi", Cmdline: "console=ttyS0", MaxVPs: 32, DenseSnapshots: true,
 		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}, {Name: realtime, Advances: []string{"kvm-clock"}}},
 	},
 	Banner: "Firecracker", Oldest: [2]int{1, 16}, Upgrade: "get a release from github.com/firecracker-microvm/firecracker",
@@ -44,8 +44,9 @@ var vmm = external.VMM{
 		// Its log would otherwise be mixed into the console.
 		return []string{"--api-sock", external.ControlSocket, "--log-path", "/proc/self/fd/2"}
 	},
-	Attach: func(_ context.Context, process *external.Process, settings external.Settings) (external.Machine, error) {
-		return machine{external.NewAPI(process, "/", settings), settings}, nil
+	Attach: func(ctx context.Context, process *external.Process, settings external.Settings) (external.Machine, error) {
+		api, err := external.DialAPI(ctx, process, "/", settings)
+		return machine{api, settings}, err
 	},
 }
 

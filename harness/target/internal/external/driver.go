@@ -110,7 +110,7 @@ func Query(ctx context.Context, command ...string) (string, error) {
 		return "", fmt.Errorf("`%s` floods its output", name)
 	}
 	if ctx.Err() != nil {
-		return "", fmt.Errorf("`%s` did not end: %w", name, ctx.Err())
+		return "", fmt.Errorf("`%s` did not end within %v", name, queryTimeout)
 	}
 	if len(text) == 0 {
 		process.Stop()

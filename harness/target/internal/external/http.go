@@ -19,13 +19,29 @@ type API struct {
 	transport *http.Transport
 	prefix    string
 	settings  Settings
+	// unused holds the first connection until a request takes it.
+	unused chan net.Conn
 }
 
-// NewAPI returns the API whose requests are at prefix and their name.
-func NewAPI(process *Process, prefix string, settings Settings) *API {
-	transport := &http.Transport{DisableCompression: true, MaxResponseHeaderBytes: maxAnswerBytes}
-	transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return process.Dial(ctx) }
-	return &API{transport: transport, prefix: prefix, settings: settings}
+// DialAPI waits for the API whose requests are at prefix and their name.
+func DialAPI(ctx context.Context, process *Process, prefix string, settings Settings) (*API, error) {
+	conn, err := process.Dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	a := &API{prefix: prefix, settings: settings, unused: make(chan net.Conn, 1)}
+	a.unused <- conn
+	a.transport = &http.Transport{DisableCompression: true, MaxResponseHeaderBytes: maxAnswerBytes}
+	// This must not wait for the socket: a transport's dial outlives the request that caused it.
+	a.transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+		select {
+		case conn := <-a.unused:
+			return conn, nil
+		default:
+			return process.dialOnce(ctx)
+		}
+	}
+	return a, nil
 }
 
 // Put sends a request with that method.
@@ -66,7 +82,14 @@ func (a *API) send(ctx context.Context, method, name string, body Object) (err e
 }
 
 // Close ends the connection.
-func (a *API) Close() { a.transport.CloseIdleConnections() }
+func (a *API) Close() {
+	a.transport.CloseIdleConnections()
+	select {
+	case conn := <-a.unused:
+		conn.Close()
+	default:
+	}
+}
 
 // merged returns base with the fields of more. Objects are merged in turn, and other values replaced.
 func merged(base, more Object) Object {

@@ -67,11 +67,11 @@ func start(dir string, command []string) (_ *Process, err error) {
 }
 
 // Dial connects to the ControlSocket, waiting for it to appear.
-func (p *Process) Dial(ctx context.Context) (*net.UnixConn, error) {
+func (p *Process) Dial(ctx context.Context) (net.Conn, error) {
 	for {
-		conn, err := new(net.Dialer).DialContext(ctx, "unix", filepath.Join(p.Dir, ControlSocket))
+		conn, err := p.dialOnce(ctx)
 		if err == nil {
-			return conn.(*net.UnixConn), nil
+			return conn, nil
 		}
 		select {
 		case <-ctx.Done():
@@ -79,6 +79,10 @@ func (p *Process) Dial(ctx context.Context) (*net.UnixConn, error) {
 		case <-time.After(2 * time.Millisecond):
 		}
 	}
+}
+
+func (p *Process) dialOnce(ctx context.Context) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(p.Dir, ControlSocket))
 }
 
 var errExited = errors.New("the VMM exited")

@@ -1,0 +1,290 @@
+package external_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/internal/child"
+	"github.com/clonecheck/clonecheck/harness/target/cloudhypervisor"
+	"github.com/clonecheck/clonecheck/harness/target/firecracker"
+	"github.com/clonecheck/clonecheck/harness/target/qemu"
+)
+
+var adapters = map[string]func(program, settings string) error{
+	"qemu":             func(program, settings string) error { return qemu.Serve(program, settings, "tcg") },
+	"firecracker":      firecracker.Serve,
+	"cloud-hypervisor": cloudhypervisor.Serve,
+}
+
+// TestMain lets the test program also be the adapter and the VMM, each in a process of its own.
+func TestMain(m *testing.M) {
+	var err error
+	switch arguments := append(os.Args[1:], ""); arguments[0] {
+	case "adapter":
+		err = adapters[arguments[1]](arguments[2], arguments[3])
+	case "vmm":
+		err = fakeVMM(arguments[1])
+	default:
+		m.Run()
+		return
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(7)
+	}
+}
+
+// bench is an adapter whose VMM is a shell script.
+type bench struct {
+	*testing.T
+	*adapter.Client
+	process          *child.Process
+	stderr           child.Tail
+	top, dir, source string
+}
+
+// withHelper starts a second process, as a wrapper or a device backend would, and records both.
+const withHelper = `sleep 600 >/dev/null 2>&1 & echo $$ $! >../pids.new; mv ../pids.new ../pids; `
+
+func fake(behaviour string) string { return withHelper + `exec "$SELF" vmm '` + behaviour + `'` }
+
+func newBench(t *testing.T, name, script, settings string) *bench {
+	// The name of a test would make the paths of sockets too long.
+	top, err := os.MkdirTemp("", "vmm")
+	require.NoError(t, err)
+	t.Cleanup(func() { os.RemoveAll(top) })
+	b := &bench{T: t, top: top, dir: filepath.Join(top, "vm"), source: filepath.Join(top, "source")}
+	write := func(name, content string) string {
+		require.NoError(t, os.WriteFile(filepath.Join(top, name), []byte(content), 0o700))
+		return filepath.Join(top, name)
+	}
+	require.NoError(t, errors.Join(os.Mkdir(b.dir, 0o700), os.Mkdir(b.source, 0o700)))
+	write("source/clonecheck.json", "{}")
+	write("source/migration", "")
+	if settings != "" {
+		settings = write("settings.json", settings)
+	}
+	self, err := os.Executable()
+	require.NoError(t, err)
+	command := []string{self, "adapter", name, write("vmm", "#!/bin/sh\n"+script+"\n"), settings}
+	b.process, err = child.Start(command, []string{"SELF=" + self}, &b.stderr)
+	require.NoError(t, err)
+	b.Client = adapter.NewClient(b.process)
+	t.Cleanup(func() {
+		b.process.Stop()
+		b.Close()
+	})
+	return b
+}
+
+var theVM = adapter.Request{VM: "a"}
+
+func within(timeout time.Duration) adapter.Request {
+	return adapter.Request{VM: theVM.VM, TimeoutMS: timeout.Milliseconds()}
+}
+
+func (b *bench) restore(r adapter.Request) error {
+	// An adapter that overruns its own deadline this far gives an error that is not an *adapter.Error.
+	ctx, cancel := context.WithTimeout(b.Context(), 2*time.Minute)
+	defer cancel()
+	_, err := b.Restore(ctx, adapter.RestoreRequest{Request: r, Dir: b.dir, Snapshot: b.source, SkipRepair: true})
+	return err
+}
+
+func (b *bench) failure(err error) *adapter.Error {
+	var failure *adapter.Error
+	require.ErrorAs(b, err, &failure)
+	return failure
+}
+
+func (b *bench) read(name string) string {
+	text, _ := os.ReadFile(filepath.Join(b.top, name))
+	return string(text)
+}
+
+func (b *bench) state() adapter.State {
+	status, err := b.Status(b.Context(), theVM)
+	require.NoError(b, err)
+	return status.State
+}
+
+func (b *bench) pids() (pids []int) {
+	require.Eventually(b, func() bool { return b.read("pids") != "" }, time.Minute, 5*time.Millisecond)
+	for field := range strings.FieldsSeq(b.read("pids")) {
+		pid, err := strconv.Atoi(field)
+		require.NoError(b, err)
+		pids = append(pids, pid)
+	}
+	return pids
+}
+
+func (b *bench) checkGone(pid int) {
+	assert.Eventually(b, func() bool {
+		process, err := procfs.NewProc(pid)
+		if err != nil {
+			return true
+		}
+		stat, err := process.Stat()
+		return err != nil || stat.State == "Z"
+	}, 10*time.Second, 5*time.Millisecond, "process %d is left", pid)
+}
+
+func (b *bench) checkOnlyLogsLeft() {
+	for _, pid := range b.pids() {
+		b.checkGone(pid)
+	}
+	entries, err := os.ReadDir(b.dir)
+	require.NoError(b, err)
+	for _, entry := range entries {
+		assert.Contains(b, []string{".log", ".jsonl"}, filepath.Ext(entry.Name()))
+		info, err := entry.Info()
+		require.NoError(b, err)
+		assert.LessOrEqual(b, info.Size(), int64(8<<20), entry.Name())
+	}
+}
+
+func TestAMisbehavingVMMGivesABoundedErrorAndLeavesNothing(t *testing.T) {
+	for behaviour, test := range map[string]struct{ script, cause, says string }{
+		"exits":             {withHelper + "echo no KVM >&2; exit 3", "backend", `exit status 3\); it said: no KVM`},
+		"never listens":     {withHelper + "exec sleep 600", "deadline", "control socket"},
+		"crashes":           {"", "backend", "it said: assertion failed"},
+		"hangs":             {"", "deadline", "deadline exceeded"},
+		"answers nonsense":  {"", "backend", "PONG"},
+		"floods its socket": {"", "backend", "too long|exceeded"},
+		"floods its logs":   {"", "deadline", "deadline exceeded"},
+		"chatters":          {"", "deadline", "deadline exceeded|never ends"},
+		"refuses":           {"", "backend", "not today"},
+	} {
+		for name := range adapters {
+			t.Run(name+" "+behaviour, func(t *testing.T) {
+				if test.script == "" {
+					test.script = fake(behaviour)
+				}
+				request := theVM
+				if test.cause == "deadline" {
+					request = within(time.Second)
+				}
+				b := newBench(t, name, test.script, "")
+				failure := b.failure(b.restore(request))
+				assert.Equal(t, test.cause, failure.Cause)
+				assert.Regexp(t, test.says, failure.Message)
+				assert.Less(t, len(failure.Message), 2000)
+				assert.Equal(t, adapter.Stopped, b.state())
+				b.checkOnlyLogsLeft()
+			})
+		}
+	}
+}
+
+func TestAHungVMMEndsWithItsVMOrItsAdapter(t *testing.T) {
+	hung := func(t *testing.T) (*bench, <-chan error) {
+		b, ended := newBench(t, "qemu", fake("hangs"), ""), make(chan error, 1)
+		go func() { ended <- b.restore(within(time.Hour)) }()
+		b.pids()
+		return b, ended
+	}
+	t.Run("destroy", func(t *testing.T) {
+		b, ended := hung(t)
+		require.NoError(t, b.Destroy(t.Context(), theVM))
+		assert.Equal(t, "cancelled", b.failure(<-ended).Cause)
+		b.checkOnlyLogsLeft()
+	})
+	t.Run("the harness goes away", func(t *testing.T) {
+		b, _ := hung(t)
+		b.process.Stop()
+		b.checkOnlyLogsLeft()
+	})
+	t.Run("the adapter is killed", func(t *testing.T) {
+		b := newBench(t, "firecracker", `echo $$ >../pids; exec "$SELF" vmm works`, "")
+		require.NoError(t, b.restore(theVM))
+		b.process.Kill()
+		b.checkGone(b.pids()[0])
+	})
+}
+
+func TestAVMMThatDiesLaterIsStopped(t *testing.T) {
+	b := newBench(t, "firecracker", fake("works"), "")
+	require.NoError(t, b.restore(theVM))
+	assert.Equal(t, adapter.Running, b.state())
+	process, err := os.FindProcess(b.pids()[0])
+	require.NoError(t, err)
+	require.NoError(t, process.Kill())
+	assert.Contains(t, b.failure(b.Pause(t.Context(), theVM)).Message, "signal: killed")
+	assert.Equal(t, adapter.Stopped, b.state())
+}
+
+func TestAFailedCaptureIsUndone(t *testing.T) {
+	b := newBench(t, "cloud-hypervisor", fake("works"), "")
+	require.NoError(t, b.restore(theVM))
+	capture := func(path string) *adapter.Error {
+		return b.failure(b.Snapshot(t.Context(), adapter.SnapshotRequest{Request: theVM, Path: path, SkipPrepare: true}))
+	}
+	assert.Equal(t, "storage", capture(b.source).Cause)
+	assert.FileExists(t, filepath.Join(b.source, "migration"), "a snapshot that was there")
+	assert.Contains(t, capture(filepath.Join(b.top, "new")).Message, "out of luck")
+	assert.NoDirExists(t, filepath.Join(b.top, "new"))
+	assert.Equal(t, adapter.Running, b.state())
+	require.NoError(t, b.Destroy(t.Context(), theVM))
+	assert.Regexp(t, `vm.pause \n.*vm.snapshot .*\n.*vm.resume \n$`, b.read("vm/console.log"))
+}
+
+func TestSettingsReachTheVMM(t *testing.T) {
+	b := newBench(t, "firecracker", `echo "$@" >../arguments; `+fake("works"), `{"args": ["--enable-pci"], "requests": {
+		"snapshot/load": {"mem_backend": {"backend_type": "Uffd"}, "big": 9007199254740993}}}`)
+	require.NoError(t, b.restore(theVM))
+	require.NoError(t, b.Destroy(t.Context(), theVM))
+	assert.Regexp(t, `^--api-sock .* --enable-pci\n$`, b.read("arguments"))
+	assert.Contains(t, b.read("vm/console.log"),
+		`"big":9007199254740993,"clock_realtime":false,"mem_backend":{"backend_path":"`+b.source+`/memory","backend_type":"Uffd"}`)
+}
+
+func TestWrongSettingsAreNamed(t *testing.T) {
+	for settings, says := range map[string]string{
+		`-machine pc`:                          "must be a JSON object",
+		`{"arguments": []}`:                    `unknown field "arguments"`,
+		`{} {}`:                                "text after",
+		`{"requests": {"machine_config": {}}}`: `no settings for a request "machine_config"`,
+	} {
+		b := newBench(t, "firecracker", "", settings)
+		<-b.process.Exited()
+		assert.Contains(t, string(b.stderr.Bytes()), says)
+	}
+}
+
+func TestVersions(t *testing.T) {
+	for _, test := range []struct{ name, script, version, unavailable, broken string }{
+		{name: "qemu", script: "echo 'QEMU emulator version 10.0.2 (Debian 1:10.0.2)'", version: "10.0.2"},
+		{name: "qemu", script: "echo 'QEMU emulator version 4.2.1'", version: "4.2.1", unavailable: "needs 6.0 or later; upgrade"},
+		{name: "firecracker", script: "echo Firecracker v1.16.0-dev", version: "1.16.0-dev"},
+		{name: "firecracker", script: "echo Firecracker v1.9.1", version: "1.9.1", unavailable: "needs 1.16 or later"},
+		{name: "cloud-hypervisor", script: "echo cloud-hypervisor v53.0.0", version: "53.0.0"},
+		{name: "cloud-hypervisor", script: "echo Firecracker v1.16.0", broken: "is not cloud-hypervisor"},
+		{name: "qemu", script: "echo no libfoo >&2; exit 127", broken: "(exit status 127); it said: no libfoo"},
+		{name: "qemu", script: "exec yes", broken: "floods"},
+		{name: "qemu", script: "exec sleep 600", broken: "did not end"},
+	} {
+		d, err := newBench(t, test.name, test.script, "").Describe(t.Context())
+		if test.broken != "" {
+			require.ErrorContains(t, err, test.broken)
+			continue
+		}
+		require.NoError(t, err)
+		assert.Equal(t, test.version, d.Version)
+		assert.Contains(t, d.Unavailable, test.unavailable)
+		assert.Equal(t, test.unavailable == "", d.Unavailable == "")
+		assert.Contains(t, d.HarnessProvides, adapter.Repair)
+		assert.False(t, d.Has(adapter.RepairFailures) || d.Has(adapter.Cancel), "a claim that would test only the harness")
+	}
+}
