@@ -11,7 +11,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/santhosh-tekuri/jsonschema/v6"
+	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/clonecheck/clonecheck/reports/internal/files"
 	"github.com/clonecheck/clonecheck/reports/internal/text"
@@ -22,17 +22,13 @@ const maxReportSize = 16 << 20
 //go:embed report.schema.json
 var schemaSource []byte
 
-var compiledSchema = sync.OnceValues(func() (*jsonschema.Schema, error) {
-	const name = "urn:clonecheck:report"
-	document, err := jsonschema.UnmarshalJSON(bytes.NewReader(schemaSource))
-	if err != nil {
+// The validator must do no work when its package is initialised: every process of a guest links it.
+var compiledSchema = sync.OnceValues(func() (*jsonschema.Resolved, error) {
+	var schema jsonschema.Schema
+	if err := json.Unmarshal(schemaSource, &schema); err != nil {
 		return nil, err
 	}
-	compiler := jsonschema.NewCompiler()
-	if err := compiler.AddResource(name, document); err != nil {
-		return nil, err
-	}
-	return compiler.Compile(name)
+	return schema.Resolve(nil)
 })
 
 // Read loads a report from a file, or from report.json in a folder. It refuses one that is too large, breaks
@@ -125,15 +121,10 @@ func checkSchema(document any) error {
 	if err != nil {
 		return fmt.Errorf("compile the report schema: %w", err)
 	}
-	err = schema.Validate(document)
-	var violation *jsonschema.ValidationError
-	if !errors.As(err, &violation) {
-		return err
+	if err := schema.Validate(document); err != nil {
+		return fmt.Errorf("does not match the report schema: %w", err)
 	}
-	for len(violation.Causes) > 0 {
-		violation = violation.Causes[0]
-	}
-	return fmt.Errorf("does not match the report schema: %w", violation)
+	return nil
 }
 
 func (r *Report) checkConsistency() error {
