@@ -42,7 +42,7 @@ var vmm = external.VMM{
 	},
 	Args: func(adapter.BootRequest, bool) []string {
 		// Its log would otherwise be mixed into the console.
-		return []string{"--api-sock", external.ControlSocket, "--log-path", "/proc/self/fd/2"}
+		return []string{"--api-sock", external.ControlSocket, "--log-path", "/proc/self/fd/2", "--level", "Warning"}
 	},
 	Attach: func(ctx context.Context, process *external.Process, settings external.Settings) (external.Machine, error) {
 		api, err := external.DialAPI(ctx, process, "/", settings)
