@@ -103,10 +103,8 @@ func (s *Session) Run(ctx context.Context, c Case) (reports.Case, map[string][]b
 
 	result := t.result
 	result.Outcome, result.Reason = t.verdict()
-	if result.Outcome != reports.Pass {
-		if reason := s.breakage(t); reason != "" {
-			result.Outcome, result.Reason = reports.Error, clip(reason)
-		}
+	if reason := s.breakage(t, result.Outcome); reason != "" {
+		result.Outcome, result.Reason = reports.Error, clip(reason)
 	}
 	if slices.ContainsFunc(c.Needs, func(need adapter.Capability) bool { return slices.Contains(description.HarnessProvides, need) }) {
 		result.ProvidedBy = reports.ByHarness
@@ -138,14 +136,15 @@ func ruledOut(c Case, description adapter.Description) (reports.Outcome, string)
 	return "", ""
 }
 
-// breakage says what, other than the target's conformance, explains a case that did not pass.
-func (s *Session) breakage(t *T) string {
+// breakage says what, other than the target's conformance, explains a case's outcome. That includes a
+// pass: a VMM that has died is silent and leaks nothing.
+func (s *Session) breakage(t *T, outcome reports.Outcome) string {
 	const scarce = 4 << 20
 	var disk unix.Statfs_t
-	if unix.Statfs(s.Dir, &disk) == nil && disk.Blocks > 0 && disk.Bavail*uint64(disk.Bsize) < scarce {
+	if outcome != reports.Pass && unix.Statfs(s.Dir, &disk) == nil && disk.Blocks > 0 && disk.Bavail*uint64(disk.Bsize) < scarce {
 		return fmt.Sprintf("the disk that holds %s is full: free some space, or point TMPDIR elsewhere", s.Dir)
 	}
-	if err := t.target.client.Err(); err != nil && !t.checkFailed() {
+	if err := t.target.client.Err(); err != nil && firstMiss(t.result.Evidence.Checks) == nil {
 		t.target.stop()
 		return fmt.Sprintf("the adapter broke: %v%s", err, t.target.lastWords())
 	}
@@ -173,6 +172,11 @@ func (t *T) run(ctx context.Context, c Case) {
 	contain(CaseTimeout, ctx, func() {
 		t.stalls = watchStalls(t.ctx)
 		c.Run(t)
+		// A loop that stops with its context has not checked all that it was to.
+		if t.ctx.Err() != nil {
+			t.Brokenf("the case was cut short: %v", context.Cause(t.ctx))
+		}
+		t.returned = true
 	})
 	// Once one clean-up has run out of time, the target is about to be killed anyway.
 	cleaning, cancel := context.WithTimeout(ctx, t.Patience(15*time.Second))
@@ -182,19 +186,25 @@ func (t *T) run(ctx context.Context, c Case) {
 	}
 }
 
-func (t *T) checkFailed() bool {
-	return slices.ContainsFunc(t.result.Evidence.Checks, func(c reports.Check) bool { return !c.Held })
+// firstMiss returns the failure of the first check that did not hold, or nil.
+func firstMiss(checks []reports.Check) *ending {
+	for _, check := range checks {
+		if !check.Held {
+			return &ending{reports.Fail, clip(fmt.Sprintf("%s: expected %s, observed %s", check.What, check.Expected, check.Observed))}
+		}
+	}
+	return nil
 }
 
 func (t *T) verdict() (reports.Outcome, string) {
-	for _, check := range t.result.Evidence.Checks {
-		if !check.Held {
-			return reports.Fail, clip(fmt.Sprintf("%s: expected %s, observed %s", check.What, check.Expected, check.Observed))
-		}
+	if missed := firstMiss(t.result.Evidence.Checks); missed != nil {
+		return missed.outcome, missed.reason
 	}
 	switch {
 	case t.ended != nil:
 		return t.ended.outcome, t.ended.reason
+	case !t.returned:
+		return reports.Error, "the case did not reach its end"
 	case len(t.result.Evidence.Checks) == 0:
 		return reports.Error, "the case checked nothing"
 	}

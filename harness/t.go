@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -33,6 +34,8 @@ type T struct {
 	result   reports.Case
 	// ended is set by whatever cut the case short.
 	ended *ending
+	// returned says that the case ran to its end.
+	returned bool
 }
 
 type ending struct {
@@ -148,16 +151,19 @@ func (t *T) NewPath(kind string) string {
 }
 
 // Shared returns what build made for the first case that asked for key, such as a template's snapshot in
-// dir. If that ended its case, it ends each later one in the same way.
+// dir. If that failed or ended its case, it ends each later one in the same way, so that no outcome depends
+// on which case came first.
 func Shared[V any](t *T, key string, build func(dir string) V) V {
 	entry := t.session.shared[key]
 	if entry == nil {
 		dir, err := os.MkdirTemp(t.session.sharedDir(), "")
 		t.Try(err)
 		entry = &sharedValue{}
+		earlier := len(t.result.Evidence.Checks)
 		defer func() {
+			entry.ended = cmp.Or(firstMiss(t.result.Evidence.Checks[earlier:]), t.ended)
 			// A failure that came with a crash of the target costs this case alone.
-			if entry.ended = t.ended; entry.value != nil || entry.ended != nil && t.target.client.Err() == nil {
+			if entry.value != nil || entry.ended != nil && t.target.client.Err() == nil {
 				t.session.shared[key] = entry
 			}
 		}()

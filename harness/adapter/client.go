@@ -31,8 +31,11 @@ func NewClient(conn io.ReadWriteCloser) *Client {
 			Version string          `json:"jsonrpc"`
 			ID      json.RawMessage `json:"id"`
 			Method  string          `json:"method"`
+			Result  json.RawMessage `json:"result"`
+			Error   *struct{}       `json:"error"`
 		}
-		if json.Unmarshal(line, &reply) == nil && reply.Version == "2.0" && reply.ID != nil && reply.Method == "" {
+		if json.Unmarshal(line, &reply) == nil && reply.Version == "2.0" && reply.ID != nil && reply.Method == "" &&
+			(reply.Result != nil || reply.Error != nil) {
 			return nil
 		}
 		err := fmt.Errorf("it wrote %.120q, which is not a JSON-RPC 2.0 response; logs belong on standard error", line)

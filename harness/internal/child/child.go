@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -15,14 +16,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// grace is how long a child has to clean up after its input has closed.
-const grace = 5 * time.Second
+const (
+	// grace is how long a child has to clean up after its input has closed.
+	grace = 5 * time.Second
+	// KeeperGrace is that for a child of StartKeeper, which may have to give two children theirs.
+	KeeperGrace = 3 * grace
+)
 
 // Process is a running child, and the connection to it. It leads a process group of its own.
 type Process struct {
 	cmd           *exec.Cmd
 	input, output *os.File
 	exited        chan struct{}
+	grace         time.Duration
 }
 
 // Start runs command with more environment variables.
@@ -32,10 +38,20 @@ func Start(command, env []string, stderr io.Writer) (*Process, error) {
 
 // StartIn is Start with a working directory.
 func StartIn(dir string, command, env []string, stderr io.Writer) (*Process, error) {
+	return start(dir, command, env, stderr, syscall.SIGKILL, grace)
+}
+
+// StartKeeper runs a command that has children of its own to stop. Killing it would orphan their children,
+// so it outlives its parent, and must itself exit within KeeperGrace of the end of its input.
+func StartKeeper(command []string, stderr io.Writer) (*Process, error) {
+	return start("", command, nil, stderr, 0, KeeperGrace)
+}
+
+func start(dir string, command, env []string, stderr io.Writer, orphaned syscall.Signal, grace time.Duration) (*Process, error) {
 	cmd := exec.Command(command[0], command[1:]...)
 	cmd.Dir = dir
 	cmd.Env, cmd.Stderr, cmd.WaitDelay = append(os.Environ(), env...), stderr, time.Second
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: orphaned}
 	theirInput, input, err := os.Pipe()
 	if err != nil {
 		return nil, err
@@ -48,7 +64,7 @@ func StartIn(dir string, command, env []string, stderr io.Writer) (*Process, err
 	defer theirOutput.Close()
 	cmd.Stdin, cmd.Stdout = theirInput, theirOutput
 
-	p := &Process{cmd: cmd, input: input, output: output, exited: make(chan struct{})}
+	p := &Process{cmd: cmd, input: input, output: output, exited: make(chan struct{}), grace: grace}
 	started := make(chan error)
 	go func() {
 		// Pdeathsig fires when the thread that forked ends, so that thread stays until the child is gone.
@@ -91,7 +107,7 @@ func (p *Process) Stop() {
 	p.input.Close()
 	select {
 	case <-p.exited:
-	case <-time.After(grace):
+	case <-time.After(p.grace):
 		p.Kill()
 	}
 	p.Close()
@@ -140,5 +156,5 @@ func (t *Tail) Quote() string {
 	if len(text) == 0 {
 		return ""
 	}
-	return "; it said: " + string(text[:min(len(text), 400)])
+	return "; it said: " + strings.Join(strings.Fields(string(text[:min(len(text), 400)])), " ")
 }

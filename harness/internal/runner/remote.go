@@ -74,7 +74,7 @@ func (s Site) launchHere(_ context.Context, r *remote) (self, dir string, err er
 	if dir, err = os.MkdirTemp(s.Scratch, ""); err != nil {
 		return "", "", err
 	}
-	process, err := child.Start([]string{self, WorkerCommand}, nil, r.log)
+	process, err := child.StartKeeper([]string{self, WorkerCommand}, r.log)
 	if err != nil {
 		return "", "", err
 	}

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -141,14 +142,13 @@ func (r *Run) done(job Job, result Result) error {
 	if worse {
 		*entry = latest
 	}
+	// Saved before it is shown, so that a result which was seen is in the report however the run ends.
+	saveErr := r.save()
 	fmt.Fprintln(r.Progress, reports.CaseLine(latest))
 	if bad {
 		fmt.Fprintln(r.Progress, reports.FailureDetail(latest, r.Output.Dir))
 	}
-	if logsErr != nil {
-		return logsErr
-	}
-	return r.save()
+	return cmp.Or(logsErr, saveErr)
 }
 
 func severity(outcome reports.Outcome) int {

@@ -8,11 +8,15 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"slices"
+	"syscall"
+	"time"
 
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/internal/child"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
@@ -57,7 +61,7 @@ type Result struct {
 	Logs map[string][]byte
 }
 
-// Work serves a supervisor until its input ends.
+// Work serves a supervisor until its input ends. If it is stuck then, it ends the process.
 func Work(ctx context.Context, suite harness.Suite, in io.Reader, out io.Writer) error {
 	requests, replies := json.NewDecoder(in), json.NewEncoder(out)
 	var s setup
@@ -66,22 +70,21 @@ func Work(ctx context.Context, suite harness.Suite, in io.Reader, out io.Writer)
 	}
 	w := &worker{setup: s}
 	w.common.Dir, w.own.Dir = filepath.Join(s.Dir, "a"), filepath.Join(s.Dir, "b")
-	defer w.close()
-	var hello Hello
-	session, err := w.sessionFor(Job{})
-	if err == nil {
-		hello.Description, err = session.Describe(ctx)
-		hello.Host = session.Host()
-	}
-	if err != nil {
-		hello.Error = err.Error()
-	}
-	if err := replies.Encode(hello); err != nil {
-		return err
-	}
+	// A write to a supervisor that has died must fail, and not kill the worker before it has cleaned up.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
 	// The end of the input also ends the case in progress.
 	ctx, cancel := context.WithCancel(ctx)
+	finished := make(chan struct{})
+	defer close(finished)
+	defer w.close()
+	context.AfterFunc(ctx, func() {
+		select {
+		case <-finished:
+		case <-time.After(child.KeeperGrace):
+			os.Exit(2)
+		}
+	})
 	jobs := make(chan Job)
 	go func() {
 		defer close(jobs)
@@ -94,6 +97,19 @@ func Work(ctx context.Context, suite harness.Suite, in io.Reader, out io.Writer)
 			jobs <- job
 		}
 	}()
+
+	var hello Hello
+	session, err := w.sessionFor(Job{})
+	if err == nil {
+		hello.Description, err = session.Describe(ctx)
+		hello.Host = session.Host()
+	}
+	if err != nil {
+		hello.Error = err.Error()
+	}
+	if err := replies.Encode(hello); err != nil {
+		return err
+	}
 	for job := range jobs {
 		index := slices.IndexFunc(suite.Cases, func(c harness.Case) bool { return c.ID == job.Case })
 		if index < 0 {

@@ -1,0 +1,172 @@
+package runner
+
+import (
+	"context"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/reports"
+)
+
+// TestMain makes the test binary its own worker and adapter.
+func TestMain(m *testing.M) {
+	switch append(os.Args, "")[1] {
+	case WorkerCommand:
+		_ = Work(context.Background(), testSuite(), os.Stdin, os.Stdout)
+	case "adapter":
+		_ = adapter.Serve(stubTarget{}, adapter.Stdio())
+	default:
+		os.Exit(m.Run())
+	}
+}
+
+type stubTarget struct{ adapter.Target }
+
+func (stubTarget) Pause(context.Context, adapter.Request) error { return nil }
+
+func (stubTarget) Describe(context.Context) (adapter.Description, error) {
+	return adapter.Description{
+		Protocol: adapter.Protocol, Name: "stub", Version: "1", Backend: "none", Transport: adapter.Vsock, MaxVPs: 1,
+		GenerationDevice: "none", ClockPolicies: []adapter.ClockPolicy{{Name: "frozen"}},
+	}, nil
+}
+
+func testSuite() harness.Suite {
+	pass := func(t *harness.T) {
+		t.Try(t.Target.Pause(t.Context(), adapter.Request{}))
+		harness.Equal(t, "one", 1, 1)
+	}
+	runs, builds := 0, 0
+	suite := harness.Suite{Requirements: []harness.Requirement{{ID: "T-1", Level: reports.Core, Title: "Test"}}}
+	for _, c := range []harness.Case{
+		{ID: "t/first", Run: pass},
+		{ID: "t/kills-adapter", Run: func(t *harness.T) { t.Try(syscall.Kill(t.TargetPID, syscall.SIGKILL)); pass(t) }},
+		{ID: "t/second", Run: pass},
+		{ID: "t/kills-worker", Run: func(*harness.T) { os.Exit(9) }},
+		{ID: "t/third", Run: pass},
+		{ID: "t/flaky", Run: func(t *harness.T) { runs++; t.Check("the run", runs != 2, "not 2", runs) }},
+		{ID: "t/unsupported", Needs: []adapter.Capability{adapter.Entropy}},
+		{ID: "t/own-template", Run: func(t *harness.T) {
+			next := builds + 1
+			harness.Equal(t, "the template", next, harness.Shared(t, "", func(string) int { builds++; return builds }))
+		}},
+		{ID: "t/waits", Run: func(t *harness.T) { <-t.Context().Done(); pass(t) }},
+	} {
+		c.Requirements = []string{"T-1"}
+		suite.Cases = append(suite.Cases, c)
+	}
+	return suite
+}
+
+type writerFunc func()
+
+func (f writerFunc) Write(p []byte) (int, error) { f(); return len(p), nil }
+
+// execute returns the report as it is on disk, with its cases by ID.
+func execute(ctx context.Context, t *testing.T, run *Run, pattern string, workers int) (*reports.Report, map[string]reports.Case, error) {
+	var err error
+	run.Suite, run.Repeat, run.Rerun = testSuite(), max(run.Repeat, 1), func(id string) string { return "rerun " + id }
+	if run.Progress == nil {
+		run.Progress = io.Discard
+	}
+	run.Selected, err = Select(run.Suite.Cases, pattern, "", "")
+	require.NoError(t, err)
+	run.Output, err = OpenOutput(t.TempDir(), reports.Files...)
+	require.NoError(t, err)
+	defer run.Output.Close()
+	run.Begin(reports.Target{Name: "unknown", Version: "unknown", Backend: "unknown"}, reports.Guest{})
+	runErr := run.Execute(ctx, Site{Adapter: []string{Self, "adapter"}, Scratch: t.TempDir()}, workers)
+
+	report, err := reports.Read(filepath.Join(run.Output.Dir, "report.json"))
+	require.NoError(t, err)
+	cases := map[string]reports.Case{}
+	for _, c := range report.Cases {
+		cases[c.ID] = c
+	}
+	require.Len(t, cases, len(run.Suite.Cases), "a report lists every case")
+	return report, cases, runErr
+}
+
+func TestACrashCostsOneCase(t *testing.T) {
+	for _, workers := range []int{1, 2} {
+		report, cases, err := execute(t.Context(), t, &Run{}, "first|second|third|kills", workers)
+		require.NoError(t, err)
+		for _, id := range []string{"t/first", "t/second", "t/third"} {
+			assert.Equal(t, reports.Pass, cases[id].Outcome, id)
+		}
+		for id, reason := range map[string]string{"t/kills-adapter": "signal: killed", "t/kills-worker": "exit status 9"} {
+			assert.Equal(t, reports.Error, cases[id].Outcome, id)
+			assert.Contains(t, cases[id].Reason, reason)
+			assert.Equal(t, "rerun "+id, cases[id].Evidence.Rerun)
+		}
+		assert.Equal(t, reports.Skipped, cases["t/flaky"].Outcome)
+		assert.Equal(t, "stub", report.Target.Name)
+		assert.False(t, report.Complete, "the run was filtered")
+	}
+}
+
+func TestRepeatKeepsTheWorstRun(t *testing.T) {
+	_, cases, err := execute(t.Context(), t, &Run{Repeat: 3}, "flaky|unsupported|own-template", 1)
+	require.NoError(t, err)
+	tally := func(id string) []any { return []any{cases[id].Outcome, cases[id].Runs, cases[id].Passes} }
+	assert.Equal(t, []any{reports.Fail, 3, 2}, tally("t/flaky"))
+	assert.Contains(t, cases["t/flaky"].Reason, "observed 2")
+	assert.Equal(t, []any{reports.Unsupported, 0, 0}, tally("t/unsupported"))
+	assert.Equal(t, []any{reports.Pass, 3, 3}, tally("t/own-template"))
+}
+
+func TestAnInterruptedRunKeepsWhatFinished(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	report, cases, err := execute(ctx, t, &Run{Progress: writerFunc(cancel)}, "first|waits", 1)
+	require.ErrorIs(t, err, context.Canceled)
+	assert.Equal(t, reports.Pass, cases["t/first"].Outcome)
+	assert.Equal(t, reports.Skipped, cases["t/waits"].Outcome)
+	assert.False(t, report.Complete)
+}
+
+func TestAResultIsOnDiskBeforeItIsShown(t *testing.T) {
+	run := &Run{}
+	run.Progress = writerFunc(func() {
+		report, err := reports.Read(filepath.Join(run.Output.Dir, "report.json"))
+		if assert.NoError(t, err) {
+			assert.True(t, slices.ContainsFunc(report.Cases, func(c reports.Case) bool { return c.Outcome == reports.Pass }))
+		}
+	})
+	_, _, err := execute(t.Context(), t, run, "first", 1)
+	require.NoError(t, err)
+}
+
+func TestOutputKeepsWhatIsNotOurs(t *testing.T) {
+	dir := t.TempDir()
+	theirs := filepath.Join(dir, evidenceDir, "notes")
+	require.NoError(t, os.MkdirAll(theirs, 0o755))
+	_, err := OpenOutput(dir)
+	require.ErrorContains(t, err, "did not make")
+	assert.DirExists(t, theirs)
+}
+
+func TestLogsStayInTheOutputAndGoWithTheNextRun(t *testing.T) {
+	dir := t.TempDir()
+	output, err := OpenOutput(dir)
+	require.NoError(t, err)
+	saved, err := output.SaveLogs(Job{Case: "a/b", Round: 1}, map[string][]byte{"vm/console.log": nil, "../../escape": nil})
+	require.NoError(t, err)
+	require.Equal(t, []string{"cases/a-b-run2/vm/console.log"}, saved)
+	assert.FileExists(t, filepath.Join(dir, saved[0]))
+	require.NoError(t, output.Close())
+
+	output, err = OpenOutput(dir)
+	require.NoError(t, err)
+	defer output.Close()
+	assert.NoFileExists(t, filepath.Join(dir, saved[0]))
+}
