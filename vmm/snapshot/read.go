@@ -92,6 +92,9 @@ func decode(raw []byte) (*State, error) {
 	case checksum != digest(body):
 		return nil, errors.New("its state is corrupt: the checksum does not match")
 	}
+	if err := checkSize(body); err != nil {
+		return nil, err
+	}
 	var state State
 	if err := json.Unmarshal(body, &state); err != nil {
 		return nil, fmt.Errorf("its state is corrupt: %w", err)
@@ -104,7 +107,17 @@ func decode(raw []byte) (*State, error) {
 
 func encode(state *State) ([]byte, error) {
 	body, err := json.Marshal(state)
-	return append(fmt.Appendf(nil, headerForm, Format, digest(body)), body...), err
+	if err != nil {
+		return nil, err
+	}
+	return append(fmt.Appendf(nil, headerForm, Format, digest(body)), body...), checkSize(body)
+}
+
+func checkSize(body []byte) error {
+	if values := bytes.Count(body, []byte(",")); values > maxStateValues {
+		return fmt.Errorf("its state has %d values, over the limit of %d", values, maxStateValues)
+	}
+	return nil
 }
 
 func digest(body []byte) string { return fmt.Sprintf("%x", sha256.Sum256(body)) }
@@ -129,5 +142,5 @@ func (s *Snapshot) Close() error { return s.MemoryFile.Close() }
 // SaveAs writes State, as it now is, as a new snapshot that shares this one's memory file. Dir must be on
 // the same file system.
 func (s *Snapshot) SaveAs(dir string) error {
-	return publish(dir, &s.State, func(path string) error { return os.Link(s.MemoryFile.Name(), path) })
+	return publish(filepath.Clean(dir), &s.State, func(path string) error { return os.Link(s.MemoryFile.Name(), path) })
 }

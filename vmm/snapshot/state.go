@@ -18,9 +18,12 @@ const (
 	MaxMemoryBytes = 1 << 40
 
 	maxStateBytes = 32 << 20
-	pageSize      = 4096
-	stateFile     = "state"
-	memoryFile    = "memory"
+	// maxStateValues bounds what decoding allocates: two bytes of JSON can stand for a whole VP.
+	maxStateValues = 1 << 18
+
+	pageSize   = 4096
+	stateFile  = "state"
+	memoryFile = "memory"
 )
 
 // State is everything in a snapshot but guest memory.

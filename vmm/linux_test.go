@@ -1,0 +1,130 @@
+package vmm_test
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/clonecheck/clonecheck/guestagent"
+	"github.com/clonecheck/clonecheck/harness/lab/labtest"
+	"github.com/clonecheck/clonecheck/initramfs"
+	"github.com/clonecheck/clonecheck/initramfs/early"
+	"github.com/clonecheck/clonecheck/vmm"
+	"github.com/clonecheck/clonecheck/vmm/backend/kvm"
+)
+
+// TestMain makes the test binary its guest's init and workload too.
+func TestMain(m *testing.M) {
+	switch {
+	case early.Role() == "guest":
+		err := early.Setup()
+		if err == nil {
+			err = guestagent.Run(guestagent.Options{Workload: []string{"/init", "workload"}})
+		}
+		fmt.Println("the agent ended:", err)
+		early.PowerOff()
+	case len(os.Args) == 2 && os.Args[1] == "workload":
+		answerConsole()
+	default:
+		labtest.MainOnHost(m)
+	}
+}
+
+// answerConsole answers each line with what it sees, until it reads "exit".
+func answerConsole() {
+	runtime.GOMAXPROCS(1)
+	birthmark := rand.Text()
+	for lines := bufio.NewScanner(os.Stdin); lines.Scan() && lines.Text() != "exit"; {
+		name, _ := os.Hostname()
+		online, _ := os.ReadFile("/sys/devices/system/cpu/online")
+		fmt.Printf("<%s %s %s %s>\n", lines.Text(), birthmark, name, bytes.TrimSpace(online))
+	}
+}
+
+type console struct {
+	mu   sync.Mutex
+	text []byte
+}
+
+func (c *console) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.text = append(c.text, p...)
+	return len(p), nil
+}
+
+func (c *console) String() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return string(c.text)
+}
+
+// ask returns the workload's birthmark, host name and online VPs.
+func (c *console) ask(t *testing.T, m *vmm.Machine) []string {
+	question := rand.Text()[:6]
+	m.Type([]byte(question + "\n"))
+	answer := regexp.MustCompile("<" + question + ` (\S+) (\S+) (\S+)>`)
+	require.Eventually(t, func() bool { return answer.MatchString(c.String()) }, 2*time.Minute, 20*time.Millisecond, "%s", c)
+	return answer.FindStringSubmatch(c.String())[1:]
+}
+
+func TestLinuxIsBootedCapturedAndCloned(t *testing.T) {
+	labtest.Run(t, func(t *testing.T) {
+		hypervisor, err := kvm.Open()
+		require.NoError(t, err)
+		defer hypervisor.Close()
+		image, archive := initramfs.New(), filepath.Join(t.TempDir(), "cpio")
+		require.NoError(t, errors.Join(image.AddProgram("/init", "/proc/self/exe"), image.AddModules(labtest.GuestModules(t))))
+		_, err = image.WriteFile(archive)
+		require.NoError(t, err)
+
+		kernel := labtest.Kernel(t)
+		for form, path := range map[string]string{"vmlinux": kernel.ELF, "bzImage": kernel.BzImage} {
+			t.Run(form, func(t *testing.T) {
+				if path == "" {
+					t.Skip("CLONECHECK_KERNEL names a vmlinux with no bzImage beside it")
+				}
+				ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute)
+				defer cancel()
+				var sourceConsole, cloneConsole console
+				source, err := vmm.Boot(ctx, hypervisor, vmm.BootConfig{
+					Options: vmm.Options{Console: &sourceConsole}, Kernel: path, Initramfs: archive, MemoryMiB: 256, VPs: 2,
+					Cmdline: "quiet panic=-1 maxcpus=1 mitigations=off cryptomgr.notests no_timer_check clonecheck.role=guest clonecheck.agent",
+				})
+				require.NoError(t, err)
+				defer source.Close()
+				require.NoError(t, source.AwaitAgent(ctx), "%s", &sourceConsole)
+				before := sourceConsole.ask(t, source)
+				saved := filepath.Join(t.TempDir(), "snapshot")
+				require.NoError(t, source.Snapshot(ctx, saved, vmm.SnapshotOptions{}))
+
+				clone, repair, err := vmm.Restore(ctx, hypervisor, saved, vmm.RestoreConfig{Options: vmm.Options{Console: &cloneConsole}, VPs: new(2)})
+				require.NoError(t, err, "%s", &cloneConsole)
+				defer clone.Close()
+				assert.Equal(t, []string{before[0], repair.Identity.Hostname, "0-1"}, cloneConsole.ask(t, clone))
+				assert.NotEqual(t, before[1], repair.Identity.Hostname)
+				assert.Equal(t, before, sourceConsole.ask(t, source))
+
+				clone.Type([]byte("exit\n"))
+				select {
+				case <-clone.Done():
+				case <-ctx.Done():
+				}
+				assert.ErrorIs(t, clone.Err(), vmm.ErrPoweredOff)
+			})
+		}
+	})
+}

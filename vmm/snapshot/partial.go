@@ -1,0 +1,62 @@
+package snapshot
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// partialPrefix starts the name of a snapshot that is being published. Its writer holds a lock on it.
+const partialPrefix = ".clonecheck-partial-"
+
+// newPartial makes a hidden directory in parent, and returns it open and locked.
+func newPartial(parent string) (*os.File, error) {
+	for {
+		path, err := os.MkdirTemp(parent, partialPrefix)
+		if err != nil {
+			return nil, err
+		}
+		dir, err := lockPartial(path)
+		// Another writer's sweep can take the directory between its making and its locking.
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.EWOULDBLOCK) {
+			continue
+		}
+		if err != nil {
+			os.Remove(path)
+		}
+		return dir, err
+	}
+}
+
+func lockPartial(path string) (*os.File, error) {
+	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return nil, err
+	}
+	if err = os.NewSyscallError("flock", unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB)); err == nil {
+		_, err = os.Lstat(path)
+	}
+	if err != nil {
+		dir.Close()
+		return nil, err
+	}
+	return dir, nil
+}
+
+// sweepPartials removes what killed writers left in parent, as far as it can.
+func sweepPartials(parent string) {
+	entries, _ := os.ReadDir(parent)
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), partialPrefix) {
+			continue
+		}
+		if dir, err := lockPartial(filepath.Join(parent, entry.Name())); err == nil {
+			os.RemoveAll(dir.Name())
+			dir.Close()
+		}
+	}
+}
