@@ -71,7 +71,9 @@ func (a *Agent) serve(conn net.Conn) {
 }
 
 func refusal(request protocol.Message, reason error) protocol.Message {
-	return protocol.Message{Type: protocol.Refusal, Transaction: request.Transaction, Error: fmt.Sprintf("%.1000s", reason.Error())}
+	return protocol.Message{
+		Type: protocol.Refusal, Transaction: request.Transaction, Refuses: request.Type, Error: fmt.Sprintf("%.1000s", reason.Error()),
+	}
 }
 
 func (a *Agent) handle(request protocol.Message) protocol.Message {

@@ -154,7 +154,7 @@ func (h *Host) converse(request Message, want Type) (Message, error) {
 			return Message{}, fmt.Errorf("%w before %q: %w", errCut, want, err)
 		}
 		h.record("guest", reply)
-		ours := reply.Transaction == request.Transaction
+		ours := reply.Transaction == request.Transaction && (reply.Refuses == "" || reply.Refuses == request.Type)
 		switch {
 		case ours && reply.Type == want:
 			return reply, nil

@@ -92,6 +92,8 @@ type Message struct {
 	VPs          int          `json:"vps,omitempty"`
 	Steps        []StepResult `json:"steps,omitempty"`
 	Error        string       `json:"error,omitempty"`
+	// Refuses, in a refusal, is the request's type. A prepare and its resume share their transaction.
+	Refuses Type `json:"refuses,omitempty"`
 }
 
 // Declaration is what a guest said of itself before the boundary. It is kept in the snapshot, so that a

@@ -34,7 +34,7 @@ func findAddress(table []byte) (uint64, error) {
 		return 0, ErrNoDevice
 	}
 	if _, rest, found := bytes.Cut(table, []byte(nameOp+"VGIA")); found {
-		if page, _, ok := integer(rest); ok && page != 0 {
+		if page, _, ok := integer(rest); ok && page != 0 && page < 1<<52 {
 			return page + qemuIDOffset, nil
 		}
 	}
