@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	_ "github.com/clonecheck/clonecheck/harness/cmd/clonecheck/internal/cli" // A change to it must void cached results.
+	"github.com/clonecheck/clonecheck/harness/lab"
 )
 
 // patience is only reached by a hang.
@@ -24,6 +25,7 @@ const patience = 5 * time.Minute
 var clonecheck string
 
 func TestMain(m *testing.M) {
+	lab.Main()
 	dir, err := os.MkdirTemp("", "clonecheck-byhand-")
 	if err != nil {
 		panic(err)

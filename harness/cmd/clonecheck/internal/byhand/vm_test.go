@@ -88,6 +88,8 @@ func TestSnapshotOnOtherHosts(t *testing.T) {
 		assert.Less(t, advanced-frozenUptime, time.Since(saved.Captured).Seconds())
 	})
 
+	t.Run("a host with KVM needs no lab", func(t *testing.T) { cloneACloneDirectly(t, "snap") })
+
 	lesser := []string{"--lab", "always", "--lab-cpu", "max,-avx2,-bmi2"}
 	t.Run("a host with fewer features is refused", func(t *testing.T) {
 		for _, verb := range []string{"check", "restore"} {

@@ -151,7 +151,7 @@ func (h Host) boot(cmd *cobra.Command, f *bootFlags, workload []string, last *or
 		if config, err = f.place.labConfig(ctx, progress, image.Kernel, 3*machine.MemoryMiB); err != nil {
 			return err
 		}
-		config.Files, config.ScratchDir = []string{files.Kernel, files.Initramfs}, dir.Path
+		config.Files = []string{files.Kernel, files.Initramfs}
 	}
 	return h.follow(cmd, &f.follow, j, config, last)
 }

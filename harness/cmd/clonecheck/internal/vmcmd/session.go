@@ -48,7 +48,7 @@ func (h Host) start(ctx context.Context, j job, config *lab.Config) (*session, e
 	serve := h.serve
 	if config != nil {
 		var err error
-		if s.lab, err = lab.Start(ctx, *config); err != nil {
+		if s.lab, err = startLab(ctx, *config); err != nil {
 			return nil, err
 		}
 		if j.Snapshot != "" {
@@ -71,6 +71,17 @@ func (h Host) start(ctx context.Context, j job, config *lab.Config) (*session, e
 	go s.receive(output)
 	s.send(j)
 	return s, nil
+}
+
+// startLab packs the lab in a scratch folder, and so also clears away those of killed commands.
+func startLab(ctx context.Context, config lab.Config) (*lab.Lab, error) {
+	dir, err := scratch.New()
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	config.ScratchDir = dir.Path
+	return lab.Start(ctx, config)
 }
 
 func (s *session) serveInLab(ctx context.Context, in io.Reader, out io.Writer) error {
