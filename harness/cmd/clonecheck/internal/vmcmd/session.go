@@ -162,7 +162,12 @@ func (s *session) snapshot(ctx context.Context, dir string, options vmm.Snapshot
 	if err := s.lab.CopyOut(ctx, labCapture, copied); err != nil {
 		return fmt.Errorf("%w (it passes through TMPDIR, which needs room for it)", err)
 	}
-	return deliver(ctx, copied, dir)
+	staged, err := snapshot.Open(copied)
+	if err != nil {
+		return err
+	}
+	defer staged.Close()
+	return staged.CopyTo(ctx, dir)
 }
 
 func (s *session) capture(ctx context.Context, dir string, options vmm.SnapshotOptions) error {
