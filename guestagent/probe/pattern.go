@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"runtime/debug"
 	"slices"
 	"sync/atomic"
@@ -21,7 +22,8 @@ const PatternsLive = "patterns live"
 type PatternPlan struct {
 	// Busy VPs spin at real-time priority until the generation ID changes.
 	Busy []int
-	// Halted VPs put their thread to sleep. Linux leaves its vector registers loaded while the VP idles.
+	// Halted VPs put their thread to sleep. Linux leaves its vector registers loaded while the VP idles, but
+	// loads them again from memory if another thread has run there.
 	Halted []int
 }
 
@@ -69,11 +71,24 @@ var HoldPatterns = define("hold-patterns", func(s *server, plan PatternPlan) (_ 
 	if err := unix.Pipe2(run.wake[:], unix.O_CLOEXEC); err != nil {
 		return None{}, err
 	}
+	unthrottle(plan.Busy)
 	debug.SetGCPercent(-1)
 	run.wait = startOnEach(vps, func(vp int) (PatternResult, error) { return s.holdPattern(run, vp, slices.Contains(plan.Busy, vp)) })
 	s.patterns = run
 	return None{}, nil
 })
+
+// unthrottle stops Linux from taking a VP from a real-time thread about once a second. Where that does not
+// work, the thread may be off its VP at the boundary, and then says so.
+func unthrottle(vps []int) {
+	const debugfs = "/sys/kernel/debug"
+	_ = os.WriteFile("/proc/sys/kernel/sched_rt_runtime_us", []byte("-1"), 0)
+	_ = unix.Mount("debugfs", debugfs, "debugfs", 0, "")
+	for _, vp := range vps {
+		// Since Linux 6.12 this server does the throttling.
+		_ = os.WriteFile(fmt.Sprintf("%s/sched/fair_server/cpu%d/runtime", debugfs, vp), []byte("0"), 0)
+	}
+}
 
 // ReadPatterns wakes the halted VPs and returns every VP's registers.
 var ReadPatterns = define("read-patterns", func(s *server, _ None) ([]PatternResult, error) {

@@ -36,6 +36,7 @@ var GuestDrivers = slices.Concat(bootDrivers, []Driver{
 	{Option: "DEVMEM", Purpose: "reading the generation ID"},
 	{Option: "CGROUPS", Purpose: "holding the workload"},
 	{Option: "SECCOMP_FILTER", Purpose: "tracing the agent"},
+	{Option: "MAGIC_SYSRQ", Purpose: "reading debug and control registers"},
 })
 
 // LabDrivers are what the lab's emulated host needs.

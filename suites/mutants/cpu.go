@@ -73,9 +73,9 @@ var cpuMutants = []Mutant{
 		ID: "amx-dropped", Title: "Only 4 KiB of the XSAVE area are restored", Requirements: of("CPU-1"), Aim: of("cpu/amx"),
 		vm: loading(func(_ int, s *backend.Portable) { clear(s.XSAVE[min(4096, len(s.XSAVE)):]) }),
 	},
-	registersMutant("halted-vectors-dropped", "A halted VP's vector registers are taken to be dead", "cpu/halted-and-offline", func(_ int, s *backend.Portable) {
+	registersMutant("halted-state-dropped", "A halted VP's debug registers are taken to be dead", "cpu/system-state", func(_ int, s *backend.Portable) {
 		if s.Activity == backend.Halted {
-			clear(s.XSAVE[avxHalves:avxEnd])
+			s.Debug.Address = [4]uint64{}
 		}
 	}),
 	registersMutant("activity-dropped", "A VP that was never started comes back running", "cpu/halted-and-offline", func(_ int, s *backend.Portable) {

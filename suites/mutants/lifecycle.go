@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/vmm"
 	"github.com/clonecheck/clonecheck/vmm/backend"
 )
 
@@ -68,6 +70,17 @@ var lifecycleMutants = []Mutant{
 					err = vp.runFor(20*time.Millisecond, bus)
 				}
 				return err
+			}
+		}),
+	},
+	{
+		ID: "cancelled-resume-skips", Title: "A cancelled resume skips its phases and reports success", Requirements: of("LIFE-1"), Aim: of("life/resume-cancelled"),
+		vm: restoring(func(m *machine) {
+			m.onPhase = func(_ context.Context, _ vmm.Phase, run func() error) error {
+				if err := run(); m.starts == 0 || !errors.Is(err, context.Canceled) {
+					return err
+				}
+				return nil
 			}
 		}),
 	},

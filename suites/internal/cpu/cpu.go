@@ -21,7 +21,7 @@ var Cases = []harness.Case{
 		Requirements: []string{"CPU-1"}, Needs: busy, Run: busyRegisters,
 	},
 	{
-		ID: "cpu/halted-and-offline", Title: "Halted VPs keep their registers, and offline ones can be started",
+		ID: "cpu/halted-and-offline", Title: "Halted VPs wake and work, and offline ones can be started",
 		Requirements: []string{"CPU-1"}, Run: haltedAndOffline,
 	},
 	{

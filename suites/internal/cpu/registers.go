@@ -105,6 +105,7 @@ func haltedAndOffline(t *harness.T) {
 	template, _ := mixedTemplate(t)
 	clone, results := revive(t, template)
 	checkPatterns(t, only(false, results), len(planFor(t, 2, mixedOnline).Halted))
+	t.Notef("A sleeping thread's registers may have come back from guest memory. cpu/system-state has the proof for halted VPs.")
 	clone.CheckVPs("as restored", mixedOnline)
 	for vp, was := range []string{"taken offline", "never started"} {
 		_, err := rig.TryAsk(clone, probe.SetOnline, probe.Hotplug{VP: mixedOnline + vp, Online: true})

@@ -106,13 +106,16 @@ func knownSeed(t *harness.T, label string) ([]byte, *rig.Source) {
 }
 
 func seedReachesKernel(t *harness.T) {
-	template := rig.Template(t, rig.Tapped)
-	for _, label := range []string{"first", "second"} {
+	check := func(label string, snapshot *rig.Snapshot) *rig.VM {
 		seed, source := knownSeed(t, label)
-		clone := restoreTraced(template, rig.Controlled(adapter.Controls{EntropySource: source.Path}))
+		clone := restoreTraced(snapshot, rig.Controlled(adapter.Controls{EntropySource: source.Path}))
 		harness.Equal(t, clone.Name+": draws", 1, source.Draws())
 		clone.checkFed(seed)
+		return clone.VM
 	}
+	template := rig.Template(t, rig.Tapped)
+	check("a clone", template)
+	check("a clone of a clone", check("its sibling", template).Snapshot(rig.Capture{Last: true}))
 }
 
 func freshSeed(t *harness.T) {

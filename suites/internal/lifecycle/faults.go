@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -65,15 +66,23 @@ func faultIn(vm *rig.VM, controls adapter.Controls, failure *adapter.Error) *fau
 	return f
 }
 
-// checkVPThreads checks that the target is down to the threads that it has with this VM paused.
-func (f *fault) checkVPThreads(paused int) {
-	t := f.vm.T
+// replaceStopped checks that all VPs have stopped with the one VP or interrupt that failed. Such a VM cannot
+// carry on, so it returns another.
+func (f *fault) replaceStopped(paused int, census *rig.Census, template *rig.Snapshot) *rig.VM {
+	checkVPThreads(f.vm.T, f.what, paused)
+	f.vm.Destroy()
+	census.CheckNothingLeft(f.what, f.vm)
+	return template.Clone()
+}
+
+// checkVPThreads checks that the target is down to the threads that it has with its one VM paused.
+func checkVPThreads(t *harness.T, what string, paused int) {
 	var now int
 	rig.Eventually(t, rig.Teardown.In(t.Environment), func() bool {
 		now = rig.TakeCensus(t).VPThreads()
 		return now <= paused
 	})
-	t.Must(t.Check(f.what+": VP threads", now <= paused, fmt.Sprint("at most ", paused, ", as when paused"), now))
+	t.Must(t.Check(what+": VP threads", now <= paused, fmt.Sprint("at most ", paused, ", as when paused"), now))
 }
 
 func restoreFaults(t *harness.T) {
@@ -115,19 +124,41 @@ func resumeFaults(t *harness.T) {
 		if f == nil {
 			return false
 		}
-		f.checkVPThreads(paused)
 		if f.call.Live {
-			vm.Destroy()
-			census.CheckNothingLeft(f.what, vm)
-			vm = template.Clone()
-			return true
+			vm = f.replaceStopped(paused, census, template)
+		} else {
+			checkStillPaused(f.what, vm, paused)
 		}
-		harness.Equal(t, f.what+": the VM, and its VPs run", "paused 0", fmt.Sprint(f.status.State, " ", f.status.VPRuns))
-		retry := rig.Failure(t, t.Target.Resume(t.Context(), vm.Request(0)))
-		t.Must(t.Check(f.what+", then a retry", retry == nil, "success", rig.Describe(retry)))
-		t.Must(vm.CheckWorking(f.what + ", then a retry"))
 		return true
 	})
+}
+
+func resumeCancelled(t *harness.T) {
+	vm := rig.Template(t, pair).Clone()
+	paused := pausedThreads(vm)
+	vm.Resume()
+	phases := vm.Status().Phases
+	t.Must(t.Check("phases of a resume", len(phases) > 0, "some", len(phases)))
+	for _, phase := range phases {
+		what := "a cancel before " + phase.Name
+		vm.Pause()
+		request := vm.With(adapter.Controls{HoldAt: phase.Name})
+		resume := rig.Go(t, func(ctx context.Context) error { return t.Target.Resume(ctx, request) })
+		vm.AwaitHold(resume, nil)
+		resume.CheckEnds(what+": the time to end", rig.Cancel, vm.Cancel())
+		vm.CheckFailed(what, resume.Wait(), "cancelled")
+		checkStillPaused(what, vm, paused)
+	}
+}
+
+// checkStillPaused checks that a resume which failed started nothing, and that another one works.
+func checkStillPaused(what string, vm *rig.VM, paused int) {
+	t, status := vm.T, vm.Status()
+	checkVPThreads(t, what, paused)
+	harness.Equal(t, what+": the VM, and its VPs run", "paused 0", fmt.Sprint(status.State, " ", status.VPRuns))
+	retry := rig.Failure(t, t.Target.Resume(t.Context(), vm.Request(0)))
+	t.Must(t.Check(what+", then a retry", retry == nil, "success", rig.Describe(retry)))
+	t.Must(vm.CheckWorking(what + ", then a retry"))
 }
 
 func captureFaults(t *harness.T) {
@@ -150,11 +181,7 @@ func captureFaults(t *harness.T) {
 		case failure != nil:
 			last.CheckNoSnapshot(f.what)
 		}
-		// A VM whose VP or interrupt has failed cannot carry on, whatever it was doing.
-		f.checkVPThreads(paused)
-		source.Destroy()
-		census.CheckNothingLeft(f.what, source)
-		source = template.Clone()
+		source = f.replaceStopped(paused, census, template)
 		return true
 	})
 	source.Destroy()

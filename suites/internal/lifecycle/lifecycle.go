@@ -22,6 +22,10 @@ var Cases = []harness.Case{
 		Requirements: []string{"LIFE-1"}, Needs: sweeping, Run: resumeFaults,
 	},
 	{
+		ID: "life/resume-cancelled", Title: "A resume that is cancelled in any phase starts no VP",
+		Requirements: []string{"LIFE-1"}, Needs: []adapter.Capability{adapter.HoldPhase, adapter.Cancel, adapter.CountRuns}, Run: resumeCancelled,
+	},
+	{
 		ID: "life/capture-faults", Title: "Each backend call of a capture fails in turn",
 		Requirements: []string{"LIFE-2"}, Needs: sweepingSources, Run: captureFaults,
 	},
