@@ -60,9 +60,9 @@ func TestEachFailingCallOfARestore(t *testing.T) {
 		var clone *guest
 		restore := func() (err error) { clone, err = w.restore(w.Context(), path, nil); return err }
 		return restore, func(failure *vmm.Error, undoFails bool) {
-			clone.wasRefused(failure)
+			assert.Same(w, failure, clone.wasRefused(failure))
 			if undoFails && clone.look().closed {
-				assert.ErrorIs(w, failure.Undo, errInjected)
+				require.ErrorIs(w, failure.Undo, errInjected)
 			}
 			require.NoError(w, restore())
 			clone.isAtWork()
@@ -78,8 +78,8 @@ func TestEachFailingCallOfASnapshot(t *testing.T) {
 			left, _ := os.ReadDir(filepath.Dir(path))
 			assert.Len(w, left, 1, "only the kernel")
 			if undoFails {
-				assert.ErrorIs(w, failure.Undo, errInjected)
-				assert.ErrorIs(w, source.Err(), errInjected)
+				require.ErrorIs(w, failure.Undo, errInjected)
+				require.ErrorIs(w, source.Err(), errInjected)
 				assert.Zero(w, source.look().running)
 				return
 			}
@@ -196,7 +196,7 @@ func TestInAnyOrderOfOperationsAndFaultsAMachineIsWhole(t *testing.T) {
 			err := operation(ctx)
 			w.hypervisor.disarm()
 			if g.before = nil; err != nil {
-				typed(t, err)
+				require.False(t, typed(t, err).Refused, "only a restore is refused")
 			}
 			return err == nil
 		}

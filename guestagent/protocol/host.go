@@ -43,7 +43,7 @@ func (h *Host) AwaitAgent(ctx context.Context) error {
 	hello := Message{Type: Hello, Transaction: NewTransaction()}
 	for {
 		attempt, cancel := context.WithTimeout(ctx, patience)
-		_, err := h.repeat(attempt, hello, Welcome)
+		err := h.repeat(attempt, hello, Welcome)
 		unanswered := attempt.Err() != nil && ctx.Err() == nil
 		cancel()
 		if err == nil || !unanswered {
@@ -69,8 +69,7 @@ func (h *Host) Prepare(ctx context.Context, transaction string) (*Declaration, e
 
 // Resume lets the workload of a source carry on. It also voids a prepare that has not finished.
 func (h *Host) Resume(ctx context.Context, prepare string) error {
-	_, err := h.repeat(ctx, Message{Type: Resume, Transaction: prepare}, Resumed)
-	return err
+	return h.repeat(ctx, Message{Type: Resume, Transaction: prepare}, Resumed)
 }
 
 // Repair has a clone repair itself, and returns its acknowledgement if that can be accepted. The workload
@@ -78,7 +77,7 @@ func (h *Host) Resume(ctx context.Context, prepare string) error {
 func (h *Host) Repair(ctx context.Context, guest *Declaration, order Order) (Message, error) {
 	// A clone is slow to answer its first message, while its memory is faulted in. The wall clock is read
 	// only after that, or it would be out by as much.
-	if _, err := h.repeat(ctx, Message{Type: Hello, Transaction: NewTransaction()}, Welcome); err != nil {
+	if err := h.repeat(ctx, Message{Type: Hello, Transaction: NewTransaction()}, Welcome); err != nil {
 		return Message{}, err
 	}
 	request := Message{
@@ -101,19 +100,18 @@ func (h *Host) Repair(ctx context.Context, guest *Declaration, order Order) (Mes
 
 // Commit releases the workload of a clone whose acknowledgement was accepted, and waits until it is ready.
 func (h *Host) Commit(ctx context.Context, ack Message) error {
-	_, err := h.repeat(ctx, Message{Type: Commit, Transaction: ack.Transaction}, Ready)
-	return err
+	return h.repeat(ctx, Message{Type: Commit, Transaction: ack.Transaction}, Ready)
 }
 
 // repeat is exchange for a request that is safe to send again after a lost connection.
-func (h *Host) repeat(ctx context.Context, request Message, want Type) (Message, error) {
+func (h *Host) repeat(ctx context.Context, request Message, want Type) error {
 	for {
-		reply, err := h.exchange(ctx, request, want)
+		_, err := h.exchange(ctx, request, want)
 		if !errors.Is(err, errCut) {
-			return reply, err
+			return err
 		}
 		if pause(ctx) != nil {
-			return reply, fmt.Errorf("%w: %w", context.Cause(ctx), err)
+			return fmt.Errorf("%w: %w", context.Cause(ctx), err)
 		}
 	}
 }

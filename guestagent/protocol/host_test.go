@@ -125,7 +125,7 @@ func TestALateAnswerToThePrepareDoesNotFailItsResume(t *testing.T) {
 	for _, late := range []Message{{Type: Prepared}, {Type: Refusal, Refuses: Prepare}} {
 		late.Transaction = "P"
 		host := scripted(func(Message) []Message { return []Message{late, {Type: Resumed, Transaction: "P"}} })
-		assert.NoError(t, host.Resume(t.Context(), "P"), late.Type)
+		require.NoError(t, host.Resume(t.Context(), "P"), late.Type)
 	}
 	for _, refuses := range []Type{Resume, ""} {
 		host := scripted(func(Message) []Message {

@@ -39,7 +39,8 @@ func TestTheFirstDrawAfterANewSeedComesFromIt(t *testing.T) {
 func TestSourcesOfOneSeedHaveStreamsOfTheirOwn(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "seed")
 	require.NoError(t, LeaveSeed(path, nil))
-	assert.NotEqual(t, open(t, path, nil).Uint64(), open(t, path, nil).Uint64())
+	one, another := open(t, path, nil), open(t, path, nil)
+	assert.NotEqual(t, one.Uint64(), another.Uint64())
 }
 
 func TestThereIsNoSourceWithoutAWholeSeed(t *testing.T) {

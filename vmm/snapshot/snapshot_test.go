@@ -233,7 +233,7 @@ func TestAnotherProgramsLockOnTheFolderIsNoObstacle(t *testing.T) {
 	go func() { done <- write(t.Context(), filepath.Join(parent.Name(), "s"), 64<<10) }()
 	select {
 	case err := <-done:
-		assert.NoError(t, err)
+		require.NoError(t, err)
 	case <-time.After(20 * time.Second):
 		assert.Fail(t, "publishing waits for the lock")
 	}

@@ -124,18 +124,12 @@ func (s Site) launchInLab(ctx context.Context, r *remote) (self, dir string, err
 
 // ask makes one exchange. If that fails, the worker has been stopped.
 func (r *remote) ask(ctx context.Context, request, reply any) error {
-	done := make(chan error, 1)
-	go func() {
-		err := r.requests.Encode(request)
-		if err == nil {
-			err = r.replies.Decode(reply)
-		}
-		done <- err
-	}()
+	answered := make(chan bool, 1)
+	go func() { answered <- r.requests.Encode(request) == nil && r.replies.Decode(reply) == nil }()
 	var reason error
 	select {
-	case err := <-done:
-		if err == nil {
+	case ok := <-answered:
+		if ok {
 			return nil
 		}
 		return errors.New(r.stop())
@@ -145,6 +139,6 @@ func (r *remote) ask(ctx context.Context, request, reply any) error {
 		reason = fmt.Errorf("the worker gave no answer in %v", answerTimeout)
 	}
 	r.stop()
-	<-done
+	<-answered
 	return reason
 }

@@ -75,8 +75,8 @@ func (r *Run) Unavailable(reason string) error {
 	return r.finish(true)
 }
 
-// errUnavailable stops the workers of a target that cannot run.
-type errUnavailable struct{ error }
+// unavailableError stops the workers of a target that cannot run.
+type unavailableError struct{ error }
 
 // Execute runs the cases, keeping report.json up to date, and then writes every format. It returns what
 // ended the run early, if anything did.
@@ -92,7 +92,7 @@ func (r *Run) Execute(ctx context.Context, site Site, workers int) error {
 	if err == nil {
 		err = pool.Run(ctx, batches)
 	}
-	if unavailable, ok := errors.AsType[errUnavailable](err); ok {
+	if unavailable, ok := errors.AsType[unavailableError](err); ok {
 		return r.Unavailable(unavailable.Error())
 	}
 	if err != nil && ctx.Err() == nil {
@@ -112,7 +112,7 @@ func (r *Run) ready(hello Hello) error {
 	}
 	r.setHost(hello.Host)
 	if d.Unavailable != "" {
-		return errUnavailable{errors.New(d.Unavailable)}
+		return unavailableError{errors.New(d.Unavailable)}
 	}
 	return nil
 }

@@ -80,7 +80,7 @@ func describe(err error) *adapter.Error {
 	if failure.Undo != nil {
 		described.Undo = failure.Undo.Error()
 	}
-	mismatches, _ := errors.AsType[vmm.CPUMismatch](failure.Err)
+	mismatches, _ := errors.AsType[vmm.CPUMismatchError](failure.Err)
 	for _, mismatch := range mismatches {
 		described.Mismatches = append(described.Mismatches, string(mismatch.Kind))
 	}

@@ -210,7 +210,7 @@ func (e *engine) check() error {
 	}
 	defer saved.Close()
 	err = vmm.Check(e.hypervisor, &saved.State)
-	mismatches, _ := errors.AsType[vmm.CPUMismatch](err)
+	mismatches, _ := errors.AsType[vmm.CPUMismatchError](err)
 	if len(mismatches) == 0 {
 		return err
 	}
