@@ -82,7 +82,8 @@ var HoldPatterns = define("hold-patterns", func(s *server, plan PatternPlan) (_ 
 // work, the thread may be off its VP at the boundary, and then says so.
 func unthrottle(vps []int) {
 	const debugfs = "/sys/kernel/debug"
-	_ = os.WriteFile("/proc/sys/kernel/sched_rt_runtime_us", []byte("-1"), 0)
+	// The whole period, and not -1: with that, Linux 6.12 divides by zero when a VP first starts.
+	_ = os.WriteFile("/proc/sys/kernel/sched_rt_runtime_us", []byte("1000000"), 0)
 	_ = unix.Mount("debugfs", debugfs, "debugfs", 0, "")
 	for _, vp := range vps {
 		// Since Linux 6.12 this server does the throttling.
