@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"sync"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/vmm"
 	"github.com/clonecheck/clonecheck/vmm/backend"
+	"github.com/clonecheck/clonecheck/vmm/snapshot"
 )
 
 // afterFailedCapture is a fault that strikes once the real undo is done.
@@ -155,11 +157,12 @@ var lifecycleMutants = []Mutant{
 		ID: "access-repeated", Title: "A port write in flight at the boundary is made again after it", Requirements: of("LIFE-4"), Aim: of("life/access-once"),
 		vm: restoring(func(m *machine) {
 			m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
+				const consoleData = 0x3f8
 				var port uint16
 				var last []byte
 				// The write is in flight if it is the last thing that the VP did before it was stopped.
 				watched := watchedBus{Bus: bus, onPort: func(at uint16, data []byte) { port, last = at, slices.Clone(data) }}
-				if err := vp.VP.Run(ctx, watched); err != nil || last == nil {
+				if err := vp.VP.Run(ctx, watched); err != nil || port != consoleData {
 					return err
 				}
 				return bus.WritePort(port, last)
@@ -169,6 +172,8 @@ var lifecycleMutants = []Mutant{
 	{
 		ID: "no-transport-reset", Title: "The guest is not told that its connections are gone", Requirements: of("LIFE-4"), Aim: of("life/connections"),
 		vm: restoring(func(m *machine) {
+			// The device tells the guest twice: of each connection, and of all at once.
+			m.rewrite(func(s *snapshot.State) { s.Devices = regexp.MustCompile(`,"orphans":\[.*?]`).ReplaceAll(s.Devices, nil) })
 			var hidden sync.Once
 			m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
 				if ctx.Err() == nil {

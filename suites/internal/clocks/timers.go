@@ -67,7 +67,9 @@ func (w watched) check() {
 	harness.Equal(t, w.what+": complaints in the kernel's log", "[]", fmt.Sprint(complaints))
 }
 
-var timerGuest = rig.Guest{VPs: 4}
+// timerGuest keeps all other work on VP 0. A task that woke on another VP would rearm that VP's timer, and
+// so hide its loss.
+var timerGuest = rig.Guest{VPs: 4, Cmdline: "isolcpus=1-3"}
 
 func timers(t *harness.T) {
 	policies := t.Description.ClockPolicies

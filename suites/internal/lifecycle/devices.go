@@ -111,7 +111,7 @@ func connections(t *harness.T) {
 	clone, failure := snapshot.Attempt(rig.RestoreRequest{SkipRepair: true})
 	t.Must(t.Check("the restore", failure == nil, "success", rig.Describe(failure)))
 	restored := clone.Restoring().Ended
-	open, err := rig.TryAsk(clone, probe.Connections, rig.None)
+	open, err := rig.TryAskFor(clone, 2*rig.Connection.In(t.Environment), probe.Connections, rig.None)
 	t.Must(t.Check("the first new connection to the guest works", err == nil, "no error", err))
 	rig.Eventually(t, 2*rig.Connection.In(t.Environment), func() bool {
 		open = rig.Ask(clone, probe.Connections, rig.None)
