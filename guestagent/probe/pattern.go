@@ -84,6 +84,8 @@ func unthrottle(vps []int) {
 	const debugfs = "/sys/kernel/debug"
 	// The whole period, and not -1: with that, Linux 6.12 divides by zero when a VP first starts.
 	_ = os.WriteFile("/proc/sys/kernel/sched_rt_runtime_us", []byte("1000000"), 0)
+	// The lockup detector runs above every priority, on each VP every four seconds.
+	_ = os.WriteFile("/proc/sys/kernel/soft_watchdog", []byte("0"), 0)
 	_ = unix.Mount("debugfs", debugfs, "debugfs", 0, "")
 	for _, vp := range vps {
 		// Since Linux 6.12 this server does the throttling.
