@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -21,6 +22,7 @@ type targetProcess struct {
 	client  *adapter.Client
 	pid     int
 	tempDir string
+	startup time.Duration
 	stderr  *child.Tail
 	// process is nil for an adapter that the user started.
 	process *child.Process

@@ -38,6 +38,7 @@ func (s *Session) Describe(ctx context.Context) (adapter.Description, error) {
 	if s.target != nil {
 		return s.description, nil
 	}
+	started := time.Now()
 	target, err := startTarget(ctx, s.Adapter, s.Dir)
 	if err != nil {
 		return adapter.Description{}, err
@@ -48,7 +49,7 @@ func (s *Session) Describe(ctx context.Context) (adapter.Description, error) {
 		target.stop()
 		return adapter.Description{}, fmt.Errorf("%w%s", err, target.lastWords())
 	}
-	s.target = target
+	s.target, target.startup = target, time.Since(started)
 	return s.description, nil
 }
 

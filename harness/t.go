@@ -23,6 +23,8 @@ type T struct {
 	// the harness did not start.
 	TargetPID     int
 	TargetTempDir string
+	// TargetStartup is the time from the start of that process to its description.
+	TargetStartup time.Duration
 
 	ctx      context.Context
 	session  *Session
@@ -135,6 +137,7 @@ func (t *T) RestartTarget() {
 func (t *T) useTarget() {
 	t.target = t.session.target
 	t.Target, t.TargetPID, t.TargetTempDir = t.target.client, t.target.pid, t.target.tempDir
+	t.TargetStartup = t.target.startup
 }
 
 // TargetLog returns what the adapter has written to its standard error.

@@ -53,7 +53,7 @@ func TestTheSchemaAndTheManualHaveEveryField(t *testing.T) {
 		for _, field := range reflect.VisibleFields(message) {
 			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" {
 				names = append(names, name)
-				assert.True(t, strings.Contains(manual, "`"+name+"`"), "the manual lacks %s", name)
+				assert.Contains(t, manual, "`"+name+"`")
 				check(field.Type)
 			}
 		}
@@ -70,7 +70,7 @@ func TestTheSchemaAndTheManualHaveEveryConstant(t *testing.T) {
 		var values []string
 		for _, found := range regexp.MustCompile(` `+name+` += "(.+?)"`).FindAllStringSubmatch(fileText(t, source), -1) {
 			values = append(values, found[1])
-			assert.True(t, strings.Contains(manual, "`"+found[1]+"`"), "the manual lacks %s", found[1])
+			assert.Contains(t, manual, "`"+found[1]+"`")
 		}
 		require.NotEmpty(t, values)
 		assert.ElementsMatch(t, values, defs[name].Enum, name)
@@ -88,7 +88,7 @@ func TestTheSchemaTakesTheManualsExampleAndNoWrongLine(t *testing.T) {
 	example := regexp.MustCompile(`(?m)^[→←] (.*)$`).FindAllStringSubmatch(fileText(t, manualFile), -1)
 	require.NotEmpty(t, example)
 	for _, line := range example {
-		assert.NoError(t, validate(line[1]))
+		require.NoError(t, validate(line[1]))
 	}
 	for _, wrong := range []string{
 		`"method":"reboot","params":{"vm":"a"}`,

@@ -81,6 +81,8 @@ func prepareHost() error {
 	if err := unix.Mount("", "/", "", unix.MS_REMOUNT, "size=90%"); err != nil {
 		return fmt.Errorf("enlarge the root file system: %w", err)
 	}
+	// Only benchmarks read it, for KVM's counts of exits.
+	_ = unix.Mount("debugfs", "/sys/kernel/debug", "debugfs", 0, "")
 	// A many-VP guest takes a descriptor for each, and the kernel's default limit is low.
 	if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1 << 16, Max: 1 << 16}); err != nil {
 		return fmt.Errorf("raise the descriptor limit: %w", err)

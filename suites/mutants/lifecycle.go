@@ -173,7 +173,9 @@ var lifecycleMutants = []Mutant{
 		ID: "no-transport-reset", Title: "The guest is not told that its connections are gone", Requirements: of("LIFE-4"), Aim: of("life/connections"),
 		vm: restoring(func(m *machine) {
 			// The device tells the guest twice: of each connection, and of all at once.
-			m.rewrite(func(s *snapshot.State) { s.Devices = regexp.MustCompile(`,"orphans":\[.*?]`).ReplaceAll(s.Devices, nil) })
+			m.rewrite(func(s *snapshot.State) {
+				s.Devices = regexp.MustCompile(`,"orphans":\[.*?]`).ReplaceAll(s.Devices, nil)
+			})
 			var hidden sync.Once
 			m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
 				if ctx.Err() == nil {

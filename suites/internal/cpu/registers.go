@@ -15,12 +15,12 @@ import (
 // Of this guest's VPs, two are busy, two are halted, one is taken offline and one never starts.
 var mixed = rig.Guest{VPs: 6, Online: 5}
 
-const mixedOnline = 4
+const mixedOnline, busyVPs = 4, 2
 
 // planFor makes the first VPs busy and halts the rest. Without a generation ID, all halt.
-func planFor(t *harness.T, busy, online int) (plan probe.PatternPlan) {
+func planFor(t *harness.T, online int) (plan probe.PatternPlan) {
 	for vp := range online {
-		if vp < busy && t.Description.Has(adapter.GenerationID) {
+		if vp < busyVPs && t.Description.Has(adapter.GenerationID) {
 			plan.Busy = append(plan.Busy, vp)
 		} else {
 			plan.Halted = append(plan.Halted, vp)
@@ -42,7 +42,7 @@ func mixedTemplate(t *harness.T) (*rig.Snapshot, system) {
 	return rig.TemplateWith(t, "patterns", mixed, func(source *rig.VM) (rig.Capture, system) {
 		rig.Ask(source, probe.SetOnline, probe.Hotplug{VP: mixedOnline})
 		before := markSystem(source, mixedOnline, msrRanges)
-		holdPatterns(source, planFor(t, 2, mixedOnline))
+		holdPatterns(source, planFor(t, mixedOnline))
 		return rig.Capture{}, before
 	})
 }
@@ -104,7 +104,7 @@ func busyRegisters(t *harness.T) {
 func haltedAndOffline(t *harness.T) {
 	template, _ := mixedTemplate(t)
 	clone, results := revive(t, template)
-	checkPatterns(t, only(false, results), len(planFor(t, 2, mixedOnline).Halted))
+	checkPatterns(t, only(false, results), len(planFor(t, mixedOnline).Halted))
 	t.Notef("A sleeping thread's registers may have come back from guest memory. cpu/system-state has the proof for halted VPs.")
 	clone.CheckVPs("as restored", mixedOnline)
 	for vp, was := range []string{"taken offline", "never started"} {
@@ -143,7 +143,7 @@ func secondGeneration(t *harness.T) {
 	template, before := mixedTemplate(t)
 	child, _ := revive(t, template)
 	view := child.Before()
-	holdPatterns(child, planFor(t, 2, mixedOnline))
+	holdPatterns(child, planFor(t, mixedOnline))
 	clone, results := revive(t, child.Snapshot(rig.Capture{Last: true, Before: &view}))
 	// Against the booted guest: what the first restore lost would look unchanged by the second.
 	before.checkKept(clone)
@@ -155,7 +155,7 @@ func manyVPs(t *harness.T) {
 	source := rig.Boot(t, rig.Guest{VPs: vps})
 	view := source.Before()
 	before := markSystem(source, vps, nil)
-	holdPatterns(source, planFor(t, 2, vps))
+	holdPatterns(source, planFor(t, vps))
 	clone, results := revive(t, source.Snapshot(rig.Capture{Last: true, Before: &view}))
 	before.checkKept(clone)
 	clone.CheckVPs("as restored", vps)

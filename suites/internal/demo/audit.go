@@ -1,9 +1,7 @@
 package demo
 
 import (
-	"encoding/json"
 	"fmt"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -29,15 +27,7 @@ type Plan struct {
 }
 
 // Save writes the plan where the audit of a guest looks for it, and returns the file.
-func (p Plan) Save(guest harness.Guest) (string, error) {
-	text, err := json.Marshal(p)
-	if err != nil {
-		return "", err
-	}
-	return planFile(guest), os.WriteFile(planFile(guest), text, 0o600)
-}
-
-func planFile(guest harness.Guest) string { return guest.Initramfs + ".audit.json" }
+func (p Plan) Save(guest harness.Guest) (string, error) { return rig.SavePlan(guest, p) }
 
 // subject is one sort of thing that should be each clone's own.
 type subject struct {
@@ -88,10 +78,7 @@ func (p pair) verdict(name string, isCommand bool) (verdict, trouble string) {
 }
 
 func audit(t *harness.T) {
-	var plan Plan
-	text, err := os.ReadFile(planFile(t.Guest))
-	t.Try(err)
-	t.Try(json.Unmarshal(text, &plan))
+	plan := rig.LoadPlan[Plan](t)
 	survey := probe.SurveyPlan{Commands: plan.Commands, Patience: t.Patience(10 * time.Second)}
 	subjects := append(slices.Clone(usual), subject{"file", plan.Files, true})
 	for _, s := range subjects {

@@ -80,7 +80,7 @@ func findSeed(text, seed []byte) string {
 	lower := bytes.ToLower(text)
 	for start := 0; start+stretch <= len(seed); start++ {
 		part := seed[start : start+stretch]
-		decimal := strings.Trim(fmt.Sprint(part), "[]")
+		decimal := strings.Trim(fmt.Sprintf("%d", part), "[]")
 		for _, form := range []struct {
 			name, needle string
 			in           []byte

@@ -18,7 +18,7 @@ func TestFindSeed(t *testing.T) {
 	asJSON, err := json.Marshal(seed)
 	require.NoError(t, err)
 	for _, text := range []string{
-		"a " + string(seed[40:]), fmt.Sprintf("%X", seed), fmt.Sprintf("% x", seed), fmt.Sprint(seed), string(asJSON),
+		"a " + string(seed[40:]), fmt.Sprintf("%X", seed), fmt.Sprintf("% x", seed), fmt.Sprintf("%d", seed), string(asJSON),
 		base64.URLEncoding.EncodeToString(slices.Concat([]byte("x"), seed)),
 	} {
 		assert.NotEmpty(t, findSeed([]byte(text), seed), "%q", text)

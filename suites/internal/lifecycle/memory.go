@@ -1,19 +1,12 @@
 package lifecycle
 
 import (
-	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"os"
-	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
-	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
@@ -21,50 +14,14 @@ import (
 	"github.com/clonecheck/clonecheck/suites/internal/rig"
 )
 
-// digestTree digests the names and contents of a snapshot's files, passing over their holes.
+// digestTree digests the names and contents of a snapshot's files.
 func digestTree(t *harness.T, root string) string {
 	hash := xxhash.New()
-	t.Try(filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.Type().IsRegular() {
-			return err
-		}
-		file, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		return digestFile(hash, file)
-	}))
+	rig.WalkPages(t, root, func(path string, offset int64, page []byte) {
+		_, _ = hash.Write(binary.LittleEndian.AppendUint64([]byte(path), uint64(offset)))
+		_, _ = hash.Write(page)
+	})
 	return fmt.Sprintf("%016x", hash.Sum64())
-}
-
-// digestFile leaves out pages of zeros, since a file system may turn a hole into one when it is read.
-func digestFile(hash io.Writer, file *os.File) error {
-	const pageSize = 4096
-	buffer := make([]byte, 256*pageSize)
-	for at := int64(0); ; {
-		start, err := file.Seek(at, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) {
-			return nil
-		}
-		end, holeErr := file.Seek(start, unix.SEEK_HOLE)
-		if err := errors.Join(err, holeErr); err != nil {
-			return err
-		}
-		for at = start; at < end; {
-			n, err := file.ReadAt(buffer[:min(end-at, int64(len(buffer)))], at)
-			if err != nil {
-				return err
-			}
-			for page := range slices.Chunk(buffer[:n], pageSize) {
-				if bytes.Count(page, []byte{0}) != len(page) {
-					_, _ = hash.Write(binary.LittleEndian.AppendUint64([]byte(file.Name()), uint64(at)))
-					_, _ = hash.Write(page)
-				}
-				at += int64(len(page))
-			}
-		}
-	}
 }
 
 func checkMemory(what string, vm *rig.VM, key uint64) {
@@ -104,13 +61,7 @@ func privateMemory(t *harness.T) {
 
 func highMemory(t *harness.T) {
 	const memoryMiB = 4096
-	if t.Description.DenseSnapshots {
-		var disk unix.Statfs_t
-		t.Try(unix.Statfs(filepath.Dir(t.NewPath("room")), &disk))
-		if free, needed := disk.Bavail*uint64(disk.Bsize)>>20, uint64(2*memoryMiB+512); free < needed {
-			t.Unavailablef("two snapshots of this target need %d MiB, and the host's scratch folder has %d", needed, free)
-		}
-	}
+	rig.NeedRoom(t, 2, memoryMiB)
 	vm := rig.Boot(t, rig.Guest{VPs: 1, MemoryMiB: memoryMiB})
 	for key, what := range []string{"a clone", "a clone of a clone"} {
 		if highest := rig.Ask(vm, probe.FillMemory, uint64(key+1)); highest < 1<<32 {

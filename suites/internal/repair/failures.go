@@ -59,7 +59,7 @@ func silentGuest(t *harness.T) {
 		restore.CheckEnds(what+": the overrun", rig.Overrun, restore.Started.Add(deadline))
 		failure := restore.Wait()
 		clone.CheckFailed(what, failure, "deadline")
-		took := restore.Ended.Sub(restore.Started)
+		took := restore.Took()
 		t.Check(what+": the wait", took >= deadline, fmt.Sprint("at least ", deadline), took)
 		if ways[i].committed {
 			harness.Equal(t, what+": the error says that the workload may have run", true, failure.WorkloadMayHaveRun)
@@ -106,11 +106,11 @@ func cancelWins(t *harness.T) {
 	ack := clone.Repair(order)
 	sent := clone.Cancel()
 	clone.Release(ack)
-	checkCancelled("a cancel just before the acknowledgement", clone, sent)
+	_ = checkCancelled("a cancel just before the acknowledgement", clone, sent)
 
 	clone, order = template.BeginTraced(rig.RestoreRequest{})
 	stall(clone, order)
-	checkCancelled("a cancel in the middle of a step", clone, clone.Cancel())
+	_ = checkCancelled("a cancel in the middle of a step", clone, clone.Cancel())
 }
 
 func failedStep(t *harness.T) {

@@ -185,8 +185,10 @@ func identity(t *harness.T) {
 
 func nothingLeft(t *harness.T) {
 	template := rig.Template(t, rig.Tapped)
+	// Idle threads from earlier cases would hide a leak, which uses them up before it adds any.
+	t.RestartTarget()
 	census := template.Census()
-	const rounds = 12
+	const rounds, judged = 20, 10
 	var threads []int
 	for round := range rounds {
 		what := fmt.Sprintf("clone %d", round+1)
@@ -195,12 +197,8 @@ func nothingLeft(t *harness.T) {
 		census.CheckNothingLeft(what, clone)
 		threads = append(threads, rig.TakeCensus(t).Threads)
 	}
-	// A runtime adds idle threads now and then. A leak adds at least one for every clone.
-	rises := 0
-	for i := 1; i < rounds; i++ {
-		if threads[i] > threads[i-1] {
-			rises++
-		}
-	}
-	t.Check("threads level off", threads[rounds-1]-threads[0] < rounds-3 || rises < rounds/2, "no rise with each clone", threads)
+	// A runtime adds an idle thread now and then, mostly at first. A leak adds one for every clone.
+	const most = judged * 2 / 3
+	t.Check("threads level off", threads[rounds-1]-threads[rounds-1-judged] <= most,
+		fmt.Sprintf("at most %d more over the last %d clones", most, judged), threads)
 }

@@ -22,6 +22,8 @@ type Census struct {
 	held map[string]int
 	// Threads counts all threads. Those of a language's runtime come and stay, so only named ones are in held.
 	Threads int
+	// Descriptors and Mappings count all of each.
+	Descriptors, Mappings int
 }
 
 // Census takes one while no VM of the case exists. The target has made a clone before, so what it sets up
@@ -41,9 +43,8 @@ func (s *Snapshot) Census() *Census {
 	return census
 }
 
-// TakeCensus counts now.
-func TakeCensus(t *harness.T) *Census {
-	c := &Census{t: t, held: map[string]int{}}
+// Family returns the adapter's process, and then all that it has started.
+func Family(t *harness.T) (family []procfs.Proc) {
 	all, err := procfs.AllProcs()
 	t.Try(err)
 	children, leader := map[int][]procfs.Proc{}, []procfs.Proc{}
@@ -66,8 +67,17 @@ func TakeCensus(t *harness.T) *Census {
 	if _, err := leader[0].FileDescriptorTargets(); err != nil {
 		t.Brokenf("the adapter must run as the same user as clonecheck, to be checked for leaks: %v", err)
 	}
-	for family := leader; len(family) > 0; family = append(family[1:], children[family[0].PID]...) {
-		c.count(family[0])
+	for queue := leader; len(queue) > 0; queue = append(queue[1:], children[queue[0].PID]...) {
+		family = append(family, queue[0])
+	}
+	return family
+}
+
+// TakeCensus counts now.
+func TakeCensus(t *harness.T) *Census {
+	c := &Census{t: t, held: map[string]int{}}
+	for _, process := range Family(t) {
+		c.count(process)
 	}
 	if t.TargetTempDir != "" {
 		_ = filepath.WalkDir(t.TargetTempDir, func(string, fs.DirEntry, error) error {
@@ -92,6 +102,7 @@ func (c *Census) count(process procfs.Proc) {
 		}
 	}
 	descriptors, _ := process.FileDescriptorTargets()
+	c.Descriptors += len(descriptors)
 	for _, target := range descriptors {
 		if target != "" {
 			c.held["descriptor "+numbers.ReplaceAllString(target, "")]++
@@ -99,6 +110,7 @@ func (c *Census) count(process procfs.Proc) {
 	}
 	const guestSized = 128 << 20
 	mappings, _ := process.ProcMaps()
+	c.Mappings += len(mappings)
 	for _, mapping := range mappings {
 		switch {
 		case mapping.Pathname != "" && !strings.HasPrefix(mapping.Pathname, "["):

@@ -38,6 +38,6 @@ func (vm *VM) CheckWallClock(what string) {
 	Ask(vm, probe.ReadClocks, None) // The first question also pays for the connection.
 	first := time.Now()
 	guest := time.Unix(0, int64(Ask(vm, probe.ReadClocks, None).Wall))
-	outside := max(first.Sub(guest), guest.Sub(time.Now()), 0)
+	outside := max(first.Sub(guest), time.Until(guest), 0)
 	vm.T.Within(what+": the wall clock's distance from the host's readings", WallClock, outside, vm.restore.Started)
 }

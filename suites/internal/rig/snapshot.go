@@ -125,6 +125,9 @@ func (op *Operation) Wait() *adapter.Error {
 	return Failure(op.t, op.err)
 }
 
+// Took is the length of an operation that has ended.
+func (op *Operation) Took() time.Duration { return op.Ended.Sub(op.Started) }
+
 // CheckEnds checks that the operation ends within a bound of from, and ends the case if it does not.
 func (op *Operation) CheckEnds(what string, bound harness.Bound, from time.Time) {
 	took := 2 * bound.In(op.t.Environment)

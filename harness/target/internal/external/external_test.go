@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -31,7 +32,7 @@ var adapters = map[string]func(program, settings string) error{
 // TestMain lets the test program also be the adapter and the VMM, each in a process of its own.
 func TestMain(m *testing.M) {
 	var err error
-	switch arguments := append(os.Args[1:], ""); arguments[0] {
+	switch arguments := slices.Concat(os.Args[1:], []string{""}); arguments[0] {
 	case "adapter":
 		err = adapters[arguments[1]](arguments[2], arguments[3])
 	case "vmm":

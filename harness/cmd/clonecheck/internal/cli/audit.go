@@ -94,13 +94,12 @@ func (f *auditFlags) execute(cmd *cobra.Command) error {
 	} else if f.plan.MemoryMiB < least {
 		return fmt.Errorf("the guest's kernel and files do not fit in %d MiB; give --memory at least %d", f.plan.MemoryMiB, least)
 	}
-	planFile, err := f.plan.Save(site.Guest)
-	if err != nil {
+	if err := site.addPlan(f.plan); err != nil {
 		return err
 	}
 	if site.Lab != nil {
 		// The lab holds the image, a running guest and two snapshots.
-		site.Lab.Files, site.Lab.MemoryMiB = append(site.Lab.Files, planFile), 2048+4*f.plan.MemoryMiB
+		site.Lab.MemoryMiB = 2048 + 4*f.plan.MemoryMiB
 	}
 	return site.show(cmd)
 }

@@ -90,6 +90,8 @@ Exit codes: 0 nothing failed; 1 a case failed or a required requirement did not 
 		doctorCommand(),
 		demoCommand(),
 		auditCommand(),
+		benchCommand(),
+		soakCommand(),
 		vmCommand(),
 		reportcmd.Matrix(),
 		reportcmd.Diff(),

@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"errors"
-	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -36,37 +34,8 @@ characters of what each clone read. Exits 1 if something that repair should rene
 
 // show runs the case that has the command's name, and prints its notes.
 func (s *site) show(cmd *cobra.Command) error {
-	if s.target.unavailable != "" {
-		return exitError{exitUnavailable, errors.New(s.target.unavailable)}
-	}
-	var result reports.Case
-	pool := &runner.Pool{
-		Site: s.Site, Workers: 1,
-		Ready: func(hello runner.Hello) error {
-			d := hello.Description
-			if d.Unavailable != "" {
-				return exitError{exitUnavailable, errors.New(d.Unavailable)}
-			}
-			fmt.Fprintln(cmd.ErrOrStderr(), reports.Printable(fmt.Sprintf("Cloning Linux %s on %s (%s).", s.guest.Kernel, d.Name, d.Backend)))
-			return nil
-		},
-		Done: func(_ runner.Job, done runner.Result) error {
-			result = done.Case
-			return nil
-		},
-	}
-	if err := pool.Run(cmd.Context(), [][]runner.Job{{{Case: cmd.Name()}}}); err != nil {
-		return err
-	}
-	for _, note := range result.Evidence.Notes {
-		fmt.Fprintln(cmd.OutOrStdout(), reports.Printable(note))
-	}
-	switch result.Outcome {
-	case reports.Pass:
-		return nil
-	case reports.Unsupported, reports.Unavailable:
-		return exitError{exitUnavailable, errors.New(result.Reason)}
-	case reports.Fail:
+	return s.runCases(cmd, []string{cmd.Name()}, func(_ runner.Hello, result reports.Case) error {
+		printNotes(cmd, result)
 		var repeating []string
 		for _, check := range result.Evidence.Checks {
 			if !check.Held {
@@ -76,7 +45,6 @@ func (s *site) show(cmd *cobra.Command) error {
 		if len(repeating) > 0 {
 			result.Reason = "repair left these the same in both clones: " + strings.Join(repeating, ", ")
 		}
-		return exitError{exitFailed, errors.New(result.Reason)}
-	}
-	return errors.New(result.Reason)
+		return outcomeError(result)
+	})
 }
