@@ -148,7 +148,9 @@ func classify(phase Phase, err error) Cause {
 		return CauseBackendState
 	case phase == PhaseRepair && (errors.Is(err, protocol.ErrBadAcknowledgement) || errors.Is(err, protocol.ErrMalformed)):
 		return CauseAcknowledgement
-	case phase == PhasePrepare, phase == PhaseThaw, phase == PhaseRepair, phase == PhaseCommit, errors.Is(err, backend.ErrShutdown):
+	case phase == PhasePrepare, phase == PhaseThaw, phase == PhaseRepair, phase == PhaseCommit:
+		return CauseGuest
+	case errors.Is(err, backend.ErrShutdown), errors.Is(err, ErrPoweredOff):
 		return CauseGuest
 	}
 	return CauseBackend

@@ -124,6 +124,9 @@ func TestLinuxIsBootedCapturedAndCloned(t *testing.T) {
 				case <-ctx.Done():
 				}
 				assert.ErrorIs(t, clone.Err(), vmm.ErrPoweredOff)
+				var ending *vmm.Error
+				require.ErrorAs(t, clone.Err(), &ending)
+				assert.Equal(t, vmm.CauseGuest, ending.Cause)
 			})
 		}
 	})

@@ -53,6 +53,7 @@ func shard(i, n int) edit {
 func on(backend, vendor string, environment reports.Environment) edit {
 	return func(r *reports.Report) {
 		r.Target.Backend, r.Host.Vendor, r.Host.Environment = backend, vendor, environment
+		r.Target.Name = "clonecheck"
 	}
 }
 
@@ -151,6 +152,8 @@ func TestNeverRunUntilAReportSaysOtherwise(t *testing.T) {
 			strings.Contains(string(table.markdown()), "unit-tested against a model, never run on a hypervisor"), name)
 	}
 	assert.Equal(t, slices.Repeat([]string{"never run"}, 3), tableOf(t, save(t, unavailable)).words(0))
+	another := save(t, on("mshv", "", reports.BareMetal), func(r *reports.Report) { r.Target.Name = "another" })
+	assert.NotNil(t, tableOf(t, another).UnitTested, "another VMM's run says nothing of our backend")
 }
 
 func TestARequirementThatARunLacksIsNoResult(t *testing.T) {

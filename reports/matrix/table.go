@@ -86,7 +86,7 @@ func newTable(runs []*run) table {
 			t.Columns = append(t.Columns, frontier.column)
 		}
 	}
-	if !reached(onMSHV) {
+	if !reached(func(r *run) bool { return onMSHV(r) && r.Target.Name == "clonecheck" }) {
 		t.UnitTested = &explained{unitTested, "The in-tree MSHV backend is unit-tested against a model, never run on a hypervisor."}
 	}
 	for i := range t.Rows {

@@ -24,6 +24,8 @@ const (
 // from it, during or after Close.
 type Memory struct {
 	data []byte
+	// reserved is the address range that holds data.
+	reserved []byte
 	// file is nil for anonymous memory.
 	file *os.File
 }
@@ -73,11 +75,11 @@ func mapPrivate(fd int, size uint64, flags int) (*Memory, error) {
 		return nil, fmt.Errorf("guest memory of %d bytes: the size must be a multiple of %d, from one page to %d GiB",
 			size, PageSize, MaxSize>>30)
 	}
-	data, err := unix.Mmap(fd, 0, int(size), unix.PROT_READ|unix.PROT_WRITE, flags|unix.MAP_PRIVATE|unix.MAP_NORESERVE)
+	data, reserved, err := mapAligned(fd, int(size), flags|unix.MAP_PRIVATE|unix.MAP_NORESERVE)
 	if err != nil {
 		return nil, fmt.Errorf("map %d MiB of guest memory: %w", size>>20, err)
 	}
-	return &Memory{data: data}, nil
+	return &Memory{data: data, reserved: reserved}, nil
 }
 
 // Bytes returns all of the RAM, without the hole.
@@ -108,11 +110,11 @@ func (m *Memory) Slice(address, length uint64) ([]byte, error) {
 func (m *Memory) Close() error {
 	var errs []error
 	if m.data != nil {
-		errs = append(errs, os.NewSyscallError("munmap", unix.Munmap(m.data)))
+		errs = append(errs, os.NewSyscallError("munmap", unix.Munmap(m.reserved)))
 	}
 	if m.file != nil {
 		errs = append(errs, m.file.Close())
 	}
-	m.data, m.file = nil, nil
+	m.data, m.reserved, m.file = nil, nil, nil
 	return errors.Join(errs...)
 }

@@ -84,7 +84,7 @@ func (s *site) withMounts(script string) {
 	s.prefix = []string{"unshare", "-rm", "sh", "-ec", script + `; exec "$@"`, "sh"}
 }
 
-// running is a `clonecheck run` in progress.
+// running is a command in progress.
 type running struct {
 	*site
 	cmd    *exec.Cmd
@@ -93,10 +93,12 @@ type running struct {
 	stderr bytes.Buffer
 }
 
-func (s *site) start(arguments ...string) *running {
+func (s *site) start(arguments ...string) *running { return s.startCommand("run", arguments...) }
+
+func (s *site) startCommand(name string, arguments ...string) *running {
 	ctx, cancel := context.WithTimeout(s.Context(), 10*time.Minute)
 	s.Cleanup(cancel)
-	command := append(append(s.prefix, clonecheck, "run", "--kernel", guestKernel.Image), arguments...)
+	command := append(append(s.prefix, clonecheck, name, "--kernel", guestKernel.Image), arguments...)
 	r := &running{site: s, cmd: exec.CommandContext(ctx, command[0], command[1:]...)}
 	r.cmd.Dir, r.cmd.Stderr = s.dir, &r.stderr
 	r.cmd.Env = append(append(os.Environ(), "TMPDIR="+s.temp), s.env...)

@@ -1,0 +1,53 @@
+package guestmem
+
+import (
+	"context"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+const hugePageSize = 2 << 20
+
+// Consolidate moves the dense parts of a memory file on tmpfs into huge pages. A clone then takes one fault
+// for each of those that it only reads, such as its kernel's code, in place of hundreds. The content stays
+// the same. It is only a hint: it needs Linux 6.1 and free huge pages.
+func Consolidate(ctx context.Context, file *os.File, size uint64) {
+	var system unix.Statfs_t
+	if unix.Fstatfs(int(file.Fd()), &system) != nil || system.Type != unix.TMPFS_MAGIC {
+		return
+	}
+	stored, err := dataExtents(file, int64(size))
+	if err != nil {
+		return
+	}
+	data, reserved, err := mapAligned(int(file.Fd()), int(size), unix.MAP_SHARED)
+	if err != nil {
+		return
+	}
+	defer func() { _ = unix.Munmap(reserved) }()
+	for _, offset := range denseBlocks(stored) {
+		if ctx.Err() == nil && offset+hugePageSize <= size {
+			_ = unix.Madvise(data[offset:offset+hugePageSize], unix.MADV_COLLAPSE)
+		}
+	}
+}
+
+// denseBlocks returns the offsets of the huge pages that the extents fill to seven eighths. Filling in their
+// holes thus adds at most a seventh to a file.
+func denseBlocks(extents []Extent) (offsets []uint64) {
+	const dense = hugePageSize / 8 * 7
+	filled := map[uint64]uint64{}
+	for _, extent := range extents {
+		for at, end := extent.Offset, extent.Offset+extent.Length; at < end; {
+			block := at &^ (hugePageSize - 1)
+			length := min(end, block+hugePageSize) - at
+			if filled[block] < dense && filled[block]+length >= dense {
+				offsets = append(offsets, block)
+			}
+			filled[block] += length
+			at += length
+		}
+	}
+	return offsets
+}
