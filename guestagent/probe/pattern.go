@@ -71,27 +71,34 @@ var HoldPatterns = define("hold-patterns", func(s *server, plan PatternPlan) (_ 
 	if err := unix.Pipe2(run.wake[:], unix.O_CLOEXEC); err != nil {
 		return None{}, err
 	}
-	unthrottle(plan.Busy)
 	debug.SetGCPercent(-1)
 	run.wait = startOnEach(vps, func(vp int) (PatternResult, error) { return s.holdPattern(run, vp, slices.Contains(plan.Busy, vp)) })
 	s.patterns = run
 	return None{}, nil
 })
 
-// unthrottle stops Linux from taking a VP from a real-time thread about once a second. Where that does not
-// work, the thread may be off its VP at the boundary, and then says so.
-func unthrottle(vps []int) {
+// Unthrottle stops Linux from taking the first VPs from their real-time threads about once a second, and
+// returns what did not work. A thread may then be off its VP at the boundary, and says so.
+//
+// It must come before any hotplug. That makes Linux 6.12 lose count of its servers, and refuse to change them.
+var Unthrottle = define("unthrottle", func(_ *server, vps int) (failures []string, _ error) {
 	const debugfs = "/sys/kernel/debug"
-	// The whole period, and not -1: with that, Linux 6.12 divides by zero when a VP first starts.
-	_ = os.WriteFile("/proc/sys/kernel/sched_rt_runtime_us", []byte("1000000"), 0)
-	// The lockup detector runs above every priority, on each VP every four seconds.
-	_ = os.WriteFile("/proc/sys/kernel/soft_watchdog", []byte("0"), 0)
-	_ = unix.Mount("debugfs", debugfs, "debugfs", 0, "")
-	for _, vp := range vps {
-		// Since Linux 6.12 this server does the throttling.
-		_ = os.WriteFile(fmt.Sprintf("%s/sched/fair_server/cpu%d/runtime", debugfs, vp), []byte("0"), 0)
+	set := func(path, value string) {
+		// Which of these a kernel has depends on its version.
+		if err := os.WriteFile(path, []byte(value), 0); err != nil && !errors.Is(err, os.ErrNotExist) {
+			failures = append(failures, err.Error())
+		}
 	}
-}
+	_ = unix.Mount("debugfs", debugfs, "debugfs", 0, "")
+	for vp := range vps {
+		set(fmt.Sprintf("%s/sched/fair_server/cpu%d/runtime", debugfs, vp), "0")
+	}
+	// After the servers, since this acts as a hotplug does. With -1, Linux 6.12 divides by zero when a VP first starts.
+	set("/proc/sys/kernel/sched_rt_runtime_us", "1000000")
+	// The lockup detector runs above every priority, on each VP every four seconds.
+	set("/proc/sys/kernel/soft_watchdog", "0")
+	return failures, nil
+})
 
 // ReadPatterns wakes the halted VPs and returns every VP's registers.
 var ReadPatterns = define("read-patterns", func(s *server, _ None) ([]PatternResult, error) {
@@ -178,20 +185,13 @@ func (s *server) watchGeneration(holding *x86.Holding) error {
 }
 
 func hold(run *patternRun, holding *x86.Holding, busy bool) error {
-	// No thread takes over its VP until all are placed: placing one needs the others' VPs.
-	for run.arriving.Add(-1); run.arriving.Load() > 0; {
-		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
-	}
 	all, before := unix.Sigset_t{Val: [16]uint64{^uint64(0)}}, unix.Sigset_t{}
 	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &all, &before); err != nil {
 		return err
 	}
 	defer func() { _ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil) }()
-	if busy {
-		if err := takeVP(); err != nil {
-			return err
-		}
+	if errno := holdUnpreempted(&run.arriving, holding, busy); errno != 0 {
+		return os.NewSyscallError("sched_setscheduler", errno)
 	}
-	x86.Hold(holding)
-	return yieldVP()
+	return nil
 }

@@ -35,7 +35,7 @@ class VM:
         self.lines = self.monitor.makefile("rwb", buffering=0)
         with theirs:
             self.process = subprocess.Popen(
-                [QEMU, "-machine", "q35", "-accel", "tcg", "-cpu", "max", "-S",
+                [QEMU, "-machine", "q35", "-accel", "tcg,thread=single", "-cpu", "max", "-S",
                  "-nodefaults", "-no-reboot", "-display", "none",
                  "-smp", str(boot["vps"]), "-m", str(boot["memory_mib"]),
                  "-kernel", boot.get("bzimage", boot["kernel"]),

@@ -37,8 +37,13 @@ func describe(accelerator string) external.VMM {
 // args builds the same machine for a clone as for its source, which a migration stream demands.
 func args(accelerator string, boot adapter.BootRequest, restoring bool) []string {
 	socket := func(id, path string) string { return fmt.Sprintf("socket,id=%s,path=%s,server=on,wait=off", id, path) }
+	accel := accelerator
+	if accel == "tcg" {
+		// With a thread for each VP, one may run code that another has since patched, and Linux panics.
+		accel += ",thread=single"
+	}
 	list := []string{
-		"-machine", "q35,sata=off,smbus=off", "-accel", accelerator, "-cpu", "max",
+		"-machine", "q35,sata=off,smbus=off", "-accel", accel, "-cpu", "max",
 		"-smp", strconv.Itoa(boot.VPs), "-m", strconv.Itoa(boot.MemoryMiB),
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-S",
 		"-device", "vmgenid,guid=auto",

@@ -29,6 +29,13 @@ func planFor(t *harness.T, online int) (plan probe.PatternPlan) {
 	return plan
 }
 
+// unthrottle comes first in a guest that is to hold patterns.
+func unthrottle(source *rig.VM) {
+	if failures := rig.Ask(source, probe.Unthrottle, busyVPs); len(failures) > 0 {
+		source.T.Notef("The guest may take a VP from its busy thread: %q", failures)
+	}
+}
+
 // holdPatterns returns with a pattern live on each VP. The guest can then do nothing else, so it is
 // prepared first.
 func holdPatterns(source *rig.VM, plan probe.PatternPlan) {
@@ -40,6 +47,7 @@ func holdPatterns(source *rig.VM, plan probe.PatternPlan) {
 
 func mixedTemplate(t *harness.T) (*rig.Snapshot, system) {
 	return rig.TemplateWith(t, "patterns", mixed, func(source *rig.VM) (rig.Capture, system) {
+		unthrottle(source)
 		rig.Ask(source, probe.SetOnline, probe.Hotplug{VP: mixedOnline})
 		before := markSystem(source, mixedOnline, msrRanges)
 		holdPatterns(source, planFor(t, mixedOnline))
@@ -153,6 +161,7 @@ func secondGeneration(t *harness.T) {
 func manyVPs(t *harness.T) {
 	const vps = 16
 	source := rig.Boot(t, rig.Guest{VPs: vps})
+	unthrottle(source)
 	view := source.Before()
 	before := markSystem(source, vps, nil)
 	holdPatterns(source, planFor(t, vps))
