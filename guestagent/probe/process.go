@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/guestagent/internal/bootparam"
+	"github.com/clonecheck/clonecheck/initramfs/early"
 )
 
 // The probe, its workload and its hook are the program that called Start, under these names.
@@ -37,6 +38,7 @@ func Main() {
 	if err != nil || params["probe"] == "" || params["role"] != "guest" {
 		return
 	}
+	early.CalmRuntime()
 	if err := run(params); err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", os.Args[0], err)
 		os.Exit(1)

@@ -31,7 +31,12 @@ var mainCalled atomic.Bool
 // unless this process is a lab's init.
 func Main() {
 	mainCalled.Store(true)
-	if early.Role() != role {
+	isInit := early.Role() == role
+	if Inside() {
+		// On the lab's one CPU, every wake-up interrupts a guest.
+		early.CalmRuntime()
+	}
+	if !isInit {
 		return
 	}
 	fmt.Fprintln(os.Stderr, "lab:", serve())

@@ -127,8 +127,11 @@ func qemuArgs(config Config, image string, tscKHz uint64) []string {
 		// Huge pages spare a booting guest most of its faults. Anywhere else they would touch unused memory.
 		"transparent_hugepage=madvise",
 	}
+	// Emulated, string copies go byte by byte, and a fifth level of paging slows every nested walk. The
+	// caller's own features come later, and so win.
+	cpu := slices.Insert(strings.Split(config.CPU, ","), 1, "erms=off", "fsrm=off", "la57=off")
 	return []string{
-		"-machine", "q35,sata=off,smbus=off", "-accel", "tcg,thread=single", "-cpu", config.CPU,
+		"-machine", "q35,sata=off,smbus=off", "-accel", "tcg,thread=single", "-cpu", strings.Join(cpu, ","),
 		// With more than one CPU, QEMU's SVM makes guests triple-fault.
 		"-smp", "1",
 		"-m", strconv.Itoa(config.MemoryMiB),

@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/clonecheck/clonecheck/guestagent"
+	"github.com/clonecheck/clonecheck/initramfs/early"
 )
 
 const usage = `Usage: clonecheck-agent [--] [WORKLOAD [ARGUMENT...]]
@@ -25,6 +26,7 @@ Hooks are the programs in ` + guestagent.HookDir + `.
 func main() {
 	flag.Usage = func() { fmt.Fprint(os.Stderr, usage) }
 	flag.Parse()
+	early.CalmRuntime()
 	if err := guestagent.Run(guestagent.Options{Workload: flag.Args()}); err != nil {
 		fmt.Fprintln(os.Stderr, "clonecheck-agent:", err)
 		os.Exit(1)

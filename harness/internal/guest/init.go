@@ -34,6 +34,7 @@ func Main(options func() guestagent.Options) {
 func run(options func() guestagent.Options) error {
 	// The agent does one thing at a time, and waking a second thread on another VP costs exits.
 	runtime.GOMAXPROCS(1)
+	early.CalmRuntime()
 	if err := early.Setup(); err != nil {
 		return err
 	}
