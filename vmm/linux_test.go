@@ -123,7 +123,7 @@ func TestLinuxIsBootedCapturedAndCloned(t *testing.T) {
 				case <-clone.Done():
 				case <-ctx.Done():
 				}
-				assert.ErrorIs(t, clone.Err(), vmm.ErrPoweredOff)
+				require.ErrorIs(t, clone.Err(), vmm.ErrPoweredOff)
 				var ending *vmm.Error
 				require.ErrorAs(t, clone.Err(), &ending)
 				assert.Equal(t, vmm.CauseGuest, ending.Cause)

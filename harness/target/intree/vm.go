@@ -11,11 +11,9 @@ import (
 	"time"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/target/internal/vmlog"
 	"github.com/clonecheck/clonecheck/vmm"
 )
-
-// maxLogBytes limits each log of a VM, which a guest could otherwise grow without end.
-const maxLogBytes = 8 << 20
 
 // vm is a machine under the name that the harness gave it.
 type vm struct {
@@ -146,7 +144,7 @@ func (v *vm) openLogs(dir string, options *vmm.Options) error {
 			return err
 		}
 		v.logs = append(v.logs, file)
-		*writer = &cappedLog{file: file}
+		*writer = vmlog.Capped(file)
 	}
 	return nil
 }
@@ -156,19 +154,6 @@ func (v *vm) closeLogs() {
 		file.Close()
 	}
 	v.logs = nil
-}
-
-// cappedLog drops what is past maxLogBytes. It has one writer at a time.
-type cappedLog struct {
-	file    *os.File
-	written int
-}
-
-func (l *cappedLog) Write(p []byte) (int, error) {
-	if l.written += len(p); l.written > maxLogBytes {
-		return len(p), nil
-	}
-	return l.file.Write(p)
 }
 
 // socketSource draws from the harness's socket. Without one it is nil, the operating system.

@@ -2,8 +2,11 @@ package rig
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
@@ -12,17 +15,33 @@ import (
 
 // TryTake takes the next frame that the tap holds. It returns nil if none came, or if the clone is gone.
 func (vm *VM) TryTake(patience time.Duration) *probe.Frame {
-	frame, _ := TryAskFor(vm, patience+vm.T.Patience(15*time.Second), probe.TapTake, patience)
+	frame, _ := vm.take(patience)
 	return frame
+}
+
+func (vm *VM) take(patience time.Duration) (*probe.Frame, error) {
+	ask := func() (*probe.Frame, error) {
+		return TryAskFor(vm, patience+vm.T.Patience(15*time.Second), probe.TapTake, patience)
+	}
+	early := vm.probe == nil && !vm.restore.EndsWithin(0)
+	frame, err := ask()
+	// A connection that is opened before the clone has run may be ended along with the source's.
+	if early && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)) {
+		return ask()
+	}
+	return frame, err
 }
 
 // Take takes the next frame, which must be of the given type.
 func (vm *VM) Take(want protocol.Type) probe.Frame {
-	frame := vm.TryTake(vm.T.Patience(10 * time.Second))
+	frame, err := vm.take(vm.T.Patience(10 * time.Second))
 	if frame == nil {
 		ending := "the restore goes on"
 		if vm.restore.EndsWithin(time.Second) {
 			ending = "the restore ended with " + Describe(vm.restore.Wait())
+		}
+		if err != nil {
+			ending += fmt.Sprintf(" (%v)", err)
 		}
 		vm.T.Failf("%s: no %q passed the tap, and %s", vm.Name, want, ending)
 	}

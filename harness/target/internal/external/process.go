@@ -14,11 +14,10 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/internal/child"
+	"github.com/clonecheck/clonecheck/harness/target/internal/vmlog"
 )
 
 const (
-	// maxLogBytes limits each log of a VM, which a guest or a VMM could otherwise grow without end.
-	maxLogBytes = 8 << 20
 	// maxAnswerBytes limits what a VMM says at a time.
 	maxAnswerBytes = 1 << 20
 	vmmLogFile     = "vmm.log"
@@ -54,7 +53,7 @@ func start(dir string, command []string) (_ *Process, err error) {
 		if err != nil {
 			return nil, err
 		}
-		p.logs, *writer = append(p.logs, file), &cappedLog{file: file}
+		p.logs, *writer = append(p.logs, file), vmlog.Capped(file)
 	}
 	if p.child, err = child.StartIn(dir, command, nil, io.MultiWriter(&p.stderr, log)); err != nil {
 		return nil, err
@@ -135,17 +134,4 @@ func (p *Process) closeLogs() {
 	for _, file := range p.logs {
 		file.Close()
 	}
-}
-
-// cappedLog drops what is past maxLogBytes or does not fit on the disk, so that its writer never blocks.
-type cappedLog struct {
-	file    *os.File
-	written int
-}
-
-func (l *cappedLog) Write(p []byte) (int, error) {
-	if l.written += len(p); l.written <= maxLogBytes {
-		_, _ = l.file.Write(p)
-	}
-	return len(p), nil
 }
