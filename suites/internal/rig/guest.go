@@ -2,6 +2,7 @@ package rig
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -82,6 +83,9 @@ func Boot(t *harness.T, g Guest) *VM {
 	if failure := Failure(t, err); failure == nil {
 		err = vm.awaitProbe()
 	}
+	if err == nil {
+		err = vm.startWorkload()
+	}
 	if err != nil {
 		// Booting is no part of the contract, so this is no verdict on it.
 		reason := fmt.Sprintf("the guest did not boot: %v. Check the kernel, initramfs and agent; the console ends with %q", err, vm.consoleTail())
@@ -91,9 +95,18 @@ func Boot(t *harness.T, g Guest) *VM {
 		t.Brokenf("%s", reason)
 	}
 	history.succeeded = true
-	Ask(vm, probe.StartWorkload, None)
-	vm.RunWorkload()
 	return vm
+}
+
+func (vm *VM) startWorkload() error {
+	if _, err := TryAsk(vm, probe.StartWorkload, None); err != nil {
+		return err
+	}
+	runs, err := TryAsk(vm, probe.RunWorkload, vm.T.Patience(5*time.Second))
+	if err == nil && runs.Waiting > 0 {
+		err = errors.New("its workload does not run")
+	}
+	return err
 }
 
 // Template returns the snapshot of a freshly booted guest, which cases share. Its wall clock is years off.

@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -40,7 +41,7 @@ func (vm *VM) Take(want protocol.Type) probe.Frame {
 		if vm.restore.EndsWithin(time.Second) {
 			ending = "the restore ended with " + Describe(vm.restore.Wait())
 		}
-		if err != nil {
+		if err := cmp.Or(vm.undelivered, err); err != nil {
 			ending += fmt.Sprintf(" (%v)", err)
 		}
 		vm.T.Failf("%s: no %q passed the tap, and %s", vm.Name, want, ending)
@@ -52,7 +53,7 @@ func (vm *VM) Take(want protocol.Type) probe.Frame {
 }
 
 // Deliver passes a frame on. That may well be the end of the clone, so no answer is expected.
-func (vm *VM) Deliver(frame probe.Frame) { _, _ = TryAsk(vm, probe.TapDeliver, frame) }
+func (vm *VM) Deliver(frame probe.Frame) { _, vm.undelivered = TryAsk(vm, probe.TapDeliver, frame) }
 
 // Release passes frames on, and lets the rest of the handshake through.
 func (vm *VM) Release(frames ...probe.Frame) { _, _ = TryAsk(vm, probe.TapRelease, frames) }

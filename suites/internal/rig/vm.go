@@ -30,6 +30,8 @@ type VM struct {
 	// lost says that the restore has failed.
 	lost      context.Context
 	destroyed bool
+	// undelivered is how the latest Deliver failed, if it did.
+	undelivered error
 }
 
 func newVM(t *harness.T, kind string, g Guest) *VM {

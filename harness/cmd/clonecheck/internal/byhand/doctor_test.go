@@ -3,6 +3,7 @@ package byhand_test
 import (
 	"encoding/json"
 	"os"
+	"regexp"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -18,7 +19,7 @@ func TestDoctorChangesNothing(t *testing.T) {
 	dir := t.TempDir()
 	t.Setenv("TMPDIR", dir)
 	t.Setenv("CLONECHECK_CACHE", dir+"/cache")
-	assert.Regexp(t, `ok +guest kernel +Linux `+found.Release, run(t, 0, "doctor", "--kernel", found.Image))
+	assert.Regexp(t, `ok +guest kernel +Linux `+regexp.QuoteMeta(found.Release), run(t, 0, "doctor", "--kernel", found.Image))
 	assert.Regexp(t, `FIX +guest kernel .*--kernel`, run(t, 3, "doctor", "--kernel", "doctor_test.go"))
 	assert.Empty(t, names(t, dir))
 }

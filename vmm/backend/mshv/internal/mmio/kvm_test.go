@@ -184,8 +184,14 @@ func (v *observedVP) Run(ctx context.Context, bus backend.Bus) error {
 // startOfPrevious finds the instruction that ends at RIP, without Decode. x86 code falls into step within
 // a few instructions, so most sweeps from further back agree on it.
 func (p *observedPartition) startOfPrevious(state *backend.Portable) uint64 {
-	const reach = 96
-	code := p.read(state.Control, state.General.RIP-reach, reach)
+	var code []byte
+	reach := 96
+	// A module's first function has nothing mapped before it.
+	for ; ; reach-- {
+		if code = p.read(state.Control, state.General.RIP-uint64(reach), reach); len(code) == reach {
+			break
+		}
+	}
 	var votes [MaxLength + 1]int
 	for from := range len(code) / 2 {
 		length := 0
