@@ -71,6 +71,10 @@ var ReadPrivileged = define("read-privileged", func(s *server, vp int) (map[stri
 })
 
 func (s *server) dumpRegisters(vp int, registers map[string]string) error {
+	// An image's init may have raised the level. Backtraces would then take minutes on a serial console.
+	if err := os.WriteFile("/proc/sys/kernel/printk", []byte("4"), 0); err != nil {
+		return err
+	}
 	// A backtrace that catches the thread in user mode has no such registers, and is taken again.
 	for range 50 {
 		old, _ := s.kernelLog()
