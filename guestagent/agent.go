@@ -58,6 +58,10 @@ func (a *Agent) serve(conn net.Conn) {
 		var reply protocol.Message
 		switch {
 		case err == nil:
+			if request.WallClockNS > 0 {
+				// The host's reading has aged on its way here.
+				request.WallClockNS += int64(time.Since(stream.Began()))
+			}
 			reply = a.handle(request)
 		case errors.Is(err, protocol.ErrMalformed):
 			reply = refusal(request, err)

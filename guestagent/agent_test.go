@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -275,4 +276,36 @@ func TestTheManualsExchange(t *testing.T) {
 		}
 	}
 	assert.Equal(t, protocol.Ready, last)
+}
+
+// slowLine holds back the second half of each write.
+type slowLine struct {
+	net.Conn
+	delay time.Duration
+}
+
+func (l slowLine) Write(data []byte) (int, error) {
+	half, err := l.Conn.Write(data[:len(data)/2])
+	if err != nil {
+		return half, err
+	}
+	time.Sleep(l.delay)
+	rest, err := l.Conn.Write(data[half:])
+	return half + rest, err
+}
+
+func TestTheWallClockAllowsForASlowLine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMachine()
+		host, declared := clone(t, m)
+		host.Close()
+		dial := host.Dial
+		host.Dial = func(ctx context.Context) (net.Conn, error) {
+			conn, err := dial(ctx)
+			return slowLine{conn, time.Second}, err
+		}
+		_, err := host.Repair(t.Context(), declared, fullOrder())
+		require.NoError(t, err)
+		assert.WithinDuration(t, time.Now(), m.clock, 0)
+	})
 }

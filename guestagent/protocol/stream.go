@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/internal/frame"
 )
@@ -59,3 +60,6 @@ func (s *Stream) Receive() (Message, error) {
 	}
 	return message, nil
 }
+
+// Began returns when the last message began to arrive. On a serial line that is long before its end.
+func (s *Stream) Began() time.Time { return s.frames.Began() }

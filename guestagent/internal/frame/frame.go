@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"time"
 )
 
 const headerSize = len("cc1 01234567 ")
@@ -27,6 +28,7 @@ func Encode(payload []byte) []byte {
 // Reader yields the payloads of whole frames, and drops everything else.
 type Reader struct {
 	lines *bufio.Reader
+	began time.Time
 }
 
 // NewReader reads frames whose payload has at most limit bytes.
@@ -38,6 +40,10 @@ func NewReader(r io.Reader, limit int) *Reader {
 func (r *Reader) Next() ([]byte, error) {
 	overlong := false
 	for {
+		if _, err := r.lines.Peek(1); err != nil {
+			return nil, err
+		}
+		r.began = time.Now()
 		line, err := r.lines.ReadSlice('\n')
 		if errors.Is(err, bufio.ErrBufferFull) {
 			overlong = true
@@ -55,3 +61,6 @@ func (r *Reader) Next() ([]byte, error) {
 		overlong = false
 	}
 }
+
+// Began returns when the first byte of the last frame was seen.
+func (r *Reader) Began() time.Time { return r.began }
