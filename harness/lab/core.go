@@ -3,6 +3,8 @@ package lab
 import (
 	"fmt"
 	"os/exec"
+	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -24,7 +26,7 @@ func startOnOneCore(cmd *exec.Cmd) (release func(), err error) {
 			cores = append(cores, core)
 		}
 	}
-	core, release := claimCore("clonecheck-lab", cores)
+	core, release := ownLabs.claim("clonecheck-lab", cores)
 	one.Set(core)
 	if err = unix.SchedSetaffinity(0, &one); err == nil {
 		err = cmd.Start()
@@ -36,6 +38,33 @@ func startOnOneCore(cmd *exec.Cmd) (release func(), err error) {
 		return nil, fmt.Errorf("start QEMU on core %d: %w", core, err)
 	}
 	return release, nil
+}
+
+// labsByCore counts the labs of one process.
+type labsByCore struct {
+	mu    sync.Mutex
+	count map[int]int
+}
+
+var ownLabs labsByCore
+
+// claim keeps a process's own labs apart before it looks at those of others: the others may end first,
+// and a lab never moves.
+func (l *labsByCore) claim(namespace string, cores []int) (core int, release func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.count == nil {
+		l.count = map[int]int{}
+	}
+	fewest := l.count[slices.MinFunc(cores, func(a, b int) int { return l.count[a] - l.count[b] })]
+	core, unclaim := claimCore(namespace, slices.DeleteFunc(slices.Clone(cores), func(c int) bool { return l.count[c] > fewest }))
+	l.count[core]++
+	return core, func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.count[core]--
+		unclaim()
+	}
 }
 
 // claimCore picks the core with the fewest labs, from the top because core 0 takes most interrupts.

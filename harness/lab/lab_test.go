@@ -326,3 +326,15 @@ func TestLabsSpreadOverCores(t *testing.T) {
 	defer releaseThird()
 	assert.Equal(t, second, third)
 }
+
+func TestARunsLabsStayApartBesideAnotherRun(t *testing.T) {
+	namespace := fmt.Sprintf("clonecheck-test-apart-%d", os.Getpid())
+	_, releaseOther := claimCore(namespace, []int{2})
+	defer releaseOther()
+	var own labsByCore
+	first, releaseFirst := own.claim(namespace, []int{2, 5})
+	defer releaseFirst()
+	second, releaseSecond := own.claim(namespace, []int{2, 5})
+	defer releaseSecond()
+	assert.Equal(t, []int{5, 2}, []int{first, second})
+}
