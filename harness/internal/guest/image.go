@@ -21,7 +21,9 @@ const (
 
 // cmdline keeps a guest quick and predictable. Interrupts stay on VP 0, so that the others can be idle.
 const cmdline = "rdinit=" + initPath + " clonecheck.role=guest quiet panic=-1 reboot=k irqaffinity=0 " +
-	"mitigations=off cryptomgr.notests no_timer_check rcupdate.rcu_expedited=1 printk.devkmsg=on audit=0"
+	"mitigations=off cryptomgr.notests no_timer_check rcupdate.rcu_expedited=1 printk.devkmsg=on audit=0 " +
+	// An idle guest would wake several times a second for these, and many idle clones would slow the next restore.
+	"sysctl.vm.compaction_proactiveness=0 sysctl.vm.stat_interval=120"
 
 // plan is what the first process does once the machine is set up. With neither Init nor Agent, it becomes
 // the reference agent.
