@@ -10,9 +10,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/clonecheck/clonecheck/vmm/internal/guestmem"
+	"github.com/clonecheck/clonecheck/vmm/internal/regular"
 )
 
 // headerForm is the state file's first line. The JSON follows it.
@@ -35,7 +34,7 @@ func Open(dir string) (*Snapshot, error) {
 }
 
 func open(dir string) (*Snapshot, error) {
-	file, size, err := openRegular(filepath.Join(dir, stateFile))
+	file, size, err := regular.Open(filepath.Join(dir, stateFile))
 	if err != nil {
 		return nil, fmt.Errorf("not a snapshot: %w", err)
 	}
@@ -51,7 +50,7 @@ func open(dir string) (*Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	memory, size, err := openRegular(filepath.Join(dir, memoryFile))
+	memory, size, err := regular.Open(filepath.Join(dir, memoryFile))
 	if err != nil {
 		return nil, err
 	}
@@ -60,23 +59,6 @@ func open(dir string) (*Snapshot, error) {
 		return nil, fmt.Errorf("its memory is truncated or padded: %d bytes in place of %d", size, state.Memory.Bytes)
 	}
 	return &Snapshot{State: *state, MemoryFile: memory}, nil
-}
-
-// openRegular does not block, as a plain open of a FIFO would.
-func openRegular(path string) (*os.File, int64, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, 0, err
-	}
-	info, err := file.Stat()
-	if err == nil && !info.Mode().IsRegular() {
-		err = fmt.Errorf("%s is not a regular file", path)
-	}
-	if err != nil {
-		file.Close()
-		return nil, 0, err
-	}
-	return file, info.Size(), nil
 }
 
 func decode(raw []byte) (*State, error) {

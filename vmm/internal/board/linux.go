@@ -3,14 +3,13 @@ package board
 import (
 	"fmt"
 	"io"
-	"os"
 	"strings"
-	"syscall"
 
 	"github.com/clonecheck/clonecheck/vmm/backend"
 	"github.com/clonecheck/clonecheck/vmm/internal/acpi"
 	"github.com/clonecheck/clonecheck/vmm/internal/boot"
 	"github.com/clonecheck/clonecheck/vmm/internal/device/virtio"
+	"github.com/clonecheck/clonecheck/vmm/internal/regular"
 )
 
 // Linux is what to boot.
@@ -27,14 +26,14 @@ type Linux struct {
 // that turns the reset state of VP 0 into the state that enters the kernel.
 func (b *Board) LoadLinux(linux Linux) (setup func(*backend.Portable), err error) {
 	var image boot.Linux
-	kernel, size, err := openRegular(linux.Kernel)
+	kernel, size, err := regular.Open(linux.Kernel)
 	if err != nil {
 		return nil, fmt.Errorf("kernel: %w", err)
 	}
 	defer kernel.Close()
 	image.Kernel = io.NewSectionReader(kernel, 0, size)
 	if linux.Initramfs != "" {
-		initramfs, size, err := openRegular(linux.Initramfs)
+		initramfs, size, err := regular.Open(linux.Initramfs)
 		if err != nil {
 			return nil, fmt.Errorf("initramfs: %w", err)
 		}
@@ -65,21 +64,4 @@ func (b *Board) acpiTables() []byte {
 		VirtioAddress: vsockAddress, VirtioSize: virtio.Size, VirtioIRQ: vsockIRQ,
 		GenerationAddress: generationAddress, GenerationIRQ: generationIRQ,
 	})
-}
-
-func openRegular(path string) (*os.File, int64, error) {
-	// Opening a FIFO would otherwise wait for a writer.
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, 0, err
-	}
-	info, err := file.Stat()
-	if err == nil && !info.Mode().IsRegular() {
-		err = fmt.Errorf("%s is not a regular file", path)
-	}
-	if err != nil {
-		_ = file.Close()
-		return nil, 0, err
-	}
-	return file, info.Size(), nil
 }
