@@ -88,6 +88,13 @@ func (p partition) SetReferenceTime(t contract.Time) error {
 	return p.Partition.SetReferenceTime(t)
 }
 
+func (p partition) ThawTime() error {
+	if p.m.onThawTime != nil && p.m.onThawTime() {
+		return nil
+	}
+	return p.Partition.ThawTime()
+}
+
 func (p partition) Close() error {
 	if p.m.onClose != nil {
 		p.m.onClose()

@@ -127,6 +127,21 @@ var clockMutants = []Mutant{
 		vm: secondGeneration(losingTimers),
 	},
 	{
+		ID: "one-timer-lost", Title: "One VP's TSC deadline is not restored", Requirements: of("CLK-5"), Aim: of("clk/timers"),
+		vm: restoring(func(m *machine) { m.onArmTimer = func(vp *processor) bool { return m.starts == 0 && vp.index == 1 } }),
+	},
+	{
+		ID: "clocks-apart", Title: "The paravirtual clock resumes 10 ms ahead of the TSC, and the guest is not told that it was stopped",
+		Requirements: of("CLK-5"), Aim: of("clk/timers"),
+		vm: restoring(func(m *machine) {
+			m.onThawTime = func() bool { return true }
+			m.onReference = func(t contract.Time) contract.Time {
+				t.Reference += 10 * time.Millisecond
+				return t
+			}
+		}),
+	},
+	{
 		ID: "wall-clock-not-set", Title: "The agent reports the wall clock as set, and leaves it", Requirements: of("CLK-6"), Aim: of("clk/wall-clock"),
 		agent: agent(func(s *system) { s.setWallClock = func(time.Time) error { return nil } }),
 	},

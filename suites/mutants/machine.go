@@ -38,6 +38,7 @@ type machine struct {
 	onSendMSI      func() (drop bool)
 	onTime         func(contract.Time) contract.Time
 	onReference    func(contract.Time) contract.Time
+	onThawTime     func() (drop bool)
 	onClose        func()
 	onLoad         func(vp *processor, state *backend.VPState) error
 	onRun          func(ctx context.Context, vp *processor, bus backend.Bus) error

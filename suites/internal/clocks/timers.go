@@ -2,8 +2,6 @@ package clocks
 
 import (
 	"fmt"
-	"regexp"
-	"slices"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
@@ -11,8 +9,6 @@ import (
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/suites/internal/rig"
 )
-
-var kernelComplaint = regexp.MustCompile(`(?i)\bstall|lockup|unstable|blocked for more than|skew is too large`)
 
 // armed is a paused guest with a timer on each VP.
 type armed struct {
@@ -27,7 +23,7 @@ type armed struct {
 func arm(vm *rig.VM) armed {
 	t := vm.T
 	a := armed{delay: t.Patience(750 * time.Millisecond), source: rig.Ask(vm, probe.UseClockSource, "").Current}
-	a.logged = len(rig.Ask(vm, probe.KernelLog, rig.None))
+	a.logged = logLength(vm)
 	a.set = around(func() { rig.Ask(vm, probe.ArmTimers, a.delay) })
 	vm.Disconnect()
 	rig.Sleep(t, t.Patience(25*time.Millisecond)) // for the VPs to go idle
@@ -62,53 +58,89 @@ func (w watched) check() {
 	for _, timer := range fired {
 		t.Within(fmt.Sprintf("%s: the lateness on VP %d", w.what, timer.VP), rig.Timer, max(timer.Late-excused, 0), w.started.first)
 	}
-	log := rig.Ask(w.vm, probe.KernelLog, rig.None)
-	complaints := slices.DeleteFunc(log[min(w.logged, len(log)):], func(line string) bool { return !kernelComplaint.MatchString(line) })
-	harness.Equal(t, w.what+": complaints in the kernel's log", "[]", fmt.Sprint(complaints))
+	witness{w.what, w.vm, w.logged}.check()
 }
 
-// timerGuest keeps all other work on VP 0. A task that woke on another VP would rearm that VP's timer, and
-// so hide its loss.
-var timerGuest = rig.Guest{VPs: 4, Cmdline: "isolcpus=1-3"}
+// timerGuest keeps all other work on VP 0. Work that woke another VP would rearm that VP's timer, and so hide
+// its loss. The clock source watchdog is such work: it visits each VP in turn, isolated or not.
+var timerGuest = rig.Guest{VPs: 4, Cmdline: "isolcpus=1-3 tsc=nowatchdog"}
+
+// cohort is the guests that cross one kind of boundary. They wait side by side, and the witnesses cross
+// first, so that no other work is started while a timer is due.
+type cohort struct {
+	witnesses []witness
+	timed     []watched
+}
+
+func (c *cohort) addWitness(what string, vm *rig.VM, logged int) {
+	c.witnesses = append(c.witnesses, witness{what + ", with the clock source watchdog", vm, logged})
+}
+
+// restoreWitnesses captures a witness, which ends it, and restores it under each policy.
+func (c *cohort) restoreWitnesses(what string, source *rig.VM, policies []adapter.ClockPolicy) {
+	logged := logLength(source)
+	snapshot := source.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: &rig.Before{}})
+	for _, policy := range policies {
+		c.addWitness(what+" under "+policy.Name, snapshot.Restore(under(policy)), logged)
+	}
+}
+
+// restoreTimed does the same to a guest with timers.
+func (c *cohort) restoreTimed(what string, source *rig.VM, policies []adapter.ClockPolicy) {
+	pending := arm(source)
+	// No handshake: its traffic would wake the VPs.
+	snapshot := source.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: &rig.Before{}})
+	for _, policy := range policies {
+		w := watched{armed: pending, what: what + " under " + policy.Name, policy: policy}
+		w.started = around(func() { w.vm = snapshot.Restore(under(policy)) })
+		c.timed = append(c.timed, w)
+	}
+}
+
+// pause takes the same guests across a plain pause.
+func (c *cohort) pause() *cohort {
+	var next cohort
+	for i, w := range c.witnesses {
+		next.addWitness("a pause under "+c.timed[i].policy.Name, w.vm, logLength(w.vm))
+		w.vm.Pause()
+	}
+	for _, w := range c.timed {
+		next.timed = append(next.timed, watched{armed: arm(w.vm), what: "a pause under " + w.policy.Name, vm: w.vm, policy: w.policy})
+	}
+	for _, w := range next.witnesses {
+		w.vm.Resume()
+	}
+	for i, w := range next.timed {
+		next.timed[i].started = around(w.vm.Resume)
+	}
+	return &next
+}
+
+func (c *cohort) check() {
+	last := c.timed[len(c.timed)-1]
+	rig.Sleep(last.vm.T, time.Until(last.started.last.Add(last.delay)))
+	for _, w := range c.timed {
+		w.check()
+	}
+	// By now the watchdog, which runs twice a second, has compared the clocks across the boundary.
+	for _, w := range c.witnesses {
+		w.check()
+	}
+}
 
 func timers(t *harness.T) {
 	policies := t.Description.ClockPolicies
-	source := rig.Boot(t, timerGuest)
-	before := source.Before()
-	// No handshake: its traffic would wake the VPs.
-	capture := rig.Capture{Unprepared: true, Last: true, Before: &before}
-	restore := func(what string, a armed, snapshot *rig.Snapshot, policy adapter.ClockPolicy) watched {
-		w := watched{armed: a, what: what + " under " + policy.Name, policy: policy}
-		w.started = around(func() { w.vm = snapshot.Restore(under(policy)) })
-		return w
-	}
-	// Each round's guests wait side by side, and no other work is started while their timers are due.
-	checkAll := func(round []watched) {
-		last := round[len(round)-1]
-		rig.Sleep(t, time.Until(last.started.last.Add(last.delay)))
-		for _, w := range round {
-			w.check()
-		}
-	}
+	witnessSource, timerSource := rig.Boot(t, witnessGuest), rig.Boot(t, timerGuest)
 
-	first := arm(source)
-	snapshot := source.Snapshot(capture)
-	var clones []watched
-	for _, policy := range policies {
-		clones = append(clones, restore("a restore", first, snapshot, policy))
-	}
-	checkAll(clones)
+	var clones cohort
+	clones.restoreWitnesses("a restore", witnessSource, policies)
+	clones.restoreTimed("a restore", timerSource, policies)
+	clones.check()
 
-	var round []watched
-	for _, clone := range clones {
-		round = append(round, watched{armed: arm(clone.vm), what: "a pause under " + clone.policy.Name, vm: clone.vm, policy: clone.policy})
-	}
-	for i := range round {
-		round[i].started = around(round[i].vm.Resume)
-	}
-	checkAll(round)
+	clones.pause().check()
 
-	child := clones[0].vm
-	second := arm(child)
-	restore("a clone of a clone", second, child.Snapshot(capture), policies[0]).check()
+	var children cohort
+	children.restoreWitnesses("a clone of a clone", clones.witnesses[0].vm, policies[:1])
+	children.restoreTimed("a clone of a clone", clones.timed[0].vm, policies[:1])
+	children.check()
 }
