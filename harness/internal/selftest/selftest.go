@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/internal/runner"
 	"github.com/clonecheck/clonecheck/reports"
@@ -190,8 +192,9 @@ func (r *Run) Verdict() (summary string, faults []string) {
 			faults = append(faults, fmt.Sprintf("case %s caught no mutant", c.ID))
 		}
 	}
-	summary = fmt.Sprintf("%d mutants caught by %d cases, %d survived, %d unavailable on this host %v.",
-		len(r.result.Mutants)-survivors, len(proven), survivors, len(r.result.Unavailable), r.result.Unavailable)
+	summary = fmt.Sprintf("%s caught by %s, %d survived, %d unavailable on this host %v.",
+		english.Plural(len(r.result.Mutants)-survivors, "mutant", ""), english.Plural(len(proven), "case", ""),
+		survivors, len(r.result.Unavailable), r.result.Unavailable)
 	return strings.Replace(summary, " []", "", 1), faults
 }
 

@@ -81,7 +81,7 @@ func under(policy adapter.ClockPolicy) rig.RestoreRequest {
 func checkSampled(what string, vm *rig.VM) {
 	t := vm.T
 	sampled, err := rig.TryAsk(vm, probe.StopSamplers, rig.None)
-	t.Must(t.Check(what+": every VP reports its readings", err == nil && len(sampled) == anySource.VPs, anySource.VPs, fmt.Sprint(len(sampled), " ", err)))
+	t.Must(t.Check(what+": every VP reports its readings", err == nil && len(sampled) == anySource.VPs, anySource.VPs, rig.CountOrError(len(sampled), err)))
 	for _, s := range sampled {
 		step := s.Smallest
 		t.Check(fmt.Sprintf("%s: the smallest steps in %d readings on VP %d", what, s.Samples, s.VP),

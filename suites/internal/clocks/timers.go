@@ -54,7 +54,7 @@ func (w watched) check() {
 	}
 	rig.Sleep(t, time.Until(w.started.last.Add(w.delay+2*bound)))
 	fired, err := rig.TryAsk(w.vm, probe.AwaitTimers, bound)
-	t.Must(t.Check(w.what+": VPs whose timer fired", len(fired) == timerGuest.VPs, timerGuest.VPs, fmt.Sprint(len(fired), " ", err)))
+	t.Must(t.Check(w.what+": VPs whose timer fired", len(fired) == timerGuest.VPs, timerGuest.VPs, rig.CountOrError(len(fired), err)))
 	for _, timer := range fired {
 		t.Within(fmt.Sprintf("%s: the lateness on VP %d", w.what, timer.VP), rig.Timer, max(timer.Late-excused, 0), w.started.first)
 	}

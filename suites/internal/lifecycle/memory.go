@@ -26,7 +26,7 @@ func digestTree(t *harness.T, root string) string {
 
 func checkMemory(what string, vm *rig.VM, key uint64) {
 	wrong, err := rig.TryAsk(vm, probe.CheckMemory, key)
-	vm.T.Must(vm.T.Check(what+": pages that differ", err == nil && wrong == 0, 0, fmt.Sprint(wrong, " ", err)))
+	vm.T.Must(vm.T.Check(what+": pages that differ", err == nil && wrong == 0, 0, rig.CountOrError(wrong, err)))
 }
 
 func privateMemory(t *harness.T) {

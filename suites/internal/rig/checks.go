@@ -41,3 +41,11 @@ func (vm *VM) CheckWallClock(what string) {
 	outside := max(first.Sub(guest), time.Until(guest), 0)
 	vm.T.Within(what+": the wall clock's distance from the host's readings", WallClock, outside, vm.restore.Started)
 }
+
+// CountOrError is what a check observed of a probe that counts.
+func CountOrError(count int, err error) any {
+	if err != nil {
+		return err
+	}
+	return count
+}

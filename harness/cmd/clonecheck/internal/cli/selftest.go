@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/clonecheck/clonecheck/guestagent"
@@ -76,7 +77,7 @@ func (f *selftestFlags) execute(cmd *cobra.Command) error {
 	if site.target.unavailable != "" {
 		return exitError{exitUnavailable, errors.New(site.target.unavailable)}
 	}
-	fmt.Fprintf(run.Progress, "Trying %d mutants with Linux %s.\n", len(run.Subjects), site.guest.Kernel)
+	fmt.Fprintf(run.Progress, "Trying %s with Linux %s.\n", english.Plural(len(run.Subjects), "mutant", ""), site.guest.Kernel)
 	if err := run.Execute(cmd.Context(), site.Site, site.workers); err != nil {
 		return err
 	}
