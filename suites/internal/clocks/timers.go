@@ -65,82 +65,49 @@ func (w watched) check() {
 // its loss. The clock source watchdog is such work: it visits each VP in turn, isolated or not.
 var timerGuest = rig.Guest{VPs: 4, Cmdline: "isolcpus=1-3 tsc=nowatchdog"}
 
-// cohort is the guests that cross one kind of boundary. They wait side by side, and the witnesses cross
-// first, so that no other work is started while a timer is due.
-type cohort struct {
-	witnesses []witness
-	timed     []watched
-}
-
-func (c *cohort) addWitness(what string, vm *rig.VM, logged int) {
-	c.witnesses = append(c.witnesses, witness{what + ", with the clock source watchdog", vm, logged})
-}
-
-// restoreWitnesses captures a witness, which ends it, and restores it under each policy.
-func (c *cohort) restoreWitnesses(what string, source *rig.VM, policies []adapter.ClockPolicy) {
-	logged := logLength(source)
-	snapshot := source.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: &rig.Before{}})
-	for _, policy := range policies {
-		c.addWitness(what+" under "+policy.Name, snapshot.Restore(under(policy)), logged)
-	}
-}
-
-// restoreTimed does the same to a guest with timers.
-func (c *cohort) restoreTimed(what string, source *rig.VM, policies []adapter.ClockPolicy) {
-	pending := arm(source)
-	// No handshake: its traffic would wake the VPs.
-	snapshot := source.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: &rig.Before{}})
-	for _, policy := range policies {
-		w := watched{armed: pending, what: what + " under " + policy.Name, policy: policy}
-		w.started = around(func() { w.vm = snapshot.Restore(under(policy)) })
-		c.timed = append(c.timed, w)
-	}
-}
-
-// pause takes the same guests across a plain pause.
-func (c *cohort) pause() *cohort {
-	var next cohort
-	for i, w := range c.witnesses {
-		next.addWitness("a pause under "+c.timed[i].policy.Name, w.vm, logLength(w.vm))
-		w.vm.Pause()
-	}
-	for _, w := range c.timed {
-		next.timed = append(next.timed, watched{armed: arm(w.vm), what: "a pause under " + w.policy.Name, vm: w.vm, policy: w.policy})
-	}
-	for _, w := range next.witnesses {
-		w.vm.Resume()
-	}
-	for i, w := range next.timed {
-		next.timed[i].started = around(w.vm.Resume)
-	}
-	return &next
-}
-
-func (c *cohort) check() {
-	last := c.timed[len(c.timed)-1]
-	rig.Sleep(last.vm.T, time.Until(last.started.last.Add(last.delay)))
-	for _, w := range c.timed {
-		w.check()
-	}
-	// By now the watchdog, which runs twice a second, has compared the clocks across the boundary.
-	for _, w := range c.witnesses {
-		w.check()
-	}
-}
-
 func timers(t *harness.T) {
+	// One kind of guest after the other, so that the witnesses' work cannot make a timer late.
+	checkWitnesses(t)
+	checkTimers(t)
+}
+
+func checkTimers(t *harness.T) {
 	policies := t.Description.ClockPolicies
-	witnessSource, timerSource := rig.Boot(t, witnessGuest), rig.Boot(t, timerGuest)
+	restore := func(what string, source *rig.VM, policies []adapter.ClockPolicy) (round []watched) {
+		pending := arm(source)
+		snapshot := captureQuietly(source)
+		for _, policy := range policies {
+			w := watched{armed: pending, what: what + " under " + policy.Name, policy: policy}
+			w.started = around(func() { w.vm = snapshot.Restore(under(policy)) })
+			round = append(round, w)
+		}
+		return round
+	}
+	// Each round's guests wait side by side, and no other work is started while their timers are due.
+	checkAll := func(round []watched) {
+		last := round[len(round)-1]
+		rig.Sleep(t, time.Until(last.started.last.Add(last.delay)))
+		for _, w := range round {
+			w.check()
+		}
+	}
 
-	var clones cohort
-	clones.restoreWitnesses("a restore", witnessSource, policies)
-	clones.restoreTimed("a restore", timerSource, policies)
-	clones.check()
+	clones := restore("a restore", rig.Boot(t, timerGuest), policies)
+	checkAll(clones)
 
-	clones.pause().check()
+	var paused []watched
+	for _, clone := range clones {
+		paused = append(paused, watched{armed: arm(clone.vm), what: "a pause under " + clone.policy.Name, vm: clone.vm, policy: clone.policy})
+	}
+	for i := range paused {
+		paused[i].started = around(paused[i].vm.Resume)
+	}
+	checkAll(paused)
 
-	var children cohort
-	children.restoreWitnesses("a clone of a clone", clones.witnesses[0].vm, policies[:1])
-	children.restoreTimed("a clone of a clone", clones.timed[0].vm, policies[:1])
-	children.check()
+	checkAll(restore("a clone of a clone", clones[0].vm, policies[:1]))
+}
+
+// captureQuietly ends the source with a snapshot that has no handshake, whose traffic would wake the VPs.
+func captureQuietly(source *rig.VM) *rig.Snapshot {
+	return source.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: &rig.Before{}})
 }
