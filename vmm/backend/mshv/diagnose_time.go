@@ -182,6 +182,7 @@ func (g *guest) pageTime() (time.Duration, error) {
 }
 
 func (d *diagnosis) readTSCPage() error {
+	booted := time.Now()
 	g, err := d.boot(nil)
 	if err != nil {
 		return err
@@ -193,6 +194,10 @@ func (d *diagnosis) readTSCPage() error {
 	began := time.Now()
 	before, err := g.pageTime()
 	if err != nil {
+		return err
+	}
+	// A page that counts from its partition's start would seem monotonic whenever the clone is the older at its reading.
+	if err := within("the page's time, against the reference time as written,", before-startTime.Reference, 0, time.Since(booted)); err != nil {
 		return err
 	}
 	clone, err := g.clone(0)
