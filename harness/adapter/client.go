@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"time"
 
 	"github.com/creachadair/jrpc2"
 )
@@ -25,25 +26,51 @@ var _ Target = (*Client)(nil)
 // NewClient takes over conn.
 func NewClient(conn io.ReadWriteCloser) *Client {
 	c := &Client{}
-	channel := newLines(conn)
-	channel.vet = func(line []byte) error {
-		var reply struct {
-			Version string          `json:"jsonrpc"`
-			ID      json.RawMessage `json:"id"`
-			Method  string          `json:"method"`
-			Result  json.RawMessage `json:"result"`
-			Error   *struct{}       `json:"error"`
-		}
-		if json.Unmarshal(line, &reply) == nil && reply.Version == "2.0" && reply.ID != nil && reply.Method == "" &&
-			(reply.Result != nil || reply.Error != nil) {
-			return nil
-		}
-		err := fmt.Errorf("it wrote %.120q, which is not a JSON-RPC 2.0 response; logs belong on standard error", line)
-		c.stop(err)
-		return err
-	}
-	c.rpc = jrpc2.NewClient(channel, &jrpc2.ClientOptions{OnStop: func(_ *jrpc2.Client, err error) { c.stop(err) }})
+	c.rpc = jrpc2.NewClient(clientLines{newLines(conn), c.stop}, &jrpc2.ClientOptions{
+		OnStop: func(_ *jrpc2.Client, err error) { c.stop(err) },
+	})
 	return c
+}
+
+// clientLines is the client's channel. Each way in which it can fail ends the connection, with a reason.
+type clientLines struct {
+	*lines
+	stop func(reason error)
+}
+
+// Send leaves a failure to the reader, so that the reason does not depend on which of the two notices first
+// that the adapter has ended. The timer is for one that has closed only its input.
+func (l clientLines) Send(message []byte) error {
+	if err := l.lines.Send(message); err != nil {
+		time.AfterFunc(time.Second, func() {
+			l.stop(fmt.Errorf("it stopped reading requests: %w", err))
+			l.Close()
+		})
+	}
+	return nil
+}
+
+func (l clientLines) Recv() ([]byte, error) {
+	line, err := l.lines.Recv()
+	if err == nil && !isResponse(line) {
+		err = fmt.Errorf("it wrote %.120q, which is not a JSON-RPC 2.0 response; logs belong on standard error", line)
+	}
+	if err != nil {
+		l.stop(err)
+	}
+	return line, err
+}
+
+func isResponse(line []byte) bool {
+	var reply struct {
+		Version string          `json:"jsonrpc"`
+		ID      json.RawMessage `json:"id"`
+		Method  string          `json:"method"`
+		Result  json.RawMessage `json:"result"`
+		Error   *struct{}       `json:"error"`
+	}
+	return json.Unmarshal(line, &reply) == nil && reply.Version == "2.0" && reply.ID != nil && reply.Method == "" &&
+		(reply.Result != nil || reply.Error != nil)
 }
 
 func (c *Client) stop(reason error) {

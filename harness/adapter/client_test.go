@@ -9,7 +9,9 @@ import (
 	"net"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -175,6 +177,39 @@ func TestASilentAdapterCostsOnlyTheDeadline(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
 	assert.ErrorContains(t, client.Pause(ctx, Request{}), "no answer")
+}
+
+// deaf is a connection to an adapter that has closed its input, which is noticed before anything is read.
+type deaf struct {
+	net.Conn
+	written chan struct{}
+}
+
+func (d deaf) Write([]byte) (int, error) {
+	close(d.written)
+	return 0, syscall.EPIPE
+}
+
+func TestAFailedWriteEndsTheConnectionWithTheAdaptersOwnCause(t *testing.T) {
+	for want, adapter := range map[string]func(net.Conn){
+		"closed the connection":         func(conn net.Conn) { conn.Close() },
+		"logs belong on standard error": func(conn net.Conn) { _, _ = io.WriteString(conn, "usage\n") },
+		"stopped reading requests":      func(net.Conn) {},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			ours, theirs := net.Pipe()
+			conn := deaf{ours, make(chan struct{})}
+			client := NewClient(conn)
+			defer client.Close()
+			go func() {
+				<-conn.written
+				time.Sleep(time.Millisecond)
+				adapter(theirs)
+			}()
+			require.ErrorContains(t, client.Pause(t.Context(), Request{}), want)
+			assert.ErrorContains(t, client.Err(), want, "a case that ignores the error must not pass")
+		})
+	}
 }
 
 const described = `"protocol":1,"name":"n","transport":"vsock","max_vps":1,"generation_device":"acpi","clock_policies":[{}]`

@@ -21,8 +21,6 @@ const (
 type lines struct {
 	scanner *bufio.Scanner
 	conn    io.WriteCloser
-	// vet, if set, can reject a line and so end the connection.
-	vet func(line []byte) error
 }
 
 func newLines(conn io.ReadWriteCloser) *lines {
@@ -38,11 +36,7 @@ func (l *lines) Send(message []byte) error {
 
 func (l *lines) Recv() ([]byte, error) {
 	if l.scanner.Scan() {
-		line := bytes.Clone(l.scanner.Bytes())
-		if l.vet != nil {
-			return line, l.vet(line)
-		}
-		return line, nil
+		return bytes.Clone(l.scanner.Bytes()), nil
 	}
 	switch err := l.scanner.Err(); {
 	case errors.Is(err, bufio.ErrTooLong):
