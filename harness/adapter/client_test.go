@@ -127,21 +127,23 @@ func TestOnlyATypedErrorIsTheVMMs(t *testing.T) {
 	assert.NotErrorAs(t, err, &received)
 }
 
-// answering returns a client whose adapter reads one request, writes reply and hangs up.
-func answering(t *testing.T, reply string) *Client {
-	ours, theirs := net.Pipe()
-	go func() {
-		defer theirs.Close()
-		if _, err := bufio.NewReader(theirs).ReadString('\n'); err == nil {
-			_, _ = io.WriteString(theirs, reply+"\n")
-			// A hang-up may overtake the last reply, so leave it time to be delivered.
-			_ = theirs.SetReadDeadline(time.Now().Add(time.Second))
-			_, _ = theirs.Read(make([]byte, 1))
-		}
-	}()
-	client := NewClient(ours)
-	t.Cleanup(func() { client.Close() })
-	return client
+// answered hands use a client whose adapter reads one request, writes reply and hangs up.
+func answered(t *testing.T, reply string, use func(*testing.T, *Client)) {
+	synctest.Test(t, func(t *testing.T) {
+		ours, theirs := net.Pipe()
+		go func() {
+			defer theirs.Close()
+			if _, err := bufio.NewReader(theirs).ReadString('\n'); err == nil {
+				_, _ = io.WriteString(theirs, reply+"\n")
+				// A hang-up may overtake the last reply. The bubble's clock moves only once that is delivered.
+				_ = theirs.SetReadDeadline(time.Now().Add(time.Second))
+				_, _ = theirs.Read(make([]byte, 1))
+			}
+		}()
+		client := NewClient(ours)
+		defer client.Close()
+		use(t, client)
+	})
 }
 
 const envelope = `{"jsonrpc":"2.0","id":1,`
@@ -162,10 +164,12 @@ var nonsense = map[string]string{
 
 func TestNonsenseIsNeitherSuccessNorTheVMMsFailure(t *testing.T) {
 	for reply, want := range nonsense {
-		err := answering(t, reply).Pause(t.Context(), Request{})
-		require.ErrorContains(t, err, want, "%.80s", reply)
-		assert.NotErrorAs(t, err, new(*Error), "%.80s", reply)
-		assert.Less(t, len(err.Error()), 1000)
+		answered(t, reply, func(t *testing.T, client *Client) {
+			err := client.Pause(t.Context(), Request{})
+			require.ErrorContains(t, err, want, "%.80s", reply)
+			assert.NotErrorAs(t, err, new(*Error), "%.80s", reply)
+			assert.Less(t, len(err.Error()), 1000)
+		})
 	}
 }
 
@@ -226,12 +230,14 @@ func TestDescriptions(t *testing.T) {
 		`"max_vps":"many"`:                   "max_vps",
 		`"clock_policies":[]`:                "clock_policies",
 	} {
-		_, err := answering(t, envelope+`"result":{`+described+","+change+"}}").Describe(t.Context())
-		if want == "" {
-			assert.NoError(t, err, change)
-		} else {
-			assert.ErrorContains(t, err, want, change)
-		}
+		answered(t, envelope+`"result":{`+described+","+change+"}}", func(t *testing.T, client *Client) {
+			_, err := client.Describe(t.Context())
+			if want == "" {
+				assert.NoError(t, err, change)
+			} else {
+				assert.ErrorContains(t, err, want, change)
+			}
+		})
 	}
 }
 
@@ -242,13 +248,15 @@ func FuzzReply(f *testing.F) {
 		f.Add(reply[:min(len(reply), 200)])
 	}
 	f.Fuzz(func(t *testing.T, reply string) {
-		d, err := answering(t, reply).Describe(t.Context())
-		if failure, ok := errors.AsType[*Error](err); ok {
-			assert.NotEmpty(t, failure.Cause)
-		} else if err == nil && d.Unavailable == "" {
-			assert.NotEmpty(t, d.ClockPolicies, "cases index the first policy")
-			assert.Equal(t, Protocol, d.Protocol)
-		}
+		answered(t, reply, func(t *testing.T, client *Client) {
+			d, err := client.Describe(t.Context())
+			if failure, ok := errors.AsType[*Error](err); ok {
+				assert.NotEmpty(t, failure.Cause)
+			} else if err == nil && d.Unavailable == "" {
+				assert.NotEmpty(t, d.ClockPolicies, "cases index the first policy")
+				assert.Equal(t, Protocol, d.Protocol)
+			}
+		})
 	})
 }
 
