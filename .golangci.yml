@@ -29,8 +29,8 @@ linters:
         - fmt.Fprintf
         - fmt.Fprintln
         # These have judged the failure that they return. It is there for a case that checks more.
-        - (*github.com/clonecheck/clonecheck/suites/internal/rig.Snapshot).CheckRefused
-        - (*github.com/clonecheck/clonecheck/suites/internal/rig.VM).CheckCaptureUndone
+        - (*github.com/clonecheck/clonecheck/suites/rig.Snapshot).CheckRefused
+        - (*github.com/clonecheck/clonecheck/suites/rig.VM).CheckCaptureUndone
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -11,8 +11,8 @@ import (
 	"github.com/clonecheck/clonecheck/suites/internal/generation"
 	"github.com/clonecheck/clonecheck/suites/internal/lifecycle"
 	"github.com/clonecheck/clonecheck/suites/internal/repair"
-	"github.com/clonecheck/clonecheck/suites/internal/rig"
 	"github.com/clonecheck/clonecheck/suites/internal/vps"
+	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
 // All returns the whole suite. Groups that share guests are neighbours, which saves boots.

@@ -6,7 +6,7 @@ package main
 import (
 	"os"
 
-	"github.com/clonecheck/clonecheck/harness/cmd/clonecheck/internal/cli"
+	"github.com/clonecheck/clonecheck/harness/internal/cli"
 )
 
 func main() { os.Exit(cli.Main()) }

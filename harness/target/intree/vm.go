@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
-	"github.com/clonecheck/clonecheck/harness/target/internal/vmlog"
+	"github.com/clonecheck/clonecheck/harness/internal/vmlog"
 	"github.com/clonecheck/clonecheck/vmm"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
-	"github.com/clonecheck/clonecheck/suites/internal/rig"
+	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
 // kvmCounters lists a folder of counters for each VM of the host. Only root can see them.

@@ -9,7 +9,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
-	"github.com/clonecheck/clonecheck/suites/internal/rig"
+	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
 var kernelComplaint = regexp.MustCompile(`(?i)\bstall|lockup|unstable|blocked for more than|skew is too large`)

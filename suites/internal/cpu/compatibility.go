@@ -9,7 +9,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
-	"github.com/clonecheck/clonecheck/suites/internal/rig"
+	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
 // The x86-64 psABI's levels, by their names in /proc/cpuinfo.

@@ -16,7 +16,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness"
-	"github.com/clonecheck/clonecheck/suites/internal/rig"
+	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
 func seedSecret(t *harness.T) {

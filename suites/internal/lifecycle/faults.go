@@ -10,7 +10,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
-	"github.com/clonecheck/clonecheck/suites/internal/rig"
+	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
 // pair is the smallest guest in which one VP can start without the other.

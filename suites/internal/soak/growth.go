@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/clonecheck/clonecheck/harness"
-	"github.com/clonecheck/clonecheck/suites/internal/rig"
+	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
 // resources has what a language's runtime may add without a leak: it keeps the threads and the heap of its

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/clonecheck/clonecheck/harness/cmd/clonecheck/internal/doctor"
+	"github.com/clonecheck/clonecheck/harness/internal/doctor"
 	"github.com/clonecheck/clonecheck/vmm/backend"
 )
 

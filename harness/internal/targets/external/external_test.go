@@ -18,9 +18,9 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/internal/child"
-	"github.com/clonecheck/clonecheck/harness/target/cloudhypervisor"
-	"github.com/clonecheck/clonecheck/harness/target/firecracker"
-	"github.com/clonecheck/clonecheck/harness/target/qemu"
+	"github.com/clonecheck/clonecheck/harness/internal/targets/cloudhypervisor"
+	"github.com/clonecheck/clonecheck/harness/internal/targets/firecracker"
+	"github.com/clonecheck/clonecheck/harness/internal/targets/qemu"
 )
 
 var adapters = map[string]func(program, settings string) error{

@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/clonecheck/clonecheck/harness/internal/runner"
-	"github.com/clonecheck/clonecheck/harness/target/cloudhypervisor"
-	"github.com/clonecheck/clonecheck/harness/target/firecracker"
-	"github.com/clonecheck/clonecheck/harness/target/qemu"
+	"github.com/clonecheck/clonecheck/harness/internal/targets/cloudhypervisor"
+	"github.com/clonecheck/clonecheck/harness/internal/targets/firecracker"
+	"github.com/clonecheck/clonecheck/harness/internal/targets/qemu"
 	"github.com/clonecheck/clonecheck/initramfs/kernel"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/vmm/backend"

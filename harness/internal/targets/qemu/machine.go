@@ -14,7 +14,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness/adapter"
-	"github.com/clonecheck/clonecheck/harness/target/internal/external"
+	"github.com/clonecheck/clonecheck/harness/internal/targets/external"
 )
 
 const (

@@ -119,7 +119,7 @@ func TestOtherSystemsGetOnlyTheMessage(t *testing.T) {
 		require.NoError(t, err, "%s", listed)
 		assert.Equal(t, "[main_other.go] [fmt os runtime]\n", string(listed))
 	}
-	said, err := exec.CommandContext(t.Context(), "go", "run", "../../main_other.go").CombinedOutput()
+	said, err := exec.CommandContext(t.Context(), "go", "run", "../../cmd/clonecheck/main_other.go").CombinedOutput()
 	require.Error(t, err)
 	assert.Contains(t, string(said), "runs on Linux on x86-64 only")
 	assert.Contains(t, string(said), "exit status 3")

@@ -14,7 +14,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/internal/child"
-	"github.com/clonecheck/clonecheck/harness/target/internal/vmlog"
+	"github.com/clonecheck/clonecheck/harness/internal/vmlog"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	_ "github.com/clonecheck/clonecheck/harness/cmd/clonecheck/internal/cli" // A change to it must void cached results.
+	_ "github.com/clonecheck/clonecheck/harness/internal/cli" // A change to it must void cached results.
 	"github.com/clonecheck/clonecheck/harness/lab"
 )
 
@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 	}
 	defer os.RemoveAll(dir)
 	clonecheck = filepath.Join(dir, "clonecheck")
-	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", clonecheck, "../..")
+	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", clonecheck, "github.com/clonecheck/clonecheck/harness/cmd/clonecheck")
 	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
 	if err := build.Run(); err != nil {
 		panic(err)

@@ -7,7 +7,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness/adapter"
-	"github.com/clonecheck/clonecheck/harness/target/internal/external"
+	"github.com/clonecheck/clonecheck/harness/internal/targets/external"
 )
 
 // Serve answers the harness on standard input and output. Settings is the file of --vmm-config, or empty.

@@ -19,7 +19,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	_ "github.com/clonecheck/clonecheck/harness/cmd/clonecheck/internal/cli" // A change to it must void cached results.
+	_ "github.com/clonecheck/clonecheck/harness/internal/cli" // A change to it must void cached results.
 	"github.com/clonecheck/clonecheck/initramfs/kernel"
 	"github.com/clonecheck/clonecheck/reports"
 )

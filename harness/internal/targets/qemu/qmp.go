@@ -10,7 +10,7 @@ import (
 	"io"
 	"net"
 
-	"github.com/clonecheck/clonecheck/harness/target/internal/external"
+	"github.com/clonecheck/clonecheck/harness/internal/targets/external"
 )
 
 const maxLineBytes = 1 << 20

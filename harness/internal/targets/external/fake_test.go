@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/clonecheck/clonecheck/harness/target/internal/external"
+	"github.com/clonecheck/clonecheck/harness/internal/targets/external"
 )
 
 // fakeVMM is a VMM that runs no guest. It behaves the same whichever API it is spoken to in, unless it "works".

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/clonecheck/clonecheck/harness/cmd/clonecheck/internal/vmcmd"
+	"github.com/clonecheck/clonecheck/harness/internal/vmcmd"
 	"github.com/clonecheck/clonecheck/vmm/backend"
 )
 

@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
-	"github.com/clonecheck/clonecheck/harness/target/internal/external"
+	"github.com/clonecheck/clonecheck/harness/internal/targets/external"
 )
 
 // Serve answers the harness on standard input and output. The accelerator is "kvm" or "tcg", and settings is

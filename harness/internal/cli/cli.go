@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/clonecheck/clonecheck/harness/cmd/clonecheck/internal/reportcmd"
 	"github.com/clonecheck/clonecheck/harness/internal/guest"
+	"github.com/clonecheck/clonecheck/harness/internal/reportcmd"
 	"github.com/clonecheck/clonecheck/harness/internal/runner"
 	"github.com/clonecheck/clonecheck/harness/internal/version"
 	"github.com/clonecheck/clonecheck/harness/lab"

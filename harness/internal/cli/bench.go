@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/clonecheck/clonecheck/harness/cmd/clonecheck/internal/figures"
+	"github.com/clonecheck/clonecheck/harness/internal/figures"
 	"github.com/clonecheck/clonecheck/harness/internal/guest"
 	"github.com/clonecheck/clonecheck/harness/internal/runner"
 	"github.com/clonecheck/clonecheck/harness/internal/version"

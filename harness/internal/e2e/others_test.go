@@ -18,7 +18,7 @@ import (
 )
 
 func inCheckout(t *testing.T, path string) string {
-	path, err := filepath.Abs(filepath.Join("../../../../..", path))
+	path, err := filepath.Abs(filepath.Join("../../..", path))
 	require.NoError(t, err)
 	return path
 }

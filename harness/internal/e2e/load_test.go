@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/clonecheck/clonecheck/harness/cmd/clonecheck/internal/figures"
+	"github.com/clonecheck/clonecheck/harness/internal/figures"
 )
 
 func TestBenchMeasuresWhatItCanAndNamesTheRest(t *testing.T) {

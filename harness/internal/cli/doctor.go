@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/clonecheck/clonecheck/harness/cmd/clonecheck/internal/doctor"
+	"github.com/clonecheck/clonecheck/harness/internal/doctor"
 	"github.com/clonecheck/clonecheck/vmm/backend/mshv"
 )
 
