@@ -112,6 +112,10 @@ var requirements = []harness.Requirement{
 		Text: "At readiness the guest's wall clock lies between two host readings, within a bound.",
 	},
 	{
+		ID: "CLK-7", Level: reports.Extended, Title: "A source keeps the right wall clock",
+		Text: "When the workload of a source carries on after a snapshot, its wall clock lies between two host readings, within the bound of CLK-6, however many snapshots were taken.",
+	},
+	{
 		ID: "LIFE-1", Level: reports.Core, Title: "Backend failures surface, and all VPs start or none",
 		Text: "A backend call that fails during a restore or a resume surfaces as a lifecycle error that names the phase and the VP. Either all VPs start or none does, and a later failure stops them all.",
 	},
@@ -126,5 +130,17 @@ var requirements = []harness.Requirement{
 	{
 		ID: "LIFE-4", Level: reports.Extended, Title: "Accesses in flight complete exactly once",
 		Text: "A device access in flight at the boundary completes exactly once. Connections from before it end within a bound, and new ones work.",
+	},
+	{
+		ID: "LIFE-5", Level: reports.Core, Title: "The guest runs and answers",
+		Text: "After a pause and resume, after a snapshot that it survives, and after a restore, the guest runs on every online VP and answers on each channel that it had.",
+	},
+	{
+		ID: "LIFE-6", Level: reports.Extended, Title: "Restores may overlap",
+		Text: "Restores of one snapshot that overlap in time all succeed, each with its own generation and seed. The failure of one leaves the others alone.",
+	},
+	{
+		ID: "LIFE-7", Level: reports.Extended, Title: "A damaged snapshot is refused",
+		Text: "A snapshot with a file missing or cut short is refused. So is one with changed bytes, if the VMM claims to verify them.",
 	},
 }
