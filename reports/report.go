@@ -22,10 +22,47 @@ const (
 	Skipped Outcome = "skipped"
 	// Error means that the harness broke, so nothing is known about the target.
 	Error Outcome = "error"
-	// Partial means that some cases passed and the rest did not run.
+	// Blocked means that a case was cut short because the target broke another requirement.
+	Blocked Outcome = "blocked"
+	// Partial means that only a part of the requirement was shown to hold, and nothing failed.
 	Partial Outcome = "partial"
 	// Uncovered means that the requirement has no case.
 	Uncovered Outcome = "uncovered"
+)
+
+// Source says who saw what a check judged.
+type Source string
+
+// The sources.
+const (
+	FromGuest Source = "guest"
+	FromHost  Source = "host"
+	// FromAdapter marks a check that takes the adapter's word.
+	FromAdapter Source = "adapter"
+)
+
+// Basis says what a verdict rests on. It is empty where no check says who saw it.
+type Basis string
+
+// The bases.
+const (
+	// Observed means that the guest or the host showed all of it.
+	Observed Basis = "observed"
+	// Reported means that some of it rests on the adapter's word.
+	Reported Basis = "reported"
+)
+
+// Lack says what was missing when a case could not run.
+type Lack string
+
+// The things that can be missing.
+const (
+	// LacksFeature means that the VMM does not do what the requirement asks.
+	LacksFeature Lack = "feature"
+	// LacksControl means that the adapter has no test control with which to provoke or see it.
+	LacksControl Lack = "control"
+	// LacksHost means that this host cannot run the case.
+	LacksHost Lack = "host"
 )
 
 // Provider says whose code a result rests on.
@@ -83,6 +120,8 @@ type Target struct {
 	// Backend is the hypervisor or accelerator, such as kvm, mshv or tcg.
 	Backend      string   `json:"backend"`
 	Capabilities []string `json:"capabilities,omitempty"`
+	// UnknownCapabilities are claims that clonecheck has no name for. They enable no case.
+	UnknownCapabilities []string `json:"unknown_capabilities,omitempty"`
 	// Note qualifies every result, as for a backend that is only unit-tested.
 	Note string `json:"note,omitempty"`
 }
@@ -119,6 +158,9 @@ type Requirement struct {
 	Title      string   `json:"title"`
 	Outcome    Outcome  `json:"outcome"`
 	ProvidedBy Provider `json:"provided_by"`
+	Basis      Basis    `json:"basis,omitempty"`
+	// Lacks is set if a case that the requirement needs could not run.
+	Lacks Lack `json:"lacks,omitempty"`
 }
 
 // Case is the result of one case.
@@ -132,10 +174,24 @@ type Case struct {
 	Reason     string   `json:"reason"`
 	ProvidedBy Provider `json:"provided_by"`
 	DurationMS int64    `json:"duration_ms"`
+	// BlockedBy is the requirement whose missed check cut the case short. A failed case has it too,
+	// if it did not run to its end.
+	BlockedBy string `json:"blocked_by,omitempty"`
+	Basis     Basis  `json:"basis,omitempty"`
+	// Lacks is set on an unsupported or unavailable case.
+	Lacks Lack `json:"lacks,omitempty"`
+	// Unproven is what the case could not show. It makes those requirements partial.
+	Unproven []Unproven `json:"unproven,omitempty"`
 	// Runs and Passes count the repetitions.
 	Runs     int      `json:"runs"`
 	Passes   int      `json:"passes"`
 	Evidence Evidence `json:"evidence"`
+}
+
+// Unproven is a part of a requirement that a case neither showed to hold nor to be broken.
+type Unproven struct {
+	Requirement string `json:"requirement"`
+	What        string `json:"what"`
 }
 
 // Evidence is what a verdict rests on. Its text may come from a guest or an adapter, and is untrusted.
@@ -155,10 +211,13 @@ type Evidence struct {
 
 // Check is one assertion.
 type Check struct {
-	What     string `json:"what"`
-	Expected string `json:"expected"`
-	Observed string `json:"observed"`
-	Held     bool   `json:"held"`
+	// Requirement is the one requirement that fails if the check is missed. The case need not list it.
+	Requirement string `json:"requirement,omitempty"`
+	Source      Source `json:"source,omitempty"`
+	What        string `json:"what"`
+	Expected    string `json:"expected"`
+	Observed    string `json:"observed"`
+	Held        bool   `json:"held"`
 }
 
 // Span is one phase of a restore. Times count from the start of that restore.
