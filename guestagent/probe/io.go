@@ -14,9 +14,9 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 )
 
-// StartBeacon has a VP write "{N:XX}" to the console without a break, where N counts from 0 and XX is the
+// StartConsoleCounter has a VP write "{N:XX}" to the console without a break, where N counts from 0 and XX is the
 // first byte of the generation ID. A record has left the guest before the ID is read for the next.
-var StartBeacon = define("start-beacon", func(s *server, vp int) (None, error) {
+var StartConsoleCounter = define("start-console-counter", func(s *server, vp int) (None, error) {
 	console, err := unix.Open("/dev/ttyS0", unix.O_WRONLY|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return None{}, fmt.Errorf("opening the console: %w", err)
@@ -32,7 +32,7 @@ var StartBeacon = define("start-beacon", func(s *server, vp int) (None, error) {
 		}
 		return None{}, errors.Join(err, unix.Close(console))
 	})
-	s.stopBeacon = func() error {
+	s.stopCounter = func() error {
 		stop.Store(true)
 		_, err := wait()
 		return err
@@ -56,12 +56,12 @@ func writeAndDrain(tty int, text []byte) error {
 	}
 }
 
-// StopBeacon returns once the beacon's last record is out.
-var StopBeacon = define("stop-beacon", func(s *server, _ None) (None, error) {
-	if s.stopBeacon == nil {
-		return None{}, errors.New("no beacon was started")
+// StopConsoleCounter returns once the console counter's last record is out.
+var StopConsoleCounter = define("stop-console-counter", func(s *server, _ None) (None, error) {
+	if s.stopCounter == nil {
+		return None{}, errors.New("no console counter was started")
 	}
-	return None{}, s.stopBeacon()
+	return None{}, s.stopCounter()
 })
 
 // Connections counts the connections that the probe is blocked on or using, the caller's included.

@@ -46,7 +46,7 @@ func Main() {
 	os.Exit(0)
 }
 
-// Start starts the probe if the kernel command line has clonecheck.probe=ADDRESS. With clonecheck.tap too,
+// Start starts the probe if the kernel command line has clonecheck.probe=ADDRESS. With clonecheck.proxy too,
 // the calling process and all that it starts from now on are traced. It is for a guest's PID 1.
 func Start() error {
 	params, err := bootparam.Read()
@@ -69,7 +69,7 @@ func Start() error {
 	if err := onVP(0, cmd.Start); err != nil {
 		return fmt.Errorf("starting the probe: %w", err)
 	}
-	if params["tap"] == "" {
+	if params["proxy"] == "" {
 		return nil
 	}
 	listener, err := installFilter()

@@ -27,12 +27,12 @@ type server struct {
 
 	connections atomic.Int32
 	workload    workloadProcess
-	tap         tap
+	proxy       handshakeProxy
 	tracer      tracer
 	patterns    *patternRun
 	samplers    *samplerRun
 	timers      func() ([]TimerResult, error)
-	stopBeacon  func() error
+	stopCounter func() error
 	memory      []byte
 }
 
@@ -49,7 +49,7 @@ func serve(params bootparam.Params) (err error) {
 		return err
 	}
 	failed := make(chan error)
-	if address := params["tap"]; address != "" {
+	if address := params["proxy"]; address != "" {
 		go func() { failed <- s.trace() }()
 		go func() { failed <- s.relay(address) }()
 	}

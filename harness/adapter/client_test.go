@@ -115,7 +115,7 @@ func TestServeEndsItsOperationsWhenTheHarnessGoesAway(t *testing.T) {
 }
 
 func TestOnlyATypedErrorIsTheVMMs(t *testing.T) {
-	sent := &Error{Message: "no", Cause: "cpu", Phase: "validate", VP: new(0), Refused: true, Mismatches: []string{"vendor"}, Undo: "nor"}
+	sent := &Error{Message: "no", Cause: CauseCPU, Phase: "validate", VP: new(0), Refused: true, Mismatches: []string{"vendor"}, Undo: "nor"}
 	_, client, _ := serve(t, fmt.Errorf("wrapped: %w", sent))
 	var received *Error
 	require.ErrorAs(t, client.Pause(t.Context(), Request{}), &received)

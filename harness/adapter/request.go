@@ -1,8 +1,6 @@
 package adapter
 
 import (
-	"fmt"
-
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 )
 
@@ -15,7 +13,7 @@ type Request struct {
 	Controls  Controls `json:"controls,omitzero"`
 }
 
-// Controls bends one operation for a test.
+// Controls injects faults or test inputs into one operation.
 type Controls struct {
 	// GenerationSource and EntropySource are Unix sockets that stand in for the operating system's
 	// generator. One draw is one connection, from which the target reads the bytes that it needs.
@@ -159,21 +157,3 @@ type AlterRequest struct {
 	Path        string       `json:"path"`
 	Alterations []Alteration `json:"alterations"`
 }
-
-// Error is a VMM's failure to do what was asked.
-type Error struct {
-	Message string `json:"message"`
-	// Cause classifies it. docs/adapter-protocol.md lists the causes.
-	Cause string `json:"cause"`
-	Phase string `json:"phase,omitempty"`
-	VP    *int   `json:"vp,omitempty"`
-	// Refused claims that no VP has executed an instruction.
-	Refused            bool `json:"refused,omitempty"`
-	WorkloadMayHaveRun bool `json:"workload_may_have_run,omitempty"`
-	// Mismatches lists the kinds of CPU mismatch, which are named as the alterations are.
-	Mismatches []string `json:"mismatches,omitempty"`
-	// Undo is the failure of the clean-up that followed.
-	Undo string `json:"undo,omitempty"`
-}
-
-func (e *Error) Error() string { return fmt.Sprintf("%.2000s [%.40s]", e.Message, e.Cause) }

@@ -66,7 +66,7 @@ func TestTheSchemaAndTheManualHaveEveryField(t *testing.T) {
 
 func TestTheSchemaAndTheManualHaveEveryConstant(t *testing.T) {
 	defs, manual := definitions(t), fileText(t, manualFile)
-	for name, source := range map[string]string{"Capability": "target.go", "Alteration": "request.go", "Cause": "../../vmm/errors.go"} {
+	for source, name := range map[string]string{"target.go": "Capability", "request.go": "Alteration", "error.go": "Cause", "../../vmm/errors.go": "Cause"} {
 		var values []string
 		for _, found := range regexp.MustCompile(` `+name+` += "(.+?)"`).FindAllStringSubmatch(fileText(t, source), -1) {
 			values = append(values, found[1])

@@ -40,7 +40,7 @@ func (c Capturing) CheckNoSnapshot(what string) {
 }
 
 // CheckCaptureUndone checks that the capture failed, left nothing, and gave the source back.
-func (vm *VM) CheckCaptureUndone(what string, capture Capturing, causes ...string) *adapter.Error {
+func (vm *VM) CheckCaptureUndone(what string, capture Capturing, causes ...adapter.Cause) *adapter.Error {
 	failure := capture.Wait()
 	vm.CheckFailed(what, failure, causes...)
 	capture.CheckNoSnapshot(what)

@@ -20,9 +20,9 @@ type Guest struct {
 	// Online is the number of VPs that Linux starts. Zero means all.
 	Online    int
 	MemoryMiB int
-	// Tapped puts the probe between host and agent, and has it trace the agent. Each repair then waits for
+	// Proxied puts the probe between host and agent, and has it trace the agent. Each repair then waits for
 	// the case.
-	Tapped bool
+	Proxied bool
 	// Without lists the repair steps that the agent must not declare.
 	Without string
 	Profile string
@@ -31,10 +31,10 @@ type Guest struct {
 
 // The guests that most cases share.
 var (
-	Plain  = Guest{VPs: 4, Online: 2}
-	Tapped = Guest{VPs: 2, Online: 1, Tapped: true}
+	Plain   = Guest{VPs: 4, Online: 2}
+	Proxied = Guest{VPs: 2, Online: 1, Proxied: true}
 	// Limited can neither consume entropy nor online VPs.
-	Limited = Guest{VPs: 2, Online: 1, Tapped: true, Without: "entropy,vps"}
+	Limited = Guest{VPs: 2, Online: 1, Proxied: true, Without: "entropy,vps"}
 )
 
 // None is the argument of an operation that takes none.
@@ -46,8 +46,8 @@ func (g Guest) cmdline(t *harness.T) string {
 		agent, probed = "serial:/dev/ttyS1", "serial:/dev/ttyS2"
 	}
 	words := []string{t.Guest.Cmdline, t.Description.Cmdline, g.Cmdline, "clonecheck.probe=" + probed, "clonecheck.id=" + t.Description.GenerationDevice}
-	if g.Tapped {
-		words, agent = append(words, "clonecheck.tap="+agent), "unix:@clonecheck-agent"
+	if g.Proxied {
+		words, agent = append(words, "clonecheck.proxy="+agent), "unix:@clonecheck-agent"
 	}
 	words = append(words, "clonecheck.agent="+agent)
 	if g.Without != "" {

@@ -17,9 +17,9 @@ func Controlled(controls adapter.Controls) RestoreRequest {
 }
 
 // CheckFailed checks that an operation failed for one of the causes, and ends the case if it succeeded.
-func (vm *VM) CheckFailed(what string, failure *adapter.Error, causes ...string) {
+func (vm *VM) CheckFailed(what string, failure *adapter.Error, causes ...adapter.Cause) {
 	held := failure != nil && slices.Contains(causes, failure.Cause)
-	vm.T.Check(what+": the error", held, "cause "+strings.Join(causes, " or "), Describe(failure))
+	vm.T.Check(what+": the error", held, "cause "+strings.ReplaceAll(strings.Trim(fmt.Sprint(causes), "[]"), " ", " or "), Describe(failure))
 	vm.T.Must(failure != nil)
 }
 
@@ -38,10 +38,10 @@ func (vm *VM) CheckNoVPRan(what string, failure *adapter.Error) {
 }
 
 // CheckRefused checks that a restore is refused: a typed error with the cause, no VP run, nothing left.
-func (s *Snapshot) CheckRefused(census *Census, what string, request RestoreRequest, causes ...string) *adapter.Error {
+func (s *Snapshot) CheckRefused(baseline *ResourceUsage, what string, request RestoreRequest, causes ...adapter.Cause) *adapter.Error {
 	vm, failure := s.Attempt(request)
 	vm.CheckFailed(what, failure, causes...)
 	vm.CheckNoVPRan(what, failure)
-	census.CheckNothingLeft(what, vm)
+	baseline.CheckNothingLeft(what, vm)
 	return failure
 }

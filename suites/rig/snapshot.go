@@ -143,7 +143,7 @@ func (s *Snapshot) Begin(request adapter.RestoreRequest) *VM {
 	named := vm.Request(time.Duration(request.TimeoutMS) * time.Millisecond)
 	request.VM, request.TimeoutMS, request.Dir, request.Snapshot = named.VM, named.TimeoutMS, vm.Dir, s.Path
 	request.SkipRepair = request.SkipRepair || s.unprepared
-	vm.Guest.Tapped = s.Guest.Tapped && !request.SkipRepair
+	vm.Guest.Proxied = s.Guest.Proxied && !request.SkipRepair
 	lost, lose := context.WithCancel(context.Background())
 	s.t.Cleanup(lose)
 	vm.lost = lost

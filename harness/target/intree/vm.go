@@ -69,7 +69,7 @@ func describe(err error) *adapter.Error {
 		return nil
 	}
 	described := &adapter.Error{
-		Message: failure.Error(), Cause: string(failure.Cause), Phase: string(failure.Phase),
+		Message: failure.Error(), Cause: adapter.Cause(failure.Cause), Phase: string(failure.Phase),
 		Refused: failure.Refused, WorkloadMayHaveRun: failure.WorkloadMayHaveRun,
 	}
 	if failure.VP != vmm.NoVP {

@@ -116,11 +116,11 @@ func neverBackwards(t *harness.T) {
 
 func negativePause(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
-	census := template.Census()
+	baseline := template.Baseline()
 	future := template.Altered(adapter.AlterFromFuture)
 	for _, policy := range t.Description.ClockPolicies {
 		if len(policy.Advances) > 0 {
-			future.CheckRefused(census, "under "+policy.Name, under(policy), "clock")
+			future.CheckRefused(baseline, "under "+policy.Name, under(policy), adapter.CauseClock)
 		} else {
 			future.CheckRestores("under "+policy.Name, under(policy)).Destroy()
 		}
@@ -176,14 +176,14 @@ func ticks(count int64, rate float64) time.Duration {
 
 func readBack(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
-	census := template.Census()
+	baseline := template.Baseline()
 	for vp := range rig.Plain.VPs {
-		template.CheckRefused(census, fmt.Sprint("a wrong TSC on VP ", vp), rig.Controlled(adapter.Controls{SkewVP: &vp}), "clock")
+		template.CheckRefused(baseline, fmt.Sprint("a wrong TSC on VP ", vp), rig.Controlled(adapter.Controls{SkewVP: &vp}), adapter.CauseClock)
 	}
 	clone := template.Clone()
 	clone.Pause()
 	const what = "a wrong TSC in a resume"
-	clone.CheckFailed(what, rig.Failure(t, t.Target.Resume(t.Context(), clone.With(adapter.Controls{SkewVP: new(1)}))), "clock")
+	clone.CheckFailed(what, rig.Failure(t, t.Target.Resume(t.Context(), clone.With(adapter.Controls{SkewVP: new(1)}))), adapter.CauseClock)
 	harness.Equal(t, what+": VPs run", 0, clone.Status().VPRuns)
 	clone.Resume()
 	clone.CheckWorking("a second resume")

@@ -38,12 +38,12 @@ func among(names, set []string, are bool) []string {
 
 func eachMismatch(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
-	census := template.Census()
+	baseline := template.Baseline()
 	kinds := []adapter.Alteration{
 		adapter.AlterVendor, adapter.AlterFeatures, adapter.AlterXSAVELayout, adapter.AlterAddressWidths, adapter.AlterMSRs, adapter.AlterTSCRate,
 	}
 	check := func(what string, altered ...adapter.Alteration) {
-		failure := template.Altered(altered...).CheckRefused(census, what, rig.Controlled(adapter.Controls{HostFixedTSC: true}), "cpu")
+		failure := template.Altered(altered...).CheckRefused(baseline, what, rig.Controlled(adapter.Controls{HostFixedTSC: true}), adapter.CauseCPU)
 		var want []string
 		for _, kind := range altered {
 			want = append(want, string(kind))
@@ -65,19 +65,19 @@ func lesserHost(t *harness.T) {
 	if len(features) == 0 {
 		t.Unsupportedf("the target gives its guests none of %v", optional)
 	}
-	census := template.Census()
+	baseline := template.Baseline()
 	for _, feature := range features {
 		what := "a host without " + feature
-		failure := template.CheckRefused(census, what, rig.Controlled(adapter.Controls{HostWithout: []string{feature}}), "cpu")
+		failure := template.CheckRefused(baseline, what, rig.Controlled(adapter.Controls{HostWithout: []string{feature}}), adapter.CauseCPU)
 		t.Check(what+": the error names it", strings.Contains(strings.ToLower(failure.Message), feature), feature, failure.Message)
 	}
 }
 
 func foreignState(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
-	census := template.Census()
+	baseline := template.Baseline()
 	for _, alteration := range []adapter.Alteration{adapter.AlterBackend, adapter.AlterBackendVersion, adapter.AlterBackendState, adapter.AlterMSRState} {
-		template.Altered(alteration).CheckRefused(census, string(alteration), rig.RestoreRequest{}, "backend-state")
+		template.Altered(alteration).CheckRefused(baseline, string(alteration), rig.RestoreRequest{}, adapter.CauseBackendState)
 	}
 }
 
@@ -94,5 +94,5 @@ func profile(t *harness.T, name string, promised []string) {
 	harness.Equal(t, "changes in CPUID", "[]", fmt.Sprint(changes(before, rig.Ask(clone, probe.ReadCPUID, 0), "leaf %s")))
 	clone.CheckVPs("on that model", 1)
 	clone.Destroy()
-	snapshot.CheckRefused(snapshot.Census(), "on a model below the profile", rig.Controlled(adapter.Controls{HostWithout: promised[:1]}), "cpu")
+	snapshot.CheckRefused(snapshot.Baseline(), "on a model below the profile", rig.Controlled(adapter.Controls{HostWithout: promised[:1]}), adapter.CauseCPU)
 }

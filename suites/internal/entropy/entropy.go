@@ -113,13 +113,13 @@ func seedReachesKernel(t *harness.T) {
 		clone.checkFed(seed)
 		return clone.VM
 	}
-	template := rig.Template(t, rig.Tapped)
+	template := rig.Template(t, rig.Proxied)
 	check("a clone", template)
 	check("a clone of a clone", check("its sibling", template).Snapshot(rig.Capture{Last: true}))
 }
 
 func freshSeed(t *harness.T) {
-	template := rig.Template(t, rig.Tapped)
+	template := rig.Template(t, rig.Proxied)
 	var earlier [][]byte
 	// A generator with a fixed seed shows only in a second process.
 	for range 2 {
@@ -158,9 +158,9 @@ func repeatsItself(seed []byte) bool {
 }
 
 func undeclaredRequired(t *harness.T) {
-	census := rig.Template(t, rig.Tapped).Census()
+	baseline := rig.Template(t, rig.Proxied).Baseline()
 	_, source := knownSeed(t, "unwanted")
-	rig.Template(t, rig.Limited).CheckRefused(census, "entropy required", rig.Controlled(adapter.Controls{EntropySource: source.Path}), "capability")
+	rig.Template(t, rig.Limited).CheckRefused(baseline, "entropy required", rig.Controlled(adapter.Controls{EntropySource: source.Path}), adapter.CauseCapability)
 	harness.Equal(t, "draws", 0, source.Draws())
 }
 
@@ -179,17 +179,17 @@ func undeclaredOptional(t *harness.T) {
 	harness.Equal(t, "undeclared: draws by the end", 0, source.Draws())
 	limited.CheckWorking("undeclared")
 
-	restoreTraced(rig.Template(t, rig.Tapped), request).checkFed(seed)
+	restoreTraced(rig.Template(t, rig.Proxied), request).checkFed(seed)
 }
 
 func sourceFails(t *harness.T) {
-	template := rig.Template(t, rig.Tapped)
-	census := template.Census()
+	template := rig.Template(t, rig.Proxied)
+	baseline := template.Baseline()
 	for _, optional := range []bool{false, true} {
 		for _, length := range []int{0, protocol.MinSeedBytes - 1, t.Description.SeedBytes - 1} {
 			request := rig.Controlled(adapter.Controls{EntropySource: rig.Giving(t, rig.Known("short", max(length, 0))).Path})
 			request.EntropyOptional = optional
-			template.CheckRefused(census, fmt.Sprintf("a source of %d bytes, optional: %t", length, optional), request, "entropy-source")
+			template.CheckRefused(baseline, fmt.Sprintf("a source of %d bytes, optional: %t", length, optional), request, adapter.CauseEntropySource)
 		}
 	}
 	const what = "a source that blocks"
@@ -200,13 +200,13 @@ func sourceFails(t *harness.T) {
 	restore := clone.Restoring()
 	restore.CheckEnds(what+": the overrun", rig.Overrun, restore.Started.Add(deadline))
 	failure := restore.Wait()
-	clone.CheckFailed(what, failure, "entropy-source", "deadline")
+	clone.CheckFailed(what, failure, adapter.CauseEntropySource, adapter.CauseDeadline)
 	clone.CheckNoVPRan(what, failure)
-	census.CheckNothingLeft(what, clone)
+	baseline.CheckNothingLeft(what, clone)
 }
 
 func seedIndependent(t *harness.T) {
-	template := rig.Template(t, rig.Tapped)
+	template := rig.Template(t, rig.Proxied)
 	id := protocol.Generation(rig.Known("id", 16))
 	seed, entropy := knownSeed(t, "independent")
 	ids := rig.Giving(t, id[:])
@@ -230,7 +230,7 @@ func seedIndependent(t *harness.T) {
 }
 
 func cachedGenerator(t *harness.T) {
-	template := rig.Template(t, rig.Tapped)
+	template := rig.Template(t, rig.Proxied)
 	var first [2]probe.Observation
 	left := [][]byte{template.Before.WorkloadSeed}
 	for i := range first {

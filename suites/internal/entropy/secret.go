@@ -20,7 +20,7 @@ import (
 )
 
 func seedSecret(t *harness.T) {
-	template := rig.Template(t, rig.Tapped)
+	template := rig.Template(t, rig.Proxied)
 	places := map[string][]byte{}
 	addJSON := func(name string, values ...any) {
 		text, err := json.Marshal(values)

@@ -87,7 +87,7 @@ func idFromSource(t *harness.T) {
 func badSource(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
 	second := template.Clone().Snapshot(rig.Capture{Last: true})
-	census := template.Census()
+	baseline := template.Baseline()
 	for _, bad := range []struct {
 		what     string
 		snapshot *rig.Snapshot
@@ -100,7 +100,7 @@ func badSource(t *harness.T) {
 		{"nothing", template, nil},
 	} {
 		request := rig.Controlled(adapter.Controls{GenerationSource: rig.Giving(t, bad.gives).Path})
-		bad.snapshot.CheckRefused(census, "a source that gives "+bad.what, request, "generation-source")
+		bad.snapshot.CheckRefused(baseline, "a source that gives "+bad.what, request, adapter.CauseGenerationSource)
 	}
 }
 
@@ -130,23 +130,23 @@ func guestLearns(t *harness.T) {
 func inPlaceFirst(t *harness.T) {
 	source := rig.Template(t, rig.Plain).Clone()
 	before := source.Before()
-	source.StartBeacon(before)
+	source.StartConsoleCounter(before)
 	snapshot := source.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: &before})
 
-	// The beacon shows one byte of the ID, which one clone in 256 shares with its parent.
+	// The console counter shows one byte of the ID, which one clone in 256 shares with its parent.
 	clone := snapshot.Raw()
 	for tries := 0; tries < 3 && clone.Look().Generation[0] == before.Generation[0]; tries++ {
 		clone.Destroy()
 		clone = snapshot.Raw()
 	}
 	rig.Sleep(t, t.Patience(settle))
-	rig.Ask(clone, probe.StopBeacon, rig.None)
+	rig.Ask(clone, probe.StopConsoleCounter, rig.None)
 	id := clone.Look().Generation
 	t.Must(t.Check("the clone's ID", id[0] != before.Generation[0], "another than "+before.Generation.String(), id))
 
 	// One record may have been read before the boundary and be written, in part or whole, after it.
 	_, afterFirst, _ := strings.Cut(clone.Console(), "}")
-	records, _ := rig.ParseBeacon(afterFirst)
+	records, _ := rig.ParseConsoleCounter(afterFirst)
 	t.Must(t.Check("readings after the boundary", len(records) > 0, "some", len(records)))
 	stale := 0
 	for _, record := range records {

@@ -15,9 +15,9 @@ import (
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
-// firstBreak describes where the beacon's text stops counting up from zero, or returns "none".
+// firstBreak describes where the console counter's text stops counting up from zero, or returns "none".
 func firstBreak(text string) string {
-	records, rest := rig.ParseBeacon(text)
+	records, rest := rig.ParseConsoleCounter(text)
 	for i, record := range records {
 		if record.Number != i {
 			return fmt.Sprintf("record %d in place of %d", record.Number, i)
@@ -34,7 +34,7 @@ func accessOnce(t *harness.T) {
 	const restores, pausesEach = 4, 8
 	vm := rig.Template(t, pair).Clone()
 	before := vm.Before()
-	vm.StartBeacon(before)
+	vm.StartConsoleCounter(before)
 	var text string
 	progress := func() {
 		written := len(vm.Console())
@@ -54,7 +54,7 @@ func accessOnce(t *harness.T) {
 		vm = snapshot.Raw()
 		progress()
 	}
-	rig.Ask(vm, probe.StopBeacon, rig.None)
+	rig.Ask(vm, probe.StopConsoleCounter, rig.None)
 	// The VMM may still be writing the last record to its file.
 	var whole string
 	rig.Eventually(t, t.Patience(time.Second), func() bool {

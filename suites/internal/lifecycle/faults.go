@@ -60,7 +60,7 @@ func faultIn(vm *rig.VM, controls adapter.Controls, failure *adapter.Error) *fau
 			f.failure = f.status.Error
 		}
 	}
-	named := f.failure != nil && f.failure.Cause == "backend" && f.failure.Phase != "" &&
+	named := f.failure != nil && f.failure.Cause == adapter.CauseBackend && f.failure.Phase != "" &&
 		(f.call.VP == nil || f.failure.VP != nil && *f.failure.VP == *f.call.VP)
 	t.Must(t.Check(f.what+": the error", named, "cause backend, with its phase and VP", rig.Describe(f.failure)))
 	return f
@@ -68,10 +68,10 @@ func faultIn(vm *rig.VM, controls adapter.Controls, failure *adapter.Error) *fau
 
 // replaceStopped checks that all VPs have stopped with the one VP or interrupt that failed. Such a VM cannot
 // carry on, so it returns another.
-func (f *fault) replaceStopped(paused int, census *rig.Census, template *rig.Snapshot) *rig.VM {
+func (f *fault) replaceStopped(paused int, baseline *rig.ResourceUsage, template *rig.Snapshot) *rig.VM {
 	checkVPThreads(f.vm.T, f.what, paused)
 	f.vm.Destroy()
-	census.CheckNothingLeft(f.what, f.vm)
+	baseline.CheckNothingLeft(f.what, f.vm)
 	return template.Clone()
 }
 
@@ -79,7 +79,7 @@ func (f *fault) replaceStopped(paused int, census *rig.Census, template *rig.Sna
 func checkVPThreads(t *harness.T, what string, paused int) {
 	var now int
 	rig.Eventually(t, rig.Teardown.In(t.Environment), func() bool {
-		now = rig.TakeCensus(t).VPThreads()
+		now = rig.ReadResourceUsage(t).VPThreads()
 		return now <= paused
 	})
 	t.Must(t.Check(what+": VP threads", now <= paused, fmt.Sprint("at most ", paused, ", as when paused"), now))
@@ -87,7 +87,7 @@ func checkVPThreads(t *harness.T, what string, paused int) {
 
 func restoreFaults(t *harness.T) {
 	template := rig.Template(t, pair)
-	census := template.Census()
+	baseline := template.Baseline()
 	sweep(t, func(controls adapter.Controls) bool {
 		clone, failure := template.Attempt(rig.Controlled(controls))
 		f := faultIn(clone, controls, failure)
@@ -99,7 +99,7 @@ func restoreFaults(t *harness.T) {
 		} else if !f.call.Live || failure.Refused {
 			clone.CheckNoVPRan(f.what, failure)
 		}
-		census.CheckNothingLeft(f.what, clone)
+		baseline.CheckNothingLeft(f.what, clone)
 		template.CheckRestores(f.what+", then a retry", rig.RestoreRequest{}).Destroy()
 		return true
 	})
@@ -110,12 +110,12 @@ func pausedThreads(vm *rig.VM) int {
 	vm.Pause()
 	// A thread that has returned may take a moment to leave /proc, and must not become an allowance.
 	rig.Sleep(vm.T, vm.T.Patience(50*time.Millisecond))
-	return rig.TakeCensus(vm.T).VPThreads()
+	return rig.ReadResourceUsage(vm.T).VPThreads()
 }
 
 func resumeFaults(t *harness.T) {
 	template := rig.Template(t, pair)
-	census := template.Census()
+	baseline := template.Baseline()
 	vm := template.Clone()
 	paused := pausedThreads(vm)
 	sweep(t, func(controls adapter.Controls) bool {
@@ -125,7 +125,7 @@ func resumeFaults(t *harness.T) {
 			return false
 		}
 		if f.call.Live {
-			vm = f.replaceStopped(paused, census, template)
+			vm = f.replaceStopped(paused, baseline, template)
 		} else {
 			checkStillPaused(f.what, vm, paused)
 		}
@@ -146,7 +146,7 @@ func resumeCancelled(t *harness.T) {
 		resume := rig.Go(t, func(ctx context.Context) error { return t.Target.Resume(ctx, request) })
 		vm.AwaitHold(resume, nil)
 		resume.CheckEnds(what+": the time to end", rig.Cancel, vm.Cancel())
-		vm.CheckFailed(what, resume.Wait(), "cancelled")
+		vm.CheckFailed(what, resume.Wait(), adapter.CauseCancelled)
 		checkStillPaused(what, vm, paused)
 	}
 }
@@ -163,7 +163,7 @@ func checkStillPaused(what string, vm *rig.VM, paused int) {
 
 func captureFaults(t *harness.T) {
 	template := rig.Template(t, pair)
-	census := template.Census()
+	baseline := template.Baseline()
 	source := template.Clone()
 	paused := pausedThreads(source)
 	source.Resume()
@@ -176,16 +176,16 @@ func captureFaults(t *harness.T) {
 		case f == nil:
 			return false
 		case !f.call.Live:
-			source.CheckCaptureUndone(f.what, last, "backend")
+			source.CheckCaptureUndone(f.what, last, adapter.CauseBackend)
 			return true
 		case failure != nil:
 			last.CheckNoSnapshot(f.what)
 		}
-		source = f.replaceStopped(paused, census, template)
+		source = f.replaceStopped(paused, baseline, template)
 		return true
 	})
 	source.Destroy()
-	census.CheckNothingLeft("after the sweep", source)
+	baseline.CheckNothingLeft("after the sweep", source)
 	retried := *template
 	retried.Path = last.Path
 	retried.CheckRestores("the capture that no call failed in", rig.RestoreRequest{})
@@ -199,7 +199,7 @@ func captureCancelled(t *harness.T) {
 		capture := source.BeginCapture(source.With(adapter.Controls{HoldAt: phase}))
 		source.AwaitHold(capture.Operation, nil)
 		capture.CheckEnds(what+": the time to end", rig.Cancel, source.Cancel())
-		source.CheckCaptureUndone(what, capture, "cancelled")
+		source.CheckCaptureUndone(what, capture, adapter.CauseCancelled)
 	}
 	phases := t.Description.SnapshotPhases
 	request := source.Request(t.Patience(500 * time.Millisecond))
@@ -212,14 +212,14 @@ func checkTimesOut(what string, source *rig.VM, request adapter.Request) {
 	capture := source.BeginCapture(request)
 	capture.CheckEnds(what+": the overrun", rig.Overrun, capture.Started.Add(time.Duration(request.TimeoutMS)*time.Millisecond))
 	// The guest is told the deadline, and may be the first to say that it has passed.
-	source.CheckCaptureUndone(what, capture, "deadline", "guest")
+	source.CheckCaptureUndone(what, capture, adapter.CauseDeadline, adapter.CauseGuest)
 }
 
 func prepareFails(t *harness.T) {
-	source := rig.Template(t, rig.Tapped).Clone()
+	source := rig.Template(t, rig.Proxied).Clone()
 	rig.Ask(source, probe.InstallHook, rig.None)
 	rig.Ask(source, probe.InjectFault, probe.Fault{Action: probe.PreSnapshotHook})
-	source.CheckCaptureUndone("a hook that fails", source.BeginCapture(source.Request(0)), "guest")
+	source.CheckCaptureUndone("a hook that fails", source.BeginCapture(source.Request(0)), adapter.CauseGuest)
 	rig.Ask(source, probe.InjectFault, probe.Fault{Action: probe.PreSnapshotHook, Stall: true})
 	checkTimesOut("a hook that hangs", source, source.Request(t.Patience(500*time.Millisecond)))
 	rig.Ask(source, probe.InjectFault, probe.Fault{})
@@ -228,16 +228,16 @@ func prepareFails(t *harness.T) {
 
 func undoFails(t *harness.T) {
 	template := rig.Template(t, pair)
-	census := template.Census()
+	baseline := template.Baseline()
 	checkBoth := func(what string, vm *rig.VM, failure *adapter.Error) {
-		vm.CheckFailed(what, failure, "backend")
+		vm.CheckFailed(what, failure, adapter.CauseBackend)
 		t.Check(what+": the undo's error is reported too", failure.Undo != "", "an error", fmt.Sprintf("%q", failure.Undo))
 		harness.Equal(t, what+": the VM", adapter.Stopped, vm.Status().State)
 	}
 	// By its fourth call a restore has made something that it must undo.
 	clone, failure := template.Attempt(rig.Controlled(adapter.Controls{FailCall: 4, KeepFailing: true}))
 	checkBoth("a restore", clone, failure)
-	census.CheckNothingLeft("a restore", clone)
+	baseline.CheckNothingLeft("a restore", clone)
 
 	source := template.Clone()
 	source.Prepare()
@@ -246,7 +246,7 @@ func undoFails(t *harness.T) {
 	checkBoth("a capture", source, capture.Wait())
 	capture.CheckNoSnapshot("a capture")
 	source.Destroy()
-	census.CheckNothingLeft("a capture", source)
+	baseline.CheckNothingLeft("a capture", source)
 }
 
 func badDestination(t *harness.T) {
@@ -255,11 +255,11 @@ func badDestination(t *harness.T) {
 	t.Try(os.WriteFile(file, nil, 0o600))
 	// Prepared first, so that there is something to undo.
 	source.Prepare()
-	source.CheckCaptureUndone("a path below a file", source.BeginCaptureTo(source.Request(0), filepath.Join(file, "snapshot")), "storage")
+	source.CheckCaptureUndone("a path below a file", source.BeginCaptureTo(source.Request(0), filepath.Join(file, "snapshot")), adapter.CauseStorage)
 
 	existing := source.Snapshot(rig.Capture{})
 	before := digestTree(t, existing.Path)
-	source.CheckFailed("an existing snapshot", source.BeginCaptureTo(source.Request(0), existing.Path).Wait(), "storage")
+	source.CheckFailed("an existing snapshot", source.BeginCaptureTo(source.Request(0), existing.Path).Wait(), adapter.CauseStorage)
 	harness.Equal(t, "the existing snapshot's files", before, digestTree(t, existing.Path))
 	source.CheckWorking("an existing snapshot")
 }

@@ -74,11 +74,11 @@ func highMemory(t *harness.T) {
 
 func cloneOfClone(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
-	census := template.Census()
+	baseline := template.Baseline()
 	child := template.Restore(rig.RestoreRequest{VPs: new(rig.Plain.VPs)})
 	rig.Ask(child, probe.SetWall, time.Unix(1e9, 0))
 	second := child.Snapshot(rig.Capture{Last: true})
-	second.CheckRefused(census, "the first snapshot's number of VPs", rig.RestoreRequest{VPs: new(rig.Plain.Online)}, "vp-target")
+	second.CheckRefused(baseline, "the first snapshot's number of VPs", rig.RestoreRequest{VPs: new(rig.Plain.Online)}, adapter.CauseVPTarget)
 	clone := second.CheckRestores("no target", rig.RestoreRequest{})
 	clone.CheckVPs("no target", rig.Plain.VPs)
 	clone.CheckWallClock("no target")

@@ -32,8 +32,8 @@ func stall(clone *rig.VM, order probe.Frame) {
 }
 
 func silentGuest(t *harness.T) {
-	template := rig.Template(t, rig.Tapped)
-	census := template.Census()
+	template := rig.Template(t, rig.Proxied)
+	baseline := template.Baseline()
 	deadline := t.Patience(2 * time.Second)
 	ways := []struct {
 		what      string
@@ -58,7 +58,7 @@ func silentGuest(t *harness.T) {
 		what, restore := ways[i].what, clone.Restoring()
 		restore.CheckEnds(what+": the overrun", rig.Overrun, restore.Started.Add(deadline))
 		failure := restore.Wait()
-		clone.CheckFailed(what, failure, "deadline")
+		clone.CheckFailed(what, failure, adapter.CauseDeadline)
 		took := restore.Took()
 		t.Check(what+": the wait", took >= deadline, fmt.Sprint("at least ", deadline), took)
 		if ways[i].committed {
@@ -67,41 +67,41 @@ func silentGuest(t *harness.T) {
 			checkNeverReleased(what, clone, failure)
 		}
 	}
-	census.CheckNothingLeft("after the deadlines", clones...)
+	baseline.CheckNothingLeft("after the deadlines", clones...)
 	template.CheckRestores("afterwards", rig.RestoreRequest{})
 }
 
 func checkCancelled(what string, clone *rig.VM, sent time.Time) *adapter.Error {
 	clone.Restoring().CheckEnds(what+": the time to end", rig.Cancel, sent)
 	failure := clone.Restoring().Wait()
-	clone.CheckFailed(what, failure, "cancelled")
+	clone.CheckFailed(what, failure, adapter.CauseCancelled)
 	checkNeverReleased(what, clone, failure)
 	return failure
 }
 
 func cancelEachPhase(t *harness.T) {
-	template := rig.Template(t, rig.Tapped)
-	census := template.Census()
+	template := rig.Template(t, rig.Proxied)
+	baseline := template.Baseline()
 	t.Must(t.Check("phases that the target names", len(t.Description.RestorePhases) > 0, "some", t.Description.RestorePhases))
 	for _, phase := range t.Description.RestorePhases {
 		what := "a cancel before " + phase
 		clone := template.Begin(rig.Controlled(adapter.Controls{HoldAt: phase}))
-		// A phase after the repair is reached only once the tap lets the repair through.
+		// A phase after the repair is reached only once the handshake proxy lets the repair through.
 		clone.AwaitHold(clone.Restoring(), func() {
-			if order, _ := rig.TryAskFor(clone, t.Patience(time.Second), probe.TapTake, 0); order != nil {
+			if order, _ := rig.TryAskFor(clone, t.Patience(time.Second), probe.ProxyTake, 0); order != nil {
 				clone.Release(*order)
 			}
 		})
 		if failure := checkCancelled(what, clone, clone.Cancel()); failure.Refused {
 			clone.CheckNoVPRan(what, failure)
 		}
-		census.CheckNothingLeft(what, clone)
+		baseline.CheckNothingLeft(what, clone)
 	}
 	template.CheckRestores("afterwards", rig.RestoreRequest{})
 }
 
 func cancelWins(t *harness.T) {
-	template := rig.Template(t, rig.Tapped)
+	template := rig.Template(t, rig.Proxied)
 	clone, order := template.BeginTraced(rig.RestoreRequest{})
 	ack := clone.Repair(order)
 	sent := clone.Cancel()
@@ -114,8 +114,8 @@ func cancelWins(t *harness.T) {
 }
 
 func failedStep(t *harness.T) {
-	template := rig.Template(t, rig.Tapped)
-	census := template.Census()
+	template := rig.Template(t, rig.Proxied)
+	baseline := template.Baseline()
 	for _, failing := range []struct {
 		step   protocol.Step
 		needs  adapter.Capability
@@ -128,7 +128,7 @@ func failedStep(t *harness.T) {
 		{step: protocol.StepIdentity, action: probe.Mount},
 		{step: protocol.StepEntropy, needs: adapter.Entropy, action: probe.AddEntropy},
 		{step: protocol.StepEntropy, needs: adapter.Entropy, action: probe.Rekey},
-		{step: protocol.StepVPs, edit: func(m *protocol.Message) { m.VPs = rig.Tapped.VPs + 1 }},
+		{step: protocol.StepVPs, edit: func(m *protocol.Message) { m.VPs = rig.Proxied.VPs + 1 }},
 		{step: protocol.StepHooks, action: probe.PostRestoreHook},
 	} {
 		if failing.needs != "" && !t.Description.Has(failing.needs) {
@@ -148,26 +148,26 @@ func failedStep(t *harness.T) {
 		clone.CheckHeld(what, template.Before)
 		clone.Release(ack)
 		failure := clone.Restoring().Wait()
-		clone.CheckFailed(what, failure, "repair-step")
+		clone.CheckFailed(what, failure, adapter.CauseRepairStep)
 		t.Check(what+": the error names it", strings.Contains(failure.Message, string(failing.step)), failing.step, failure.Message)
 		checkNeverReleased(what, clone, failure)
-		census.CheckNothingLeft(what, clone)
+		baseline.CheckNothingLeft(what, clone)
 	}
 	template.CheckRestores("afterwards", rig.RestoreRequest{})
 }
 
 func missingCapability(t *harness.T) {
-	census := rig.Template(t, rig.Tapped).Census()
+	baseline := rig.Template(t, rig.Proxied).Baseline()
 	limited := rig.Template(t, rig.Limited)
 	request := rig.RestoreRequest{EntropyOptional: true, Require: []protocol.Step{protocol.StepIdentity, protocol.StepVPs}}
-	failure := limited.CheckRefused(census, "requiring vps", request, "capability")
+	failure := limited.CheckRefused(baseline, "requiring vps", request, adapter.CauseCapability)
 	t.Check("the error names it", strings.Contains(failure.Message, string(protocol.StepVPs)), protocol.StepVPs, failure.Message)
 	request.Require = request.Require[:1]
 	limited.CheckRestores("requiring only what the guest has", request)
 }
 
 func badAcknowledgement(t *harness.T) {
-	template := rig.Template(t, rig.Tapped)
+	template := rig.Template(t, rig.Proxied)
 	edited := func(edit func(*protocol.Message)) func(probe.Frame) probe.Frame {
 		return func(ack probe.Frame) probe.Frame { return rig.Edited(ack, edit) }
 	}
@@ -202,7 +202,7 @@ func badAcknowledgement(t *harness.T) {
 		next := clone.TryTake(deadline)
 		t.Must(harness.Equal(t, what+": the host commits", false, next != nil && next.Message().Type == protocol.Commit))
 		failure := clone.Restoring().Wait()
-		clone.CheckFailed(what, failure, "acknowledgement", "deadline")
+		clone.CheckFailed(what, failure, adapter.CauseAcknowledgement, adapter.CauseDeadline)
 		checkNeverReleased(what, clone, failure)
 	}
 }

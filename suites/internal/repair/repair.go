@@ -64,7 +64,7 @@ var Cases = []harness.Case{
 }
 
 func stepOrder(t *harness.T) {
-	template := rig.Template(t, rig.Tapped)
+	template := rig.Template(t, rig.Proxied)
 	var request rig.RestoreRequest
 	vps := 1
 	if t.Description.Has(adapter.VPTarget) {
@@ -109,7 +109,7 @@ func stepOrder(t *harness.T) {
 }
 
 func heldUntilCommit(t *harness.T) {
-	template := rig.Template(t, rig.Tapped)
+	template := rig.Template(t, rig.Proxied)
 	clone, order := template.BeginTraced(rig.RestoreRequest{})
 	checkWaiting := func(when string) {
 		extra := "none"
@@ -153,7 +153,7 @@ func heldUntilCommit(t *harness.T) {
 }
 
 func identity(t *harness.T) {
-	template := rig.Template(t, rig.Tapped)
+	template := rig.Template(t, rig.Proxied)
 	owners := map[string]string{}
 	record := func(name string, id protocol.Identity, check bool) {
 		for i, value := range []string{id.Hostname, id.MachineID, id.BootID} {
@@ -184,18 +184,18 @@ func identity(t *harness.T) {
 }
 
 func nothingLeft(t *harness.T) {
-	template := rig.Template(t, rig.Tapped)
+	template := rig.Template(t, rig.Proxied)
 	// Idle threads from earlier cases would hide a leak, which uses them up before it adds any.
 	t.RestartTarget()
-	census := template.Census()
+	baseline := template.Baseline()
 	const rounds, judged = 20, 10
 	var threads []int
 	for round := range rounds {
 		what := fmt.Sprintf("clone %d", round+1)
 		clone := template.CheckRestores(what, rig.RestoreRequest{})
 		clone.Destroy()
-		census.CheckNothingLeft(what, clone)
-		threads = append(threads, rig.TakeCensus(t).Threads)
+		baseline.CheckNothingLeft(what, clone)
+		threads = append(threads, rig.ReadResourceUsage(t).Threads)
 	}
 	// A runtime adds an idle thread now and then, mostly at first. A leak adds one for every clone.
 	const most = judged * 2 / 3

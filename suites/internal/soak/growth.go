@@ -26,8 +26,8 @@ func read(t *harness.T) reading {
 		t.Try(err)
 		anonymous += status.RssAnon
 	}
-	census := rig.TakeCensus(t)
-	return reading{census.Threads, census.Descriptors, census.Mappings, int(anonymous >> 10)}
+	baseline := rig.ReadResourceUsage(t)
+	return reading{baseline.Threads, baseline.Descriptors, baseline.Mappings, int(anonymous >> 10)}
 }
 
 func (r reading) String() string {

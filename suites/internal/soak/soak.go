@@ -51,13 +51,13 @@ type history struct {
 // batch is the state of one run of the case.
 type batch struct {
 	*history
-	t             *harness.T
-	plain, tapped *rig.Snapshot
+	t              *harness.T
+	plain, proxied *rig.Snapshot
 }
 
 func runBatch(t *harness.T) {
 	plan := rig.LoadPlan[Plan](t)
-	b := batch{t: t, plain: rig.Template(t, rig.Plain), tapped: rig.Template(t, rig.Tapped)}
+	b := batch{t: t, plain: rig.Template(t, rig.Plain), proxied: rig.Template(t, rig.Proxied)}
 	b.history = harness.Shared(t, "soak", func(string) *history {
 		return &history{
 			random: rand.New(rand.NewPCG(plan.Seed, 0)), pid: t.TargetPID, typical: t.Patience(50 * time.Millisecond),
@@ -67,7 +67,7 @@ func runBatch(t *harness.T) {
 	if t.TargetPID != b.pid {
 		t.Brokenf("the adapter was restarted, which would hide what it had leaked")
 	}
-	census := b.plain.Census()
+	baseline := b.plain.Baseline()
 	for range min(batchSize, plan.Restores-b.done) {
 		b.done++
 		way := ways[b.random.IntN(len(ways))]
@@ -75,14 +75,14 @@ func runBatch(t *harness.T) {
 		clone := way.run(b, what)
 		ending := "ready"
 		if failure := clone.Restoring().Wait(); failure != nil {
-			ending = "error " + failure.Cause
+			ending = "error " + string(failure.Cause)
 		} else {
 			b.checkReady(what, clone)
 			clone.Destroy()
 		}
 		b.outcomes[way.name+" → "+ending]++
 		// A failed clone must have left nothing even before it is destroyed.
-		census.CheckNothingLeft(what, clone)
+		baseline.CheckNothingLeft(what, clone)
 		clone.Destroy()
 	}
 	now := read(t)
@@ -102,7 +102,7 @@ func (b batch) checkReady(what string, clone *rig.VM) {
 	b.t.Must(clone.CheckWorking(what))
 	if b.t.Description.Has(adapter.GenerationID) {
 		generation := clone.Look().Generation
-		fresh := !b.generations[generation] && generation != b.plain.Before.Generation && generation != b.tapped.Before.Generation
+		fresh := !b.generations[generation] && generation != b.plain.Before.Generation && generation != b.proxied.Before.Generation
 		b.t.Must(b.t.Check(what+": the generation ID", fresh, "a new one", generation))
 		b.generations[generation] = true
 	}

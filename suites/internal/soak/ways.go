@@ -47,7 +47,7 @@ func cancelAnyTime(b batch, what string) *rig.VM {
 	restore.CheckEnds(what+": the time to end", rig.Cancel, clone.Cancel())
 	// The restore may also have won the race.
 	if failure := restore.Wait(); failure != nil {
-		clone.CheckFailed(what, failure, "cancelled")
+		clone.CheckFailed(what, failure, adapter.CauseCancelled)
 		if failure.Refused {
 			clone.CheckNoVPRan(what, failure)
 		}
@@ -56,14 +56,14 @@ func cancelAnyTime(b batch, what string) *rig.VM {
 }
 
 func cancelInHandshake(b batch, what string) *rig.VM {
-	clone, frame := b.tapped.BeginTraced(rig.RestoreRequest{})
+	clone, frame := b.proxied.BeginTraced(rig.RestoreRequest{})
 	if b.random.IntN(2) == 0 {
 		frame = clone.Repair(frame)
 	}
 	sent := clone.Cancel()
 	clone.Release(frame)
 	clone.Restoring().CheckEnds(what+": the time to end", rig.Cancel, sent)
-	return checkHeldToTheEnd(what, clone, "cancelled")
+	return checkHeldToTheEnd(what, clone, adapter.CauseCancelled)
 }
 
 func failStep(b batch, what string) *rig.VM {
@@ -71,30 +71,30 @@ func failStep(b batch, what string) *rig.VM {
 	if b.t.Description.Has(adapter.Entropy) {
 		actions = append(actions, probe.AddEntropy, probe.Rekey)
 	}
-	clone, order := b.tapped.BeginTraced(rig.RestoreRequest{})
+	clone, order := b.proxied.BeginTraced(rig.RestoreRequest{})
 	rig.Ask(clone, probe.InjectFault, probe.Fault{Action: actions[b.random.IntN(len(actions))]})
 	clone.Release(order)
-	return checkHeldToTheEnd(what, clone, "repair-step")
+	return checkHeldToTheEnd(what, clone, adapter.CauseRepairStep)
 }
 
 func forgeAcknowledgement(b batch, what string) *rig.VM {
-	clone, order := b.tapped.BeginTraced(b.withDeadline())
+	clone, order := b.proxied.BeginTraced(b.withDeadline())
 	clone.Release(rig.Edited(clone.Repair(order), func(m *protocol.Message) { m.Steps = m.Steps[:b.random.IntN(len(m.Steps))] }))
 	// A host may pass over it and wait for a better one.
-	return checkHeldToTheEnd(what, clone, "acknowledgement", "deadline")
+	return checkHeldToTheEnd(what, clone, adapter.CauseAcknowledgement, adapter.CauseDeadline)
 }
 
 func crashGuest(b batch, what string) *rig.VM {
-	clone, _ := b.tapped.BeginTraced(b.withDeadline())
+	clone, _ := b.proxied.BeginTraced(b.withDeadline())
 	rig.Tell(clone, probe.Crash, rig.None)
-	return checkHeldToTheEnd(what, clone, "guest", "deadline")
+	return checkHeldToTheEnd(what, clone, adapter.CauseGuest, adapter.CauseDeadline)
 }
 
 func (b batch) withDeadline() rig.RestoreRequest {
 	return rig.RestoreRequest{Request: adapter.Request{TimeoutMS: b.t.Patience(3 * time.Second).Milliseconds()}}
 }
 
-func checkHeldToTheEnd(what string, clone *rig.VM, causes ...string) *rig.VM {
+func checkHeldToTheEnd(what string, clone *rig.VM, causes ...adapter.Cause) *rig.VM {
 	clone.CheckFailed(what, clone.Restoring().Wait(), causes...)
 	clone.CheckWorkloadNeverRan(what)
 	return clone

@@ -62,16 +62,16 @@ func eachTarget(t *harness.T) {
 
 func badTarget(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
-	census := template.Census()
+	baseline := template.Baseline()
 	for _, target := range []int{0, -1, rig.Plain.Online - 1, rig.Plain.VPs + 1, 1<<16 + rig.Plain.Online} {
-		template.CheckRefused(census, fmt.Sprint("a target of ", target), rig.RestoreRequest{VPs: &target}, "vp-target")
+		template.CheckRefused(baseline, fmt.Sprint("a target of ", target), rig.RestoreRequest{VPs: &target}, adapter.CauseVPTarget)
 	}
 }
 
 func guestCannotOnline(t *harness.T) {
-	census := rig.Template(t, rig.Plain).Census()
+	baseline := rig.Template(t, rig.Plain).Baseline()
 	limited := rig.Template(t, rig.Limited)
-	limited.CheckRefused(census, "one VP more", rig.RestoreRequest{VPs: new(rig.Limited.Online + 1), EntropyOptional: true}, "vp-target", "capability")
+	limited.CheckRefused(baseline, "one VP more", rig.RestoreRequest{VPs: new(rig.Limited.Online + 1), EntropyOptional: true}, adapter.CauseVPTarget, adapter.CauseCapability)
 	same := limited.CheckRestores("the same VPs", rig.RestoreRequest{VPs: new(rig.Limited.Online), EntropyOptional: true})
 	same.CheckVPs("the same VPs", rig.Limited.Online)
 }
@@ -79,15 +79,15 @@ func guestCannotOnline(t *harness.T) {
 func overHostLimit(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
 	// The online VPs would fit: it is the capacity that counts.
-	template.CheckRefused(template.Census(), "a limit below the capacity", rig.Controlled(adapter.Controls{HostMaxVPs: rig.Plain.VPs - 1}), "topology")
+	template.CheckRefused(template.Baseline(), "a limit below the capacity", rig.Controlled(adapter.Controls{HostMaxVPs: rig.Plain.VPs - 1}), adapter.CauseTopology)
 	template.CheckRestores("a limit of exactly the capacity", rig.Controlled(adapter.Controls{HostMaxVPs: rig.Plain.VPs}))
 }
 
 func badSavedState(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
-	census := template.Census()
+	baseline := template.Baseline()
 	for _, alteration := range []adapter.Alteration{adapter.AlterVPMissing, adapter.AlterVPDuplicated, adapter.AlterVPExtra, adapter.AlterVPSwapped} {
-		template.Altered(alteration).CheckRefused(census, string(alteration), rig.RestoreRequest{}, "topology", "snapshot")
+		template.Altered(alteration).CheckRefused(baseline, string(alteration), rig.RestoreRequest{}, adapter.CauseTopology, adapter.CauseSnapshot)
 	}
 	// Otherwise the copying alone could be what is refused.
 	template.Altered().CheckRestores("an unchanged copy", rig.RestoreRequest{})
@@ -96,5 +96,5 @@ func badSavedState(t *harness.T) {
 func gapNotCaptured(t *harness.T) {
 	source := rig.Template(t, rig.Plain).Restore(rig.RestoreRequest{VPs: new(rig.Plain.VPs)})
 	rig.Ask(source, probe.SetOnline, probe.Hotplug{VP: 1})
-	source.CheckCaptureUndone("VP 1 offline", source.BeginCapture(source.Request(0)), "guest", "topology")
+	source.CheckCaptureUndone("VP 1 offline", source.BeginCapture(source.Request(0)), adapter.CauseGuest, adapter.CauseTopology)
 }

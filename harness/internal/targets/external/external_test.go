@@ -157,16 +157,20 @@ func (b *bench) checkOnlyLogsLeft() {
 }
 
 func TestAMisbehavingVMMGivesABoundedErrorAndLeavesNothing(t *testing.T) {
-	for behaviour, test := range map[string]struct{ script, cause, says string }{
-		"exits":             {withHelper + "echo no KVM >&2; exit 3", "backend", `exit status 3\); it said: no KVM`},
-		"never listens":     {withHelper + "exec sleep 600", "deadline", "control socket"},
-		"crashes":           {"", "backend", "it said: assertion failed"},
-		"hangs":             {"", "deadline", "deadline exceeded"},
-		"answers nonsense":  {"", "backend", "PONG"},
-		"floods its socket": {"", "backend", "too long|exceeded"},
-		"floods its logs":   {"", "deadline", "deadline exceeded"},
-		"chatters":          {"", "deadline", "deadline exceeded|never ends"},
-		"refuses":           {"", "backend", "not today"},
+	for behaviour, test := range map[string]struct {
+		script string
+		cause  adapter.Cause
+		says   string
+	}{
+		"exits":             {withHelper + "echo no KVM >&2; exit 3", adapter.CauseBackend, `exit status 3\); it said: no KVM`},
+		"never listens":     {withHelper + "exec sleep 600", adapter.CauseDeadline, "control socket"},
+		"crashes":           {"", adapter.CauseBackend, "it said: assertion failed"},
+		"hangs":             {"", adapter.CauseDeadline, "deadline exceeded"},
+		"answers nonsense":  {"", adapter.CauseBackend, "PONG"},
+		"floods its socket": {"", adapter.CauseBackend, "too long|exceeded"},
+		"floods its logs":   {"", adapter.CauseDeadline, "deadline exceeded"},
+		"chatters":          {"", adapter.CauseDeadline, "deadline exceeded|never ends"},
+		"refuses":           {"", adapter.CauseBackend, "not today"},
 	} {
 		for name := range adapters {
 			t.Run(name+" "+behaviour, func(t *testing.T) {
@@ -174,7 +178,7 @@ func TestAMisbehavingVMMGivesABoundedErrorAndLeavesNothing(t *testing.T) {
 					test.script = fake(behaviour)
 				}
 				request := theVM
-				if test.cause == "deadline" {
+				if test.cause == adapter.CauseDeadline {
 					request = within(time.Second)
 				}
 				b := newBench(t, name, test.script, "")
@@ -199,7 +203,7 @@ func TestAHungVMMEndsWithItsVMOrItsAdapter(t *testing.T) {
 	t.Run("destroy", func(t *testing.T) {
 		b, ended := hung(t)
 		require.NoError(t, b.Destroy(t.Context(), theVM))
-		assert.Equal(t, "cancelled", b.failure(<-ended).Cause)
+		assert.Equal(t, adapter.CauseCancelled, b.failure(<-ended).Cause)
 		b.checkOnlyLogsLeft()
 	})
 	t.Run("the harness goes away", func(t *testing.T) {
@@ -232,7 +236,7 @@ func TestAFailedCaptureIsUndone(t *testing.T) {
 	capture := func(path string) *adapter.Error {
 		return b.failure(b.Snapshot(t.Context(), adapter.SnapshotRequest{Request: theVM, Path: path, SkipPrepare: true}))
 	}
-	assert.Equal(t, "storage", capture(b.source).Cause)
+	assert.Equal(t, adapter.CauseStorage, capture(b.source).Cause)
 	assert.FileExists(t, filepath.Join(b.source, "migration"), "a snapshot that was there")
 	assert.Contains(t, capture(filepath.Join(b.top, "new")).Message, "out of luck")
 	assert.NoDirExists(t, filepath.Join(b.top, "new"))

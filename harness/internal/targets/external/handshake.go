@@ -56,10 +56,10 @@ func newOrder(ctx context.Context, r adapter.RestoreRequest, guest *protocol.Dec
 	}
 	if guest.Can(protocol.StepEntropy) {
 		if order.Seed, err = drawSeed(ctx, r.Controls.EntropySource); err != nil {
-			return order, &adapter.Error{Message: fmt.Sprintf("the entropy source failed: %v", err), Cause: "entropy-source", Refused: true}
+			return order, &adapter.Error{Message: fmt.Sprintf("the entropy source failed: %v", err), Cause: adapter.CauseEntropySource, Refused: true}
 		}
 	} else if !r.EntropyOptional {
-		return order, &adapter.Error{Message: `the guest did not declare the step "entropy"`, Cause: "capability", Refused: true}
+		return order, &adapter.Error{Message: `the guest did not declare the step "entropy"`, Cause: adapter.CauseCapability, Refused: true}
 	}
 	return order, nil
 }

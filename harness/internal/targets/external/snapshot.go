@@ -32,14 +32,14 @@ func readOrigin(snapshot string) (o origin, err error) {
 		err = json.Unmarshal(text, &o)
 	}
 	if err != nil {
-		return o, &adapter.Error{Message: fmt.Sprintf("%s is not a snapshot of this adapter: %v", snapshot, err), Cause: "snapshot", Refused: true}
+		return o, &adapter.Error{Message: fmt.Sprintf("%s is not a snapshot of this adapter: %v", snapshot, err), Cause: adapter.CauseSnapshot, Refused: true}
 	}
 	return o, nil
 }
 
 func (v *vm) snapshot(ctx context.Context, r adapter.SnapshotRequest) error {
 	if err := os.Mkdir(r.Path, 0o700); err != nil {
-		return &adapter.Error{Message: err.Error(), Cause: "storage", Phase: phaseCapture}
+		return &adapter.Error{Message: err.Error(), Cause: adapter.CauseStorage, Phase: phaseCapture}
 	}
 	err := v.capture(ctx, r)
 	if err == nil {

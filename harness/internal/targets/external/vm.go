@@ -116,18 +116,18 @@ func (v *vm) phaseSince(ctx context.Context, name string, began time.Duration, s
 		return nil
 	}
 	failure := &adapter.Error{
-		Message: fmt.Sprintf("phase %s: %v", name, err), Cause: "backend", Phase: name, WorkloadMayHaveRun: name == phaseCommit,
+		Message: fmt.Sprintf("phase %s: %v", name, err), Cause: adapter.CauseBackend, Phase: name, WorkloadMayHaveRun: name == phaseCommit,
 	}
 	// A VMM's sockets close a moment before its exit can be seen.
 	switch ending := v.process.ending(200 * time.Millisecond); {
 	case ending != "":
 		failure.Message += "; " + ending
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		failure.Cause = "deadline"
+		failure.Cause = adapter.CauseDeadline
 	case ctx.Err() != nil:
-		failure.Cause = "cancelled"
+		failure.Cause = adapter.CauseCancelled
 	case slices.Contains([]string{phaseRepair, phaseCommit, phasePrepare, phaseThaw, phaseRun}, name):
-		failure.Cause = "guest"
+		failure.Cause = adapter.CauseGuest
 	}
 	return failure
 }
@@ -137,7 +137,7 @@ func (v *vm) status() (status adapter.Status) {
 	v.locked(func() { status, process = v.record, v.process })
 	if status.State == adapter.Running || status.State == adapter.Paused {
 		if ending := process.ending(0); ending != "" {
-			status.State, status.Error = adapter.Stopped, &adapter.Error{Message: ending, Cause: "backend", Phase: phaseRun}
+			status.State, status.Error = adapter.Stopped, &adapter.Error{Message: ending, Cause: adapter.CauseBackend, Phase: phaseRun}
 		}
 	}
 	return status

@@ -14,7 +14,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 )
 
-// TryTake takes the next frame that the tap holds. It returns nil if none came, or if the clone is gone.
+// TryTake takes the next frame that the handshake proxy holds. It returns nil if none came, or if the clone is gone.
 func (vm *VM) TryTake(patience time.Duration) *probe.Frame {
 	frame, _ := vm.take(patience)
 	return frame
@@ -22,7 +22,7 @@ func (vm *VM) TryTake(patience time.Duration) *probe.Frame {
 
 func (vm *VM) take(patience time.Duration) (*probe.Frame, error) {
 	ask := func() (*probe.Frame, error) {
-		return TryAskFor(vm, patience+vm.T.Patience(15*time.Second), probe.TapTake, patience)
+		return TryAskFor(vm, patience+vm.T.Patience(15*time.Second), probe.ProxyTake, patience)
 	}
 	early := vm.probe == nil && !vm.restore.EndsWithin(0)
 	frame, err := ask()
@@ -44,7 +44,7 @@ func (vm *VM) Take(want protocol.Type) probe.Frame {
 		if err := cmp.Or(vm.undelivered, err); err != nil {
 			ending += fmt.Sprintf(" (%v)", err)
 		}
-		vm.T.Failf("%s: no %q passed the tap, and %s", vm.Name, want, ending)
+		vm.T.Failf("%s: no %q passed the handshake proxy, and %s", vm.Name, want, ending)
 	}
 	if got := frame.Message().Type; got != want {
 		vm.T.Must(vm.T.Check("the next message of the handshake", false, want, got))
@@ -53,14 +53,14 @@ func (vm *VM) Take(want protocol.Type) probe.Frame {
 }
 
 // Deliver passes a frame on. That may well be the end of the clone, so no answer is expected.
-func (vm *VM) Deliver(frame probe.Frame) { _, vm.undelivered = TryAsk(vm, probe.TapDeliver, frame) }
+func (vm *VM) Deliver(frame probe.Frame) { _, vm.undelivered = TryAsk(vm, probe.ProxyDeliver, frame) }
 
 // Release passes frames on, and lets the rest of the handshake through.
-func (vm *VM) Release(frames ...probe.Frame) { _, _ = TryAsk(vm, probe.TapRelease, frames) }
+func (vm *VM) Release(frames ...probe.Frame) { _, _ = TryAsk(vm, probe.ProxyRelease, frames) }
 
-// LetRepair lets the handshake of a tapped clone run by itself.
+// LetRepair lets the handshake of a proxied clone run by itself.
 func (vm *VM) LetRepair() {
-	if !vm.Guest.Tapped {
+	if !vm.Guest.Proxied {
 		return
 	}
 	if request := vm.TryTake(vm.T.Patience(10 * time.Second)); request != nil {
@@ -91,13 +91,13 @@ func (vm *VM) CheckHeld(when string, before Before) bool {
 	return vm.T.Check(when+": the workload is held", observed == expected, expected, observed)
 }
 
-// CheckWorkloadNeverRan checks the console of a tapped clone that has ended.
+// CheckWorkloadNeverRan checks the console of a proxied clone that has ended.
 func (vm *VM) CheckWorkloadNeverRan(what string) {
 	ran := strings.Contains(vm.Console(), probe.WorkloadMark)
 	vm.T.Check(what+": the workload never ran", !ran, "no mark on the console", map[bool]string{false: "none", true: "its mark"}[ran])
 }
 
-// FirstRun returns the first thing that the workload of a tapped clone did after the boundary.
+// FirstRun returns the first thing that the workload of a proxied clone did after the boundary.
 func (vm *VM) FirstRun(before Before) probe.Observation {
 	runs := vm.RunWorkload()
 	if len(runs) <= before.Runs {
@@ -106,7 +106,7 @@ func (vm *VM) FirstRun(before Before) probe.Observation {
 	return runs[before.Runs]
 }
 
-// BeginTraced starts a restore of a tapped guest and returns the host's request, with the trace emptied.
+// BeginTraced starts a restore of a proxied guest and returns the host's request, with the trace emptied.
 func (s *Snapshot) BeginTraced(request RestoreRequest) (*VM, probe.Frame) {
 	vm := s.Begin(request)
 	frame := vm.Take(protocol.Repair)

@@ -27,9 +27,9 @@ func (f Frame) Message() (message protocol.Message) {
 	return message
 }
 
-// tap stands where the host expects the agent, and relays their frames. From a repair on it holds them,
+// handshakeProxy stands where the host expects the agent, and relays their frames. From a repair on it holds them,
 // so that a case can reach into each clone of one snapshot and play its handshake differently.
-type tap struct {
+type handshakeProxy struct {
 	mu sync.Mutex
 	// host and agent are the newest pair of connections.
 	host, agent net.Conn
@@ -51,9 +51,9 @@ func (s *server) relay(address string) error {
 			return
 		}
 		defer agent.Close()
-		s.tap.mu.Lock()
-		s.tap.host, s.tap.agent = host, agent
-		s.tap.mu.Unlock()
+		s.proxy.mu.Lock()
+		s.proxy.host, s.proxy.agent = host, agent
+		s.proxy.mu.Unlock()
 		go func() {
 			defer host.Close()
 			s.pump(agent, host, false)
@@ -70,7 +70,7 @@ func (s *server) pump(from, to net.Conn, fromHost bool) {
 			return
 		}
 		next := Frame{FromHost: fromHost, Payload: slices.Clone(payload)}
-		t := &s.tap
+		t := &s.proxy
 		t.mu.Lock()
 		switch next.Message().Type {
 		case protocol.Prepared:
@@ -91,7 +91,7 @@ func (s *server) pump(from, to net.Conn, fromHost bool) {
 	}
 }
 
-func (t *tap) deliver(f Frame) error {
+func (t *handshakeProxy) deliver(f Frame) error {
 	to := t.host
 	if f.FromHost {
 		to = t.agent
@@ -103,17 +103,17 @@ func (t *tap) deliver(f Frame) error {
 	return err
 }
 
-func onTap[Argument, Result any](name string, serve func(*tap, Argument) (Result, error)) Op[Argument, Result] {
+func onProxy[Argument, Result any](name string, serve func(*handshakeProxy, Argument) (Result, error)) Op[Argument, Result] {
 	return define(name, func(s *server, argument Argument) (Result, error) {
-		s.tap.mu.Lock()
-		defer s.tap.mu.Unlock()
-		return serve(&s.tap, argument)
+		s.proxy.mu.Lock()
+		defer s.proxy.mu.Unlock()
+		return serve(&s.proxy, argument)
 	})
 }
 
-// TapTake removes the oldest held frame, waiting for at most the given time. It returns nil if none came.
-var TapTake = define("tap-take", func(s *server, patience time.Duration) (*Frame, error) {
-	t := &s.tap
+// ProxyTake removes the oldest held frame, waiting for at most the given time. It returns nil if none came.
+var ProxyTake = define("proxy-take", func(s *server, patience time.Duration) (*Frame, error) {
+	t := &s.proxy
 	for deadline := time.Now().Add(patience); ; time.Sleep(10 * time.Millisecond) {
 		t.mu.Lock()
 		var next *Frame
@@ -127,11 +127,11 @@ var TapTake = define("tap-take", func(s *server, patience time.Duration) (*Frame
 	}
 })
 
-// TapDeliver passes on a frame, whether it was taken or made up.
-var TapDeliver = onTap("tap-deliver", func(t *tap, f Frame) (None, error) { return None{}, t.deliver(f) })
+// ProxyDeliver passes on a frame, whether it was taken or made up.
+var ProxyDeliver = onProxy("proxy-deliver", func(t *handshakeProxy, f Frame) (None, error) { return None{}, t.deliver(f) })
 
-// TapRelease delivers the given frames and those still held, and stops holding.
-var TapRelease = onTap("tap-release", func(t *tap, first []Frame) (None, error) {
+// ProxyRelease delivers the given frames and those still held, and stops holding.
+var ProxyRelease = onProxy("proxy-release", func(t *handshakeProxy, first []Frame) (None, error) {
 	var errs []error
 	for _, f := range append(first, t.held...) {
 		errs = append(errs, t.deliver(f))

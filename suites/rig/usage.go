@@ -15,8 +15,8 @@ import (
 	"github.com/clonecheck/clonecheck/harness"
 )
 
-// Census is what the target's processes hold, as the host's /proc shows it.
-type Census struct {
+// ResourceUsage is what the target's processes hold, as the host's /proc shows it.
+type ResourceUsage struct {
 	t *harness.T
 	// held counts each kind of thing, such as "descriptor socket".
 	held map[string]int
@@ -26,21 +26,21 @@ type Census struct {
 	Descriptors, Mappings int
 }
 
-// Census takes one while no VM of the case exists. The target has made a clone before, so what it sets up
+// Baseline reads the usage while no VM of the case exists. The target has made a clone before, so what it sets up
 // once and for all is counted in.
-func (s *Snapshot) Census() *Census {
+func (s *Snapshot) Baseline() *ResourceUsage {
 	harness.Shared(s.t, fmt.Sprint("warm ", s.t.TargetPID), func(string) bool {
 		s.Clone().Destroy()
 		return true
 	})
 	// Whatever is still going away must not become an allowance.
-	census := TakeCensus(s.t)
+	baseline := ReadResourceUsage(s.t)
 	Eventually(s.t, Teardown.In(s.t.Environment), func() bool {
-		previous := census
-		census = TakeCensus(s.t)
-		return maps.Equal(previous.held, census.held)
+		previous := baseline
+		baseline = ReadResourceUsage(s.t)
+		return maps.Equal(previous.held, baseline.held)
 	})
-	return census
+	return baseline
 }
 
 // Family returns the adapter's process, and then all that it has started.
@@ -73,9 +73,9 @@ func Family(t *harness.T) (family []procfs.Proc) {
 	return family
 }
 
-// TakeCensus counts now.
-func TakeCensus(t *harness.T) *Census {
-	c := &Census{t: t, held: map[string]int{}}
+// ReadResourceUsage counts now.
+func ReadResourceUsage(t *harness.T) *ResourceUsage {
+	c := &ResourceUsage{t: t, held: map[string]int{}}
 	for _, process := range Family(t) {
 		c.count(process)
 	}
@@ -91,7 +91,7 @@ func TakeCensus(t *harness.T) *Census {
 var numbers = regexp.MustCompile(`:?\[\d+\]|\d+$`)
 
 // count ignores errors, which come from what ends while it is counted.
-func (c *Census) count(process procfs.Proc) {
+func (c *ResourceUsage) count(process procfs.Proc) {
 	name, _ := process.Comm()
 	c.held["process "+name]++
 	threads, _ := procfs.AllThreads(process.PID)
@@ -122,7 +122,7 @@ func (c *Census) count(process procfs.Proc) {
 }
 
 // VPThreads counts the threads that have names of their own, as VPs do.
-func (c *Census) VPThreads() (count int) {
+func (c *ResourceUsage) VPThreads() (count int) {
 	for kind, n := range c.held {
 		if strings.HasPrefix(kind, "thread ") {
 			count += n
@@ -131,13 +131,13 @@ func (c *Census) VPThreads() (count int) {
 	return count
 }
 
-// CheckNothingLeft checks that the target is back to this census, and that the VMs left no sockets. A leak
+// CheckNothingLeft checks that the target is back to this usage, and that the VMs left no sockets. A leak
 // ends the case, since each later check would wait for it in vain.
-func (c *Census) CheckNothingLeft(what string, ended ...*VM) {
+func (c *ResourceUsage) CheckNothingLeft(what string, ended ...*VM) {
 	var left []string
 	Eventually(c.t, Teardown.In(c.t.Environment), func() bool {
 		left = nil
-		now := TakeCensus(c.t).held
+		now := ReadResourceUsage(c.t).held
 		for _, kind := range slices.Sorted(maps.Keys(now)) {
 			if extra := now[kind] - c.held[kind]; extra > 0 {
 				left = append(left, fmt.Sprintf("%d × %s", extra, kind))
