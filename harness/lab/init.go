@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/yamux"
 	"golang.org/x/sys/unix"
 
+	"github.com/clonecheck/clonecheck/harness/internal/given"
 	"github.com/clonecheck/clonecheck/initramfs/early"
 )
 
@@ -21,8 +22,8 @@ const (
 	role = "lab"
 	// markerFile exists only in the lab's initramfs.
 	markerFile = "/.clonecheck/lab"
-	// bootPatience bounds each wait for the lab's kernel.
-	bootPatience = time.Minute
+	// longWait is the time after which init says what it is waiting for.
+	longWait = 30 * time.Second
 )
 
 var mainCalled atomic.Bool
@@ -57,11 +58,7 @@ func serve() error {
 	if err := prepareHost(); err != nil {
 		return err
 	}
-	port, err := openPort()
-	if err != nil {
-		return err
-	}
-	session, err := yamux.Server(port, sessionConfig())
+	session, err := yamux.Server(openPort(), sessionConfig())
 	if err != nil {
 		return err
 	}
@@ -92,20 +89,21 @@ func prepareHost() error {
 	if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1 << 16, Max: 1 << 16}); err != nil {
 		return fmt.Errorf("raise the descriptor limit: %w", err)
 	}
-	if err := errors.Join(os.MkdirAll("/root", 0o700), unix.Sethostname([]byte("lab"))); err != nil {
+	if err := errors.Join(os.MkdirAll("/root", 0o700), unix.Sethostname([]byte("lab")), given.Publish(0)); err != nil {
 		return err
 	}
 	// KVM keeps guest clocks in step with each other only on a host whose clock is the TSC.
-	return await("the clock source to become tsc", func() bool {
+	await("the clock source to become tsc", func() bool {
 		source, _ := os.ReadFile("/sys/devices/system/clocksource/clocksource0/current_clocksource")
 		return strings.TrimSpace(string(source)) == "tsc"
 	})
+	return nil
 }
 
 // openPort opens the virtio-serial port, which the kernel adds and connects in the background.
-func openPort() (*os.File, error) {
+func openPort() *os.File {
 	var port *os.File
-	err := await("the virtio-serial port", func() bool {
+	await("the virtio-serial port", func() bool {
 		if port == nil {
 			names, _ := filepath.Glob("/dev/vport*")
 			if len(names) == 0 {
@@ -122,16 +120,16 @@ func openPort() (*os.File, error) {
 		_, err := unix.Poll(events, 0)
 		return err == nil && events[0].Revents&unix.POLLHUP == 0
 	})
-	return port, err
+	return port
 }
 
-func await(what string, done func() bool) error {
-	for deadline := time.Now().Add(bootPatience); !done(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			return fmt.Errorf("waited %v for %s", bootPatience, what)
-		}
+// await has no time-out, because init cannot yet know how much time the lab was given. The host's watchdog
+// ends a boot that hangs, and quotes the console.
+func await(what string, done func() bool) {
+	defer time.AfterFunc(longWait, func() { fmt.Fprintln(os.Stderr, "lab: still waiting for", what) }).Stop()
+	for !done() {
+		time.Sleep(10 * time.Millisecond)
 	}
-	return nil
 }
 
 func serveCall(s *stream, children *processes) {
@@ -153,8 +151,8 @@ func serveCall(s *stream, children *processes) {
 		children.serveRun(s, req)
 	case opStdin:
 		children.serveStdin(s, req.PID)
-	case opDial:
-		serveDial(s, req.Path)
+	case opWithheld:
+		serveWithheld(s)
 	case opCopyIn:
 		serveCopyIn(s, req.Path)
 	case opCopyOut:

@@ -84,6 +84,7 @@ func Start(ctx context.Context, config Config) (*Lab, error) {
 			return nil, fmt.Errorf("start the lab: %w", err)
 		}
 	}
+	l.watching.Go(l.reportWithheld)
 	return l, nil
 }
 
@@ -148,19 +149,4 @@ func (l *Lab) explain(ctx context.Context, err error) error {
 		return l.cause
 	}
 	return err
-}
-
-// Dial connects to a Unix socket in the lab. Once the lab has died, the connection's reads and
-// writes fail with an error that wraps ErrDied.
-func (l *Lab) Dial(ctx context.Context, labSocketPath string) (net.Conn, error) {
-	s, err := l.open(request{Op: opDial, Path: labSocketPath})
-	if err == nil {
-		stop := context.AfterFunc(ctx, s.interrupt)
-		err = s.result()
-		if stop() && err == nil {
-			return &labConn{Conn: s.conn, stream: s, lab: l}, nil
-		}
-		s.abandon()
-	}
-	return nil, fmt.Errorf("connect to %s in the lab: %w", labSocketPath, l.explain(ctx, cmp.Or(err, ctx.Err())))
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"net"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -23,6 +22,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/clonecheck/clonecheck/harness/internal/given"
 	"github.com/clonecheck/clonecheck/initramfs/kernel"
 )
 
@@ -56,18 +56,10 @@ func play(part string) error {
 		if part == "stubborn" {
 			time.Sleep(time.Hour)
 		}
-	case "echo-server":
-		listener, err := net.Listen("unix", "/run/echo")
-		if err != nil {
-			return err
+	case "starved":
+		// It spins until it has learnt that a second was withheld from it.
+		for before := given.Withheld(); given.Withheld()-before < time.Second; {
 		}
-		fmt.Println("ready")
-		conn, err := listener.Accept()
-		if err != nil {
-			return err
-		}
-		_, err = io.Copy(conn, conn)
-		return err
 	case "clock":
 		fmt.Print(time.Now().UnixNano())
 	case "tsc":
@@ -206,21 +198,19 @@ func TestLab(t *testing.T) {
 		}
 	})
 
-	t.Run("dial", func(t *testing.T) {
-		_, err := l.Dial(t.Context(), "/run/echo")
-		require.ErrorIs(t, err, fs.ErrNotExist)
-		server := background(t.Context(), t, l, part("echo-server"))
-		conn, err := l.Dial(t.Context(), "/run/echo")
+	t.Run("learns of the time that a busy host withholds", func(t *testing.T) {
+		var core unix.CPUSet
+		require.NoError(t, unix.SchedGetaffinity(l.qemu.process.Pid, &core))
+		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		defer cancel()
+		rival := exec.CommandContext(ctx, "/bin/sh", "-c", "while :; do :; done")
+		require.NoError(t, rival.Start())
+		defer func() { cancel(); _ = rival.Wait() }()
+		require.NoError(t, unix.SchedSetaffinity(rival.Process.Pid, &core))
+		code, err := l.Run(ctx, part("starved"))
 		require.NoError(t, err)
-		fmt.Fprintln(conn, "ping")
-		line, err := bufio.NewReader(conn).ReadString('\n')
-		require.NoError(t, err)
-		assert.Equal(t, "ping\n", line)
-		require.NoError(t, conn.SetReadDeadline(time.Now()))
-		_, err = conn.Read(make([]byte, 1))
-		require.ErrorIs(t, err, os.ErrDeadlineExceeded)
-		require.NoError(t, conn.Close())
-		assert.Equal(t, outcome{}, server())
+		assert.Zero(t, code)
+		assert.GreaterOrEqual(t, l.Withheld(), time.Second)
 	})
 
 	t.Run("copies in and out", func(t *testing.T) {
@@ -244,8 +234,6 @@ func TestLab(t *testing.T) {
 		require.ErrorIs(t, err, ErrDied)
 		require.ErrorContains(t, err, "last words")
 		require.ErrorIs(t, l.CopyOut(t.Context(), Self, t.TempDir()), ErrDied)
-		_, err = l.Dial(t.Context(), "/run/echo")
-		require.ErrorIs(t, err, ErrDied)
 	})
 }
 

@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/clonecheck/clonecheck/harness/internal/given"
 	"github.com/clonecheck/clonecheck/initramfs"
 	"github.com/clonecheck/clonecheck/initramfs/kernel"
 )
@@ -27,11 +28,12 @@ const qemuProgram = "qemu-system-x86_64"
 
 // qemu is the emulator's process.
 type qemu struct {
-	process *os.Process
-	channel net.Conn // our end of the virtio-serial port
-	console tail
-	exited  chan struct{}
-	status  string // set before exited is closed
+	process  *os.Process
+	withheld given.Meter
+	channel  net.Conn // our end of the virtio-serial port
+	console  tail
+	exited   chan struct{}
+	status   string // set before exited is closed
 }
 
 func startQEMU(config Config) (*qemu, error) {
@@ -76,6 +78,7 @@ func startQEMU(config Config) (*qemu, error) {
 		_ = q.channel.Close()
 		return nil, err
 	}
+	q.withheld = given.Process(q.process.Pid)
 	return q, nil
 }
 

@@ -32,7 +32,7 @@ func (l *Lab) Run(ctx context.Context, command Command) (exitCode int, err error
 	streamCtx, giveUp := context.WithCancel(context.WithoutCancel(ctx))
 	defer giveUp()
 	defer context.AfterFunc(ctx, func() {
-		if sleep(streamCtx, 2*killGrace) {
+		if l.sleep(streamCtx, 2*killGrace) {
 			giveUp()
 		}
 	})()
@@ -44,7 +44,7 @@ func (l *Lab) Run(ctx context.Context, command Command) (exitCode int, err error
 	}
 	if ctx.Err() == nil {
 		err = l.call(streamCtx, req, func(s *stream) (err error) {
-			defer context.AfterFunc(ctx, func() { terminate(streamCtx, s) })()
+			defer context.AfterFunc(ctx, func() { l.terminate(streamCtx, s) })()
 			pid, err := s.value()
 			if err != nil {
 				return err
@@ -66,20 +66,10 @@ func (l *Lab) Run(ctx context.Context, command Command) (exitCode int, err error
 }
 
 // terminate ignores errors: Run's own read sees a broken stream.
-func terminate(ctx context.Context, s *stream) {
+func (l *Lab) terminate(ctx context.Context, s *stream) {
 	_ = s.send(frameSignal, []byte{byte(syscall.SIGTERM)})
-	if sleep(ctx, killGrace) {
+	if l.sleep(ctx, killGrace) {
 		_ = s.send(frameSignal, []byte{byte(syscall.SIGKILL)})
-	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }
 

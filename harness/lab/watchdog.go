@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -41,15 +42,15 @@ func (c *watchedConn) Write(p []byte) (int, error) {
 	return n, err
 }
 
-// watch ends the lab when QEMU exits or the lab falls silent. It counts beats and not elapsed time,
-// so a host that was suspended does not take the lab for frozen.
+// watch ends the lab when QEMU exits or the lab falls silent. A beat is measured in the time that the lab
+// was given. It counts beats, so a host that was suspended does not take the lab for frozen.
 func (l *Lab) watch(beat time.Duration) {
-	ticker := time.NewTicker(beat)
-	defer ticker.Stop()
 	var lastHeard int64
 	for silent := 0; silent < maxSilentBeats; {
+		timer, cancel := l.qemu.withheld.WithTimeoutCause(context.Background(), beat, nil)
 		select {
 		case <-l.session.CloseChan():
+			cancel()
 			// QEMU's exit is what closes the channel, and its status says more than our kill would.
 			select {
 			case <-l.qemu.exited:
@@ -57,7 +58,8 @@ func (l *Lab) watch(beat time.Duration) {
 			}
 			l.die(func() string { return "QEMU ended with " + l.qemu.status })
 			return
-		case <-ticker.C:
+		case <-timer.Done():
+			cancel()
 		}
 		if heard := l.channel.heard.Load(); heard != lastHeard {
 			lastHeard, silent = heard, 0

@@ -40,7 +40,7 @@ const (
 	opSetClock operation = "clock"
 	opRun      operation = "run"
 	opStdin    operation = "stdin"
-	opDial     operation = "dial"
+	opWithheld operation = "withheld"
 	opCopyIn   operation = "copy-in"
 	opCopyOut  operation = "copy-out"
 )

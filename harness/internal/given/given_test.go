@@ -1,0 +1,52 @@
+package given
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// withholding returns the meter of a host that withholds a share of all time.
+func withholding(share float64) Meter {
+	start := time.Now()
+	return func() time.Duration { return time.Hour + time.Duration(share*float64(time.Since(start))) }
+}
+
+func TestATimeoutCountsGivenTime(t *testing.T) {
+	for share, want := range map[float64]time.Duration{0: time.Minute, 2.0 / 3: 3 * time.Minute, 1: MaxStretch * time.Minute} {
+		synctest.Test(t, func(t *testing.T) {
+			start, hung := time.Now(), errors.New("hung")
+			ctx, cancel := withholding(share).WithTimeoutCause(t.Context(), time.Minute, hung)
+			defer cancel()
+			derived, cancelDerived := context.WithCancel(ctx)
+			defer cancelDerived()
+			<-derived.Done()
+			assert.InEpsilon(t, want, time.Since(start), 0.011, "with a share of %v withheld", share)
+			for _, c := range []context.Context{ctx, derived} {
+				assert.Equal(t, context.DeadlineExceeded, c.Err())
+				assert.Equal(t, hung, context.Cause(c))
+			}
+		})
+	}
+}
+
+func TestACancelIsNoTimeout(t *testing.T) {
+	ctx, cancel := WithTimeout(t.Context(), time.Hour)
+	require.NoError(t, ctx.Err())
+	cancel()
+	assert.Equal(t, context.Canceled, ctx.Err())
+
+	interrupted := errors.New("interrupted")
+	parent, interrupt := context.WithCancelCause(t.Context())
+	ctx, cancel = WithTimeout(parent, time.Hour)
+	defer cancel()
+	interrupt(interrupted)
+	<-ctx.Done()
+	assert.Equal(t, context.Canceled, ctx.Err())
+	assert.Equal(t, interrupted, context.Cause(ctx))
+}

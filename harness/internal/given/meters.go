@@ -1,0 +1,56 @@
+package given
+
+import (
+	"os"
+	"sync"
+	"time"
+
+	"github.com/google/renameio/v2"
+	"github.com/prometheus/procfs"
+)
+
+// labFile exists only in a lab. It holds the last reading that the lab's host has sent.
+const labFile = "/.clonecheck/withheld"
+
+// Withheld is the Meter of this machine. In a lab it is the time for which the lab's host kept the lab
+// waiting, up to a second late. Elsewhere it is the kernel's CPU pressure, and zero if the kernel has none.
+func Withheld() time.Duration {
+	if text, err := os.ReadFile(labFile); err == nil {
+		withheld, _ := time.ParseDuration(string(text))
+		return withheld
+	}
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return 0
+	}
+	pressure, err := proc.PSIStatsForResource("cpu")
+	if err != nil || pressure.Some == nil {
+		return 0
+	}
+	return time.Duration(pressure.Some.Total) * time.Microsecond
+}
+
+// Publish sets what Withheld returns in every process of a lab. Only the lab's init calls it.
+func Publish(withheld time.Duration) error {
+	return renameio.WriteFile(labFile, []byte(withheld.String()), 0o444)
+}
+
+// Process returns the Meter of a process whose work is done by one thread, such as an emulator: the time
+// for which its busiest thread was ready to run but had no core. It stands still once the process has gone.
+func Process(pid int) Meter {
+	var mu sync.Mutex
+	var withheld time.Duration
+	return func() time.Duration {
+		threads, _ := procfs.AllThreads(pid)
+		var busiest procfs.ProcSchedstat
+		for _, thread := range threads {
+			if stat, err := thread.Schedstat(); err == nil && stat.RunningNanoseconds > busiest.RunningNanoseconds {
+				busiest = stat
+			}
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		withheld = max(withheld, time.Duration(busiest.WaitingNanoseconds))
+		return withheld
+	}
+}
