@@ -41,7 +41,7 @@ func TestABareReportIsWrittenReadably(t *testing.T) {
 	r.Cases[1].Requirements = nil
 	r.Cases[0].Evidence.Clocks = []ClockSeries{{}}
 	dir := t.TempDir()
-	require.NoError(t, r.WriteAll(dir))
+	require.NoError(t, r.WriteAll(dir, Policy{}))
 	read, err := Read(dir)
 	require.NoError(t, err)
 	assert.Equal(t, Pass, read.Requirements[0].Outcome)
@@ -144,7 +144,7 @@ func FuzzWhatIsReadCanBeRendered(f *testing.F) {
 			return
 		}
 		dir := t.TempDir()
-		require.NoError(t, r.WriteAll(dir))
+		require.NoError(t, r.WriteAll(dir, Policy{}))
 		_, err = Read(dir)
 		require.NoError(t, err)
 	})

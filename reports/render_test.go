@@ -18,7 +18,7 @@ import (
 
 func TestWriteAllWritesExactlyFiles(t *testing.T) {
 	dir := t.TempDir()
-	require.NoError(t, example(t).WriteAll(dir))
+	require.NoError(t, example(t).WriteAll(dir, Policy{}))
 	entries, err := os.ReadDir(dir)
 	require.NoError(t, err)
 	var names []string
@@ -50,7 +50,7 @@ func TestTerminalText(t *testing.T) {
 
 func TestEveryFormatSaysWhatWasTested(t *testing.T) {
 	dir := t.TempDir()
-	require.NoError(t, example(t).WriteAll(dir))
+	require.NoError(t, example(t).WriteAll(dir, Policy{}))
 	for _, name := range Files {
 		for _, want := range []string{"v1.0.0", "example-vmm", "kvm", "Example CPU", "6.12.1", "6.12.2", "00ff", "emulated", "harness", "5eed twice"} {
 			assert.Contains(t, contentOf(t, dir, name), want, name)
@@ -91,7 +91,7 @@ func poison(v reflect.Value, suffix string) {
 func TestUntrustedTextStaysText(t *testing.T) {
 	r, dir := example(t), t.TempDir()
 	poison(reflect.ValueOf(r).Elem(), "\x1b[2J\u009b\u202e\xff\x00\uffff\r\n# forged\n\"><script>]]>[[ATTACHMENT|/x]]")
-	require.NoError(t, r.WriteAll(dir))
+	require.NoError(t, r.WriteAll(dir, Policy{}))
 	_, reasons := r.ExitCode(Policy{})
 	outputs := map[string]string{
 		"terminal": CaseLine(r.Cases[0]) + FailureDetail(r.Cases[0], dir) + r.Summary() + strings.Join(reasons, "\n"),
@@ -123,7 +123,7 @@ func TestThePageLinksOnlyToFilesInItsFolder(t *testing.T) {
 	}
 	require.NoError(t, os.Symlink(outside, filepath.Join(dir, "link.log")))
 	r.Cases[0].Evidence.Files = []string{"a b#.log", "javascript:x", "../outside.log", outside, "link.log", "absent.log"}
-	require.NoError(t, r.WriteAll(dir))
+	require.NoError(t, r.WriteAll(dir, Policy{}))
 	assert.Equal(t, []string{`href="./a%20b%23.log"`, `href="./javascript:x"`},
 		regexp.MustCompile(`href="[^#][^"]*"`).FindAllString(contentOf(t, dir, htmlFile), -1))
 	assert.NotContains(t, FailureDetail(r.Cases[0], dir), "outside.log")

@@ -34,7 +34,7 @@ func (r *Report) WriteJSON(dir string) error {
 }
 
 // WriteAll writes every format to dir. The page links to those evidence files that are in dir by then.
-func (r *Report) WriteAll(dir string) error {
+func (r *Report) WriteAll(dir string, _ Policy) error {
 	if err := r.WriteJSON(dir); err != nil {
 		return err
 	}

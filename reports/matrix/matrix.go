@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/reports/internal/files"
 	"github.com/clonecheck/clonecheck/reports/internal/page"
 	"github.com/clonecheck/clonecheck/reports/internal/text"
@@ -96,7 +97,7 @@ func build(dir string, runs []*run) error {
 		if err := r.copyEvidence(folder); err != nil {
 			return err
 		}
-		if err := r.WriteAll(folder); err != nil {
+		if err := r.WriteAll(folder, reports.Policy{}); err != nil {
 			return err
 		}
 	}

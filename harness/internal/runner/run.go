@@ -22,6 +22,8 @@ type Run struct {
 	Repeat   int
 	Shard    string
 	Output   *Output
+	// Policy decides which results junit.xml shows as excused.
+	Policy reports.Policy
 	// Progress receives a line for each case as it finishes.
 	Progress io.Writer
 	// Rerun returns the command that runs one case alone.
@@ -170,5 +172,5 @@ func (r *Run) save() error {
 func (r *Run) finish(ranToEnd bool) error {
 	r.report.Complete = ranToEnd && len(r.Selected) == len(r.Suite.Cases)
 	r.update()
-	return r.Output.Explain(r.report.WriteAll(r.Output.Dir))
+	return r.Output.Explain(r.report.WriteAll(r.Output.Dir, r.Policy))
 }

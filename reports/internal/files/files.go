@@ -2,7 +2,6 @@
 package files
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/google/renameio/v2"
 
 	"github.com/clonecheck/clonecheck/reports/internal/text"
 )
@@ -32,16 +33,18 @@ func Read(path string, limit int64) ([]byte, error) {
 	return data, nil
 }
 
-// Write replaces a file, so that a reader or a failure sees the old content or the new and nothing between.
-// It does not sync: it guards against a dying process and a full disk, not against a power cut.
-func Write(path string, data []byte) error {
-	temporary := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+"."+rand.Text())
-	err := os.WriteFile(temporary, data, 0o666)
-	if err == nil {
-		err = os.Rename(temporary, path)
+// Regular returns the content of a regular file, and nil for a link, a FIFO or a file that cannot be read.
+func Regular(path string) []byte {
+	if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() {
+		return nil
 	}
-	if err != nil {
-		_ = os.Remove(temporary) // It may never have been made.
+	data, _ := Read(path, 256<<20)
+	return data
+}
+
+// Write replaces a file, so that a reader or a failure sees the old content or the new and nothing between.
+func Write(path string, data []byte) error {
+	if err := renameio.WriteFile(path, data, 0o666, renameio.WithTempDir(filepath.Dir(path))); err != nil {
 		return fmt.Errorf("write %s: %w", path, cause(err))
 	}
 	return nil
