@@ -12,13 +12,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/clonecheck/clonecheck/guestagent/internal/bootparam"
 	"github.com/clonecheck/clonecheck/guestagent/internal/cgroup"
 	"github.com/clonecheck/clonecheck/guestagent/internal/linux"
 	"github.com/clonecheck/clonecheck/guestagent/internal/transport"
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/guestagent/repair"
 	"github.com/clonecheck/clonecheck/guestagent/workload"
+	"github.com/clonecheck/clonecheck/initramfs/early"
 )
 
 // HookDir is the directory of executable hooks.
@@ -37,7 +37,7 @@ type Options struct {
 // Run is the agent on the machine that it runs on. Since it sets that machine's clock, name and CPUs, it
 // refuses unless the kernel was booted with clonecheck.agent on its command line.
 func Run(options Options) error {
-	params, err := bootparam.Read()
+	params, err := early.ReadParams()
 	if err != nil {
 		return fmt.Errorf("the agent needs /proc: %w", err)
 	}
@@ -81,7 +81,7 @@ func leaveSeed(_ context.Context, event repair.Event) error {
 	return workload.LeaveSeed(workload.SeedFile, append(event.Generation[:], event.Identity.BootID...))
 }
 
-func openSystem(params bootparam.Params, group cgroup.Group) (repair.System, error) {
+func openSystem(params early.Params, group cgroup.Group) (repair.System, error) {
 	var without []protocol.Step
 	for name := range strings.FieldsFuncSeq(params["without"], func(r rune) bool { return r == ',' }) {
 		if !slices.Contains(protocol.Steps(), protocol.Step(name)) {

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -12,35 +11,42 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/google/renameio/v2"
 	"github.com/u-root/u-root/pkg/cpio"
 )
 
 // WriteFile writes the image to path, which never holds half of one, and returns its digest as
 // "sha256:HEX".
 func (i *Image) WriteFile(path string) (digest string, err error) {
-	// A container's export has an empty file in the console's place.
-	i.addConsole()
 	if i.err != nil {
 		return "", i.err
 	}
-	file, err := os.CreateTemp(filepath.Dir(path), ".initramfs-*")
-	if err != nil {
-		return "", fmt.Errorf("write the initramfs %s: %w", path, err)
-	}
-	defer os.Remove(file.Name())
-
 	hash := sha256.New()
-	buffered := bufio.NewWriterSize(io.MultiWriter(file, hash), 1<<18)
-	if err = i.write(buffered); err == nil {
-		err = buffered.Flush()
-	}
-	if err = errors.Join(err, file.Chmod(0o644), file.Close()); err == nil {
-		err = os.Rename(file.Name(), path)
+	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o644))
+	if err == nil {
+		defer func() { _ = file.Cleanup() }()
+		if err = i.Stream(io.MultiWriter(file, hash)); err == nil {
+			err = file.CloseAtomicallyReplace()
+		}
 	}
 	if err != nil {
 		return "", fmt.Errorf("write the initramfs %s: %w", path, err)
 	}
 	return fmt.Sprintf("sha256:%x", hash.Sum(nil)), nil
+}
+
+// Stream writes the image to w. Like WriteFile, it returns the first error of any Add method.
+func (i *Image) Stream(w io.Writer) error {
+	// A container's export has an empty file in the console's place.
+	i.addConsole()
+	if i.err != nil {
+		return i.err
+	}
+	buffered := bufio.NewWriterSize(w, 1<<18)
+	if err := i.write(buffered); err != nil {
+		return err
+	}
+	return buffered.Flush()
 }
 
 func (i *Image) write(w io.Writer) error {

@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/clonecheck/clonecheck/guestagent/internal/bootparam"
 	"github.com/clonecheck/clonecheck/initramfs/early"
 )
 
@@ -23,7 +22,7 @@ const (
 // Main must come early in the main of a program that calls Start. It returns at once, unless this process
 // is one of the probe's, in a guest that was booted to have them.
 func Main() {
-	var run func(bootparam.Params) error
+	var run func(early.Params) error
 	switch filepath.Base(os.Args[0]) {
 	case probeName:
 		run = serve
@@ -34,7 +33,7 @@ func Main() {
 	default:
 		return
 	}
-	params, err := bootparam.Read()
+	params, err := early.ReadParams()
 	if err != nil || params["probe"] == "" || params["role"] != "guest" {
 		return
 	}
@@ -49,7 +48,7 @@ func Main() {
 // Start starts the probe if the kernel command line has clonecheck.probe=ADDRESS. With clonecheck.proxy too,
 // the calling process and all that it starts from now on are traced. It is for a guest's PID 1.
 func Start() error {
-	params, err := bootparam.Read()
+	params, err := early.ReadParams()
 	if err != nil || params["probe"] == "" {
 		return err
 	}

@@ -9,16 +9,16 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/clonecheck/clonecheck/guestagent/internal/bootparam"
 	"github.com/clonecheck/clonecheck/guestagent/internal/frame"
 	"github.com/clonecheck/clonecheck/guestagent/internal/genid"
 	"github.com/clonecheck/clonecheck/guestagent/internal/kmsg"
 	"github.com/clonecheck/clonecheck/guestagent/internal/transport"
+	"github.com/clonecheck/clonecheck/initramfs/early"
 )
 
 // server is the probe process. Each part belongs to the file of its name.
 type server struct {
-	params bootparam.Params
+	params early.Params
 	device *genid.Device // nil without a generation ID
 
 	logMu   sync.Mutex
@@ -36,7 +36,7 @@ type server struct {
 	memory      []byte
 }
 
-func serve(params bootparam.Params) (err error) {
+func serve(params early.Params) (err error) {
 	s := &server{params: params}
 	if s.device, err = genid.Open(params.Get("id", "acpi")); err != nil && !errors.Is(err, genid.ErrNoDevice) {
 		return err

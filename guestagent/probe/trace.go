@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/guestagent"
-	"github.com/clonecheck/clonecheck/guestagent/internal/bootparam"
 	"github.com/clonecheck/clonecheck/guestagent/repair"
+	"github.com/clonecheck/clonecheck/initramfs/early"
 )
 
 // Action is something that the agent, or a process of its, asked of the kernel.
@@ -92,7 +92,7 @@ var InstallHook = define("install-hook", func(*server, None) (None, error) {
 	return None{}, os.Symlink(program, filepath.Join(guestagent.HookDir, hookName))
 })
 
-func runHook(bootparam.Params) error {
+func runHook(early.Params) error {
 	switch {
 	case slices.Contains(os.Args, string(repair.PreSnapshot)):
 		return unix.IoctlSetInt(-1, preSnapshotRequest, 0)

@@ -14,10 +14,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/clonecheck/clonecheck/guestagent/internal/bootparam"
 	"github.com/clonecheck/clonecheck/guestagent/internal/cgroup"
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/guestagent/workload"
+	"github.com/clonecheck/clonecheck/initramfs/early"
 )
 
 const (
@@ -46,7 +46,7 @@ type Observation struct {
 	Kernel string
 }
 
-func runWorkload(bootparam.Params) error {
+func runWorkload(early.Params) error {
 	cached := mathrand.NewPCG(mathrand.Uint64(), mathrand.Uint64())
 	repaired, _ := workload.NewSource(workload.SeedFile, []byte(WorkloadSalt))
 	observations := json.NewEncoder(os.Stdout)

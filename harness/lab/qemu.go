@@ -173,7 +173,7 @@ func pack(config Config) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	// WriteFile reports the first error of any Add.
+	// Stream reports the first error of any Add.
 	image := initramfs.New()
 	_ = image.AddProgram(Self, "/proc/self/exe")
 	_ = image.AddFile(markerFile, nil, 0o444)
@@ -191,14 +191,13 @@ func pack(config Config) (*os.File, error) {
 			_ = image.AddHostFile(path, path)
 		}
 	}
-	dir, err := os.MkdirTemp(config.ScratchDir, "clonecheck-lab-")
+	file, err := os.CreateTemp(config.ScratchDir, "clonecheck-lab-")
 	if err != nil {
 		return nil, err
 	}
-	defer os.RemoveAll(dir)
-	path := filepath.Join(dir, "lab.cpio")
-	if _, err := image.WriteFile(path); err != nil {
+	if err := errors.Join(os.Remove(file.Name()), image.Stream(file)); err != nil {
+		_ = file.Close()
 		return nil, err
 	}
-	return os.Open(path)
+	return file, nil
 }

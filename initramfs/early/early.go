@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -24,9 +23,9 @@ func Role() string {
 	if os.Getpid() != 1 {
 		return ""
 	}
-	cmdline, err := os.ReadFile("/proc/cmdline")
+	params, err := ReadParams()
 	if errors.Is(err, fs.ErrNotExist) && procMount.ensure() == nil {
-		cmdline, err = os.ReadFile("/proc/cmdline")
+		params, err = ReadParams()
 	}
 	if err != nil {
 		return ""
@@ -34,21 +33,7 @@ func Role() string {
 	if namespace, err := os.Readlink("/proc/self/ns/pid"); err == nil && namespace != initialPIDNamespace {
 		return ""
 	}
-	return parseRole(string(cmdline))
-}
-
-// parseRole follows the kernel: the last value wins, and what follows "--" belongs to init.
-func parseRole(cmdline string) string {
-	role := ""
-	for word := range strings.FieldsSeq(cmdline) {
-		if word == "--" {
-			break
-		}
-		if value, ok := strings.CutPrefix(word, "clonecheck.role="); ok {
-			role = value
-		}
-	}
-	return role
+	return params["role"]
 }
 
 type mount struct{ fsType, dir, options string }

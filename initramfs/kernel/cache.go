@@ -7,6 +7,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -14,23 +16,44 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// CacheDir returns the folder that kernels are kept in, and creates it: $CLONECHECK_CACHE, else
-// clonecheck in the user's cache folder, else, if that is read-only, a private temporary folder.
-func CacheDir() (string, error) {
+// CacheLocation returns the folder that kernels are kept in, which may not exist yet: $CLONECHECK_CACHE,
+// else clonecheck in the user's cache folder, else, if that is read-only, a private temporary folder.
+func CacheLocation() string {
 	if dir := os.Getenv("CLONECHECK_CACHE"); dir != "" {
-		if err := os.MkdirAll(dir, 0o755); err != nil {
-			return "", fmt.Errorf("create the cache: %w; set CLONECHECK_CACHE to a writable folder", err)
-		}
-		return filepath.Abs(dir)
+		return dir
 	}
-	if dir := homeCache(); dir != "" && os.MkdirAll(dir, 0o755) == nil && unix.Access(dir, unix.W_OK) == nil {
-		return dir, nil
+	if dir := homeCache(); dir != "" && canCreateIn(dir) {
+		return dir
 	}
-	dir := filepath.Join(os.TempDir(), fmt.Sprintf("clonecheck-cache-%d", os.Getuid()))
-	if err := makePrivate(dir); err != nil {
+	return temporaryCache()
+}
+
+// CacheDir creates the folder that CacheLocation names, and returns its absolute path.
+func CacheDir() (string, error) {
+	dir := CacheLocation()
+	var err error
+	if dir == temporaryCache() {
+		err = errors.Join(os.MkdirAll(dir, 0o700), checkPrivate(dir))
+	} else {
+		err = os.MkdirAll(dir, 0o755)
+	}
+	if err != nil {
 		return "", fmt.Errorf("create the cache: %w; set CLONECHECK_CACHE to a writable folder", err)
 	}
-	return dir, nil
+	return filepath.Abs(dir)
+}
+
+// canCreateIn says whether dir, or else its nearest parent that exists, is a writable folder.
+func canCreateIn(dir string) bool {
+	err := unix.Access(dir+"/.", unix.W_OK|unix.X_OK)
+	if parent := filepath.Dir(dir); errors.Is(err, unix.ENOENT) && parent != dir {
+		return canCreateIn(parent)
+	}
+	return err == nil
+}
+
+func temporaryCache() string {
+	return filepath.Join(os.TempDir(), fmt.Sprintf("clonecheck-cache-%d", os.Getuid()))
 }
 
 func homeCache() string {
@@ -41,11 +64,8 @@ func homeCache() string {
 	return filepath.Join(dir, "clonecheck")
 }
 
-// makePrivate refuses a folder that another user could have filled with a kernel of theirs.
-func makePrivate(dir string) error {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
+// checkPrivate refuses a folder that another user could have filled with a kernel of theirs.
+func checkPrivate(dir string) error {
 	info, err := os.Lstat(dir)
 	if err != nil {
 		return err
@@ -63,19 +83,28 @@ func readableCaches() []string {
 	if dir := homeCache(); dir != "" && os.Getenv("CLONECHECK_CACHE") == "" {
 		dirs = append(dirs, dir)
 	}
-	if dir, err := CacheDir(); err == nil && (len(dirs) == 0 || dirs[0] != dir) {
+	dir, err := filepath.Abs(CacheLocation())
+	if err == nil && !slices.Contains(dirs, dir) && (CacheLocation() != temporaryCache() || checkPrivate(dir) == nil) {
 		dirs = append(dirs, dir)
 	}
 	return dirs
 }
 
+// lookUp returns the cache's folder of that name, or "".
+func lookUp(name string) string {
+	for _, cache := range readableCaches() {
+		if dir := filepath.Join(cache, name); exists(dir) {
+			return dir
+		}
+	}
+	return ""
+}
+
 // cached returns the cache's folder of that name. If there is none, fill makes its contents in a
 // staging folder, under a lock, and a rename publishes it.
 func cached(ctx context.Context, name string, progress io.Writer, fill func(staging string) error) (string, error) {
-	for _, cache := range readableCaches() {
-		if dir := filepath.Join(cache, name); exists(dir) {
-			return dir, nil
-		}
+	if dir := lookUp(name); dir != "" {
+		return dir, nil
 	}
 	cache, err := CacheDir()
 	if err != nil {
@@ -96,16 +125,37 @@ func cached(ctx context.Context, name string, progress io.Writer, fill func(stag
 		return dir, nil
 	}
 
-	// The name is fixed, so what a killed process left is removed here.
-	staging := dir + ".new"
-	if err := errors.Join(os.RemoveAll(staging), os.Mkdir(staging, 0o755)); err != nil {
+	sweepStaging(cache, name)
+	work, err := os.MkdirTemp(cache, name+stagingInfix)
+	if err != nil {
 		return "", err
 	}
-	defer os.RemoveAll(staging)
+	defer os.RemoveAll(work)
+	staging := filepath.Join(work, name)
+	if err := errors.Join(os.WriteFile(filepath.Join(work, stagingMark), nil, 0o644), os.Mkdir(staging, 0o755)); err != nil {
+		return "", err
+	}
 	if err := fill(staging); err != nil {
 		return "", err
 	}
 	return dir, os.Rename(staging, dir)
+}
+
+// The cache may be a folder with other files in it, so a staging folder is known by a mark inside it.
+const (
+	stagingInfix = ".new-"
+	stagingMark  = ".clonecheck-staging"
+)
+
+// sweepStaging removes what killed processes left of one entry. The caller holds that entry's lock.
+func sweepStaging(cache, name string) {
+	entries, _ := os.ReadDir(cache)
+	for _, entry := range entries {
+		path := filepath.Join(cache, entry.Name())
+		if entry.IsDir() && strings.HasPrefix(entry.Name(), name+stagingInfix) && exists(filepath.Join(path, stagingMark)) {
+			_ = os.RemoveAll(path)
+		}
+	}
 }
 
 func exists(path string) bool {

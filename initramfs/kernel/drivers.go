@@ -51,7 +51,7 @@ var LabDrivers = slices.Concat(bootDrivers, []Driver{
 // config returns the kernel's options without CONFIG_, or nil if they are unknown. The copy inside
 // the image comes first, since it cannot belong to another kernel.
 func (k *Kernel) config() map[string]string {
-	if data, err := os.ReadFile(k.ELF); err == nil {
+	if data, err := k.vmlinux(); err == nil {
 		if _, packed, found := bytes.Cut(data, []byte("IKCFG_ST\x1f\x8b")); found {
 			if text, err := decompress.Bytes(data[len(data)-len(packed)-2:], 16<<20); err == nil {
 				return parseConfig(string(text))

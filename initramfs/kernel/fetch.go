@@ -54,7 +54,7 @@ func fetch(ctx context.Context, progress io.Writer) (*Kernel, error) {
 	if len(images) == 0 {
 		return nil, fmt.Errorf("the cache is damaged: %s holds no kernel; remove it", dir)
 	}
-	return open(ctx, images[0], progress)
+	return open(ctx, images[0], Options{Progress: progress})
 }
 
 // download unpacks the kernel's packages into root. apt keeps its lists there too, so it needs no
@@ -89,7 +89,7 @@ Acquire::Languages "none"; Acquire::Retries "2"; APT::Sandbox::User "root";
 	if len(packages) == 0 {
 		return cmp.Or(ctx.Err(), updateErr, fmt.Errorf("apt offers none of %s", strings.Join(metapackages, ", ")))
 	}
-	fmt.Fprintf(progress, "Downloading %s into %s.\n", strings.Join(packages, ", "), filepath.Dir(root))
+	fmt.Fprintf(progress, "Downloading %s into %s.\n", strings.Join(packages, ", "), CacheLocation())
 	if _, err := apt("apt-get", append([]string{"-qq", "download"}, packages...)...); err != nil {
 		return err
 	}
@@ -108,7 +108,7 @@ Acquire::Languages "none"; Acquire::Retries "2"; APT::Sandbox::User "root";
 	if len(images) == 0 {
 		return fmt.Errorf("%s holds no boot/vmlinuz", packages[0])
 	}
-	if _, err := openSuitable(ctx, images[0], progress); err != nil {
+	if _, err := openSuitable(ctx, images[0], Options{Progress: progress}); err != nil {
 		return err
 	}
 	return os.RemoveAll(work)

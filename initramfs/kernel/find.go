@@ -17,6 +17,8 @@ type Kernel struct {
 	ELF     string // the uncompressed vmlinux, which boots much faster under emulation
 	BzImage string // "" if none is known
 	Release string // as uname -r prints it
+
+	extracted []byte // the vmlinux, if ELF is ""
 }
 
 // Options steer Find.
@@ -27,6 +29,8 @@ type Options struct {
 	Distribution bool
 	// Fetch allows downloading the distribution's kernel into the cache. It needs no root.
 	Fetch bool
+	// ReadOnly writes nothing, and so overrides Fetch. The kernel's ELF is "" if it is not yet extracted.
+	ReadOnly bool
 	// Progress, if set, is told of downloads and waits.
 	Progress io.Writer
 }
@@ -47,26 +51,26 @@ func Find(ctx context.Context, options Options) (*Kernel, error) {
 			break
 		}
 		if path := referencePath(); path != "" {
-			return open(ctx, path, options.Progress)
+			return open(ctx, path, options)
 		}
 		if options.Path == "reference" {
 			return nil, errors.New("the reference kernel has not been built; run 'make kernel', or use --kernel distribution")
 		}
 	default:
-		return open(ctx, options.Path, options.Progress)
+		return open(ctx, options.Path, options)
 	}
 
 	for _, cache := range readableCaches() {
 		if images := imagesIn(filepath.Join(cache, distributionDir, "boot")); len(images) > 0 {
-			return open(ctx, images[0], options.Progress)
+			return open(ctx, images[0], options)
 		}
 	}
 	for _, image := range imagesIn("/boot") {
-		if k, err := openSuitable(ctx, image, options.Progress); err == nil {
+		if k, err := openSuitable(ctx, image, options); err == nil {
 			return k, nil
 		}
 	}
-	if !options.Fetch {
+	if !options.Fetch || options.ReadOnly {
 		return nil, errors.New("no kernel is cached, and none in /boot is readable and has the needed drivers; " +
 			"'clonecheck run' fetches one, 'make kernel' builds one, and --kernel names one")
 	}
@@ -102,8 +106,8 @@ func imagesIn(dir string) []string {
 }
 
 // openSuitable opens a kernel that nobody chose, so it must be known to serve guests and the lab.
-func openSuitable(ctx context.Context, image string, progress io.Writer) (*Kernel, error) {
-	k, err := open(ctx, image, progress)
+func openSuitable(ctx context.Context, image string, options Options) (*Kernel, error) {
+	k, err := open(ctx, image, options)
 	if err != nil {
 		return nil, err
 	}

@@ -132,6 +132,31 @@ func TestCacheIsFilledOnceAndWhole(t *testing.T) {
 	assert.EqualValues(t, 1, fills.Load())
 }
 
+func TestAReadOnlySearchWritesNothing(t *testing.T) {
+	cache := filepath.Join(t.TempDir(), "absent")
+	t.Setenv("CLONECHECK_CACHE", cache)
+	config := "IKCFG_ST" + string(compress(t, "gz", []byte("CONFIG_X86_64=y\n"))) + "IKCFG_ED"
+	path := write(t, bzImage(t, "gz", vmlinux(config)), t.TempDir(), "vmlinuz")
+	k, err := Find(t.Context(), Options{Path: path, ReadOnly: true})
+	require.NoError(t, err)
+	assert.Equal(t, testRelease, k.Release)
+	_, err = k.Modules(GuestDrivers...)
+	require.ErrorContains(t, err, "lacks CONFIG_", "the configuration inside the image is read")
+	assert.NoDirExists(t, cache)
+}
+
+func TestOnlyMarkedStagingFoldersAreSwept(t *testing.T) {
+	cache := emptyCache(t)
+	theirs := []string{write(t, nil, cache, "item.new/notes"), write(t, nil, cache, "item.new-1/notes")}
+	ours := write(t, nil, cache, "item.new-2/"+stagingMark)
+	_, err := cached(t.Context(), "item", io.Discard, func(string) error { return nil })
+	require.NoError(t, err)
+	for _, path := range theirs {
+		assert.FileExists(t, path)
+	}
+	assert.NoDirExists(t, filepath.Dir(ours))
+}
+
 func FuzzImage(f *testing.F) {
 	f.Add(vmlinux(""))
 	f.Add(elfFile(elf.EM_X86_64, "depends=a,b\x00"))

@@ -8,7 +8,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -33,7 +32,7 @@ const (
 )
 
 // open checks the image at path, and extracts a bzImage's vmlinux into the cache.
-func open(ctx context.Context, path string, progress io.Writer) (*Kernel, error) {
+func open(ctx context.Context, path string, options Options) (*Kernel, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
@@ -48,23 +47,9 @@ func open(ctx context.Context, path string, progress io.Writer) (*Kernel, error)
 
 	k := &Kernel{Image: path, ELF: path}
 	if isBzImage(data) {
-		sum := sha256.Sum256(data)
-		dir, err := cached(ctx, fmt.Sprintf("extracted-%x", sum[:12]), progress, func(staging string) error {
-			vmlinux, err := extract(data)
-			if err == nil {
-				_, err = elfRelease(vmlinux)
-			}
-			if err != nil {
-				return wrong(err)
-			}
-			return os.WriteFile(filepath.Join(staging, "vmlinux"), vmlinux, 0o644)
-		})
-		if err != nil {
+		k.BzImage = path
+		if data, err = k.unpack(ctx, data, options, wrong); err != nil {
 			return nil, err
-		}
-		k.BzImage, k.ELF = path, filepath.Join(dir, "vmlinux")
-		if data, err = os.ReadFile(k.ELF); err != nil {
-			return nil, fmt.Errorf("the cache is damaged: %w; remove %s", err, dir)
 		}
 	}
 	if k.Release, err = elfRelease(data); err != nil {
@@ -77,6 +62,51 @@ func open(ctx context.Context, path string, progress io.Writer) (*Kernel, error)
 		}
 	}
 	return k, nil
+}
+
+// unpack returns the vmlinux of a bzImage, and sets ELF to its place in the cache.
+func (k *Kernel) unpack(ctx context.Context, bzImage []byte, options Options, wrong func(error) error) ([]byte, error) {
+	checked := func() ([]byte, error) {
+		vmlinux, err := extract(bzImage)
+		if err == nil {
+			_, err = elfRelease(vmlinux)
+		}
+		if err != nil {
+			return nil, wrong(err)
+		}
+		return vmlinux, nil
+	}
+	sum := sha256.Sum256(bzImage)
+	name := fmt.Sprintf("extracted-%x", sum[:12])
+	if options.ReadOnly && lookUp(name) == "" {
+		vmlinux, err := checked()
+		k.ELF, k.extracted = "", vmlinux
+		return vmlinux, err
+	}
+	dir, err := cached(ctx, name, options.Progress, func(staging string) error {
+		vmlinux, err := checked()
+		if err != nil {
+			return err
+		}
+		return os.WriteFile(filepath.Join(staging, "vmlinux"), vmlinux, 0o644)
+	})
+	if err != nil {
+		return nil, err
+	}
+	k.ELF = filepath.Join(dir, "vmlinux")
+	vmlinux, err := os.ReadFile(k.ELF)
+	if err != nil {
+		return nil, fmt.Errorf("the cache is damaged: %w; remove %s", err, dir)
+	}
+	return vmlinux, nil
+}
+
+// vmlinux returns the contents of ELF.
+func (k *Kernel) vmlinux() ([]byte, error) {
+	if k.ELF == "" {
+		return k.extracted, nil
+	}
+	return os.ReadFile(k.ELF)
 }
 
 func readImage(path string) ([]byte, error) {

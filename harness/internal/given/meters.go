@@ -2,6 +2,7 @@ package given
 
 import (
 	"os"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -32,7 +33,7 @@ func Withheld() time.Duration {
 
 // Publish sets what Withheld returns in every process of a lab. Only the lab's init calls it.
 func Publish(withheld time.Duration) error {
-	return renameio.WriteFile(labFile, []byte(withheld.String()), 0o444)
+	return renameio.WriteFile(labFile, []byte(withheld.String()), 0o444, renameio.WithTempDir(filepath.Dir(labFile)))
 }
 
 // Process returns the Meter of a process whose work is done by one thread, such as an emulator: the time
