@@ -133,65 +133,6 @@ var StopSamplers = define("stop-samplers", func(s *server, _ None) ([]Sampled, e
 	return s.samplers.wait()
 })
 
-// TimerResult is one VP's sleep.
-type TimerResult struct {
-	VP int
-	// Late is from the deadline to the thread's waking, on the monotonic clock.
-	Late time.Duration
-}
-
-// ArmTimers puts a thread to sleep on each online VP until the given time from now has passed. It returns
-// the deadline, on the monotonic clock.
-var ArmTimers = define("arm-timers", func(s *server, delay time.Duration) (time.Duration, error) {
-	vps, err := cpulist.Online()
-	if err != nil {
-		return 0, err
-	}
-	deadline := readClock(unix.CLOCK_MONOTONIC) + delay
-	var armed sync.WaitGroup
-	armed.Add(len(vps))
-	s.timers = startOnEach(vps, func(vp int) (TimerResult, error) {
-		// A timerfd starts its timer on this VP before the call returns, which a sleep could not show.
-		timer, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC)
-		if err == nil {
-			defer unix.Close(timer)
-			err = unix.TimerfdSettime(timer, unix.TFD_TIMER_ABSTIME, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(deadline))}, nil)
-		}
-		armed.Done()
-		// Its waking then waits for nothing but the timer.
-		if err = errors.Join(err, takeVP()); err == nil {
-			err = readFully(timer, make([]byte, 8))
-		}
-		late := readClock(unix.CLOCK_MONOTONIC) - deadline
-		return TimerResult{VP: vp, Late: late}, errors.Join(err, yieldVP())
-	})
-	armed.Wait()
-	return deadline, nil
-})
-
-// AwaitTimers waits for at most the given time for the timers. It returns nothing if one has not fired.
-var AwaitTimers = define("await-timers", func(s *server, patience time.Duration) ([]TimerResult, error) {
-	if s.timers == nil {
-		return nil, errors.New("no timers were armed")
-	}
-	var results []TimerResult
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		results, err = s.timers()
-		done <- err
-	}()
-	// Only a spin is sure to end in a guest that has lost its timers.
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); _, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0) {
-		select {
-		case err := <-done:
-			return results, err
-		default:
-		}
-	}
-	return nil, nil
-})
-
 func readFully(fd int, p []byte) error {
 	for {
 		if _, err := unix.Read(fd, p); !errors.Is(err, unix.EINTR) {

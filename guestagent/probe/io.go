@@ -1,74 +1,19 @@
 package probe
 
 import (
-	"errors"
-	"fmt"
 	"io"
 	"os"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/mdlayher/vsock"
-	"golang.org/x/sys/unix"
-
-	"github.com/clonecheck/clonecheck/guestagent/protocol"
 )
-
-// StartConsoleCounter has a VP write "{N:XX}" to the console without a break, where N counts from 0 and XX is the
-// first byte of the generation ID. A record has left the guest before the ID is read for the next.
-var StartConsoleCounter = define("start-console-counter", func(s *server, vp int) (None, error) {
-	console, err := unix.Open("/dev/ttyS0", unix.O_WRONLY|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return None{}, fmt.Errorf("opening the console: %w", err)
-	}
-	var stop atomic.Bool
-	wait := startOnEach([]int{vp}, func(int) (_ None, err error) {
-		for n := 0; !stop.Load() && err == nil; n++ {
-			var id protocol.Generation
-			if s.device != nil {
-				id, _ = s.device.Read()
-			}
-			err = writeAndDrain(console, fmt.Appendf(nil, "{%d:%02x}", n, id[0]))
-		}
-		return None{}, errors.Join(err, unix.Close(console))
-	})
-	s.stopCounter = func() error {
-		stop.Store(true)
-		_, err := wait()
-		return err
-	}
-	return None{}, nil
-})
-
-func writeAndDrain(tty int, text []byte) error {
-	for {
-		var err error
-		if len(text) > 0 {
-			var n int
-			n, err = unix.Write(tty, text)
-			text = text[max(n, 0):]
-		} else if err = unix.IoctlSetInt(tty, unix.TCSBRK, 1); err == nil {
-			return nil
-		}
-		if err != nil && !errors.Is(err, unix.EINTR) {
-			return err
-		}
-	}
-}
-
-// StopConsoleCounter returns once the console counter's last record is out.
-var StopConsoleCounter = define("stop-console-counter", func(s *server, _ None) (None, error) {
-	if s.stopCounter == nil {
-		return None{}, errors.New("no console counter was started")
-	}
-	return None{}, s.stopCounter()
-})
 
 // Connections counts the connections that the probe is blocked on or using, the caller's included.
 var Connections = define("connections", func(s *server, _ None) (int, error) { return int(s.connections.Load()), nil })
 
 // Stream connects to a vsock port of the host and sends it bytes that count upwards. With a length it
-// returns what the host sends back. Without one it returns at once, and sends until the connection ends.
+// returns what the host sends back. Without one it returns at once, and keeps the connection until it ends.
 var Stream = define("stream", func(s *server, stream HostStream) ([]byte, error) {
 	conn, err := vsock.Dial(vsock.Host, stream.Port, nil)
 	if err != nil {
@@ -83,8 +28,12 @@ var Stream = define("stream", func(s *server, stream HostStream) ([]byte, error)
 		go func() {
 			defer s.connections.Add(-1)
 			defer conn.Close()
+			use := conn.Write
+			if stream.Idle {
+				use = conn.Read
+			}
 			for err == nil {
-				_, err = conn.Write(counting)
+				_, err = use(counting)
 			}
 		}()
 		return nil, nil
@@ -103,7 +52,31 @@ var Stream = define("stream", func(s *server, stream HostStream) ([]byte, error)
 type HostStream struct {
 	Port   uint32
 	Length int
+	// Idle makes a stream without a length wait in a read, and send nothing.
+	Idle bool
 }
+
+// numberList is the numbers that the host has sent, in the order of their arrival.
+type numberList struct {
+	mu      sync.Mutex
+	arrived []int
+}
+
+// AddNumber records a number. Sent many times without waiting, it makes numbered input.
+var AddNumber = define("add-number", func(s *server, number int) (None, error) {
+	s.numbers.mu.Lock()
+	defer s.numbers.mu.Unlock()
+	s.numbers.arrived = append(s.numbers.arrived, number)
+	return None{}, nil
+})
+
+// TakeNumbers returns the numbers that have arrived since it was last called.
+var TakeNumbers = define("take-numbers", func(s *server, _ None) (arrived []int, _ error) {
+	s.numbers.mu.Lock()
+	defer s.numbers.mu.Unlock()
+	arrived, s.numbers.arrived = s.numbers.arrived, nil
+	return arrived, nil
+})
 
 // ReadFile returns the text of a small file, such as one in /proc.
 var ReadFile = define("read-file", func(_ *server, path string) (string, error) {

@@ -46,15 +46,31 @@ var DriverBound = define("driver-bound", func(s *server, _ None) (bool, error) {
 	return s.device != nil && s.device.KernelWatches(), nil
 })
 
-// KernelLog returns what the kernel has logged since the probe started, or its last 500 messages.
-var KernelLog = define("kernel-log", func(s *server, _ None) ([]string, error) {
+// LogPage is a part of what the kernel has logged since the probe started.
+type LogPage struct {
+	Lines []string
+	// End is the number that the kernel's next message will have.
+	End int
+}
+
+// KernelLog returns as many messages as fit in a reply, from the given number on. The first has number 0.
+var KernelLog = define("kernel-log", func(s *server, from int) (LogPage, error) {
 	records, err := s.kernelLog()
-	var lines []string
-	for _, record := range records[max(0, len(records)-500):] {
-		lines = append(lines, record.Text)
-	}
-	return lines, err
+	return logPage(records, from), err
 })
+
+func logPage(records []kmsg.Record, from int) LogPage {
+	// JSON may take six bytes for one.
+	room := maxMessageBytes / 8
+	page := LogPage{End: len(records)}
+	for _, record := range records[min(max(from, 0), len(records)):] {
+		if room -= len(record.Text) + 1; room < 0 {
+			break
+		}
+		page.Lines = append(page.Lines, record.Text)
+	}
+	return page
+}
 
 func (s *server) kernelLog() ([]kmsg.Record, error) {
 	s.logMu.Lock()

@@ -9,52 +9,105 @@ import (
 )
 
 const (
-	pageSize    = 4096
-	memoryPages = 256
+	pageSize = 4096
+	// stampEvery puts a stamp in each sector, so that a page which is saved in part is noticed.
+	stampEvery = 512
+	// StampMagic starts each page that has been stamped.
+	StampMagic = "stamped!"
 )
 
-// stamp depends on the page, so that pages which a snapshot has moved are noticed as well as lost ones.
-func stamp(key uint64, page int) uint64 { return (key<<20 | uint64(page)) * 0x9e3779b97f4a7c15 }
+// Stamps is the contents of the probe's buffer: the first Pages pages have the key Head, and the others Rest.
+type Stamps struct {
+	Pages      int
+	Head, Rest uint64
+}
 
-// FillMemory stamps both ends of each page of a buffer with a key. It returns the highest guest-physical
-// address among those pages.
-var FillMemory = define("fill-memory", func(s *server, key uint64) (_ uint64, err error) {
-	if s.memory == nil {
-		if s.memory, err = unix.Mmap(-1, 0, memoryPages*pageSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS); err != nil {
-			return 0, err
+// stamp depends on the place, so that pages which a snapshot has moved are noticed as well as lost ones.
+func stamp(key uint64, offset int) uint64 { return (key<<40 | uint64(offset)) * 0x9e3779b97f4a7c15 }
+
+func stampPages(memory []byte, key uint64) {
+	for end := stampEvery; end <= len(memory); end += stampEvery {
+		if end%pageSize == stampEvery {
+			copy(memory[end-stampEvery:], StampMagic)
+		}
+		binary.LittleEndian.PutUint64(memory[end-8:], stamp(key, end))
+	}
+}
+
+func wrongPages(memory []byte, want Stamps) (wrong int) {
+	for page := range len(memory) / pageSize {
+		key := want.Rest
+		if page < want.Pages {
+			key = want.Head
+		}
+		right := string(memory[page*pageSize:][:len(StampMagic)]) == StampMagic
+		for end := page*pageSize + stampEvery; end <= (page+1)*pageSize; end += stampEvery {
+			right = right && binary.LittleEndian.Uint64(memory[end-8:]) == stamp(key, end)
+		}
+		if !right {
+			wrong++
 		}
 	}
-	for page := range memoryPages {
-		binary.LittleEndian.PutUint64(s.memory[page*pageSize:], stamp(key, page))
-		binary.LittleEndian.PutUint64(s.memory[(page+1)*pageSize-8:], stamp(key, page))
+	return wrong
+}
+
+// Fill is the argument of FillMemory.
+type Fill struct {
+	Key uint64
+	// Pages is the number of pages to stamp. Zero means three quarters of the guest's free memory.
+	Pages int
+}
+
+// Filled is the pages that FillMemory has stamped.
+type Filled struct {
+	Pages int
+	// Highest is the highest guest-physical address among them.
+	Highest uint64
+}
+
+// FillMemory stamps the first pages of the probe's buffer, and touches no others. Its first call sizes the buffer.
+var FillMemory = define("fill-memory", func(s *server, fill Fill) (_ Filled, err error) {
+	if fill.Pages == 0 {
+		var info unix.Sysinfo_t
+		if err := unix.Sysinfo(&info); err != nil {
+			return Filled{}, os.NewSyscallError("sysinfo", err)
+		}
+		fill.Pages = int(info.Freeram * uint64(info.Unit) / pageSize * 3 / 4)
 	}
+	if s.memory == nil {
+		if s.memory, err = unix.Mmap(-1, 0, fill.Pages*pageSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS); err != nil {
+			return Filled{}, os.NewSyscallError("mmap", err)
+		}
+		// Huge pages only make the filling quicker, so a kernel may lack them.
+		_ = unix.Madvise(s.memory, unix.MADV_HUGEPAGE)
+	}
+	stamped := s.memory[:min(fill.Pages*pageSize, len(s.memory))]
+	stampPages(stamped, fill.Key)
+	highest, err := highestAddress(stamped)
+	return Filled{Pages: len(stamped) / pageSize, Highest: highest}, err
+})
+
+func highestAddress(memory []byte) (highest uint64, _ error) {
 	pagemap, err := os.Open("/proc/self/pagemap")
 	if err != nil {
 		return 0, err
 	}
 	defer pagemap.Close()
-	entries := make([]byte, 8*memoryPages)
-	if _, err := pagemap.ReadAt(entries, int64(addressOf(s.memory)/pageSize*8)); err != nil {
+	entries := make([]byte, len(memory)/pageSize*8)
+	if _, err := pagemap.ReadAt(entries, int64(addressOf(memory)/pageSize*8)); err != nil {
 		return 0, err
 	}
-	var highest uint64
-	for page := range memoryPages {
+	for ; len(entries) > 0; entries = entries[8:] {
 		const frameMask = 1<<55 - 1
-		highest = max(highest, binary.LittleEndian.Uint64(entries[8*page:])&frameMask*pageSize)
+		highest = max(highest, binary.LittleEndian.Uint64(entries)&frameMask*pageSize)
 	}
 	return highest, nil
-})
+}
 
-// CheckMemory counts the pages of that buffer which do not have the key's stamp.
-var CheckMemory = define("check-memory", func(s *server, key uint64) (wrong int, _ error) {
+// CheckMemory counts the pages of the buffer that do not have the given stamps.
+var CheckMemory = define("check-memory", func(s *server, want Stamps) (int, error) {
 	if s.memory == nil {
 		return 0, errors.New("no memory was filled")
 	}
-	for page := range memoryPages {
-		first, last := s.memory[page*pageSize:], s.memory[(page+1)*pageSize-8:]
-		if binary.LittleEndian.Uint64(first) != stamp(key, page) || binary.LittleEndian.Uint64(last) != stamp(key, page) {
-			wrong++
-		}
-	}
-	return wrong, nil
+	return wrongPages(s.memory, want), nil
 })

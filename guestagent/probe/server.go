@@ -32,7 +32,9 @@ type server struct {
 	patterns    *patternRun
 	samplers    *samplerRun
 	timers      func() ([]TimerResult, error)
+	tickers     []*ticker
 	stopCounter func() error
+	numbers     numberList
 	memory      []byte
 }
 

@@ -10,13 +10,13 @@ import (
 // CounterRecord is one record of probe.StartConsoleCounter.
 type CounterRecord struct {
 	Number int
-	// Generation is the first byte of the ID that the guest read.
-	Generation byte
+	// Digest is the probe.GenerationDigest of the ID that the guest read.
+	Digest uint32
 }
 
 var (
 	kernelLine    = regexp.MustCompile(`\[ *\d+\.\d+\] [^\n]*\n`)
-	counterRecord = regexp.MustCompile(`^\{(\d+):([0-9a-f]{2})\}`)
+	counterRecord = regexp.MustCompile(`^\{(\d+):([0-9a-f]{8})\}`)
 )
 
 // StartConsoleCounter starts the console counter on the last online VP, and returns once it is going.
@@ -35,7 +35,7 @@ func ParseConsoleCounter(text string) (records []CounterRecord, rest string) {
 			return records, rest
 		}
 		number, _ := strconv.Atoi(match[1])
-		generation, _ := strconv.ParseUint(match[2], 16, 8)
-		records, rest = append(records, CounterRecord{number, byte(generation)}), rest[len(match[0]):]
+		digest, _ := strconv.ParseUint(match[2], 16, 32)
+		records, rest = append(records, CounterRecord{number, uint32(digest)}), rest[len(match[0]):]
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/suites/rig"
@@ -26,11 +25,10 @@ type witness struct {
 	logged int
 }
 
-func logLength(vm *rig.VM) int { return len(rig.Ask(vm, probe.KernelLog, rig.None)) }
+func logLength(vm *rig.VM) int { return vm.KernelLogEnd() }
 
 func (w witness) check() {
-	log := rig.Ask(w.vm, probe.KernelLog, rig.None)
-	complaints := slices.DeleteFunc(log[min(w.logged, len(log)):], func(line string) bool { return !kernelComplaint.MatchString(line) })
+	complaints := slices.DeleteFunc(w.vm.KernelLog(w.logged), func(line string) bool { return !kernelComplaint.MatchString(line) })
 	harness.Equal(w.vm.T, w.what+": complaints in the kernel's log", "[]", fmt.Sprint(complaints))
 }
 

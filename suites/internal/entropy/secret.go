@@ -30,7 +30,7 @@ func seedSecret(t *harness.T) {
 
 	clone := restoreTraced(template, rig.RestoreRequest{})
 	addJSON("the restore's result and status", clone.Result, clone.Status())
-	addJSON("the guest's kernel log", rig.Ask(clone.VM, probe.KernelLog, rig.None))
+	addJSON("the guest's kernel log", clone.KernelLog(0))
 	second := clone.Snapshot(rig.Capture{Last: true})
 
 	// A failure is where secrets are most often printed.

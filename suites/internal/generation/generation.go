@@ -150,7 +150,7 @@ func inPlaceFirst(t *harness.T) {
 	t.Must(t.Check("readings after the boundary", len(records) > 0, "some", len(records)))
 	stale := 0
 	for _, record := range records {
-		if record.Generation != id[0] {
+		if record.Digest != probe.GenerationDigest(id) {
 			stale++
 		}
 	}

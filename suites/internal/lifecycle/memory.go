@@ -25,7 +25,7 @@ func digestTree(t *harness.T, root string) string {
 }
 
 func checkMemory(what string, vm *rig.VM, key uint64) {
-	wrong, err := rig.TryAsk(vm, probe.CheckMemory, key)
+	wrong, err := rig.TryAsk(vm, probe.CheckMemory, probe.Stamps{Rest: key})
 	vm.T.Must(vm.T.Check(what+": pages that differ", err == nil && wrong == 0, 0, rig.CountOrError(wrong, err)))
 }
 
@@ -33,22 +33,22 @@ func privateMemory(t *harness.T) {
 	const ofParent, ofWriter, ofLaterParent = 1, 2, 3
 	// A snapshot of this case's own: a target that shares memory would spoil a template.
 	parent := rig.Boot(t, rig.Guest{VPs: 1})
-	rig.Ask(parent, probe.FillMemory, ofParent)
+	rig.Ask(parent, probe.FillMemory, probe.Fill{Key: ofParent, Pages: 256})
 	survives := t.Description.Has(adapter.SourceSurvives)
 	snapshot := parent.Snapshot(rig.Capture{Last: !survives})
 	files := digestTree(t, snapshot.Path)
 
 	writer := snapshot.Clone()
 	checkMemory("a clone", writer, ofParent)
-	rig.Ask(writer, probe.FillMemory, ofWriter)
+	rig.Ask(writer, probe.FillMemory, probe.Fill{Key: ofWriter, Pages: 256})
 	t.Must(harness.Equal(t, "the snapshot's files after a clone's write", files, digestTree(t, snapshot.Path)))
 	sibling := snapshot.Clone()
 	if survives {
 		checkMemory("the parent after a clone's write", parent, ofParent)
-		rig.Ask(parent, probe.FillMemory, ofLaterParent)
+		rig.Ask(parent, probe.FillMemory, probe.Fill{Key: ofLaterParent, Pages: 256})
 	}
 	checkMemory("a sibling after the others' writes", sibling, ofParent)
-	rig.Ask(sibling, probe.FillMemory, ofLaterParent)
+	rig.Ask(sibling, probe.FillMemory, probe.Fill{Key: ofLaterParent, Pages: 256})
 	checkMemory("the first clone after the others' writes", writer, ofWriter)
 
 	second := writer.Snapshot(rig.Capture{Last: true})
@@ -64,7 +64,7 @@ func highMemory(t *harness.T) {
 	rig.NeedRoom(t, 2, memoryMiB)
 	vm := rig.Boot(t, rig.Guest{VPs: 1, MemoryMiB: memoryMiB})
 	for key, what := range []string{"a clone", "a clone of a clone"} {
-		if highest := rig.Ask(vm, probe.FillMemory, uint64(key+1)); highest < 1<<32 {
+		if highest := rig.Ask(vm, probe.FillMemory, probe.Fill{Key: uint64(key + 1), Pages: 256}).Highest; highest < 1<<32 {
 			t.Brokenf("the guest put no page of the pattern above 4 GiB; its highest is at %#x", highest)
 		}
 		vm = vm.Snapshot(rig.Capture{Last: true}).CheckRestores(what, rig.RestoreRequest{})

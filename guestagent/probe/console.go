@@ -1,0 +1,110 @@
+package probe
+
+import (
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/guestagent/internal/cpulist"
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
+)
+
+func openConsole() (int, error) {
+	console, err := unix.Open("/dev/ttyS0", unix.O_WRONLY|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return 0, fmt.Errorf("opening the console: %w", err)
+	}
+	return console, nil
+}
+
+func printToConsole(text string) error {
+	console, err := openConsole()
+	if err != nil {
+		return err
+	}
+	_, err = unix.Write(console, []byte(text))
+	return errors.Join(err, unix.Close(console))
+}
+
+// Print hands a short text to the console's driver, and does not wait for it to leave the guest.
+var Print = define("print", func(_ *server, text string) (None, error) { return None{}, printToConsole(text) })
+
+// GenerationDigest stands for all 16 bytes of an ID in the console counter's records.
+func GenerationDigest(id protocol.Generation) uint32 { return crc32.ChecksumIEEE(id[:]) }
+
+// StartConsoleCounter has a VP write "{N:XXXXXXXX}" to the console without a break, where N counts from 0 and
+// the rest is the GenerationDigest in hex. A record has left the guest before the ID is read for the next.
+var StartConsoleCounter = define("start-console-counter", func(s *server, vp int) (None, error) {
+	console, err := openConsole()
+	if err != nil {
+		return None{}, err
+	}
+	var stop atomic.Bool
+	wait := startOnEach([]int{vp}, func(int) (_ None, err error) {
+		for n := 0; !stop.Load() && err == nil; n++ {
+			var id protocol.Generation
+			if s.device != nil {
+				id, _ = s.device.Read()
+			}
+			err = writeAndDrain(console, fmt.Appendf(nil, "{%d:%08x}", n, GenerationDigest(id)))
+		}
+		return None{}, errors.Join(err, unix.Close(console))
+	})
+	s.stopCounter = func() error {
+		stop.Store(true)
+		_, err := wait()
+		return err
+	}
+	return None{}, nil
+})
+
+func writeAndDrain(tty int, text []byte) error {
+	for {
+		var err error
+		if len(text) > 0 {
+			var n int
+			n, err = unix.Write(tty, text)
+			text = text[max(n, 0):]
+		} else if err = unix.IoctlSetInt(tty, unix.TCSBRK, 1); err == nil {
+			return nil
+		}
+		if err != nil && !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}
+
+// StopConsoleCounter returns once the console counter's last record is out.
+var StopConsoleCounter = define("stop-console-counter", func(s *server, _ None) (None, error) {
+	if s.stopCounter == nil {
+		return None{}, errors.New("no console counter was started")
+	}
+	return None{}, s.stopCounter()
+})
+
+// StartHeartbeat has each online VP write a dot to the console at an interval, for as long as the guest lives.
+// The dots go straight to the port. The console's driver needs VP 0, and so could not show another VP running alone.
+var StartHeartbeat = define("start-heartbeat", func(_ *server, interval time.Duration) (None, error) {
+	vps, err := cpulist.Online()
+	if err != nil {
+		return None{}, err
+	}
+	ports, err := os.OpenFile("/dev/port", os.O_WRONLY, 0)
+	if err != nil {
+		return None{}, fmt.Errorf("%w (the kernel needs CONFIG_DEVPORT)", err)
+	}
+	startOnEach(vps, func(int) (_ None, err error) {
+		const consoleData = 0x3f8
+		for err == nil {
+			sleepOnVP(interval)
+			_, err = ports.WriteAt([]byte{'.'}, consoleData)
+		}
+		return None{}, err
+	})
+	return None{}, nil
+})

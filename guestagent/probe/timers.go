@@ -1,0 +1,144 @@
+package probe
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/guestagent/internal/cpulist"
+)
+
+// TimerResult is one VP's sleep.
+type TimerResult struct {
+	VP int
+	// Late is from the deadline to the thread's waking, on the monotonic clock.
+	Late time.Duration
+}
+
+// TimersMark appears on the console once every timer of ArmTimers has fired. Asking the guest about them could
+// rearm one that was lost.
+const TimersMark = "[timers fired]"
+
+// ArmTimers puts a thread to sleep on each online VP until the given time from now has passed. It returns
+// the deadline, on the monotonic clock.
+var ArmTimers = define("arm-timers", func(s *server, delay time.Duration) (time.Duration, error) {
+	vps, err := cpulist.Online()
+	if err != nil {
+		return 0, err
+	}
+	deadline := readClock(unix.CLOCK_MONOTONIC) + delay
+	var armed sync.WaitGroup
+	armed.Add(len(vps))
+	var fired atomic.Int32
+	s.timers = startOnEach(vps, func(vp int) (TimerResult, error) {
+		// A timerfd starts its timer on this VP before the call returns, which a sleep could not show.
+		timer, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC)
+		if err == nil {
+			defer unix.Close(timer)
+			err = unix.TimerfdSettime(timer, unix.TFD_TIMER_ABSTIME, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(deadline))}, nil)
+		}
+		armed.Done()
+		// Its waking then waits for nothing but the timer.
+		if err = errors.Join(err, takeVP()); err == nil {
+			err = readFully(timer, make([]byte, 8))
+		}
+		late := readClock(unix.CLOCK_MONOTONIC) - deadline
+		if err = errors.Join(err, yieldVP()); err == nil && int(fired.Add(1)) == len(vps) {
+			err = printToConsole(TimersMark)
+		}
+		return TimerResult{VP: vp, Late: late}, err
+	})
+	armed.Wait()
+	return deadline, nil
+})
+
+// AwaitTimers waits for at most the given time for the timers. It returns nothing if one has not fired.
+var AwaitTimers = define("await-timers", func(s *server, patience time.Duration) ([]TimerResult, error) {
+	if s.timers == nil {
+		return nil, errors.New("no timers were armed")
+	}
+	var results []TimerResult
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		results, err = s.timers()
+		done <- err
+	}()
+	if !spinUntil(patience, func() bool { return len(done) > 0 }) {
+		return nil, nil
+	}
+	err := <-done
+	return results, err
+})
+
+// spinUntil waits for at most patience. Only a spin is sure to end in a guest that has lost its timers.
+func spinUntil(patience time.Duration, holds func() bool) bool {
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline) && !holds(); {
+		_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+	}
+	return holds()
+}
+
+// ticker is a thread that does nothing but sleep, so that its VP always has a timer about to fall due.
+type ticker struct {
+	vp    int
+	wakes atomic.Int64
+}
+
+// StartTickers starts a ticker with the given sleep on each online VP but the probe's own. They never stop.
+var StartTickers = define("start-tickers", func(s *server, sleep time.Duration) (None, error) {
+	vps, err := cpulist.Online()
+	if err != nil {
+		return None{}, err
+	}
+	byVP := map[int]*ticker{}
+	for _, vp := range vps[1:] {
+		byVP[vp] = &ticker{vp: vp}
+		s.tickers = append(s.tickers, byVP[vp])
+	}
+	startOnEach(vps[1:], func(vp int) (None, error) {
+		for {
+			sleepOnVP(sleep)
+			byVP[vp].wakes.Add(1)
+		}
+	})
+	return None{}, nil
+})
+
+// StuckTickers waits for at most the given time for each ticker to sleep and wake again, and returns the VPs of
+// those that did not. It sends those VPs no interrupt.
+var StuckTickers = define("stuck-tickers", func(s *server, patience time.Duration) (stuck []int, _ error) {
+	if s.tickers == nil {
+		return nil, errors.New("no tickers were started")
+	}
+	var before []int64
+	for _, t := range s.tickers {
+		before = append(before, t.wakes.Load())
+	}
+	spinUntil(patience, func() bool {
+		stuck = stuck[:0]
+		for i, t := range s.tickers {
+			// The first count may be of a sleep that had ended already.
+			if t.wakes.Load() < before[i]+2 {
+				stuck = append(stuck, t.vp)
+			}
+		}
+		return len(stuck) == 0
+	})
+	return stuck, nil
+})
+
+// WatchLockups has the kernel log a soft lockup when a busy VP has not scheduled for the given time, an even
+// number of seconds. It returns false if the kernel has no such detector.
+var WatchLockups = define("watch-lockups", func(_ *server, after time.Duration) (bool, error) {
+	if readLine("/proc/sys/kernel/soft_watchdog") != "1" {
+		return false, nil
+	}
+	// The soft limit is twice the threshold.
+	return true, os.WriteFile("/proc/sys/kernel/watchdog_thresh", fmt.Append(nil, int(after.Seconds())/2), 0)
+})
