@@ -121,6 +121,21 @@ func TestRefusals(t *testing.T) {
 	assert.Equal(t, []any{vmm.CauseClock, 1}, []any{failure.Cause, failure.VP})
 }
 
+func TestAChangedByteOfMemoryIsRefused(t *testing.T) {
+	w := newWorld(t)
+	path := w.template()
+	_, err := w.restore(t.Context(), path, nil)
+	require.NoError(t, err)
+	memory, err := os.OpenFile(filepath.Join(path, "memory"), os.O_WRONLY, 0)
+	require.NoError(t, err)
+	defer memory.Close()
+	_, err = memory.WriteAt([]byte{0x5a}, 3<<20)
+	require.NoError(t, err)
+	clone, err := w.restore(t.Context(), path, nil)
+	require.ErrorContains(t, err, "memory is corrupt")
+	assert.Equal(t, vmm.CauseSnapshot, clone.wasRefused(err).Cause)
+}
+
 func TestASourceThatIgnoresItsDeadlineCannotHoldARestore(t *testing.T) {
 	w := newWorld(t)
 	path, release := w.template(), make(chan struct{})

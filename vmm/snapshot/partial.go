@@ -2,9 +2,11 @@ package snapshot
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -12,6 +14,8 @@ import (
 
 // partialPrefix starts the name of a snapshot that is being published. Its writer holds a lock on it.
 const partialPrefix = ".clonecheck-partial-"
+
+var partialName = regexp.MustCompile("^" + regexp.QuoteMeta(partialPrefix) + "[0-9]+$")
 
 // newPartial makes a hidden directory in parent, and returns it open and locked.
 func newPartial(parent string) (*os.File, error) {
@@ -51,12 +55,37 @@ func lockPartial(path string) (*os.File, error) {
 func sweepPartials(parent string) {
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), partialPrefix) {
+		if !partialName.MatchString(entry.Name()) {
 			continue
 		}
 		if dir, err := lockPartial(filepath.Join(parent, entry.Name())); err == nil {
-			os.RemoveAll(dir.Name())
+			if isLeftover(dir) {
+				os.RemoveAll(dir.Name())
+			}
 			dir.Close()
 		}
 	}
+}
+
+// isLeftover says whether dir holds nothing but what a writer puts there: memory, and the start of a state.
+func isLeftover(dir *os.File) bool {
+	entries, err := dir.ReadDir(0)
+	for _, entry := range entries {
+		ours := entry.Type().IsRegular() &&
+			(entry.Name() == memoryFile || entry.Name() == stateFile && startsAsState(filepath.Join(dir.Name(), stateFile)))
+		if !ours {
+			return false
+		}
+	}
+	return err == nil
+}
+
+func startsAsState(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	start, err := io.ReadAll(io.LimitReader(file, int64(len(headerStart))))
+	return err == nil && strings.HasPrefix(headerStart, string(start))
 }

@@ -10,12 +10,14 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/clonecheck/clonecheck/vmm/internal/guestmem"
 	"github.com/clonecheck/clonecheck/vmm/internal/regular"
 )
 
 // headerForm is the state file's first line. The JSON follows it.
-const headerForm = "clonecheck-snapshot %d sha256:%s\n"
+const (
+	headerStart = "clonecheck-snapshot "
+	headerForm  = headerStart + "%d sha256:%s\n"
+)
 
 // Snapshot is an open snapshot whose state has been verified.
 type Snapshot struct {
@@ -24,7 +26,8 @@ type Snapshot struct {
 	MemoryFile *os.File
 }
 
-// Open reads the snapshot in dir. It verifies the state's checksum, but not the memory's.
+// Open reads the snapshot in dir. It verifies the state's checksum and the memory's size. CheckMemory
+// verifies the memory's content.
 func Open(dir string) (*Snapshot, error) {
 	snapshot, err := open(dir)
 	if err != nil {
@@ -58,6 +61,7 @@ func open(dir string) (*Snapshot, error) {
 		memory.Close()
 		return nil, fmt.Errorf("its memory is truncated or padded: %d bytes in place of %d", size, state.Memory.Bytes)
 	}
+	keepAccessTime(memory)
 	return &Snapshot{State: *state, MemoryFile: memory}, nil
 }
 
@@ -103,20 +107,6 @@ func checkSize(body []byte) error {
 }
 
 func digest(body []byte) string { return fmt.Sprintf("%x", sha256.Sum256(body)) }
-
-// VerifyMemory reads all of the memory file and checks it against the state's checksum.
-func (s *Snapshot) VerifyMemory() error {
-	memory, err := guestmem.MapFile(s.MemoryFile, s.State.Memory.Bytes)
-	if err != nil {
-		return err
-	}
-	defer memory.Close()
-	checksum, err := walkPages(memory, func(uint64, []byte) error { return nil })
-	if err == nil && checksum != s.State.Memory.Checksum {
-		err = fmt.Errorf("%s is corrupt: its checksum is %s, not %s", s.MemoryFile.Name(), checksum, s.State.Memory.Checksum)
-	}
-	return err
-}
 
 // Close closes the memory file. Clones that map it are not affected.
 func (s *Snapshot) Close() error { return s.MemoryFile.Close() }

@@ -2,6 +2,7 @@ package guestmem
 
 import (
 	"bytes"
+	"encoding/binary"
 	"io"
 	"math"
 	"os"
@@ -74,6 +75,31 @@ func TestTouchedWithoutPageMap(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, []Extent{{0, 1 << 20}}, extents)
 	}
+}
+
+// swappedOut is a page map that shows every present page as swapped out, but for the one of showsWrites.
+type swappedOut struct{ io.ReaderAt }
+
+func (s swappedOut) ReadAt(p []byte, offset int64) (int, error) {
+	n, err := s.ReaderAt.ReadAt(p, offset)
+	for entries := p; len(p) > entrySize && len(entries) > 0; entries = entries[entrySize:] {
+		// These are the kernel's numbers for present and swapped, so that a wrong constant shows too.
+		if binary.LittleEndian.Uint64(entries)>>63 == 1 {
+			binary.LittleEndian.PutUint64(entries, 1<<62)
+		}
+	}
+	return n, err
+}
+
+func TestSwappedOutPagesAreTouched(t *testing.T) {
+	pagemap, err := os.Open("/proc/self/pagemap")
+	require.NoError(t, err)
+	defer pagemap.Close()
+	m := closing(t)(New(1 << 20))
+	m.Bytes()[5*PageSize] = 1
+	extents, err := m.touched(swappedOut{pagemap})
+	require.NoError(t, err)
+	assert.Equal(t, []Extent{{5 * PageSize, PageSize}}, extents)
 }
 
 type zeros struct{}
