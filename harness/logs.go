@@ -2,6 +2,7 @@ package harness
 
 import (
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -20,8 +21,9 @@ func collectLogs(dir string, thorough bool) map[string][]byte {
 	modified := map[string]time.Time{}
 	var paths []string
 	for _, pattern := range []string{"*/*.log", "*/*.jsonl"} {
-		matches, _ := filepath.Glob(filepath.Join(dir, pattern))
-		for _, path := range matches {
+		matches, _ := fs.Glob(os.DirFS(dir), pattern) // dir may itself hold a pattern's characters.
+		for _, name := range matches {
+			path := filepath.Join(dir, name)
 			if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && (thorough || info.Size() > 0) {
 				paths, modified[path] = append(paths, path), info.ModTime()
 			}

@@ -14,43 +14,41 @@ import (
 	"github.com/clonecheck/clonecheck/reports"
 )
 
-// CaseTimeout is how long a case may take on hardware. It scales as Patience does.
+// CaseTimeout is the time that a case is given on hardware. Under emulation it is four times as long.
 const CaseTimeout = 3 * time.Minute
 
 // Run runs a case, and returns its result and its logs by their relative names.
 func (s *Session) Run(ctx context.Context, c Case) (reports.Case, map[string][]byte) {
+	return s.run(ctx, c, false)
+}
+
+// Do runs the work of a command as Run runs a case, with its time limit, clean-ups and shared values. The
+// work's checks name no requirement, and it passes without any. A missed check makes it fail.
+func (s *Session) Do(ctx context.Context, needs []adapter.Capability, work func(*T)) (reports.Case, map[string][]byte) {
+	return s.run(ctx, Case{Needs: needs, Run: work}, true)
+}
+
+func (s *Session) run(ctx context.Context, c Case, command bool) (reports.Case, map[string][]byte) {
 	description, err := s.Describe(ctx)
 	if err != nil {
 		return c.Result(reports.Error, clip(err.Error())), nil
 	}
-	if outcome, reason := ruledOut(c, description); outcome != "" {
-		return c.Result(outcome, reason), nil
+	if ruled := ruledOut(c, description); ruled != nil {
+		result := c.Result(ruled.outcome, ruled.reason)
+		result.Lacks = ruled.lacks
+		return result, nil
 	}
 	started := time.Now()
-	t := &T{
-		Description: description, Guest: s.Guest, Environment: s.Host().Environment,
-		session: s, dir: filepath.Join(s.Dir, "case"), dirs: map[string]int{}, result: c.Result("", ""),
-	}
-	t.useTarget()
-	if s.shared == nil {
-		s.shared = map[string]*sharedValue{}
-	}
-	if err := errors.Join(os.RemoveAll(t.dir), os.Mkdir(t.dir, 0o700), os.MkdirAll(s.sharedDir(), 0o700)); err != nil {
+	t, err := s.newT(c, command)
+	if err != nil {
 		return c.Result(reports.Error, err.Error()), nil
 	}
 	defer os.RemoveAll(t.dir)
 	t.run(ctx, c)
 
-	result := t.result
-	result.Outcome, result.Reason = t.verdict()
-	if reason := s.breakage(t, result.Outcome); reason != "" {
-		result.Outcome, result.Reason = reports.Error, clip(reason)
-	}
-	if slices.ContainsFunc(c.Needs, func(need adapter.Capability) bool { return slices.Contains(description.HarnessProvides, need) }) {
-		result.ProvidedBy = reports.ByHarness
-	}
+	result := t.verdict(c)
 	logs := collectLogs(t.dir, result.Outcome != reports.Pass)
-	if result.Outcome == reports.Fail || result.Outcome == reports.Error {
+	if slices.Contains([]reports.Outcome{reports.Fail, reports.Blocked, reports.Error}, result.Outcome) {
 		// Whatever state the target is in, the next case must not inherit it.
 		s.StopTarget()
 		if text := t.target.stderr.Bytes(); len(text) > 0 {
@@ -61,26 +59,35 @@ func (s *Session) Run(ctx context.Context, c Case) (reports.Case, map[string][]b
 	return result, logs
 }
 
-// run calls the case and then its clean-ups, each on a goroutine that T.end can exit.
-func (t *T) run(ctx context.Context, c Case) {
-	contain := func(timeout time.Duration, parent context.Context, work func()) {
-		var cancel context.CancelFunc
-		t.ctx, cancel = context.WithTimeout(parent, t.Patience(timeout))
-		defer cancel()
-		done := make(chan struct{})
-		go func() {
-			defer close(done)
-			defer func() {
-				if r := recover(); r != nil {
-					t.ended = &ending{reports.Error, clip(fmt.Sprintf("the case panicked: %v\n%s", r, debug.Stack()))}
-				}
-			}()
-			work()
-		}()
-		<-done
+func (s *Session) newT(c Case, command bool) (*T, error) {
+	t := &T{
+		Description: s.description, Guest: s.Guest, Environment: s.Host().Environment,
+		session: s, load: s.load, command: command, dir: filepath.Join(s.Dir, "case"), dirs: map[string]int{}, result: c.Result("", ""),
 	}
-	contain(CaseTimeout, ctx, func() {
-		t.stalls = watchStalls(t.ctx)
+	t.Checker = Checker{t: t}
+	if len(c.Requirements) == 1 {
+		t.About(c.Requirements[0])
+	}
+	t.useTarget()
+	if s.shared == nil {
+		s.shared, s.failures = map[string]any{}, map[string]*setUpFailure{}
+	}
+	return t, errors.Join(os.RemoveAll(t.dir), os.Mkdir(t.dir, 0o700), os.MkdirAll(s.sharedDir(), 0o700))
+}
+
+// run calls the case and then its clean-ups.
+func (t *T) run(ctx context.Context, c Case) {
+	watching, stopWatching := context.WithCancel(ctx)
+	defer stopWatching()
+	t.load.start(watching)
+	limit := func(what string, onHardware time.Duration) (context.Context, context.CancelFunc) {
+		timeout := patience(t.Environment, onHardware)
+		return t.load.meter.WithTimeoutCause(ctx, timeout, fmt.Errorf("%s ran out of time after it was given %v", what, timeout))
+	}
+
+	var cancel context.CancelFunc
+	t.ctx, cancel = limit("the case", CaseTimeout)
+	t.contain(func() {
 		c.Run(t)
 		// A loop that stops with its context has not checked all that it was to.
 		if t.ctx.Err() != nil {
@@ -88,10 +95,28 @@ func (t *T) run(ctx context.Context, c Case) {
 		}
 		t.returned = true
 	})
-	// Once one clean-up has run out of time, the target is about to be killed anyway.
-	cleaning, cancel := context.WithTimeout(ctx, t.Patience(15*time.Second))
+	cancel()
+	t.ownChecks = len(t.result.Evidence.Checks)
+
+	// The clean-ups share one limit: once it is reached, the target is about to be killed anyway.
+	t.ctx, cancel = limit("the clean-up", operationTimeout)
 	defer cancel()
 	for _, cleanup := range slices.Backward(t.cleanups) {
-		contain(CaseTimeout, cleaning, cleanup)
+		t.contain(cleanup)
 	}
+}
+
+// contain calls work on a goroutine that T.end can exit.
+func (t *T) contain(work func()) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		defer func() {
+			if r := recover(); r != nil {
+				t.ended = &ending{outcome: reports.Error, reason: clip(fmt.Sprintf("the case panicked: %v\n%s", r, debug.Stack()))}
+			}
+		}()
+		work()
+	}()
+	<-done
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/internal/given"
 	"github.com/clonecheck/clonecheck/harness/internal/hostinfo"
 	"github.com/clonecheck/clonecheck/reports"
 )
@@ -22,7 +23,10 @@ type Session struct {
 
 	target      *targetProcess
 	description adapter.Description
-	shared      map[string]*sharedValue
+	load        *loadWatch
+	// shared holds what Shared has built, and failures how its other builds ended.
+	shared   map[string]any
+	failures map[string]*setUpFailure
 }
 
 // Describe starts the adapter if it does not run, and returns its description.
@@ -30,12 +34,15 @@ func (s *Session) Describe(ctx context.Context) (adapter.Description, error) {
 	if s.target != nil {
 		return s.description, nil
 	}
+	if s.load == nil {
+		s.load = newLoadWatch(given.Withheld)
+	}
 	started := time.Now()
 	target, err := startTarget(ctx, s.Adapter, s.Dir)
 	if err != nil {
 		return adapter.Description{}, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience(hostinfo.Read().Environment, 15*time.Second))
+	ctx, cancel := given.WithTimeout(ctx, patience(hostinfo.Read().Environment, operationTimeout))
 	defer cancel()
 	if s.description, err = target.client.Describe(ctx); err != nil {
 		target.stop()
@@ -64,7 +71,7 @@ func (s *Session) StopTarget() {
 
 // ForgetShared drops the shared values, so that cases build them afresh.
 func (s *Session) ForgetShared() error {
-	s.shared = nil
+	s.shared, s.failures = nil, nil
 	return os.RemoveAll(s.sharedDir())
 }
 

@@ -48,13 +48,15 @@ type Case struct {
 	Needs []adapter.Capability
 	// HostFlag is a CPU flag, as in /proc/cpuinfo, that the host must have. It makes the case optional.
 	HostFlag string
+	// Optional says that the requirement can pass although this case is unsupported or unavailable.
+	Optional bool
 	Run      func(*T)
 }
 
 // Result returns the case's entry in a report, for an outcome that was reached without running it.
 func (c Case) Result(outcome reports.Outcome, reason string) reports.Case {
 	return reports.Case{
-		ID: c.ID, Title: c.Title, Requirements: c.Requirements, Optional: c.HostFlag != "",
+		ID: c.ID, Title: c.Title, Requirements: c.Requirements, Optional: c.Optional || c.HostFlag != "",
 		Outcome: outcome, Reason: reason, ProvidedBy: reports.ByTarget,
 	}
 }
@@ -66,4 +68,9 @@ type Guest struct {
 	Initramfs       string
 	// Cmdline starts the image. A case adds the agent's and the probe's settings.
 	Cmdline string
+	// MemoryMiB is the RAM of a guest whose case asks for no other size. Zero means DefaultMemoryMiB.
+	MemoryMiB int
 }
+
+// DefaultMemoryMiB is enough RAM for the reference image.
+const DefaultMemoryMiB = 256

@@ -11,57 +11,101 @@ import (
 	"github.com/clonecheck/clonecheck/reports"
 )
 
-func ruledOut(c Case, description adapter.Description) (reports.Outcome, string) {
+// ending is why a case did not run, or did not run to its end.
+type ending struct {
+	outcome reports.Outcome
+	lacks   reports.Lack
+	reason  string
+}
+
+// ruledOut returns why a case cannot run, or nil. A missing feature comes before a missing control.
+func ruledOut(c Case, description adapter.Description) *ending {
 	if description.Unavailable != "" {
-		return reports.Unavailable, clip(description.Unavailable)
+		return &ending{reports.Unavailable, reports.LacksHost, clip(description.Unavailable)}
 	}
-	for _, need := range c.Needs {
-		if !description.Has(need) {
-			return reports.Unsupported, fmt.Sprintf("the target does not claim %q", need)
+	const unclaimed = "the target does not claim %q"
+	missing := slices.DeleteFunc(slices.Clone(c.Needs), description.Has)
+	for _, need := range missing {
+		if !need.IsControl() {
+			return &ending{reports.Unsupported, reports.LacksFeature, fmt.Sprintf(unclaimed, need)}
 		}
+	}
+	if len(missing) > 0 {
+		return &ending{reports.Unsupported, reports.LacksControl, fmt.Sprintf(unclaimed, missing[0])}
 	}
 	if c.HostFlag != "" && !slices.Contains(hostinfo.Read().Flags, c.HostFlag) {
-		return reports.Unavailable, fmt.Sprintf("this host's CPU has no %s", c.HostFlag)
-	}
-	return "", ""
-}
-
-// breakage says what, other than the target's conformance, explains a case's outcome. That includes a
-// pass: a VMM that has died is silent and leaks nothing.
-func (s *Session) breakage(t *T, outcome reports.Outcome) string {
-	const scarce = 4 << 20
-	var disk unix.Statfs_t
-	if outcome != reports.Pass && unix.Statfs(s.Dir, &disk) == nil && disk.Blocks > 0 && disk.Bavail*uint64(disk.Bsize) < scarce {
-		return fmt.Sprintf("the disk that holds %s is full: free some space, or point TMPDIR elsewhere", s.Dir)
-	}
-	if err := t.target.client.Err(); err != nil && firstMiss(t.result.Evidence.Checks) == nil {
-		t.target.stop()
-		return fmt.Sprintf("the adapter broke: %v%s", err, t.target.lastWords())
-	}
-	return ""
-}
-
-// firstMiss returns the failure of the first check that did not hold, or nil.
-func firstMiss(checks []reports.Check) *ending {
-	for _, check := range checks {
-		if !check.Held {
-			return &ending{reports.Fail, clip(fmt.Sprintf("%s: expected %s, observed %s", check.What, check.Expected, check.Observed))}
-		}
+		return &ending{reports.Unavailable, reports.LacksHost, fmt.Sprintf("this host's CPU has no %s", c.HostFlag)}
 	}
 	return nil
 }
 
-func (t *T) verdict() (reports.Outcome, string) {
-	if missed := firstMiss(t.result.Evidence.Checks); missed != nil {
-		return missed.outcome, missed.reason
-	}
+// verdict returns the result of a case that has run.
+func (t *T) verdict(c Case) reports.Case {
+	result := t.result
+	checks := result.Evidence.Checks
+	listed := func(check reports.Check) bool { return t.command || slices.Contains(c.Requirements, check.Requirement) }
+	missed := misses(checks)
 	switch {
+	case len(missed) > 0:
+		decisive := missed[0]
+		result.Outcome = reports.Fail
+		if own := misses(checks[:t.ownChecks]); !t.returned && len(own) > 0 {
+			decisive = own[len(own)-1]
+			result.Outcome, result.BlockedBy = reports.Blocked, decisive.Requirement
+		}
+		if at := slices.IndexFunc(missed, listed); at >= 0 {
+			result.Outcome, decisive = reports.Fail, missed[at]
+		}
+		result.Reason = describeMiss(decisive)
 	case t.ended != nil:
-		return t.ended.outcome, t.ended.reason
+		result.Outcome, result.Lacks, result.Reason = t.ended.outcome, t.ended.lacks, t.ended.reason
 	case !t.returned:
-		return reports.Error, "the case did not reach its end"
-	case len(t.result.Evidence.Checks) == 0:
-		return reports.Error, "the case checked nothing"
+		result.Outcome, result.Reason = reports.Error, "the case did not reach its end"
+	case !t.command && !slices.ContainsFunc(checks, listed):
+		result.Outcome, result.Reason = reports.Error, "the case checked nothing of its own requirements"
+	default:
+		result.Outcome = reports.Pass
 	}
-	return reports.Pass, ""
+	if reason := t.breakage(result.Outcome, len(missed) > 0); reason != "" {
+		result.Outcome, result.Reason, result.BlockedBy, result.Lacks = reports.Error, clip(reason), "", ""
+		// A missed check would fail its requirement, whatever the case's outcome.
+		for _, check := range missed {
+			result.Evidence.Notes = append(result.Evidence.Notes, "Not judged: "+describeMiss(check))
+		}
+		result.Evidence.Checks = slices.DeleteFunc(checks, func(check reports.Check) bool { return !check.Held })
+	}
+	if slices.ContainsFunc(c.Needs, func(need adapter.Capability) bool { return slices.Contains(t.Description.HarnessProvides, need) }) {
+		result.ProvidedBy = reports.ByHarness
+	}
+	if len(checks) > 0 && slices.ContainsFunc(c.Needs, adapter.Capability.IsTakenOnTrust) {
+		result.Basis = reports.Reported
+	}
+	return result
+}
+
+func misses(checks []reports.Check) []reports.Check {
+	return slices.DeleteFunc(slices.Clone(checks), func(check reports.Check) bool { return check.Held })
+}
+
+func describeMiss(check reports.Check) string {
+	if check.What == failedStep {
+		return check.Observed
+	}
+	return clip(fmt.Sprintf("%s: expected %s, observed %s", check.What, check.Expected, check.Observed))
+}
+
+// breakage says what, other than the target's conformance, explains a case's outcome. That includes a
+// pass: a VMM that has died is silent and leaks nothing.
+func (t *T) breakage(outcome reports.Outcome, missed bool) string {
+	const scarce = 4 << 20
+	var disk unix.Statfs_t
+	dir := t.session.Dir
+	if outcome != reports.Pass && unix.Statfs(dir, &disk) == nil && disk.Blocks > 0 && disk.Bavail*uint64(disk.Bsize) < scarce {
+		return fmt.Sprintf("the disk that holds %s is full: free some space, or point TMPDIR elsewhere", dir)
+	}
+	if err := t.target.client.Err(); err != nil && !missed {
+		t.target.stop()
+		return fmt.Sprintf("the adapter broke: %v%s", err, t.target.lastWords())
+	}
+	return ""
 }

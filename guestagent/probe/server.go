@@ -26,6 +26,7 @@ type server struct {
 	records []kmsg.Record
 
 	connections atomic.Int32
+	requests    atomic.Int64
 	workload    workloadProcess
 	proxy       handshakeProxy
 	tracer      tracer
@@ -83,6 +84,7 @@ func (s *server) answer(conn net.Conn) {
 		if json.Unmarshal(payload, &request) != nil || handlers[request.Op] == nil {
 			continue
 		}
+		s.requests.Add(1)
 		reply := message{ID: request.ID}
 		result, err := handlers[request.Op](s, request.Body)
 		if err != nil {

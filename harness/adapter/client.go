@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -94,16 +95,34 @@ func (c *Client) Err() error {
 // Close ends the connection.
 func (c *Client) Close() error { return c.rpc.Close() }
 
-func call[Result any](ctx context.Context, c *Client, method string, params any) (Result, error) {
-	var result Result
-	err := c.rpc.CallResult(ctx, method, params, &result)
+// call logs the method, the VM, the time and the cause of a failure. Parameters, results and messages stay
+// out of the log, because they may hold a seed.
+func call[Result any](ctx context.Context, c *Client, method string, params any) (result Result, err error) {
+	started := time.Now()
+	err = c.explain(ctx, method, c.rpc.CallResult(ctx, method, params, &result))
+	attributes := []any{"method", method}
+	if request, ok := params.(interface{ vmName() string }); ok {
+		attributes = append(attributes, "vm", request.vmName())
+	}
+	attributes = append(attributes, "took", time.Since(started))
+	if failure, ok := errors.AsType[*Error](err); ok {
+		attributes = append(attributes, "error", fmt.Sprintf("%.20s", failure.Cause))
+	} else if err != nil {
+		attributes = append(attributes, "error", "no valid answer")
+	}
+	slog.Debug("adapter call", attributes...)
+	return result, err
+}
+
+// explain turns an error of jrpc2 into the VMM's *Error, or into the way in which the adapter broke.
+func (c *Client) explain(ctx context.Context, method string, err error) error {
 	if err == nil {
-		return result, nil
+		return nil
 	}
 	if remote, ok := errors.AsType[*jrpc2.Error](err); ok && remote.Code == vmmFailed {
 		failure := &Error{Message: remote.Message}
 		if json.Unmarshal(remote.Data, failure) == nil && failure.Cause != "" {
-			return result, failure
+			return failure
 		}
 		err = fmt.Errorf("its error has no cause in its data: %.200s", remote.Message)
 	} else if ctx.Err() != nil {
@@ -111,7 +130,7 @@ func call[Result any](ctx context.Context, c *Client, method string, params any)
 	} else if stopped := c.Err(); stopped != nil {
 		err = stopped
 	}
-	return result, fmt.Errorf("the adapter broke in %q: %w", method, err)
+	return fmt.Errorf("the adapter broke in %q: %w", method, err)
 }
 
 func (c *Client) do(ctx context.Context, method string, params any) error {

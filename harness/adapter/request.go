@@ -13,6 +13,8 @@ type Request struct {
 	Controls  Controls `json:"controls,omitzero"`
 }
 
+func (r Request) vmName() string { return r.VM }
+
 // Controls injects faults or test inputs into one operation.
 type Controls struct {
 	// GenerationSource and EntropySource are Unix sockets that stand in for the operating system's

@@ -68,6 +68,8 @@ const (
 	SourceSurvives Capability = "source-survives"
 	// CPUProfiles is BootRequest.CPUProfile.
 	CPUProfiles Capability = "cpu-profiles"
+	// VerifiesSnapshots says that a restore refuses a snapshot in which any byte has changed.
+	VerifiesSnapshots Capability = "verifies-snapshots"
 )
 
 // Controls that exist for tests. Each enables the field of Controls, or the method, that its comment names.
@@ -81,6 +83,21 @@ const (
 	CountRuns        Capability = "count-runs"        // Status.VPRuns
 	AlterSnapshot    Capability = "alter-snapshot"    // Alter
 )
+
+var (
+	features = []Capability{GenerationID, Repair, RepairFailures, Entropy, VPTarget, Cancel, SourceSurvives, CPUProfiles, VerifiesSnapshots}
+	// observedControls draw from a socket of the harness, which so sees that they were applied.
+	observedControls = []Capability{InjectGeneration, InjectEntropy}
+	trustedControls  = []Capability{HoldPhase, FailCalls, SkewClock, MaskHost, CountRuns, AlterSnapshot}
+)
+
+// IsControl says whether the capability exists for tests, and not for a VMM's users.
+func (c Capability) IsControl() bool {
+	return slices.Contains(observedControls, c) || c.IsTakenOnTrust()
+}
+
+// IsTakenOnTrust says whether the capability is a control that the adapter applies out of the harness's sight.
+func (c Capability) IsTakenOnTrust() bool { return slices.Contains(trustedControls, c) }
 
 // Transport is how the host reaches the guest.
 type Transport string
@@ -104,7 +121,9 @@ type Description struct {
 	Capabilities []Capability `json:"capabilities"`
 	// HarnessProvides is those capabilities that the harness adds to a VMM which lacks them.
 	HarnessProvides []Capability `json:"harness_provides,omitempty"`
-	Transport       Transport    `json:"transport"`
+	// HarnessTeardown says that the adapter, and not the VMM, removes what an ended VM leaves.
+	HarnessTeardown bool      `json:"harness_teardown,omitempty"`
+	Transport       Transport `json:"transport"`
 	// GenerationDevice is how the guest reads the ID: "acpi", "ports:FIRST" or "none".
 	GenerationDevice string `json:"generation_device"`
 	// Cmdline is added to the kernel command line of every guest.
@@ -125,6 +144,16 @@ type Description struct {
 // Has says whether the target claims a capability.
 func (d Description) Has(capability Capability) bool {
 	return slices.Contains(d.Capabilities, capability)
+}
+
+// UnknownCapabilities returns the claims that this version of the protocol has no name for.
+func (d Description) UnknownCapabilities() (unknown []string) {
+	for _, claim := range slices.Concat(d.Capabilities, d.HarnessProvides) {
+		if !slices.Contains(features, claim) && !claim.IsControl() && !slices.Contains(unknown, string(claim)) {
+			unknown = append(unknown, string(claim))
+		}
+	}
+	return unknown
 }
 
 // ClockPolicy is one way in which a target can treat paused time.

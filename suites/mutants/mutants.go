@@ -11,19 +11,39 @@ import (
 	"github.com/clonecheck/clonecheck/harness/target/intree"
 )
 
-// Mutant is one fault.
+// Kind says what the self-test expects of a Mutant.
+type Kind string
+
+// The kinds.
+const (
+	// Fault is a broken VMM or agent. A check of one of its requirements must catch it.
+	Fault Kind = ""
+	// Lie is an adapter that hides a fault or fakes a control. It must be caught as a Fault is.
+	Lie Kind = "lie"
+	// UnseenLie is a lie that no outside check can see. Its cases must pass, with the basis "reported".
+	UnseenLie Kind = "unseen-lie"
+	// Conforming keeps the contract in another way than the in-tree VMM. Its cases must pass.
+	Conforming Kind = "conforming"
+)
+
+// Mutant is a changed VMM, agent or adapter.
 type Mutant struct {
-	ID           string
-	Title        string
+	ID    string
+	Title string
+	Kind  Kind
+	// Requirements lists what the change is about. Only a missed check of one of them catches a fault.
 	Requirements []string
-	// Aim lists the cases of those requirements to try first. Between them the mutants aim at every case.
+	// Also lists other requirements that the fault truly breaks. They may fail, but that is no catch. A missed
+	// check of any requirement in neither list is a false accusation, and fails the self-test.
+	Also []string
+	// Aim lists the cases of Requirements that always run. Between them the faults aim at every case.
 	Aim []string
 
-	// One of these three is the fault.
+	// These make the change. Most mutants set one of them.
 	vm     func(*machine)
 	target func(adapter.Target) adapter.Target
 	agent  func() guestagent.Options
-	// spoils says that a fault in vm reaches the boot, the capture or the snapshot's files.
+	// spoils says that the change reaches the boot, the capture or the snapshot's files.
 	spoils bool
 }
 

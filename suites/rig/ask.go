@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 )
 
@@ -49,14 +51,14 @@ func (vm *VM) awaitProbe() (err error) {
 	return err
 }
 
-// Ask runs an operation in the guest. A guest that does not answer fails the case.
+// Ask runs an operation in the guest. If the guest does not answer, it ends the case as Silentf does.
 func Ask[Argument, Result any](vm *VM, op probe.Op[Argument, Result], argument Argument) Result {
 	result, err := TryAsk(vm, op, argument)
 	if errors.Is(err, probe.ErrFailed) {
 		vm.T.Brokenf("%s: %v", vm.Name, err)
 	}
 	if err != nil {
-		vm.T.Failf("%s: %v; its console ends with %q", vm.Name, err, vm.consoleTail())
+		vm.Silentf("%s: %v", vm.Name, err)
 	}
 	return result
 }
@@ -68,9 +70,10 @@ func TryAsk[Argument, Result any](vm *VM, op probe.Op[Argument, Result], argumen
 
 // TryAskFor is TryAsk with a time-out.
 func TryAskFor[Argument, Result any](vm *VM, patience time.Duration, op probe.Op[Argument, Result], argument Argument) (result Result, err error) {
-	ctx, cancel := context.WithTimeout(vm.T.Context(), patience)
+	ctx, cancel := vm.T.WithTimeout(patience)
 	defer cancel()
 	defer context.AfterFunc(vm.lost, cancel)()
+	defer func(started time.Time) { vm.logProbeCall(op, started, err) }(time.Now())
 	client, err := vm.probeClient(ctx)
 	if err == nil {
 		result, err = op.Call(ctx, client, argument)
@@ -84,7 +87,23 @@ func TryAskFor[Argument, Result any](vm *VM, patience time.Duration, op probe.Op
 // Tell starts an operation in the guest without waiting for it.
 func Tell[Argument, Result any](vm *VM, op probe.Op[Argument, Result], argument Argument) {
 	Ask(vm, probe.Connections, None)
-	vm.T.Try(op.Send(vm.probe, argument))
+	started := time.Now()
+	err := op.Send(vm.probe, argument)
+	vm.logProbeCall(op, started, err)
+	if err != nil {
+		vm.Silentf("%s: sending %s: %v", vm.Name, op, err)
+	}
+}
+
+// logProbeCall leaves out arguments, results and messages, because they may hold a seed.
+func (vm *VM) logProbeCall(op fmt.Stringer, started time.Time, err error) {
+	attributes := []any{"operation", op.String(), "vm", vm.Name, "took", time.Since(started)}
+	if errors.Is(err, probe.ErrFailed) {
+		attributes = append(attributes, "error", "failed in the guest")
+	} else if err != nil {
+		attributes = append(attributes, "error", "no answer")
+	}
+	slog.Debug("probe call", attributes...)
 }
 
 // Look returns the guest at a glance.
@@ -94,17 +113,20 @@ func (vm *VM) Look() probe.View { return Ask(vm, probe.Look, None) }
 func (vm *VM) RunWorkload() []probe.Observation {
 	runs := Ask(vm, probe.RunWorkload, vm.T.Patience(5*time.Second))
 	if runs.Waiting > 0 {
-		vm.T.Failf("the workload of %s does not run", vm.Name)
+		vm.Silentf("the workload of %s does not run", vm.Name)
 	}
 	return runs.Seen
 }
 
-// CheckWorking checks that the guest runs, with its workload thawed.
-func (vm *VM) CheckWorking(when string) bool {
+// CheckWorking checks, for LIFE-5, that the guest answers and that its workload runs.
+func (vm *VM) CheckWorking(when string) bool { return vm.CheckWorkingAs(vm.T.For(Liveness), when) }
+
+// CheckWorkingAs is CheckWorking for a requirement that itself promises a running guest.
+func (vm *VM) CheckWorkingAs(checker harness.Checker, when string) bool {
 	runs, err := TryAsk(vm, probe.RunWorkload, vm.T.Patience(2*time.Second))
 	var observed any = fmt.Sprintf("%d requests unanswered", runs.Waiting)
 	if err != nil {
-		observed = err
+		observed = fmt.Sprintf("%v; the VM is %s", err, vm.Status().State)
 	}
-	return vm.T.Check(when+": the workload runs", err == nil && runs.Waiting == 0, "0 requests unanswered", observed)
+	return checker.Check(when+": the workload runs", err == nil && runs.Waiting == 0, "0 requests unanswered", observed)
 }

@@ -36,7 +36,7 @@ func (vm *VM) BeginCaptureTo(request adapter.Request, path string) Capturing {
 // CheckNoSnapshot checks that nothing of the snapshot is on disk.
 func (c Capturing) CheckNoSnapshot(what string) {
 	entries, _ := os.ReadDir(filepath.Dir(c.Path))
-	harness.Equal(c.t, what+": files left", "[]", fmt.Sprint(entries))
+	harness.Equal(c.t.FromHost(), what+": files left", "[]", fmt.Sprint(entries))
 }
 
 // CheckCaptureUndone checks that the capture failed, left nothing, and gave the source back.
@@ -44,7 +44,7 @@ func (vm *VM) CheckCaptureUndone(what string, capture Capturing, causes ...adapt
 	failure := capture.Wait()
 	vm.CheckFailed(what, failure, causes...)
 	capture.CheckNoSnapshot(what)
-	vm.T.Must(harness.Equal(vm.T, what+": the source", adapter.Running, vm.Status().State))
-	vm.T.Must(vm.CheckWorking(what))
+	vm.T.Must(harness.Equal(vm.T.FromAdapter(), what+": the source", adapter.Running, vm.Status().State))
+	vm.T.Must(vm.CheckWorkingAs(vm.T.Checker, what))
 	return failure
 }

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"time"
 
@@ -12,6 +14,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/reports"
 )
 
 // Guest is a configuration to boot.
@@ -59,26 +62,31 @@ func (g Guest) cmdline(t *harness.T) string {
 	return strings.Join(strings.Fields(strings.Join(words, " ")), " ")
 }
 
-// bootHistory spares each case the time-out of a guest that has never booted.
+// bootHistory spares each case the time-out of a guest that can never boot.
 type bootHistory struct {
 	succeeded bool
-	failure   string
+	// failures holds the reasons why guests of an ordinary size and CPU did not boot.
+	failures []string
 }
 
-// Boot starts a guest and its workload, which has run once when it returns.
+// Boot starts a guest and its workload, which has run once when it returns. Booting is no part of the contract,
+// so a guest that does not boot ends the case as an error.
 func Boot(t *harness.T, g Guest) *VM {
-	if g.VPs > t.Description.MaxVPs {
-		t.Unsupportedf("the target allows %d VPs, and this case needs %d", t.Description.MaxVPs, g.VPs)
+	if most := t.Description.MaxVPs; g.VPs > most && g.VPs <= Plain.VPs {
+		t.Unsupportedf(reports.LacksFeature, "the target allows %d VPs, and this case needs %d", most, g.VPs)
+	} else if g.VPs > most {
+		t.Unavailablef("the target allows %d VPs on this host, and this case needs %d", most, g.VPs)
 	}
 	history := harness.Shared(t, "boot history", func(string) *bootHistory { return &bootHistory{} })
-	if history.failure != "" {
-		t.Brokenf("%s (in an earlier case)", history.failure)
+	if !history.succeeded && len(history.failures) >= 2 {
+		t.Brokenf("%s (in two earlier cases)", history.failures[1])
 	}
 	vm := newVM(t, "source", g)
+	memoryMiB := cmp.Or(g.MemoryMiB, t.Guest.MemoryMiB, harness.DefaultMemoryMiB)
 	err := t.Target.Boot(t.Context(), adapter.BootRequest{
-		Request: vm.Request(t.Patience(30 * time.Second)), Dir: vm.Dir,
+		Request: adapter.Request{VM: vm.Name}, Dir: vm.Dir,
 		Kernel: t.Guest.Kernel, BzImage: t.Guest.BzImage, Initramfs: t.Guest.Initramfs, Cmdline: g.cmdline(t),
-		MemoryMiB: cmp.Or(g.MemoryMiB, 256), VPs: g.VPs, CPUProfile: g.Profile,
+		MemoryMiB: memoryMiB, VPs: g.VPs, CPUProfile: g.Profile,
 	})
 	if failure := Failure(t, err); failure == nil {
 		err = vm.awaitProbe()
@@ -86,16 +94,36 @@ func Boot(t *harness.T, g Guest) *VM {
 	if err == nil {
 		err = vm.startWorkload()
 	}
-	if err != nil {
-		// Booting is no part of the contract, so this is no verdict on it.
-		reason := fmt.Sprintf("the guest did not boot: %v. Check the kernel, initramfs and agent; the console ends with %q", err, vm.consoleTail())
-		if !history.succeeded {
-			history.failure = reason
-		}
-		t.Brokenf("%s", reason)
+	reason := vm.explainBoot(memoryMiB, err)
+	if reason == "" {
+		history.succeeded = true
+		return vm
 	}
-	history.succeeded = true
-	return vm
+	if g.MemoryMiB == 0 && g.Profile == "" && g.VPs <= Plain.VPs && t.Context().Err() == nil {
+		history.failures = append(history.failures, reason)
+	}
+	t.Brokenf("%s", reason)
+	return nil
+}
+
+var outOfMemory = regexp.MustCompile(`(?i)Initramfs unpacking failed: write error|out of memory|deadlocked on memory|no space left on device`)
+
+// explainBoot returns why a boot that ended with err gave no usable guest, or nothing. Linux carries on with
+// half an image if the rest does not fit, so the console is searched after a success too.
+func (vm *VM) explainBoot(memoryMiB int, err error) string {
+	sign := outOfMemory.FindString(vm.Console())
+	if sign == "" && err == nil {
+		return ""
+	}
+	// While Linux unpacks an image it holds two copies, beside itself.
+	const kernelMiB = 64
+	if image, statErr := os.Stat(vm.T.Guest.Initramfs); sign == "" && statErr == nil && 2*int(image.Size()>>20)+kernelMiB > memoryMiB {
+		sign = fmt.Sprintf("the image has %d MiB, and the boot ended with: %v", image.Size()>>20, err)
+	}
+	if sign != "" {
+		return fmt.Sprintf("a guest of %d MiB is too small for its image (%s): give it more with --memory", memoryMiB, sign)
+	}
+	return fmt.Sprintf("the guest did not boot: %v. Check the kernel, initramfs and agent; the console ends with %q", err, vm.consoleTail())
 }
 
 func (vm *VM) startWorkload() error {
@@ -109,11 +137,12 @@ func (vm *VM) startWorkload() error {
 	return err
 }
 
-// Template returns the snapshot of a freshly booted guest, which cases share. Its wall clock is years off.
+// Template returns the snapshot of a freshly booted guest, which cases share. Its wall clock is years off,
+// and its guest writes run marks.
 func Template(t *harness.T, g Guest) *Snapshot {
 	s, _ := TemplateWith(t, "", g, func(source *VM) (Capture, probe.None) {
 		Ask(source, probe.SetWall, time.Date(2001, 1, 1, 0, 0, 0, 0, time.UTC))
-		return Capture{}, None
+		return Capture{RunMarks: true}, None
 	})
 	return s
 }

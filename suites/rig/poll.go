@@ -1,22 +1,24 @@
 package rig
 
 import (
+	"context"
 	"time"
 
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 )
 
-// Eventually polls a condition for at most patience.
+// Eventually polls a condition for as long as harness.T.WithTimeout makes of patience.
 func Eventually(t *harness.T, patience time.Duration, holds func() bool) bool {
-	deadline := time.Now().Add(patience)
+	ctx, cancel := t.WithTimeout(patience)
+	defer cancel()
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
 		// The last look comes after the deadline, so a stall of the harness cannot cost it.
-		expired := time.Now().After(deadline)
+		expired := ctx.Err() != nil
 		if holds() {
 			return true
 		}
-		if expired {
+		if expired && t.Context().Err() == nil {
 			return false
 		}
 		Sleep(t, pause)
@@ -28,7 +30,7 @@ func Sleep(t *harness.T, d time.Duration) {
 	select {
 	case <-time.After(d):
 	case <-t.Context().Done():
-		t.Brokenf("the case ran out of time")
+		t.Brokenf("the case was cut short: %v", context.Cause(t.Context()))
 	}
 }
 
@@ -41,13 +43,16 @@ func (vm *VM) AwaitHold(op *Operation, meanwhile func()) {
 			return true
 		}
 		if op.EndsWithin(0) {
-			vm.T.Failf("%s did not wait at its phase, and ended with %s", vm.Name, Describe(op.Wait()))
+			if failure := op.Wait(); failure != nil {
+				vm.T.For(Liveness).FromAdapter().Failf("%s failed before it reached its phase: %v", vm.Name, failure)
+			}
+			vm.T.FromAdapter().Failf("%s did not wait at its phase, and succeeded", vm.Name)
 		}
 		if meanwhile != nil && (status.VPRuns > 0 || !vm.T.Description.Has(adapter.CountRuns)) {
 			meanwhile()
 		}
 		return false
 	}) {
-		vm.T.Failf("%s never reached its phase", vm.Name)
+		vm.T.For(Liveness).FromAdapter().Failf("%s never reached its phase", vm.Name)
 	}
 }

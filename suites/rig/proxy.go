@@ -12,6 +12,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
+	"github.com/clonecheck/clonecheck/harness/adapter"
 )
 
 // TryTake takes the next frame that the handshake proxy holds. It returns nil if none came, or if the clone is gone.
@@ -33,23 +34,34 @@ func (vm *VM) take(patience time.Duration) (*probe.Frame, error) {
 	return frame, err
 }
 
-// Take takes the next frame, which must be of the given type.
+// Take takes the next frame, which must be of the given type. Another type, or a restore that succeeds without
+// the frame, fails REP-1. If nothing comes for any other reason, LIFE-5 fails.
 func (vm *VM) Take(want protocol.Type) probe.Frame {
-	frame, err := vm.take(vm.T.Patience(10 * time.Second))
-	if frame == nil {
-		ending := "the restore goes on"
-		if vm.restore.EndsWithin(time.Second) {
-			ending = "the restore ended with " + Describe(vm.restore.Wait())
+	t := vm.T
+	frame, err := vm.take(t.Patience(10 * time.Second))
+	if frame != nil {
+		if got := frame.Message().Type; got != want {
+			t.Must(t.For(handshakeOrder).Check("the next message of the handshake", false, want, got))
 		}
-		if err := cmp.Or(vm.undelivered, err); err != nil {
-			ending += fmt.Sprintf(" (%v)", err)
-		}
-		vm.T.Failf("%s: no %q passed the handshake proxy, and %s", vm.Name, want, ending)
+		return *frame
 	}
-	if got := frame.Message().Type; got != want {
-		vm.T.Must(vm.T.Check("the next message of the handshake", false, want, got))
+	lost := fmt.Sprintf("%s: no %q passed the handshake proxy", vm.Name, want)
+	if err := cmp.Or(vm.undelivered, err); err != nil {
+		lost += fmt.Sprintf(" (%v)", err)
 	}
-	return *frame
+	if !vm.restore.EndsWithin(t.Patience(250 * time.Millisecond)) {
+		vm.Silentf("%s, and the restore goes on", lost)
+	}
+	switch failure := vm.restore.Wait(); {
+	case failure == nil && err == nil:
+		t.For(handshakeOrder).Failf("%s, but the restore succeeded", lost)
+	case failure != nil && failure.Cause == adapter.CauseDeadline && vm.restore.Took() >= vm.deadline && vm.deadline > 0:
+		// A slow guest and a silent one look the same here, so a restore without a deadline tells them apart.
+		vm.from.Clone().Destroy()
+		t.Brokenf("%s before the case's own deadline of %v, although a restore without one works", lost, vm.deadline)
+	}
+	vm.Silentf("%s, and the restore ended with %s", lost, Describe(vm.restore.Wait()))
+	return probe.Frame{}
 }
 
 // Deliver passes a frame on. That may well be the end of the clone, so no answer is expected.
@@ -101,7 +113,7 @@ func (vm *VM) CheckWorkloadNeverRan(what string) {
 func (vm *VM) FirstRun(before Before) probe.Observation {
 	runs := vm.RunWorkload()
 	if len(runs) <= before.Runs {
-		vm.T.Failf("the workload of %s has forgotten runs from before the boundary", vm.Name)
+		vm.Silentf("the workload of %s has forgotten runs from before the boundary", vm.Name)
 	}
 	return runs[before.Runs]
 }

@@ -1,47 +1,78 @@
 package rig
 
 import (
-	"fmt"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 )
 
-// RestoreRequest is shorter to write.
+// RestoreRequest is the adapter's type of that name.
 type RestoreRequest = adapter.RestoreRequest
 
-// Controlled is a restore with controls.
+// Controlled returns the request of a restore with test controls.
 func Controlled(controls adapter.Controls) RestoreRequest {
 	return RestoreRequest{Request: adapter.Request{Controls: controls}}
 }
 
 // CheckFailed checks that an operation failed for one of the causes, and ends the case if it succeeded.
 func (vm *VM) CheckFailed(what string, failure *adapter.Error, causes ...adapter.Cause) {
+	var names []string
+	for _, cause := range causes {
+		names = append(names, string(cause))
+	}
 	held := failure != nil && slices.Contains(causes, failure.Cause)
-	vm.T.Check(what+": the error", held, "cause "+strings.ReplaceAll(strings.Trim(fmt.Sprint(causes), "[]"), " ", " or "), Describe(failure))
+	vm.T.FromAdapter().Check(what+": the error", held, "cause "+strings.Join(names, " or "), Describe(failure))
 	vm.T.Must(failure != nil)
 }
 
-// CheckNoVPRan checks that a failed restore was a refusal, by its own claim and by evidence.
+// CheckNoVPRan checks that a restore which failed ran no VP: by the adapter's account, and by the clone's
+// console. An empty console counts as evidence only if the snapshot's run marks show in an ordinary restore.
 func (vm *VM) CheckNoVPRan(what string, failure *adapter.Error) {
 	t := vm.T
-	const form = "refused: %t, VPs run: %d, console bytes: %d"
-	runs := 0
-	if t.Description.Has(adapter.CountRuns) {
-		runs = vm.Status().VPRuns
-	} else {
-		what += " (by its silence alone)"
+	harness.Equal(t.FromAdapter(), what+": the error says that no VP ran", true, failure.Refused)
+	counted := t.Description.Has(adapter.CountRuns)
+	if counted {
+		harness.Equal(t.FromAdapter(), what+": VPs run", 0, vm.Status().VPRuns)
 	}
-	expected, observed := fmt.Sprintf(form, true, 0, 0), fmt.Sprintf(form, failure.Refused, runs, len(vm.Console()))
-	t.Check(what+": no VP ran", observed == expected, expected, observed)
+	if written := len(vm.Console()); written > 0 || vm.from.runMarks.shows(t) {
+		harness.Equal(t, what+": bytes that the guest wrote to its console", 0, written)
+	} else if !counted {
+		t.Unprovenf("that no VP ran before a refusal: the target counts no runs, and the guest was not seen to write when it runs")
+	}
 }
 
-// CheckRefused checks that a restore is refused: a typed error with the cause, no VP run, nothing left.
+// CheckRefused checks that a restore is refused: it fails for one of the causes, no VP runs, and nothing is
+// left of it. Only the last of these is a check of REP-6.
 func (s *Snapshot) CheckRefused(baseline *ResourceUsage, what string, request RestoreRequest, causes ...adapter.Cause) *adapter.Error {
 	vm, failure := s.Attempt(request)
 	vm.CheckFailed(what, failure, causes...)
 	vm.CheckNoVPRan(what, failure)
 	baseline.CheckNothingLeft(what, vm)
 	return failure
+}
+
+// runMarks belongs to a snapshot whose guest was writing to its console at the boundary. Altered copies share
+// their original's.
+type runMarks struct {
+	original Snapshot
+	seen     bool
+}
+
+// shows is the positive control of an empty console: it says whether a clone of the original snapshot writes
+// without being asked anything. It is false for a nil runMarks.
+func (h *runMarks) shows(t *harness.T) bool {
+	if h == nil || h.seen {
+		return h != nil
+	}
+	control := h.original
+	control.t = t
+	clone, failure := control.Attempt(RestoreRequest{SkipRepair: true})
+	h.seen = failure == nil && Eventually(t, t.Patience(2*time.Second), func() bool { return strings.Contains(clone.Console(), probe.RunMark) })
+	clone.Destroy()
+	t.Notef("Control: an ordinary restore of this snapshot writes to its console at once: %t.", h.seen)
+	return h.seen
 }

@@ -3,6 +3,7 @@ package rig
 import (
 	"context"
 	"path/filepath"
+	"reflect"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
@@ -37,7 +38,10 @@ type Capture struct {
 	Before *Before
 	// Connected leaves the connection to the probe open across the boundary.
 	Connected bool
-	Path      string
+	// RunMarks has the guest write to its console across the boundary, so that CheckNoVPRan can observe a clone
+	// that runs. The guest must not be paused.
+	RunMarks bool
+	Path     string
 }
 
 // Snapshot is a snapshot, with what is known of its source.
@@ -48,6 +52,7 @@ type Snapshot struct {
 
 	t          *harness.T
 	unprepared bool
+	runMarks   *runMarks
 }
 
 // Snapshot captures the VM.
@@ -62,10 +67,14 @@ func (vm *VM) Snapshot(capture Capture) *Snapshot {
 	} else {
 		s.Before = vm.Before()
 	}
+	if capture.RunMarks {
+		Ask(vm, probe.StartRunMarks, None)
+		s.runMarks = &runMarks{original: *s}
+	}
 	if !capture.Connected {
 		vm.Disconnect()
 	}
-	vm.must("capturing", t.Target.Snapshot(t.Context(), adapter.SnapshotRequest{
+	vm.must(Liveness, "capturing", t.Target.Snapshot(t.Context(), adapter.SnapshotRequest{
 		Request: vm.Request(0), Path: s.Path, SkipPrepare: s.unprepared, StayPaused: capture.Last,
 	}))
 	if capture.Last {
@@ -130,18 +139,20 @@ func (op *Operation) Took() time.Duration { return op.Ended.Sub(op.Started) }
 
 // CheckEnds checks that the operation ends within a bound of from, and ends the case if it does not.
 func (op *Operation) CheckEnds(what string, bound harness.Bound, from time.Time) {
-	took := 2 * bound.In(op.t.Environment)
-	if op.EndsWithin(time.Until(from.Add(took))) {
+	// An operation that has been given twice the bound has missed it, however busy the host is.
+	ended := op.EndsWithin(time.Until(from.Add(op.t.UnderLoad(2 * bound.In(op.t.Environment)))))
+	took := time.Since(from)
+	if ended {
 		took = op.Ended.Sub(from)
 	}
-	op.t.Must(op.t.Within(what, bound, took, from))
+	op.t.Must(op.t.FromHost().Within(what, bound, took, from))
 }
 
 // Begin starts a restore. The request's VM, directory and snapshot are filled in.
 func (s *Snapshot) Begin(request adapter.RestoreRequest) *VM {
 	vm := newVM(s.t, "clone", s.Guest)
-	named := vm.Request(time.Duration(request.TimeoutMS) * time.Millisecond)
-	request.VM, request.TimeoutMS, request.Dir, request.Snapshot = named.VM, named.TimeoutMS, vm.Dir, s.Path
+	vm.from, vm.crossed, vm.deadline = s, true, time.Duration(request.TimeoutMS)*time.Millisecond
+	request.VM, request.Dir, request.Snapshot = vm.Name, vm.Dir, s.Path
 	request.SkipRepair = request.SkipRepair || s.unprepared
 	vm.Guest.Proxied = s.Guest.Proxied && !request.SkipRepair
 	lost, lose := context.WithCancel(context.Background())
@@ -167,7 +178,7 @@ func (s *Snapshot) Attempt(request adapter.RestoreRequest) (*VM, *adapter.Error)
 	return vm, vm.restore.Wait()
 }
 
-// Restore makes a clone, which must work.
+// Restore makes a clone. If that fails, LIFE-5 fails and the case ends.
 func (s *Snapshot) Restore(request adapter.RestoreRequest) *VM {
 	vm := s.Begin(request)
 	vm.LetRepair()
@@ -184,17 +195,32 @@ func (s *Snapshot) Raw() *VM { return s.Restore(adapter.RestoreRequest{SkipRepai
 // AwaitReady waits for a restore that must work.
 func (vm *VM) AwaitReady() {
 	if failure := vm.restore.Wait(); failure != nil {
-		vm.T.Failf("restoring %s failed: %v", vm.Name, failure)
+		vm.T.For(Liveness).FromAdapter().Failf("restoring %s failed: %v", vm.Name, failure)
 	}
 	vm.recordTimeline()
 }
 
-// CheckRestores checks that a restore works and that the clone's workload then runs.
+// CheckRestores checks a restore that the case's requirement promises to work, and returns the clone. A refusal
+// fails that requirement, unless the request is out of the ordinary and a bare restore fails too. That, and a
+// clone whose workload does not run, fails LIFE-5.
 func (s *Snapshot) CheckRestores(what string, request adapter.RestoreRequest) *VM {
+	return s.CheckRestoresAs(s.t.Checker, what, request)
+}
+
+// CheckRestoresAs is CheckRestores for the requirement of checker, such as NothingLeft for the restore that
+// follows a failed one.
+func (s *Snapshot) CheckRestoresAs(checker harness.Checker, what string, request adapter.RestoreRequest) *VM {
+	what += ": the restore works"
 	vm, failure := s.Attempt(request)
-	s.t.Must(s.t.Check(what+": the restore works", failure == nil, "success", Describe(failure)))
+	if failure != nil {
+		if !reflect.ValueOf(request).IsZero() {
+			s.Raw().Destroy()
+		}
+		s.t.Must(checker.FromAdapter().Check(what, false, "success", failure))
+	}
 	vm.recordTimeline()
-	s.t.Must(vm.CheckWorking(what))
+	vm.RunWorkload()
+	checker.Check(what, true, "success", "success, and the workload runs")
 	return vm
 }
 

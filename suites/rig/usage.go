@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/prometheus/procfs"
 
@@ -33,7 +34,7 @@ func (s *Snapshot) Baseline() *ResourceUsage {
 		s.Clone().Destroy()
 		return true
 	})
-	// Whatever is still going away must not become an allowance.
+	// Wait until two counts agree. Resources that are still being released would raise the baseline and hide a leak.
 	baseline := ReadResourceUsage(s.t)
 	Eventually(s.t, Teardown.In(s.t.Environment), func() bool {
 		previous := baseline
@@ -134,8 +135,16 @@ func (c *ResourceUsage) VPThreads() (count int) {
 // CheckNothingLeft checks that the target is back to this usage, and that the VMs left no sockets. A leak
 // ends the case, since each later check would wait for it in vain.
 func (c *ResourceUsage) CheckNothingLeft(what string, ended ...*VM) {
+	checker := c.t.For(NothingLeft).FromHost()
+	if c.t.Description.HarnessTeardown {
+		checker.ProvidedByHarness()
+	}
 	var left []string
-	Eventually(c.t, Teardown.In(c.t.Environment), func() bool {
+	// lingered is the start of the last look that found something.
+	var lingered time.Duration
+	began, bound := time.Now(), Teardown.In(c.t.Environment)
+	Eventually(c.t, c.t.UnderLoad(bound), func() bool {
+		looked := time.Since(began)
 		left = nil
 		now := ReadResourceUsage(c.t).held
 		for _, kind := range slices.Sorted(maps.Keys(now)) {
@@ -151,11 +160,17 @@ func (c *ResourceUsage) CheckNothingLeft(what string, ended ...*VM) {
 				}
 			}
 		}
+		if len(left) > 0 {
+			lingered = looked
+		}
 		return len(left) == 0
 	})
 	observed := "nothing"
 	if len(left) > 0 {
 		observed = strings.Join(left, ", ")
 	}
-	c.t.Must(harness.Equal(c.t, what+": what is left", "nothing", observed))
+	c.t.Must(harness.Equal(checker, what+": what is left", "nothing", observed))
+	if lingered > bound {
+		c.t.Must(checker.Within(what+": the time until nothing was left", Teardown, lingered, began))
+	}
 }

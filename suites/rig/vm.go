@@ -3,6 +3,7 @@ package rig
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -11,6 +12,17 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+)
+
+// The requirements that the rig's own checks name.
+const (
+	// Liveness is broken by a pause, a snapshot or a restore that fails or leaves the guest silent.
+	Liveness = "LIFE-5"
+	// NothingLeft is broken by whatever remains of a clone that has ended.
+	NothingLeft = "REP-6"
+
+	handshakeOrder = "REP-1"
+	cancellation   = "REP-4"
 )
 
 // VM is a source or a clone. It is destroyed at the end of its case.
@@ -30,6 +42,11 @@ type VM struct {
 	destroyed bool
 	// undelivered is how the latest Deliver failed, if it did.
 	undelivered error
+	// crossed says that the guest has met a pause, a snapshot or a restore, so that LIFE-5 applies to it.
+	crossed bool
+	// from is a clone's snapshot, and deadline the one that its restore was sent, if any.
+	from     *Snapshot
+	deadline time.Duration
 }
 
 func newVM(t *harness.T, kind string, g Guest) *VM {
@@ -51,17 +68,31 @@ func Failure(t *harness.T, err error) *adapter.Error {
 	return failure
 }
 
-func (vm *VM) must(doing string, err error) {
+// must ends the case, with a missed check of the requirement, if an operation failed.
+func (vm *VM) must(requirement, doing string, err error) {
 	if failure := Failure(vm.T, err); failure != nil {
-		vm.T.Failf("%s %s failed: %v", doing, vm.Name, failure)
+		vm.T.For(requirement).FromAdapter().Failf("%s %s failed: %v", doing, vm.Name, failure)
 	}
 }
 
-// Request names the VM. A timeout of zero is one that only a hang reaches.
-func (vm *VM) Request(timeout time.Duration) adapter.Request {
-	if timeout == 0 {
-		timeout = vm.T.Patience(15 * time.Second)
+// Silentf ends the case because the guest does not answer or run. After a boundary that is a missed check of
+// LIFE-5. Before any, it is an error: the contract says nothing of a guest that was only booted.
+func (vm *VM) Silentf(format string, args ...any) {
+	reason := fmt.Sprintf(format, args...)
+	// This call also ends the case if the adapter has died.
+	if status := vm.Status(); status.Error != nil {
+		reason += fmt.Sprintf("; the VM has stopped: %v", status.Error)
 	}
+	reason += fmt.Sprintf("; its console ends with %q", vm.consoleTail())
+	if !vm.crossed {
+		vm.T.Brokenf("before any pause or snapshot, %s", reason)
+	}
+	vm.T.For(Liveness).Failf("%s", reason)
+}
+
+// Request returns the request of an operation on the VM. With a timeout of zero, only a hang ends it.
+func (vm *VM) Request(timeout time.Duration) adapter.Request {
+	vm.crossed = true
 	return adapter.Request{VM: vm.Name, TimeoutMS: timeout.Milliseconds()}
 }
 
@@ -73,29 +104,31 @@ func (vm *VM) With(controls adapter.Controls) adapter.Request {
 }
 
 // Pause pauses the VM.
-func (vm *VM) Pause() { vm.must("pausing", vm.T.Target.Pause(vm.T.Context(), vm.Request(0))) }
+func (vm *VM) Pause() { vm.must(Liveness, "pausing", vm.T.Target.Pause(vm.T.Context(), vm.Request(0))) }
 
 // Resume resumes the VM.
-func (vm *VM) Resume() { vm.must("resuming", vm.T.Target.Resume(vm.T.Context(), vm.Request(0))) }
+func (vm *VM) Resume() {
+	vm.must(Liveness, "resuming", vm.T.Target.Resume(vm.T.Context(), vm.Request(0)))
+}
 
 // Prepare holds the workload, where the target has a handshake.
 func (vm *VM) Prepare() {
 	if vm.T.Description.Has(adapter.Repair) {
-		vm.must("preparing", vm.T.Target.Prepare(vm.T.Context(), vm.Request(0)))
+		vm.must(Liveness, "preparing", vm.T.Target.Prepare(vm.T.Context(), vm.Request(0)))
 	}
 }
 
 // Cancel cancels the VM's operation, and returns the time just before.
 func (vm *VM) Cancel() time.Time {
 	sent := time.Now()
-	vm.must("cancelling", vm.T.Target.Cancel(vm.T.Context(), vm.Request(0)))
+	vm.must(cancellation, "cancelling", vm.T.Target.Cancel(vm.T.Context(), vm.Request(0)))
 	return sent
 }
 
 // Status asks the target about the VM.
 func (vm *VM) Status() adapter.Status {
-	status, err := vm.T.Target.Status(vm.T.Context(), vm.Request(0))
-	vm.must("asking about", err)
+	status, err := vm.T.Target.Status(vm.T.Context(), adapter.Request{VM: vm.Name})
+	vm.T.Try(err)
 	return status
 }
 
@@ -104,6 +137,6 @@ func (vm *VM) Destroy() {
 	if !vm.destroyed {
 		vm.destroyed = true
 		vm.Disconnect()
-		vm.must("destroying", vm.T.Target.Destroy(vm.T.Context(), vm.Request(0)))
+		vm.must(NothingLeft, "destroying", vm.T.Target.Destroy(vm.T.Context(), vm.Request(0)))
 	}
 }

@@ -101,7 +101,7 @@ func (t *Target) Describe(context.Context) (adapter.Description, error) {
 			adapter.GenerationID, adapter.Repair, adapter.RepairFailures, adapter.Entropy, adapter.VPTarget,
 			adapter.Cancel, adapter.SourceSurvives, adapter.CPUProfiles, adapter.InjectGeneration,
 			adapter.InjectEntropy, adapter.HoldPhase, adapter.FailCalls, adapter.SkewClock, adapter.MaskHost,
-			adapter.CountRuns, adapter.AlterSnapshot,
+			adapter.CountRuns, adapter.AlterSnapshot, adapter.VerifiesSnapshots,
 		},
 		Transport: adapter.Vsock, GenerationDevice: "acpi", SeedBytes: vmm.SeedBytes,
 		ClockPolicies: []adapter.ClockPolicy{

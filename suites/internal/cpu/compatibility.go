@@ -9,6 +9,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -63,7 +64,7 @@ func lesserHost(t *harness.T) {
 	features := among(optional, guestFlags(clone), true)
 	clone.Destroy()
 	if len(features) == 0 {
-		t.Unsupportedf("the target gives its guests none of %v", optional)
+		t.Unsupportedf(reports.LacksFeature, "the target gives its guests none of %v", optional)
 	}
 	baseline := template.Baseline()
 	for _, feature := range features {

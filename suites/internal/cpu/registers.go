@@ -9,6 +9,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -136,7 +137,7 @@ func amx(t *harness.T) {
 	template, _ := mixedTemplate(t)
 	_, results := revive(t, template)
 	if missing := missingClasses(results, "AMX configuration", "AMX tiles"); missing != nil {
-		t.Unsupportedf("the target does not offer its guests %q", missing)
+		t.Unsupportedf(reports.LacksFeature, "the target does not offer its guests %q", missing)
 	}
 	checkPatterns(t, only(true, results), 2)
 }
@@ -148,6 +149,7 @@ func systemState(t *harness.T) {
 }
 
 func secondGeneration(t *harness.T) {
+	t.About("CPU-1")
 	template, before := mixedTemplate(t)
 	child, _ := revive(t, template)
 	view := child.Before()

@@ -114,7 +114,7 @@ func requireXSAVE(vm *rig.VM) {
 	case vm.T.Environment == reports.Emulated:
 		vm.T.Unavailablef("the guest has no XSAVE; a lab on QEMU 7.2 hides it from the guests of most VMMs, and one on QEMU 10 does not")
 	default:
-		vm.T.Unsupportedf("the target does not offer its guests XSAVE")
+		vm.T.Unsupportedf(reports.LacksFeature, "the target does not offer its guests XSAVE")
 	}
 }
 

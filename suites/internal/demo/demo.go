@@ -10,6 +10,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -87,7 +88,7 @@ func read(clone *rig.VM, snapshot *rig.Snapshot) reading {
 // captureBoth captures a guest without its help, and then with it.
 func captureBoth(t *harness.T, boot func() *rig.VM) (unprepared, prepared *rig.Snapshot) {
 	if !t.Description.Has(adapter.Repair) {
-		t.Unsupportedf("the target does not claim %q, so there is nothing to compare", adapter.Repair)
+		t.Unsupportedf(reports.LacksFeature, "the target does not claim %q, so there is nothing to compare", adapter.Repair)
 	}
 	survives := t.Description.Has(adapter.SourceSurvives)
 	source := boot()

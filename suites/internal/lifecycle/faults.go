@@ -86,6 +86,7 @@ func checkVPThreads(t *harness.T, what string, paused int) {
 }
 
 func restoreFaults(t *harness.T) {
+	t.About("LIFE-1")
 	template := rig.Template(t, pair)
 	baseline := template.Baseline()
 	sweep(t, func(controls adapter.Controls) bool {
@@ -227,6 +228,7 @@ func prepareFails(t *harness.T) {
 }
 
 func undoFails(t *harness.T) {
+	t.About("LIFE-1")
 	template := rig.Template(t, pair)
 	baseline := template.Baseline()
 	checkBoth := func(what string, vm *rig.VM, failure *adapter.Error) {

@@ -32,6 +32,7 @@ func stall(clone *rig.VM, order probe.Frame) {
 }
 
 func silentGuest(t *harness.T) {
+	t.About("REP-3")
 	template := rig.Template(t, rig.Proxied)
 	baseline := template.Baseline()
 	deadline := t.Patience(2 * time.Second)
@@ -80,6 +81,7 @@ func checkCancelled(what string, clone *rig.VM, sent time.Time) *adapter.Error {
 }
 
 func cancelEachPhase(t *harness.T) {
+	t.About("REP-4")
 	template := rig.Template(t, rig.Proxied)
 	baseline := template.Baseline()
 	t.Must(t.Check("phases that the target names", len(t.Description.RestorePhases) > 0, "some", t.Description.RestorePhases))
@@ -114,6 +116,7 @@ func cancelWins(t *harness.T) {
 }
 
 func failedStep(t *harness.T) {
+	t.About("REP-5")
 	template := rig.Template(t, rig.Proxied)
 	baseline := template.Baseline()
 	for _, failing := range []struct {

@@ -94,6 +94,7 @@ func badSavedState(t *harness.T) {
 }
 
 func gapNotCaptured(t *harness.T) {
+	t.About("VP-2")
 	source := rig.Template(t, rig.Plain).Restore(rig.RestoreRequest{VPs: new(rig.Plain.VPs)})
 	rig.Ask(source, probe.SetOnline, probe.Hotplug{VP: 1})
 	source.CheckCaptureUndone("VP 1 offline", source.BeginCapture(source.Request(0)), adapter.CauseGuest, adapter.CauseTopology)

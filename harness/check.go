@@ -1,0 +1,128 @@
+package harness
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/clonecheck/clonecheck/reports"
+)
+
+// Checker records checks of one requirement from one source. T embeds the default one, whose source is the
+// guest and whose requirement is the case's only one, or the one that T.About last named.
+type Checker struct {
+	t           *T
+	requirement string
+	source      reports.Source
+}
+
+// About names the requirement of the checks that follow, those in helpers included. In a case with several
+// requirements, a check that has none from About or For ends the case as an error.
+func (t *T) About(requirement string) { t.requirement = requirement }
+
+// For returns a Checker of another requirement. The case need not list it.
+func (c Checker) For(requirement string) Checker {
+	c.requirement = requirement
+	return c
+}
+
+// FromHost returns a Checker of what the harness saw on the host: /proc, files, sockets or its own clock.
+func (c Checker) FromHost() Checker {
+	c.source = reports.FromHost
+	return c
+}
+
+// FromAdapter returns a Checker of what the adapter says: an error, a result or a status.
+func (c Checker) FromAdapter() Checker {
+	c.source = reports.FromAdapter
+	return c
+}
+
+// subject returns the requirement to record. It is empty in Session.Do.
+func (c Checker) subject(what string) string {
+	if c.t.command {
+		return ""
+	}
+	if c.requirement == "" {
+		c.t.Brokenf("%q names no requirement, and the case lists %v: call About or For", what, c.t.result.Requirements)
+	}
+	return c.requirement
+}
+
+// Check records an assertion, and returns whether it held. The case goes on either way, unless its time is up
+// or the adapter has died: a miss then shows nothing, and ends the case as an error.
+func (c Checker) Check(what string, held bool, expected, observed any) bool {
+	t := c.t
+	check := reports.Check{
+		Requirement: c.subject(what), Source: cmp.Or(c.source, reports.FromGuest),
+		What: clip(what), Expected: clip(fmt.Sprint(expected)), Observed: clip(fmt.Sprint(observed)), Held: held,
+	}
+	if !held {
+		if err := cmp.Or(context.Cause(t.ctx), t.target.client.Err()); err != nil {
+			t.Brokenf("the case was cut short at %q: %v", what, err)
+		}
+	}
+	t.result.Evidence.Checks = append(t.result.Evidence.Checks, check)
+	return held
+}
+
+// Equal checks that two values are the same. Its first argument is a *T or a Checker.
+func Equal[V comparable](c interface {
+	Check(what string, held bool, expected, observed any) bool
+}, what string, expected, observed V,
+) bool {
+	return c.Check(what, expected == observed, expected, observed)
+}
+
+// Failf records a missed check and ends the case. It is for a step that must work and did not.
+func (c Checker) Failf(format string, args ...any) {
+	c.t.Must(c.Check(failedStep, false, "success", fmt.Sprintf(format, args...)))
+}
+
+// failedStep is the What of Failf's checks.
+const failedStep = "a step that must work"
+
+// Must ends the case if the check whose result it is given was missed.
+func (t *T) Must(held bool) {
+	if !held {
+		// The missed check decides the outcome, so this reason shows only if there is none.
+		t.Brokenf("Must was given false, but no check was missed")
+	}
+}
+
+// Within checks a measurement that began at since against a bound. If the host withheld enough time
+// meanwhile to explain a miss, the miss shows nothing of the target, and ends the case as an error.
+func (c Checker) Within(what string, bound Bound, observed time.Duration, since time.Time) bool {
+	t := c.t
+	limit := bound.In(t.Environment)
+	if observed > limit {
+		const form = "%s was %v, over the bound of %v, but the host itself stalled for %v meanwhile"
+		if stall := t.load.longestStall(since); stall >= max(observed-limit, limit/2) {
+			t.Brokenf(form, what, observed, limit, stall)
+		}
+		if lost := time.Duration(float64(observed) * t.load.withheldShare(since)); lost >= observed-limit {
+			t.Brokenf(form, what, observed, limit, lost)
+		}
+	}
+	return c.Check(what, observed <= limit, fmt.Sprintf("at most %v (%s)", limit, bound.Name), observed.Round(time.Microsecond))
+}
+
+// Unprovenf records a part of the requirement that the case could not show. The case goes on and may pass, but
+// the requirement is then partial.
+func (c Checker) Unprovenf(format string, args ...any) {
+	what := clip(fmt.Sprintf(format, args...))
+	part := reports.Unproven{Requirement: c.subject(what), What: what}
+	if !slices.Contains(c.t.result.Unproven, part) {
+		c.t.result.Unproven = append(c.t.result.Unproven, part)
+	}
+}
+
+// ProvidedByHarness says that the harness does what the requirement asks of the VMM. It marks the case only if
+// the case lists that requirement.
+func (c Checker) ProvidedByHarness() {
+	if slices.Contains(c.t.result.Requirements, c.requirement) {
+		c.t.result.ProvidedBy = reports.ByHarness
+	}
+}
