@@ -40,7 +40,7 @@ func (i *Image) SetBase(hostPath string) error {
 	}
 
 	added := i.nodes
-	i.base, i.nodes = hostPath, map[string]*node{}
+	i.base, i.nodes, i.baseSize.Packed = hostPath, map[string]*node{}, uint64(len(data))
 	if err := i.learnBase(data, true); err != nil {
 		return i.keep(fmt.Errorf("the initramfs %s is damaged (%w); build it again", hostPath, err))
 	}
@@ -82,6 +82,7 @@ func (i *Image) learnBase(data []byte, mayBeCompressed bool) error {
 			// The kernel passes over a member that it cannot create, too.
 			_ = i.put(name, n)
 		}
+		i.baseSize.Unpacked += inPages(uint64(len(data) - len(rest)))
 		data = rest
 	}
 	if !mayBeCompressed {
@@ -89,6 +90,7 @@ func (i *Image) learnBase(data []byte, mayBeCompressed bool) error {
 	}
 	r, err := decompress.Reader(data)
 	if errors.Is(err, decompress.ErrUnknownFormat) && isInitramfs(data) {
+		i.baseSize.Unpacked += usualRatio * uint64(len(data))
 		return nil
 	}
 	if err != nil {

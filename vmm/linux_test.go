@@ -75,7 +75,7 @@ func (c *console) String() string {
 // ask returns the workload's birthmark, host name and online VPs.
 func (c *console) ask(t *testing.T, m *vmm.Machine) []string {
 	question := rand.Text()[:6]
-	m.Type([]byte(question + "\n"))
+	require.NoError(t, m.Type(t.Context(), []byte(question+"\n")))
 	answer := regexp.MustCompile("<" + question + ` (\S+) (\S+) (\S+)>`)
 	require.Eventually(t, func() bool { return answer.MatchString(c.String()) }, 2*time.Minute, 20*time.Millisecond, "%s", c)
 	return answer.FindStringSubmatch(c.String())[1:]
@@ -118,7 +118,7 @@ func TestLinuxIsBootedCapturedAndCloned(t *testing.T) {
 				assert.NotEqual(t, before[1], repair.Identity.Hostname)
 				assert.Equal(t, before, sourceConsole.ask(t, source))
 
-				clone.Type([]byte("exit\n"))
+				require.NoError(t, clone.Type(t.Context(), []byte("exit\n")))
 				select {
 				case <-clone.Done():
 				case <-ctx.Done():

@@ -62,7 +62,7 @@ func Start(ctx context.Context, config Config) (*Lab, error) {
 	if !mainCalled.Load() {
 		return nil, errors.New("start the lab: call lab.Main first in main or TestMain")
 	}
-	config.CPU = cmp.Or(config.CPU, "max")
+	config.CPU = cmp.Or(config.CPU, DefaultCPU)
 	config.MemoryMiB = cmp.Or(config.MemoryMiB, 4096)
 	machine, err := startQEMU(config)
 	if err != nil {

@@ -3,10 +3,6 @@
 // Command clonecheck tells whether a VMM clones virtual machines correctly.
 package main
 
-import (
-	"os"
+import "os"
 
-	"github.com/clonecheck/clonecheck/harness/internal/cli"
-)
-
-func main() { os.Exit(cli.Main()) }
+func main() { os.Exit(play(os.Args[1:])) }

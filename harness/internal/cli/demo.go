@@ -1,14 +1,18 @@
 package cli
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/clonecheck/clonecheck/harness/internal/guest"
-	"github.com/clonecheck/clonecheck/harness/internal/runner"
-	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/harness/internal/exit"
+	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/worker"
+	"github.com/clonecheck/clonecheck/suites/commands/demo"
 )
+
+var demoCall = worker.Command[struct{}, demo.Result]{Name: "demo", Run: demo.Run}
 
 func demoCommand() *cobra.Command {
 	var f siteFlags
@@ -20,31 +24,21 @@ characters of what each clone read. Exits 1 if something that repair should rene
 		Example: "  clonecheck demo\n  clonecheck demo --target exec:./adapter",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			site, err := f.open(cmd.Context(), cmd.ErrOrStderr(), guest.Config{})
+			result, err := site.Call(cmd.Context(), f.options(cmd), demoCall, struct{}{}, nil)
 			if err != nil {
 				return err
 			}
-			defer site.Close()
-			return site.show(cmd)
+			fmt.Fprint(cmd.OutOrStdout(), result)
+			return repeatingError(result.Repeating())
 		},
 	}
 	f.register(cmd)
 	return cmd
 }
 
-// show runs the case that has the command's name, and prints its notes.
-func (s *site) show(cmd *cobra.Command) error {
-	return s.runCases(cmd, []string{cmd.Name()}, func(_ runner.Hello, result reports.Case) error {
-		printNotes(cmd, result)
-		var repeating []string
-		for _, check := range result.Evidence.Checks {
-			if !check.Held {
-				repeating = append(repeating, check.What)
-			}
-		}
-		if len(repeating) > 0 {
-			result.Reason = "repair left these the same in both clones: " + strings.Join(repeating, ", ")
-		}
-		return outcomeError(result)
-	})
+func repeatingError(names []string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	return exit.Failed.New("repair left these the same in both clones: " + strings.Join(names, ", "))
 }

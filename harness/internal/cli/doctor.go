@@ -1,16 +1,16 @@
 package cli
 
 import (
-	"errors"
-
 	"github.com/spf13/cobra"
 
 	"github.com/clonecheck/clonecheck/harness/internal/doctor"
+	"github.com/clonecheck/clonecheck/harness/internal/exit"
+	"github.com/clonecheck/clonecheck/harness/internal/targets"
 	"github.com/clonecheck/clonecheck/vmm/backend/mshv"
 )
 
 func doctorCommand() *cobra.Command {
-	host := doctor.Host{ProbeKVM: probeKVM, DiagnoseMSHV: mshv.Diagnose, MSHVNote: mshvNote}
+	host := doctor.Host{ProbeKVM: targets.ProbeKVM, DiagnoseMSHV: mshv.Diagnose, MSHVNote: targets.MSHVNote}
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Say what this host can run, and how to fix what it cannot",
@@ -20,7 +20,7 @@ downloads nothing and boots no Linux. Exits 3 if the in-tree VMM can run in no w
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if !host.Examine(cmd.Context(), cmd.OutOrStdout()) {
-				return exitError{exitUnavailable, errors.New("this host cannot run the suite yet; the lines above give the fixes")}
+				return exit.Unavailable.New("this host cannot run the suite yet; the lines above give the fixes")
 			}
 			return cmd.Context().Err()
 		},

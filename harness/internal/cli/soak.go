@@ -2,19 +2,21 @@ package cli
 
 import (
 	"fmt"
-	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/clonecheck/clonecheck/harness/internal/guest"
-	"github.com/clonecheck/clonecheck/harness/internal/runner"
-	"github.com/clonecheck/clonecheck/reports"
-	"github.com/clonecheck/clonecheck/suites"
+	"github.com/clonecheck/clonecheck/harness/internal/exit"
+	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/worker"
+	"github.com/clonecheck/clonecheck/suites/commands/soak"
 )
+
+var soakCall = worker.Command[soak.Plan, soak.Result]{Name: "soak", Run: soak.Run}
 
 func soakCommand() *cobra.Command {
 	var f siteFlags
-	var settings suites.SoakPlan
+	var plan soak.Plan
 	cmd := &cobra.Command{
 		Use:   "soak",
 		Short: "Restore many clones in one process, with cancellations and guest faults",
@@ -24,26 +26,22 @@ VMM's threads, descriptors, mappings or memory have grown by the end.`,
 		Example: "  clonecheck soak\n  clonecheck soak --restores 200 --seed 7 --target exec:./adapter",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			// Growth shows only between two batches.
-			if settings.Restores < 20 || settings.Restores > 1_000_000 {
-				return fmt.Errorf("--restores is %d; use 20 to 1000000", settings.Restores)
+			if err := plan.Validate(); err != nil {
+				return err
 			}
-			site, err := f.open(cmd.Context(), cmd.ErrOrStderr(), guest.Config{})
+			result, err := site.Call(cmd.Context(), f.options(cmd), soakCall, plan, func(line string) { fmt.Fprintln(cmd.OutOrStdout(), line) })
 			if err != nil {
 				return err
 			}
-			defer site.Close()
-			if err := site.addPlan(settings); err != nil {
-				return err
+			fmt.Fprint(cmd.OutOrStdout(), result)
+			if len(result.Grown) > 0 {
+				return exit.Failed.New("the VMM has grown: " + strings.Join(result.Grown, ", "))
 			}
-			return site.runCases(cmd, slices.Repeat([]string{"soak"}, settings.Batches()), func(_ runner.Hello, result reports.Case) error {
-				printNotes(cmd, result)
-				return outcomeError(result)
-			})
+			return nil
 		},
 	}
 	f.register(cmd)
-	cmd.Flags().IntVar(&settings.Restores, "restores", 1000, "how many")
-	cmd.Flags().Uint64Var(&settings.Seed, "seed", 1, "the seed of the sequence")
+	cmd.Flags().IntVar(&plan.Restores, "restores", 1000, "how many")
+	cmd.Flags().Uint64Var(&plan.Seed, "seed", 1, "the seed of the sequence")
 	return cmd
 }

@@ -3,45 +3,70 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io"
+	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/clonecheck/clonecheck/harness/internal/vmcmd"
-	"github.com/clonecheck/clonecheck/vmm/backend"
+	"github.com/clonecheck/clonecheck/harness/internal/console"
+	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/targets"
 )
 
-// vmCommand gives `vm` the backends, and the rule about the lab, that `run` has.
 func vmCommand() *cobra.Command {
-	return vmcmd.Host{Open: openBackend, UseLab: placeBackend}.Command()
+	cmd := &cobra.Command{
+		Use:   "vm",
+		Short: "Boot, snapshot and clone guests by hand",
+		Example: `  clonecheck vm boot --program ls -- sh
+  clonecheck vm snapshot snap --until listening -- ./server
+  clonecheck vm restore snap --clones 4 --for 5s`,
+		// Without these, an unknown subcommand would succeed.
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(bootCommand(), snapshotCommand(), restoreCommand(), inspectCommand(), checkCommand())
+	return cmd
 }
 
-func checkBackend(name string) error {
-	if config, ok := inTree[name]; !ok || config.Backend != name {
-		return fmt.Errorf("there is no backend %q; use kvm or mshv", name)
+// registerBackend adds the flags that say where the in-tree VMM runs.
+func (f *siteFlags) registerBackend(cmd *cobra.Command, defaultBackend string) {
+	f.registerPlace(cmd)
+	cmd.Flags().StringVar(&f.Target.Name, "backend", defaultBackend, "the hypervisor: kvm or mshv; a snapshot's own is the default for it")
+}
+
+func (f *siteFlags) openBackend(cmd *cobra.Command) (*site.Site, error) {
+	if err := targets.CheckBackend(f.Target.Name); err != nil {
+		return nil, err
+	}
+	return site.Open(cmd.Context(), f.options(cmd))
+}
+
+// followFlags say how running VMs are treated, and when they end.
+type followFlags struct{ console.Options }
+
+const listenUsage = "listen on this socket for 'vm snapshot --control'"
+
+func (f *followFlags) register(cmd *cobra.Command, action, controlUsage string) {
+	flags := cmd.Flags()
+	flags.StringVar((*string)(&f.VMs.ClockPolicy), "clock-policy", "", "what guest clocks do with paused time: frozen or advance (default: the source's, else frozen)")
+	flags.StringVar(&f.Until, "until", "", action+" once this text is on every console")
+	flags.DurationVar(&f.For, "for", 0, action+" this long after the start, or after the text of --until")
+	flags.DurationVar(&f.VMs.Timeout, "timeout", 2*time.Minute, "the limit of each boot, restore, snapshot and wait for --until")
+	flags.StringVar(&f.Control, "control", "", controlUsage)
+}
+
+func (f *followFlags) validate() error {
+	if f.VMs.Timeout <= 0 || f.For < 0 {
+		return errors.New("--timeout must be above zero, and --for not below it")
+	}
+	if f.VMs.ClockPolicy != "" {
+		if err := f.VMs.ClockPolicy.Validate(); err != nil {
+			return fmt.Errorf("--clock-policy: %w", err)
+		}
 	}
 	return nil
 }
 
-func openBackend(name string) (backend.Backend, error) {
-	if err := checkBackend(name); err != nil {
-		return nil, err
-	}
-	return inTree[name].Open()
-}
-
-func placeBackend(name, labMode string, progress io.Writer) (bool, error) {
-	if err := checkBackend(name); err != nil {
-		return false, err
-	}
-	f := siteFlags{target: name, lab: labMode}
-	t, err := f.resolveTarget()
-	if err != nil {
-		return false, err
-	}
-	inLab, err := f.useLab(&t, progress)
-	if err == nil && t.unavailable != "" {
-		err = exitError{exitUnavailable, errors.New(t.unavailable)}
-	}
-	return inLab, err
+func (f *followFlags) follow(cmd *cobra.Command, s *site.Site) error {
+	f.VMs.Backend, f.Timed, f.Out, f.Status = s.Target.Report.Backend, cmd.Flags().Changed("for"), cmd.OutOrStdout(), cmd.ErrOrStderr()
+	return console.Follow(cmd.Context(), s.Place, f.Options)
 }

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/clonecheck/clonecheck/harness/internal/hostinfo"
+	"github.com/clonecheck/clonecheck/harness/internal/targets"
+	"github.com/clonecheck/clonecheck/initramfs/kernel"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/vmm/backend"
 )
@@ -55,8 +57,8 @@ func (h Host) Examine(ctx context.Context, out io.Writer) bool {
 	needsLab := errors.Is(kvmErr, backend.ErrAbsent)
 	hasLab := e.lab(ctx, needsLab)
 	hasScratch := e.scratch()
-	cache := e.cache()
-	hasKernel := e.kernel(ctx, cache)
+	e.room("cache", kernel.CacheLocation(), "CLONECHECK_CACHE", cacheMiB)
+	hasKernel := e.kernel(ctx)
 	e.peers(ctx)
 
 	var ways []string
@@ -122,13 +124,11 @@ func (e examination) lab(ctx context.Context, needed bool) bool {
 }
 
 func (e examination) peers(ctx context.Context) {
-	for _, peer := range []struct{ name, program string }{
-		{"qemu", qemuProgram}, {"firecracker", "firecracker"}, {"cloud-hypervisor", "cloud-hypervisor"},
-	} {
-		if found, err := describeProgram(ctx, peer.program); err != nil {
-			e.say(lacking, peer.name, "%v; it is needed only to test that VMM", err)
+	for _, peer := range targets.PeerNames() {
+		if found, err := describeProgram(ctx, targets.PeerProgram(peer)); err != nil {
+			e.say(lacking, peer, "%v; it is needed only to test that VMM", err)
 		} else {
-			e.say(good, peer.name, "%s", found)
+			e.say(good, peer, "%s", found)
 		}
 	}
 }

@@ -3,7 +3,6 @@ package doctor
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -14,7 +13,6 @@ import (
 )
 
 const (
-	cacheVariable = "CLONECHECK_CACHE"
 	// A run on hardware keeps a dozen sparse snapshots in its scratch folder, and the cache holds a
 	// distribution's kernel with its modules.
 	scratchMiB, cacheMiB = 1024, 512
@@ -55,56 +53,9 @@ func (e examination) scratch() bool {
 	return e.room("scratch space", os.TempDir(), "TMPDIR", scratchMiB)
 }
 
-// cache reports on the folder that kernel.CacheDir would create, and returns those that may hold a kernel.
-func (e examination) cache() []string {
-	dirs := []string{os.Getenv(cacheVariable)}
-	if dirs[0] == "" {
-		home, err := os.UserCacheDir()
-		if dirs = nil; err == nil {
-			dirs = []string{filepath.Join(home, "clonecheck")}
-			_, err = freeMiB(dirs[0])
-		}
-		if err != nil {
-			dirs = append(dirs, filepath.Join(os.TempDir(), fmt.Sprintf("clonecheck-cache-%d", os.Getuid())))
-		}
-	}
-	e.room("cache", dirs[len(dirs)-1], cacheVariable, cacheMiB)
-	return dirs
-}
-
-// shadowCache keeps the search for a kernel, which unpacks what it finds, from writing to the cache: until
-// restore is called, the cache is a temporary folder of links into the real ones.
-func shadowCache(caches []string) (restore func(), err error) {
-	shadow, err := os.MkdirTemp("", "clonecheck-doctor-")
-	if err != nil {
-		return nil, err
-	}
-	for _, cache := range caches {
-		cache, _ = filepath.Abs(cache)
-		entries, _ := os.ReadDir(cache) // There may be no cache yet.
-		for _, entry := range entries {
-			if entry.IsDir() {
-				// Of two entries with one name, the first is the one that a run would use.
-				_ = os.Symlink(filepath.Join(cache, entry.Name()), filepath.Join(shadow, entry.Name()))
-			}
-		}
-	}
-	previous := os.Getenv(cacheVariable)
-	return func() {
-		_ = os.Setenv(cacheVariable, previous)
-		os.RemoveAll(shadow)
-	}, os.Setenv(cacheVariable, shadow)
-}
-
 // kernel says whether a run would have a guest kernel, or could try to fetch one.
-func (e examination) kernel(ctx context.Context, caches []string) bool {
-	restore, err := shadowCache(caches)
-	if err != nil {
-		e.say(broken, "guest kernel", "not examined, for want of scratch space: %v", err)
-		return false
-	}
-	defer restore()
-	found, err := kernel.Find(ctx, kernel.Options{Path: e.Kernel})
+func (e examination) kernel(ctx context.Context) bool {
+	found, err := kernel.Find(ctx, kernel.Options{Path: e.Kernel, ReadOnly: true})
 	if err != nil && (e.Kernel == "" || e.Kernel == "distribution") {
 		e.say(lacking, "guest kernel", "%v", err)
 		return true
@@ -113,11 +64,7 @@ func (e examination) kernel(ctx context.Context, caches []string) bool {
 		e.say(broken, "guest kernel", "%v", err)
 		return false
 	}
-	image, err := filepath.EvalSymlinks(found.Image)
-	if err != nil {
-		image = found.Image
-	}
-	e.say(good, "guest kernel", "Linux %s, %s", found.Release, image)
+	e.say(good, "guest kernel", "Linux %s, %s", found.Release, found.Image)
 	modules, err := found.Modules(kernel.GuestDrivers...)
 	if err != nil {
 		e.say(broken, "guest drivers", "%v", err)

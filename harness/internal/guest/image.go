@@ -3,6 +3,7 @@ package guest
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"path/filepath"
 
@@ -35,11 +36,12 @@ type plan struct {
 	Workload []string `json:",omitempty"`
 	// EnterRoot has the reference agent work under rootPath.
 	EnterRoot bool `json:",omitempty"`
+	// FlowControl has the console hold input back while the workload does not read it.
+	FlowControl bool `json:",omitempty"`
 }
 
-// Config describes an image. Only Kernel is required.
+// Config describes an image. The zero value is the suite's guest.
 type Config struct {
-	Kernel *kernel.Kernel
 	// Initramfs is the user's own image, whose /init must start an agent.
 	Initramfs string
 	// Agent is the user's own agent.
@@ -50,59 +52,88 @@ type Config struct {
 	Workload []string
 	// Hooks is a directory of hooks on the host.
 	Hooks string
-	// Add, if set, puts more files in the image.
-	Add func(*initramfs.Image) error
+	// Host, if set, makes this a guest for `vm`, whose workload and hooks are programs of this host.
+	Host *HostFiles
 }
 
-// Build writes the image into dir, and returns the guest and the image's digest.
-func Build(config Config, dir string) (guest harness.Guest, digest string, err error) {
-	modules, err := config.Kernel.Modules(kernel.GuestDrivers...)
+// AgentName says in a report whose agent the image has.
+func (c Config) AgentName() string {
+	switch {
+	case c.Agent != "":
+		return c.Agent
+	case c.Initramfs != "":
+		return "the one in " + c.Initramfs
+	}
+	return "reference"
+}
+
+// Image is a guest's files but for its kernel's modules.
+type Image struct{ files *initramfs.Image }
+
+// Assemble checks the user's files and lists them. It writes nothing.
+func Assemble(config Config) (_ *Image, err error) {
+	hooks, err := hooksIn(config.Hooks)
 	if err != nil {
-		return guest, "", err
+		return nil, err
 	}
 	image := initramfs.New()
-	start := plan{Workload: config.Workload}
+	start := plan{Workload: config.Workload, FlowControl: config.Host != nil}
 	if config.Initramfs != "" {
 		if err := image.SetBase(config.Initramfs); err != nil {
-			return guest, "", fmt.Errorf("--initramfs: %w", err)
+			return nil, fmt.Errorf("--initramfs: %w", err)
 		}
 		start.Init = "/init"
 	}
 	if config.Agent != "" {
 		if err := image.AddProgram(agentPath, config.Agent); err != nil {
-			return guest, "", fmt.Errorf("--agent: %w", err)
+			return nil, fmt.Errorf("--agent: %w", err)
 		}
 		start.Init, start.Agent = "", agentPath
+	}
+	if start.Init != "" && len(config.Workload) > 0 {
+		return nil, errors.New("the /init of --initramfs starts its own workload: leave out the command, or add --agent")
 	}
 	hookDir := guestagent.HookDir
 	if config.Root != "" {
 		if err := addRoot(image, config.Root); err != nil {
-			return guest, "", fmt.Errorf("--rootfs: %w", err)
+			return nil, fmt.Errorf("--rootfs: %w", err)
 		}
 		start.EnterRoot, hookDir = true, rootPath+hookDir
 	}
 	if config.Hooks != "" {
 		if err := image.AddTree(hookDir, config.Hooks); err != nil {
-			return guest, "", fmt.Errorf("--hooks: %w", err)
+			return nil, fmt.Errorf("--hooks: %w", err)
 		}
 	}
-	if config.Add != nil {
-		if err := config.Add(image); err != nil {
-			return guest, "", err
+	if config.Host != nil {
+		if start.Workload, err = addHostFiles(image, config, hooks); err != nil {
+			return nil, err
 		}
 	}
 	planText, err := json.Marshal(start)
 	if err != nil {
+		return nil, err
+	}
+	return &Image{image}, errors.Join(image.AddFile(planPath, planText, 0o644), image.AddProgram(initPath, "/proc/self/exe"))
+}
+
+// LeastMemoryMiB estimates the RAM in which the guest can boot. Linux holds the archive while it unpacks it,
+// into a file system that may fill only half of what is free.
+func (i *Image) LeastMemoryMiB() int {
+	const forLinux = 80
+	size := i.files.Size()
+	return forLinux + int((size.Packed+2*size.Unpacked)>>20)
+}
+
+// Write packs the image for a kernel into dir, and returns the guest and the image's digest.
+func (i *Image) Write(k *kernel.Kernel, dir string) (guest harness.Guest, digest string, err error) {
+	modules, err := k.Modules(kernel.GuestDrivers...)
+	if err != nil {
 		return guest, "", err
 	}
-	// WriteFile repeats the first error of these.
-	_ = image.AddFile(planPath, planText, 0o644)
-	_ = image.AddProgram(initPath, "/proc/self/exe")
-	_ = image.AddModules(modules)
-	guest = harness.Guest{
-		Kernel: config.Kernel.ELF, BzImage: config.Kernel.BzImage, Initramfs: filepath.Join(dir, "guest.cpio"), Cmdline: cmdline,
-	}
-	if digest, err = image.WriteFile(guest.Initramfs); err != nil {
+	_ = i.files.AddModules(modules) // WriteFile repeats its error.
+	guest = harness.Guest{Kernel: k.ELF, BzImage: k.BzImage, Initramfs: filepath.Join(dir, "guest.cpio"), Cmdline: cmdline}
+	if digest, err = i.files.WriteFile(guest.Initramfs); err != nil {
 		return guest, "", fmt.Errorf("packing the guest: %w; if the disk is at fault, point TMPDIR at a folder with free space", err)
 	}
 	return guest, digest, nil

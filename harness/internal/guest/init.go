@@ -46,6 +46,11 @@ func run(options func() guestagent.Options) error {
 	if err := errors.Join(err, nameTemplate(), os.Setenv("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")); err != nil {
 		return err
 	}
+	if start.FlowControl {
+		if err := enableFlowControl(); err != nil {
+			return fmt.Errorf("turning on the console's flow control: %w", err)
+		}
+	}
 	if err := probe.Start(); err != nil {
 		return err
 	}
@@ -67,6 +72,16 @@ func run(options func() guestagent.Options) error {
 		return err
 	}
 	return cmp.Or(guestagent.Run(chosen), errors.New("the workload exited, and must keep running to be cloned"))
+}
+
+// enableFlowControl makes Linux lower RTS when the console's buffer is full. Without it, Linux drops input.
+func enableFlowControl() error {
+	modes, err := unix.IoctlGetTermios(unix.Stdin, unix.TCGETS)
+	if err != nil {
+		return err
+	}
+	modes.Cflag |= unix.CRTSCTS
+	return unix.IoctlSetTermios(unix.Stdin, unix.TCSETS, modes)
 }
 
 // nameTemplate gives the guest an identity, as any init system would, for its clones to inherit.

@@ -1,3 +1,4 @@
+// Package runner spreads cases over workers, and gathers their results in a report.
 package runner
 
 import (
@@ -7,43 +8,44 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
-// Pool runs jobs on some workers.
+// Pool runs jobs on the workers of a site.
 type Pool struct {
-	Site    Site
-	Workers int
+	Site *site.Site
 	// Ready is called when the first worker has described the target, before any job.
-	Ready func(Hello) error
+	Ready func(worker.Hello) error
 	// Done is called for each job as it finishes, one at a time. An error ends the run.
-	Done func(Job, Result) error
+	Done func(worker.Job, worker.Result) error
 	// Moot, if set, drops a job that is no longer needed. It is never called at the same time as Done.
-	Moot func(Job) bool
+	Moot func(worker.Job) bool
 
 	mu sync.Mutex
 	// queue holds batches of jobs.
-	queue [][]Job
+	queue [][]worker.Job
 	ready bool
 }
 
 // Run runs each batch on one worker, in order. It returns early if ctx ends, or if a worker cannot start.
-func (p *Pool) Run(ctx context.Context, batches [][]Job) error {
+func (p *Pool) Run(ctx context.Context, batches [][]worker.Job) error {
 	p.queue = batches
 	group, ctx := errgroup.WithContext(ctx)
-	for index := range min(p.Workers, len(batches)) {
+	for index := range min(p.Site.Workers, len(batches)) {
 		group.Go(func() error { return p.work(ctx, index) })
 	}
 	return group.Wait()
 }
 
 // take gives odd workers the end of the queue. Neighbouring jobs share templates, so fewer are built twice.
-func (p *Pool) take(worker int) (batch []Job) {
+func (p *Pool) take(index int) (batch []worker.Job) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch last := len(p.queue) - 1; {
 	case last < 0:
-	case worker%2 == 0:
+	case index%2 == 0:
 		batch, p.queue = p.queue[0], p.queue[1:]
 	default:
 		batch, p.queue = p.queue[last], p.queue[:last]
@@ -57,17 +59,18 @@ func (p *Pool) locked(do func() error) error {
 	return do()
 }
 
-func (p *Pool) isMoot(job Job) bool {
+func (p *Pool) isMoot(job worker.Job) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.Moot != nil && p.Moot(job)
 }
 
 func (p *Pool) work(ctx context.Context, index int) error {
-	var worker *remote
+	var client *worker.Client
+	var hello worker.Hello
 	defer func() {
-		if worker != nil {
-			worker.stop()
+		if client != nil {
+			client.Stop()
 		}
 	}()
 	for batch := p.take(index); batch != nil; batch = p.take(index) {
@@ -76,22 +79,25 @@ func (p *Pool) work(ctx context.Context, index int) error {
 				continue
 			}
 			var err error
-			if worker == nil {
-				if worker, err = p.start(ctx); err != nil {
+			if client == nil {
+				if client, hello, err = p.Site.Attach(ctx); err != nil {
+					return err
+				}
+				if err := p.announce(hello); err != nil {
 					return err
 				}
 			}
-			var result Result
-			if err := worker.ask(ctx, job, &result); err != nil {
-				if ctx.Err() != nil {
-					return context.Cause(ctx)
-				}
+			result, err := client.RunCase(ctx, job)
+			if err != nil && ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+			if err != nil {
 				// The job is not tried again: what took its worker down is a finding.
-				result = Result{
-					Case: reports.Case{Outcome: reports.Error, Reason: fmt.Sprintf("%.2000s", err.Error())},
-					Logs: map[string][]byte{"worker.log": worker.log.Bytes()},
-				}
-				worker = nil
+				client.Stop()
+				result.Case = reports.Case{Outcome: reports.Error, Reason: fmt.Sprintf("%.2000s", err.Error())}
+				result.Logs, client = map[string][]byte{"worker.log": client.Log()}, nil
+			} else if result.Case.Outcome == reports.Error {
+				result.Case.Reason += p.Site.KVMAdvice(hello)
 			}
 			if err := p.locked(func() error { return p.Done(job, result) }); err != nil {
 				return err
@@ -101,16 +107,12 @@ func (p *Pool) work(ctx context.Context, index int) error {
 	return nil
 }
 
-func (p *Pool) start(ctx context.Context) (*remote, error) {
-	worker, err := p.Site.start(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return worker, p.locked(func() error {
+func (p *Pool) announce(hello worker.Hello) error {
+	return p.locked(func() error {
 		if p.ready {
 			return nil
 		}
 		p.ready = true
-		return p.Ready(worker.hello)
+		return p.Ready(hello)
 	})
 }

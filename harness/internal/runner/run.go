@@ -11,7 +11,10 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/internal/hostinfo"
+	"github.com/clonecheck/clonecheck/harness/internal/output"
+	"github.com/clonecheck/clonecheck/harness/internal/site"
 	"github.com/clonecheck/clonecheck/harness/internal/version"
+	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
@@ -21,7 +24,7 @@ type Run struct {
 	Selected []harness.Case
 	Repeat   int
 	Shard    string
-	Output   *Output
+	Output   *output.Folder
 	// Policy decides which results junit.xml shows as excused.
 	Policy reports.Policy
 	// Progress receives a line for each case as it finishes.
@@ -82,14 +85,14 @@ type unavailableError struct{ error }
 
 // Execute runs the cases, keeping report.json up to date, and then writes every format. It returns what
 // ended the run early, if anything did.
-func (r *Run) Execute(ctx context.Context, site Site, workers int) error {
-	var batches [][]Job
+func (r *Run) Execute(ctx context.Context, s *site.Site) error {
+	var batches [][]worker.Job
 	for round := range r.Repeat {
 		for _, c := range r.Selected {
-			batches = append(batches, []Job{{Case: c.ID, Round: round}})
+			batches = append(batches, []worker.Job{{Case: c.ID, Round: round}})
 		}
 	}
-	pool := &Pool{Site: site, Workers: workers, Ready: r.ready, Done: r.done}
+	pool := &Pool{Site: s, Ready: r.ready, Done: r.done}
 	err := r.save()
 	if err == nil {
 		err = pool.Run(ctx, batches)
@@ -106,7 +109,7 @@ func (r *Run) Execute(ctx context.Context, site Site, workers int) error {
 	return err
 }
 
-func (r *Run) ready(hello Hello) error {
+func (r *Run) ready(hello worker.Hello) error {
 	d := hello.Description
 	r.report.Target = reports.Target{Name: d.Name, Version: d.Version, Backend: d.Backend, Note: d.Note}
 	for _, capability := range d.Capabilities {
@@ -119,7 +122,7 @@ func (r *Run) ready(hello Hello) error {
 	return nil
 }
 
-func (r *Run) done(job Job, result Result) error {
+func (r *Run) done(job worker.Job, result worker.Result) error {
 	entry, latest := r.entry(job.Case), result.Case
 	latest.ID, latest.Title, latest.Requirements, latest.Optional = entry.ID, entry.Title, entry.Requirements, entry.Optional
 	if latest.ProvidedBy == "" {
@@ -138,7 +141,7 @@ func (r *Run) done(job Job, result Result) error {
 	bad := latest.Outcome == reports.Fail || latest.Outcome == reports.Error
 	var logsErr error
 	if worse || bad {
-		latest.Evidence.Files, logsErr = r.Output.SaveLogs(job, result.Logs)
+		latest.Evidence.Files, logsErr = r.Output.SaveLogs(job.LogFolder(), result.Logs)
 	}
 	entry.Runs, entry.Passes = latest.Runs, latest.Passes
 	if worse {

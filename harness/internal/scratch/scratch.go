@@ -2,16 +2,25 @@
 package scratch
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-const prefix = "clonecheck-run-"
+const (
+	prefix = "clonecheck-run-"
+	// marker holds the name of its directory, so a copy that the user made under another name is not swept.
+	marker = ".clonecheck-scratch"
+)
 
 // ErrInUse means that another process holds a directory.
 var ErrInUse = errors.New("in use by another run")
@@ -45,30 +54,34 @@ func New() (*Dir, error) {
 		return nil, err
 	}
 	sweep(temp)
-	for {
-		path, err := os.MkdirTemp(temp, prefix)
+	d := &Dir{}
+	if d.Path, err = os.MkdirTemp(temp, prefix); err == nil {
+		// The lock comes first: a directory that is marked and not locked is a dead run's.
+		if d.lock, err = Lock(d.Path); err == nil {
+			err = os.WriteFile(filepath.Join(d.Path, marker), []byte(filepath.Base(d.Path)), 0o600)
+		}
 		if err != nil {
-			return nil, fmt.Errorf("no room for scratch files (set TMPDIR to a writable folder with free space): %w", err)
-		}
-		lock, err := Lock(path)
-		if err == nil {
-			if _, err = os.Stat(path); err == nil {
-				return &Dir{Path: path, lock: lock}, nil
-			}
-			lock.Close()
-		}
-		// Another run's sweep can take the directory between its making and its locking.
-		if !errors.Is(err, ErrInUse) && !errors.Is(err, os.ErrNotExist) {
-			return nil, err
+			d.Close()
 		}
 	}
+	if err != nil {
+		return nil, fmt.Errorf("no room for scratch files (set TMPDIR to a writable folder with free space): %w", err)
+	}
+	return d, nil
 }
 
+// Close removes the directory.
+func (d *Dir) Close() error { return errors.Join(os.RemoveAll(d.Path), d.lock.Close()) }
+
 func sweep(temp string) {
-	paths, _ := filepath.Glob(filepath.Join(temp, prefix+"*"))
-	for _, path := range paths {
-		info, err := os.Lstat(path)
-		if err != nil || !info.IsDir() || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() {
+	entries, _ := os.ReadDir(temp) // MkdirTemp reports a folder that cannot be used.
+	for _, entry := range entries {
+		if !entry.IsDir() || !strings.HasPrefix(entry.Name(), prefix) {
+			continue
+		}
+		path := filepath.Join(temp, entry.Name())
+		info, err := entry.Info()
+		if err != nil || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() || !isMarked(path) && !holdsOnlyAGuest(path) {
 			continue
 		}
 		if lock, err := Lock(path); err == nil {
@@ -78,5 +91,30 @@ func sweep(temp string) {
 	}
 }
 
-// Close removes the directory.
-func (d *Dir) Close() error { return errors.Join(os.RemoveAll(d.Path), d.lock.Close()) }
+func isMarked(dir string) bool {
+	return string(head(filepath.Join(dir, marker))) == filepath.Base(dir)
+}
+
+var (
+	generatedName = regexp.MustCompile(`^` + prefix + `\d+$`)
+	guestFiles    = regexp.MustCompile(`^(guest\.cpio(\.plan\.json)?|(clonecheck-lab-)?\d+)$`)
+)
+
+// holdsOnlyAGuest recognises the scratch directory of a release that wrote no marker.
+func holdsOnlyAGuest(dir string) bool {
+	entries, _ := os.ReadDir(dir)
+	return generatedName.MatchString(filepath.Base(dir)) &&
+		!slices.ContainsFunc(entries, func(e os.DirEntry) bool { return !guestFiles.MatchString(e.Name()) }) &&
+		bytes.Contains(head(filepath.Join(dir, "guest.cpio")), []byte(".clonecheck\x00"))
+}
+
+// head returns the start of a file, or nothing. It does not wait for the writer of a FIFO.
+func head(path string) []byte {
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	text, _ := io.ReadAll(io.LimitReader(file, 512))
+	return text
+}

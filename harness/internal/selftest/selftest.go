@@ -3,28 +3,31 @@ package selftest
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/internal/output"
 	"github.com/clonecheck/clonecheck/harness/internal/runner"
+	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
 // File is the result's name in the output folder.
 const File = "selftest.json"
 
+// Layout is what a self-test writes.
+var Layout = output.Layout{Results: []string{File}, Wrote: output.JSONWith("schema", "complete", "mutants", "unavailable"), Logs: "mutants"}
+
 // Subject is a mutant to test.
 type Subject struct {
-	Variant      runner.Variant
+	Variant      worker.Variant
 	Title        string
 	Requirements []string
 	// Aim lists the cases that always run. The others of its requirements run until one catches it.
@@ -71,15 +74,15 @@ type Run struct {
 	Subjects []Subject
 	// Thorough runs all the cases of a mutant's requirements, even once it is caught.
 	Thorough bool
-	Output   *runner.Output
+	Output   *output.Folder
 	Progress io.Writer
 
 	result Result
 }
 
 // Execute tries each subject, and keeps File up to date.
-func (r *Run) Execute(ctx context.Context, site runner.Site, workers int) error {
-	pool := &runner.Pool{Site: site, Workers: workers, Done: r.done, Moot: r.moot, Ready: func(hello runner.Hello) error {
+func (r *Run) Execute(ctx context.Context, s *site.Site) error {
+	pool := &runner.Pool{Site: s, Done: r.done, Moot: r.moot, Ready: func(hello worker.Hello) error {
 		if reason := hello.Description.Unavailable; reason != "" {
 			return errors.New(reason)
 		}
@@ -93,7 +96,7 @@ func (r *Run) Execute(ctx context.Context, site runner.Site, workers int) error 
 }
 
 // plan starts the result, and returns a batch of jobs for each subject.
-func (r *Run) plan() (batches [][]runner.Job) {
+func (r *Run) plan() (batches [][]worker.Job) {
 	r.result = Result{Schema: 1, Mutants: []Mutant{}, Unavailable: []string{}}
 	for _, subject := range r.Subjects {
 		batches = append(batches, r.jobsFor(subject))
@@ -104,7 +107,7 @@ func (r *Run) plan() (batches [][]runner.Job) {
 	return batches
 }
 
-func (r *Run) jobsFor(subject Subject) (jobs []runner.Job) {
+func (r *Run) jobsFor(subject Subject) (jobs []worker.Job) {
 	ids := slices.Clone(subject.Aim)
 	for _, c := range r.Cases {
 		own := slices.ContainsFunc(c.Requirements, func(id string) bool { return slices.Contains(subject.Requirements, id) })
@@ -113,7 +116,7 @@ func (r *Run) jobsFor(subject Subject) (jobs []runner.Job) {
 		}
 	}
 	for _, id := range ids {
-		jobs = append(jobs, runner.Job{Case: id, Variant: subject.Variant})
+		jobs = append(jobs, worker.Job{Case: id, Variant: subject.Variant})
 	}
 	return jobs
 }
@@ -122,16 +125,16 @@ func (r *Run) aim(mutant string) []string {
 	return r.Subjects[slices.IndexFunc(r.Subjects, func(s Subject) bool { return s.Variant.Name == mutant })].Aim
 }
 
-func (r *Run) index(job runner.Job) int {
+func (r *Run) index(job worker.Job) int {
 	return slices.IndexFunc(r.result.Mutants, func(m Mutant) bool { return m.ID == job.Variant.Name })
 }
 
-func (r *Run) moot(job runner.Job) bool {
+func (r *Run) moot(job worker.Job) bool {
 	at := r.index(job)
 	return at < 0 || !r.Thorough && len(r.result.Mutants[at].CaughtBy) > 0 && !slices.Contains(r.aim(job.Variant.Name), job.Case)
 }
 
-func (r *Run) done(job runner.Job, result runner.Result) error {
+func (r *Run) done(job worker.Job, result worker.Result) error {
 	c, at := result.Case, r.index(job)
 	mutant := &r.result.Mutants[at]
 	attempt := Attempt{ID: job.Case, Outcome: c.Outcome, Reason: c.Reason}
@@ -144,7 +147,7 @@ func (r *Run) done(job runner.Job, result runner.Result) error {
 	case c.Outcome != reports.Pass:
 		word = "unclear"
 		var err error
-		if attempt.Files, err = r.Output.SaveLogs(job, result.Logs); err != nil {
+		if attempt.Files, err = r.Output.SaveLogs(job.LogFolder(), result.Logs); err != nil {
 			return err
 		}
 	}
@@ -158,17 +161,7 @@ func (r *Run) done(job runner.Job, result runner.Result) error {
 	return r.save()
 }
 
-func (r *Run) save() error {
-	text, err := json.MarshalIndent(r.result, "", "  ")
-	if err != nil {
-		return err
-	}
-	path := filepath.Join(r.Output.Dir, File)
-	if err = os.WriteFile(path+".new", append(text, '\n'), 0o644); err == nil {
-		err = os.Rename(path+".new", path)
-	}
-	return r.Output.Explain(err)
-}
+func (r *Run) save() error { return r.Output.WriteJSON(File, r.result) }
 
 // Verdict sums the run up, and lists what is wrong with the suite: each mutant that survived, and each case
 // that was aimed at and caught nothing.

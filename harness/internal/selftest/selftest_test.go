@@ -11,7 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/clonecheck/clonecheck/harness"
-	"github.com/clonecheck/clonecheck/harness/internal/runner"
+	"github.com/clonecheck/clonecheck/harness/internal/output"
+	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
@@ -25,20 +26,20 @@ func ended(outcome reports.Outcome, held ...bool) reports.Case {
 
 // play runs one mutant of R-1, aimed at case b, with scripted results.
 func play(t *testing.T, results map[string]reports.Case) (ran []string, faults []string, saved Result) {
-	output, err := runner.OpenOutput(t.TempDir())
+	folder, err := output.Open(t.TempDir(), Layout)
 	require.NoError(t, err)
-	defer output.Close()
+	defer folder.Close()
 	r := &Run{
 		Cases: []harness.Case{
 			{ID: "a", Requirements: []string{"R-1"}}, {ID: "b", Requirements: []string{"R-1"}}, {ID: "c", Requirements: []string{"R-2"}},
 		},
-		Subjects: []Subject{{Variant: runner.Variant{Name: "m"}, Title: "fault", Requirements: []string{"R-1"}, Aim: []string{"b"}}},
+		Subjects: []Subject{{Variant: worker.Variant{Name: "m"}, Title: "fault", Requirements: []string{"R-1"}, Aim: []string{"b"}}},
 		Output:   output, Progress: io.Discard,
 	}
 	for _, job := range r.plan()[0] {
 		if !r.moot(job) {
 			ran = append(ran, job.Case)
-			require.NoError(t, r.done(job, runner.Result{Case: results[job.Case]}))
+			require.NoError(t, r.done(job, worker.Result{Case: results[job.Case]}))
 		}
 	}
 	text, err := os.ReadFile(filepath.Join(output.Dir, File))

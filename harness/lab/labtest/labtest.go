@@ -18,14 +18,12 @@
 package labtest
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"flag"
 	"fmt"
-	"io/fs"
 	"os"
-	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -138,30 +136,26 @@ var findGuest = sync.OnceValues(func() (found guest, err error) {
 	return guest{*k, modules}, err
 })
 
-var hardwareVirtualization = regexp.MustCompile(`(?m)^flags\s*:.* (vmx|svm)\b`)
-
 func labNeeded() (bool, error) {
-	mode := strings.ToLower(os.Getenv("CLONECHECK_LAB"))
-	switch {
-	case lab.Inside():
+	if lab.Inside() {
 		return false, nil
-	case mode == "always":
-		return true, nil
-	case mode != "" && mode != "auto" && mode != "never":
-		return false, fmt.Errorf("CLONECHECK_LAB is %q; use auto, always or never", mode)
 	}
-	// Without VMX or SVM, a /dev/kvm is a software one that needs guest kernels made for it.
-	if cpu, err := os.ReadFile("/proc/cpuinfo"); mode != "never" && err == nil && !hardwareVirtualization.Match(cpu) {
-		return true, nil
+	mode := lab.Mode(strings.ToLower(cmp.Or(os.Getenv("CLONECHECK_LAB"), string(lab.Auto))))
+	if err := mode.Validate(); err != nil {
+		return false, fmt.Errorf("CLONECHECK_LAB %w", err)
 	}
-	device, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0)
-	if mode != "never" && errors.Is(err, fs.ErrNotExist) {
-		return true, nil
+	// The KVM backend's own tests use this package, so it cannot open that backend.
+	needed, err := mode.Choose(func() error {
+		device, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0)
+		if err != nil {
+			return err
+		}
+		return device.Close()
+	})
+	if !needed && err != nil {
+		return false, fmt.Errorf("%w; give this user access to KVM (the kvm group), or set CLONECHECK_LAB=always", err)
 	}
-	if err != nil {
-		return false, fmt.Errorf("%w; give this user access to it (the kvm group), or set CLONECHECK_LAB=always", err)
-	}
-	return false, device.Close()
+	return needed, nil
 }
 
 func flagValue(name string) string {

@@ -140,7 +140,7 @@ func TestFailedInterrupt(t *testing.T) {
 	route(t, b, 4)
 	require.NoError(t, b.WritePort(0x3f9, []byte{1}))
 	require.NoError(t, b.WritePort(0x3fc, []byte{2}))
-	b.ConsoleInput([]byte("x"))
+	require.NoError(t, b.ConsoleInput(t.Context(), []byte("x")))
 	assert.Empty(t, faults, "a quiesced board interrupted")
 	require.ErrorIs(t, b.Start(), broken)
 	require.Len(t, faults, 1)

@@ -1,6 +1,7 @@
 package uart
 
 import (
+	"context"
 	"bytes"
 	"io"
 	"net"
@@ -47,7 +48,7 @@ func TestInputWaitsForTheGuest(t *testing.T) {
 	u := New(io.Discard, func() { interrupts++ })
 	u.Write(regIER, ierReceived)
 	before := u.Save()
-	u.Input([]byte("secret"))
+	require.NoError(t, u.Input(t.Context(), []byte("secret")))
 	assert.Equal(t, before, u.Save())
 	u.Write(regIIR, fcrEnable|fcrClearReceiver)
 	assert.Empty(t, drain(u))
@@ -58,9 +59,26 @@ func TestInputWaitsForTheGuest(t *testing.T) {
 	assert.Equal(t, 1, interrupts)
 	assert.Equal(t, byte(iirFIFO|iirReceived), u.Read(regIIR))
 	assert.Equal(t, "secret", string(drain(u)))
+}
 
-	u.Input(make([]byte, 2*inputLimit))
-	assert.Len(t, drain(u), inputLimit)
+func TestInputIsHeldBackAndNeverDropped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		u := New(io.Discard, func() {})
+		u.Write(regMCR, mcrRTS)
+		const size = 200 << 10
+		require.NoError(t, u.Input(t.Context(), make([]byte, size)))
+		ended, cancel := context.WithCancel(t.Context())
+		cancel()
+		require.ErrorIs(t, u.Input(ended, []byte("not taken")), context.Canceled)
+
+		go func() { assert.NoError(t, u.Input(t.Context(), []byte("more"))) }()
+		synctest.Wait()
+		for range size {
+			require.Zero(t, u.Read(regData))
+		}
+		synctest.Wait()
+		assert.Equal(t, "more", string(drain(u)))
+	})
 }
 
 func TestBackPressure(t *testing.T) {

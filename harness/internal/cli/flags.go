@@ -1,0 +1,84 @@
+package cli
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/targets"
+	"github.com/clonecheck/clonecheck/harness/lab"
+)
+
+// listValue is a string flag whose values add up. The first one replaces the default.
+type listValue struct {
+	text      *string
+	separator string
+	given     bool
+}
+
+func (v *listValue) String() string { return *v.text }
+func (v *listValue) Type() string   { return "string" }
+
+func (v *listValue) Set(value string) error {
+	switch {
+	case !v.given || *v.text == "":
+		*v.text, v.given = value, true
+	case value != "":
+		*v.text += v.separator + value
+	}
+	return nil
+}
+
+func listVar(flags *pflag.FlagSet, text *string, name, separator, usage string) {
+	flags.Var(&listValue{text: text, separator: separator}, name, usage+"; may be repeated")
+}
+
+// siteFlags say which VMM runs which guest, and where.
+type siteFlags struct {
+	site.Options
+	labCarry string
+}
+
+// register adds all of them.
+func (f *siteFlags) register(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.Target.Name, "target", "kvm", "the VMM: "+strings.Join(targets.Names(), ", ")+", exec:PATH or unix:SOCKET")
+	f.registerRest(cmd)
+}
+
+// registerRest adds all but --target, which cmd must have.
+func (f *siteFlags) registerRest(cmd *cobra.Command) {
+	f.registerPlace(cmd)
+	f.registerImage(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&f.Target.VMMPath, "vmm-path", "", "the program of QEMU, Firecracker or Cloud Hypervisor (default: the one on PATH)")
+	flags.StringVar(&f.Target.VMMConfig, "vmm-config", "", "a JSON file with your own settings for that VMM")
+	listVar(flags, &f.labCarry, "lab-carry", ",", "more programs, files and folders that the target needs in the lab, with commas")
+	_ = cmd.RegisterFlagCompletionFunc("target", cobra.FixedCompletions(targets.Names(), cobra.ShellCompDirectiveNoFileComp))
+}
+
+// registerImage adds the flags that change the guest.
+func (f *siteFlags) registerImage(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.Image.Initramfs, "initramfs", "", "your own initramfs, whose /init starts an agent")
+	flags.StringVar(&f.Image.Agent, "agent", "", "your own agent, in place of the reference one")
+	flags.IntVar(&f.MemoryMiB, "memory", 0, "the guest's RAM in MiB, which also holds its files (default: 256, or more if they need it)")
+}
+
+// registerPlace adds the flags that choose the host and the kernel.
+func (f *siteFlags) registerPlace(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar((*string)(&f.Target.Lab), "lab", string(lab.Auto), "use the emulated KVM host: auto, always or never")
+	flags.StringVar(&f.LabCPU, "lab-cpu", lab.DefaultCPU, "the lab's CPU, as for QEMU's -cpu")
+	flags.StringVar(&f.Kernel, "kernel", "", "a vmlinux or bzImage, or reference or distribution (default: the first of those two at hand)")
+	_ = cmd.RegisterFlagCompletionFunc("lab", cobra.FixedCompletions([]string{"auto", "always", "never"}, cobra.ShellCompDirectiveNoFileComp))
+}
+
+// options returns the parsed flags.
+func (f *siteFlags) options(cmd *cobra.Command) site.Options {
+	options := f.Options
+	options.Progress = cmd.ErrOrStderr()
+	options.Target.LabCarry = strings.FieldsFunc(f.labCarry, func(r rune) bool { return r == ',' })
+	return options
+}

@@ -1,0 +1,77 @@
+package runner
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/internal/output"
+	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/reports"
+)
+
+var reportLayout = output.Layout{Results: reports.Files, Wrote: reports.Wrote, Logs: "cases"}
+
+// Plan is a run as its user asks for it.
+type Plan struct {
+	Suite harness.Suite
+	Site  site.Options
+	// Run, Skip and Shard are as for Select, and Require as for Required.
+	Run, Skip, Shard, Require string
+	Repeat                    int
+	// KnownFailing names the files of that list.
+	KnownFailing []string
+	// WriteKnownFailing, if set, is a file for the list that would excuse this run.
+	WriteKnownFailing string
+	Out               string
+	// Progress and Rerun are as for Run.
+	Progress io.Writer
+	Rerun    func(caseID string) string
+}
+
+// Execute checks the plan, and only then clears the output folder and runs the cases. The report is nil if the
+// run did not begin. With an error it has the cases that finished.
+func (p Plan) Execute(ctx context.Context) (*reports.Report, reports.Policy, error) {
+	run := &Run{Suite: p.Suite, Repeat: p.Repeat, Shard: p.Shard, Progress: p.Progress, Rerun: p.Rerun}
+	s, err := p.check(ctx, run)
+	if err != nil {
+		return nil, run.Policy, err
+	}
+	if run.Output, err = output.Open(p.Out, reportLayout); err != nil {
+		return nil, run.Policy, err
+	}
+	defer run.Output.Close()
+	if err := s.Prepare(ctx); err != nil {
+		return nil, run.Policy, err
+	}
+	defer s.Close()
+
+	report := run.Begin(s.Target.Report, s.GuestInfo)
+	if s.Target.Unavailable != "" {
+		return report, run.Policy, run.Unavailable(s.Target.Unavailable)
+	}
+	fmt.Fprintf(p.Progress, "Running %d of %d cases on %s with Linux %s.\n", len(run.Selected), len(p.Suite.Cases), p.Site.Target.Name, s.GuestInfo.Kernel)
+	return report, run.Policy, run.Execute(ctx, s)
+}
+
+// check fills in the run's selection and policy.
+func (p Plan) check(ctx context.Context, run *Run) (_ *site.Site, err error) {
+	if p.Repeat < 1 || p.Repeat > 10000 {
+		return nil, fmt.Errorf("--repeat is %d; use 1 to 10000", p.Repeat)
+	}
+	if run.Selected, err = Select(p.Suite.Cases, p.Run, p.Skip, p.Shard); err != nil {
+		return nil, err
+	}
+	if run.Policy.Require, err = Required(p.Suite.Requirements, p.Require); err != nil {
+		return nil, err
+	}
+	for _, file := range p.KnownFailing {
+		ids, err := reports.ReadKnownFailing(file)
+		if err != nil {
+			return nil, err
+		}
+		run.Policy.KnownFailing = append(run.Policy.KnownFailing, ids...)
+	}
+	return site.Resolve(ctx, p.Site)
+}

@@ -1,0 +1,231 @@
+// Package site brings a target, a guest and a place to run them together, for every command.
+package site
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"runtime"
+	"slices"
+
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/internal/exit"
+	"github.com/clonecheck/clonecheck/harness/internal/guest"
+	"github.com/clonecheck/clonecheck/harness/internal/scratch"
+	"github.com/clonecheck/clonecheck/harness/internal/targets"
+	"github.com/clonecheck/clonecheck/harness/internal/worker"
+	"github.com/clonecheck/clonecheck/harness/lab"
+	"github.com/clonecheck/clonecheck/initramfs/kernel"
+	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/vmm/snapshot"
+)
+
+// UsualMemoryMiB is the RAM of a guest whose files fit into it.
+const UsualMemoryMiB = 256
+
+// Options are the user's choices.
+type Options struct {
+	Target targets.Choice
+	// LabCPU is QEMU's -cpu for the lab, or empty.
+	LabCPU string
+	// Kernel is as for kernel.Options.Path.
+	Kernel string
+	Image  guest.Config
+	// NoGuest is for a command that only restores.
+	NoGuest bool
+	// MemoryMiB is the guest's RAM. Zero means the usual amount, or as much more as leaves SpareMiB beside the files.
+	MemoryMiB, SpareMiB int
+	// Progress is told of downloads, and of the use of the lab.
+	Progress io.Writer
+	// SelfArgs is as for worker.Place.
+	SelfArgs []string
+}
+
+// Site is a target with a guest and a place to run it.
+type Site struct {
+	Target *targets.Target
+	// Prepare sets the rest, unless the target is unavailable.
+	Guest     harness.Guest
+	GuestInfo reports.Guest
+	Place     worker.Place
+	// Workers is how many cases can run at once without disturbing each other.
+	Workers int
+
+	options Options
+	image   *guest.Image
+	kernel  *kernel.Kernel
+	scratch *scratch.Dir
+}
+
+// Open is Resolve and Prepare, for a command that has nothing to show of a target that is unavailable.
+func Open(ctx context.Context, options Options) (*Site, error) {
+	s, err := Resolve(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	return s, s.PrepareAvailable(ctx)
+}
+
+// Resolve finds every mistake in the options that can be found without a VM. It downloads nothing.
+func Resolve(ctx context.Context, options Options) (_ *Site, err error) {
+	options.LabCPU = cmp.Or(options.LabCPU, lab.DefaultCPU)
+	s := &Site{options: options, Workers: 1, GuestInfo: reports.Guest{Agent: options.Image.AgentName()}}
+	if s.Target, err = targets.Resolve(ctx, options.Target); err != nil {
+		return nil, err
+	}
+	if s.Target.InLab() {
+		if err := lab.CheckCPU(ctx, options.LabCPU); err != nil {
+			return nil, fmt.Errorf("--lab-cpu %s: %w", options.LabCPU, err)
+		}
+	}
+	if !options.NoGuest {
+		if err := s.assemble(); err != nil {
+			return nil, err
+		}
+	}
+	if options.Kernel != "" && options.Kernel != "distribution" && s.needsKernel() {
+		if err := s.findKernel(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func (s *Site) assemble() (err error) {
+	if s.image, err = guest.Assemble(s.options.Image); err != nil {
+		return err
+	}
+	const most = snapshot.MaxMemoryBytes >> 20
+	switch asked, least := s.options.MemoryMiB, s.image.LeastMemoryMiB(); {
+	case asked == 0:
+		// An even number, since some VMMs take no other.
+		s.options.MemoryMiB = max(UsualMemoryMiB, least+cmp.Or(s.options.SpareMiB, UsualMemoryMiB/4)) &^ 1
+	case asked < 0 || asked > most:
+		return fmt.Errorf("--memory is %d; give 1 to %d MiB", asked, most)
+	case asked < least:
+		return fmt.Errorf("the guest's kernel and files do not fit in %d MiB; give --memory at least %d", asked, least)
+	}
+	return nil
+}
+
+func (s *Site) needsKernel() bool { return !s.options.NoGuest || s.Target.InLab() }
+
+func (s *Site) findKernel(ctx context.Context) (err error) {
+	s.kernel, err = kernel.Find(ctx, kernel.Options{Path: s.options.Kernel, Fetch: true, Progress: s.options.Progress})
+	if err == nil && !s.options.NoGuest {
+		_, err = s.kernel.Modules(slices.Concat(kernel.GuestDrivers, s.Target.Drivers)...)
+	}
+	return err
+}
+
+// PrepareAvailable is Prepare, but fails for a target that is unavailable.
+func (s *Site) PrepareAvailable(ctx context.Context) error {
+	if s.Target.Unavailable != "" {
+		return exit.Unavailable.New(s.Target.Unavailable)
+	}
+	return s.Prepare(ctx)
+}
+
+// Prepare gets the kernel and packs the guest. If it succeeds, the caller must call Close.
+func (s *Site) Prepare(ctx context.Context) (err error) {
+	if s.Target.Unavailable != "" {
+		return nil
+	}
+	if s.Target.InLab() {
+		fmt.Fprintln(s.options.Progress, s.Target.LabNotice)
+	}
+	if s.kernel == nil && s.needsKernel() {
+		if err := s.findKernel(ctx); err != nil {
+			return err
+		}
+	}
+	if s.scratch, err = scratch.New(); err != nil {
+		return err
+	}
+	s.Place = worker.Place{Scratch: s.scratch.Path, SelfArgs: s.options.SelfArgs}
+	if !s.options.NoGuest {
+		s.Guest, s.GuestInfo.Image, err = s.image.Write(s.kernel, s.scratch.Path)
+		s.Guest.MemoryMiB, s.GuestInfo.Kernel = s.options.MemoryMiB, s.kernel.Release
+	}
+	if err == nil && s.Target.InLab() {
+		err = s.configureLab(ctx)
+	}
+	if err != nil {
+		s.Close()
+	}
+	return err
+}
+
+func (s *Site) configureLab(ctx context.Context) (err error) {
+	// A kernel that is fine for a guest need not be able to host one.
+	host := s.kernel
+	if _, lacking := host.Modules(kernel.LabDrivers...); lacking != nil {
+		if host, err = kernel.Find(ctx, kernel.Options{Fetch: true, Progress: s.options.Progress}); err != nil {
+			return errors.Join(lacking, err)
+		}
+	}
+	files := slices.Concat(s.Target.Files, []string{s.Guest.Kernel, s.Guest.BzImage, s.Guest.Initramfs})
+	s.Place.Lab = &lab.Config{
+		Kernel: host, CPU: s.options.LabCPU, Programs: s.Target.Programs,
+		Files: slices.DeleteFunc(files, func(path string) bool { return path == "" }),
+	}
+	// The suite keeps several templates and clones at once.
+	s.SizeLab(8 * max(s.Guest.MemoryMiB, UsualMemoryMiB))
+	// Each lab takes one core.
+	s.Workers = min(runtime.NumCPU(), 2)
+	return nil
+}
+
+// SizeLab gives the lab, if there is one, room for guests and snapshots of this size in all.
+func (s *Site) SizeLab(guestsMiB int) {
+	if s.Place.Lab != nil {
+		s.Place.Lab.MemoryMiB = 2048 + guestsMiB
+	}
+}
+
+// Close removes the site's scratch files.
+func (s *Site) Close() {
+	if s.scratch != nil {
+		s.scratch.Close()
+		s.scratch = nil
+	}
+}
+
+// Attach starts a worker with the target's adapter. The caller must stop it.
+func (s *Site) Attach(ctx context.Context) (*worker.Client, worker.Hello, error) {
+	client, err := worker.Start(ctx, s.Place)
+	if err != nil {
+		return nil, worker.Hello{}, err
+	}
+	hello, err := client.Attach(ctx, s.Target.Adapter, s.Guest)
+	if err != nil {
+		client.Stop()
+		return nil, hello, fmt.Errorf("%w%s", err, s.KVMAdvice(hello))
+	}
+	return client, hello, nil
+}
+
+// AttachAvailable is Attach for a command, which says what it clones and cannot use an unavailable target.
+func (s *Site) AttachAvailable(ctx context.Context) (*worker.Client, worker.Hello, error) {
+	client, hello, err := s.Attach(ctx)
+	if err != nil {
+		return nil, hello, err
+	}
+	d := hello.Description
+	if d.Unavailable != "" {
+		client.Stop()
+		return nil, hello, exit.Unavailable.New(d.Unavailable)
+	}
+	fmt.Fprintln(s.options.Progress, reports.Printable(fmt.Sprintf("Cloning Linux %s on %s (%s).", s.GuestInfo.Kernel, d.Name, d.Backend)))
+	return client, hello, nil
+}
+
+// KVMAdvice returns a sentence to add to an adapter's error, if this host's KVM may be its cause.
+func (s *Site) KVMAdvice(hello worker.Hello) string {
+	if s.Target.KVMProblem == "" || hello.Description.Backend == "tcg" {
+		return ""
+	}
+	return fmt.Sprintf(". If the adapter needs KVM, this host's cannot be used (%s); --lab always runs it in the lab", s.Target.KVMProblem)
+}

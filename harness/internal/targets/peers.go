@@ -1,0 +1,100 @@
+package targets
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/clonecheck/clonecheck/harness/internal/child"
+	"github.com/clonecheck/clonecheck/harness/internal/targets/cloudhypervisor"
+	"github.com/clonecheck/clonecheck/harness/internal/targets/firecracker"
+	"github.com/clonecheck/clonecheck/harness/internal/targets/qemu"
+	"github.com/clonecheck/clonecheck/harness/internal/worker"
+	"github.com/clonecheck/clonecheck/harness/lab"
+	"github.com/clonecheck/clonecheck/initramfs/kernel"
+	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/vmm/backend"
+)
+
+// peer is someone else's VMM, with an adapter of ours.
+type peer struct {
+	program string
+	// install completes "PROGRAM is not on PATH; ".
+	install string
+	drivers []kernel.Driver
+	// emulates says that it runs on TCG where there is no KVM.
+	emulates bool
+	// firmware, if set, lists the files that it loads.
+	firmware func(ctx context.Context, program string) ([]string, error)
+	serve    func(program, settings, backend string) error
+}
+
+var peers = map[string]peer{
+	"qemu": {
+		program: "qemu-system-x86_64", emulates: true, firmware: qemu.Firmware, serve: qemu.Serve,
+		install: "install QEMU (Debian and Ubuntu: apt-get install qemu-system-x86; Fedora: dnf install qemu-system-x86-core)",
+	},
+	"firecracker": {
+		program: "firecracker", install: "get a release from github.com/firecracker-microvm/firecracker",
+		serve: func(program, settings, _ string) error { return firecracker.Serve(program, settings) },
+	},
+	"cloud-hypervisor": {
+		program: "cloud-hypervisor", install: "get a release from github.com/cloud-hypervisor/cloud-hypervisor",
+		drivers: []kernel.Driver{
+			{Option: "PVH", Purpose: "booting a vmlinux on Cloud Hypervisor"},
+			{Option: "VIRTIO_PCI", Module: "virtio_pci", Purpose: "Cloud Hypervisor's vsock device"},
+		},
+		serve: func(program, settings, _ string) error { return cloudhypervisor.Serve(program, settings) },
+	},
+}
+
+// PeerNames lists the targets that are other people's VMMs.
+func PeerNames() []string { return slices.Sorted(maps.Keys(peers)) }
+
+// PeerProgram returns the name of a peer's program on PATH.
+func PeerProgram(name string) string { return peers[name].program }
+
+func (c Choice) resolvePeer(ctx context.Context, p peer) (*Target, error) {
+	t := &Target{Report: reports.Target{Name: c.Name, Version: "unknown", Backend: "kvm"}, Drivers: p.drivers}
+	var settings string
+	if c.VMMConfig != "" {
+		info, err := os.Stat(c.VMMConfig)
+		if err == nil && !info.Mode().IsRegular() {
+			err = fmt.Errorf("%s is not a regular file", c.VMMConfig)
+		}
+		if err == nil {
+			settings, err = filepath.Abs(c.VMMConfig)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("--vmm-config: %w", err)
+		}
+		t.Files = []string{settings}
+	}
+	program, err := child.Find(cmp.Or(c.VMMPath, p.program))
+	if err != nil {
+		if t.Unavailable = fmt.Sprintf("%s is not on PATH; %s, or name it with --vmm-path", p.program, p.install); c.VMMPath != "" {
+			t.Unavailable = fmt.Sprintf("--vmm-path must name the program %s: %v", p.program, err)
+		}
+		return t, nil
+	}
+	wantsLab := c.Lab == lab.Always || c.Lab == lab.Auto && c.OnKVM
+	if p.emulates && !wantsLab && errors.Is(ProbeKVM(), backend.ErrAbsent) {
+		t.Report.Backend = "tcg"
+	} else {
+		t.placeOnKVM(c.Lab)
+	}
+	if t.InLab() && p.firmware != nil {
+		firmware, err := p.firmware(ctx, program)
+		if err != nil {
+			return nil, fmt.Errorf("finding the firmware of %s: %w", program, err)
+		}
+		t.Files = append(t.Files, firmware...)
+	}
+	t.Adapter, t.Programs = []string{worker.Self, Role, c.Name, program, settings, t.Report.Backend}, []string{program}
+	return t, nil
+}

@@ -1,0 +1,39 @@
+package targets
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/target/intree"
+)
+
+// Role is the first argument with which a program must call Serve.
+const Role = "adapter"
+
+// Mutant is a deliberate change to the in-tree VMM.
+type Mutant interface {
+	Customize(*intree.Parts)
+	Wrap(adapter.Target) adapter.Target
+}
+
+// Serve is the adapter of a built-in target. Args follow Role: "PEER PROGRAM SETTINGS BACKEND", or
+// "TARGET [MUTANT]" for the in-tree VMM. FindMutant may be nil.
+func Serve(args []string, findMutant func(id string) (Mutant, error)) error {
+	if len(args) == 4 && peers[args[0]].serve != nil {
+		return peers[args[0]].serve(args[1], args[2], args[3])
+	}
+	if len(args) == 0 || len(args) > 2 || inTree[args[0]].Open == nil || len(args) == 2 && findMutant == nil {
+		return fmt.Errorf("this command is for clonecheck's own use, and %q names no target", args)
+	}
+	config, wrap := inTree[args[0]], func(target adapter.Target) adapter.Target { return target }
+	if len(args) == 2 {
+		mutant, err := findMutant(args[1])
+		if err != nil {
+			return err
+		}
+		config.Customize, wrap = mutant.Customize, mutant.Wrap
+	}
+	target := intree.New(config)
+	return errors.Join(intree.Serve(wrap(target)), target.Close())
+}

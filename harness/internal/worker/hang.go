@@ -1,0 +1,35 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/internal/given"
+)
+
+// answerTimeout is past every time-out of the worker's own, so it only ends one that is itself stuck.
+const answerTimeout = 4*harness.CaseTimeout + 3*time.Minute
+
+// watchForHang returns a context that ends once the worker has been given answerTimeout since the latest call
+// of alive. Calls of alive must not overlap.
+func (c *Client) watchForHang(parent context.Context) (_ context.Context, alive, cancel func()) {
+	meter := given.Meter(given.Withheld)
+	if c.lab != nil {
+		meter = c.lab.Withheld
+	}
+	ctx, end := context.WithCancelCause(parent)
+	disarm := func() {}
+	alive = func() {
+		disarm()
+		timer, stopTimer := meter.WithTimeoutCause(ctx, answerTimeout, nil)
+		unhook := context.AfterFunc(timer, func() { end(fmt.Errorf("the worker gave no answer in %v", answerTimeout)) })
+		disarm = func() {
+			unhook()
+			stopTimer()
+		}
+	}
+	alive()
+	return ctx, alive, func() { end(nil) }
+}

@@ -1,0 +1,33 @@
+package initramfs
+
+// usualRatio estimates what a base unpacks to, if its compression is one that only the kernel reads.
+const usualRatio = 4
+
+// Size is an estimate, in bytes.
+type Size struct {
+	// Packed is the image's file, and Unpacked the RAM that its contents take in the guest.
+	Packed, Unpacked uint64
+}
+
+// Size estimates the image without writing it.
+func (i *Image) Size() Size {
+	const header = 128
+	size, counted := i.baseSize, map[*node]bool{}
+	for name, n := range i.nodes {
+		if n.inBase {
+			continue
+		}
+		size.Packed += header + uint64(len(name))
+		if !counted[n] {
+			counted[n] = true
+			size.Packed += n.info.FileSize
+			size.Unpacked += inPages(n.info.FileSize)
+		}
+	}
+	return size
+}
+
+func inPages(bytes uint64) uint64 {
+	const page = 4096
+	return (bytes + page - 1) &^ (page - 1)
+}
