@@ -81,6 +81,7 @@ func refusal(request protocol.Message, reason error) protocol.Message {
 }
 
 func (a *Agent) handle(request protocol.Message) protocol.Message {
+	received := time.Now()
 	timeout := time.Minute
 	if request.TimeoutMS > 0 {
 		timeout = time.Duration(min(request.TimeoutMS, (24*time.Hour).Milliseconds())) * time.Millisecond
@@ -107,7 +108,7 @@ func (a *Agent) handle(request protocol.Message) protocol.Message {
 	case protocol.Prepare:
 		reply, err = a.prepare(ctx, request.Transaction)
 	case protocol.Resume:
-		reply.Type, err = protocol.Resumed, a.resume(ctx, request.Transaction)
+		reply.Type, err = protocol.Resumed, a.resume(ctx, request, received)
 	case protocol.Repair:
 		reply, err = a.repair(ctx, request)
 	case protocol.Commit:
@@ -182,18 +183,26 @@ func (a *Agent) checkStillSource() error {
 	return err
 }
 
-func (a *Agent) resume(ctx context.Context, transaction string) error {
-	if a.held != nil && a.held.Prepare != transaction {
+func (a *Agent) resume(ctx context.Context, request protocol.Message, received time.Time) error {
+	if a.held != nil && a.held.Prepare != request.Transaction {
 		return errors.New("another prepare holds the workload")
 	}
 	if err := a.checkStillSource(); err != nil {
 		return fmt.Errorf("a clone needs a repair, not a resume: %w", err)
 	}
-	a.resumed = transaction
+	a.resumed = request.Transaction
 	if a.held == nil {
 		return nil
 	}
-	return a.release(ctx)
+	// The clock has missed the pause. An older host sends no time.
+	var err error
+	if request.WallClockNS > 0 && a.held.Can(protocol.StepWallClock) {
+		if err = a.system.SetWallClock(time.Unix(0, request.WallClockNS).Add(time.Since(received))); err != nil {
+			err = fmt.Errorf("setting the wall clock: %w", err)
+		}
+	}
+	// The workload is released all the same: a host stops a source that it cannot resume.
+	return errors.Join(err, a.release(ctx))
 }
 
 // release undoes a prepare in the source.

@@ -46,7 +46,7 @@ func TestASourceIsHeldAndResumed(t *testing.T) {
 	assert.True(t, m.isFrozen())
 	require.NoError(t, host.Resume(t.Context(), "P"))
 	require.NoError(t, host.Resume(t.Context(), "P"))
-	assert.Equal(t, []string{"id", "thaw", "post-resume a", "post-resume b"}, m.takeCalls())
+	assert.Equal(t, []string{"id", "clock", "thaw", "post-resume a", "post-resume b"}, m.takeCalls())
 
 	_, err = host.Prepare(t.Context(), "P")
 	require.ErrorContains(t, err, "given up", "a prepare that its resume overtook")
@@ -308,4 +308,43 @@ func TestTheWallClockAllowsForASlowLine(t *testing.T) {
 		require.NoError(t, err)
 		assert.WithinDuration(t, time.Now(), m.clock, 0)
 	})
+}
+
+func TestAResumeSetsTheWallClock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMachine()
+		host := connect(t, m)
+		_, err := host.Prepare(t.Context(), "P")
+		require.NoError(t, err)
+		host.Close()
+		dial := host.Dial
+		host.Dial = func(ctx context.Context) (net.Conn, error) {
+			time.Sleep(time.Second)
+			conn, err := dial(ctx)
+			return slowLine{conn, time.Second}, err
+		}
+		require.NoError(t, host.Resume(t.Context(), "P"))
+		assert.WithinDuration(t, time.Now(), m.clock, 0)
+	})
+}
+
+func TestAResumeThatCannotSetTheClockStillThaws(t *testing.T) {
+	for name, test := range map[string]struct {
+		wallClock int64
+		change    func(*machine)
+		refusal   string
+	}{
+		"the host sends no time":      {0, func(*machine) {}, ""},
+		"the step was never declared": {1, func(m *machine) { m.capabilities = nil }, ""},
+		"the call fails":              {1, func(m *machine) { m.failing = "clock" }, "setting the wall clock: injected failure"},
+	} {
+		m := newMachine()
+		test.change(m)
+		agent := New(m)
+		require.Empty(t, agent.handle(protocol.Message{Type: protocol.Prepare, Transaction: "P"}).Error, name)
+		reply := agent.handle(protocol.Message{Type: protocol.Resume, Transaction: "P", WallClockNS: test.wallClock})
+		assert.Equal(t, test.refusal, reply.Error, name)
+		assert.False(t, m.isFrozen(), name)
+		assert.Zero(t, m.clock, name)
+	}
 }

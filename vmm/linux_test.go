@@ -29,6 +29,9 @@ import (
 // TestMain makes the test binary its guest's init and workload too.
 func TestMain(m *testing.M) {
 	switch {
+	case early.Role() == "init-system":
+		fmt.Println("the init system ended:", actAsInitSystem())
+		early.PowerOff()
 	case early.Role() == "guest":
 		err := early.Setup()
 		if err == nil {
@@ -81,15 +84,20 @@ func (c *console) ask(t *testing.T, m *vmm.Machine) []string {
 	return answer.FindStringSubmatch(c.String())[1:]
 }
 
+func packSelf(t *testing.T) string {
+	image, archive := initramfs.New(), filepath.Join(t.TempDir(), "cpio")
+	require.NoError(t, errors.Join(image.AddProgram("/init", "/proc/self/exe"), image.AddModules(labtest.GuestModules(t))))
+	_, err := image.WriteFile(archive)
+	require.NoError(t, err)
+	return archive
+}
+
 func TestLinuxIsBootedCapturedAndCloned(t *testing.T) {
 	labtest.Run(t, func(t *testing.T) {
 		hypervisor, err := kvm.Open()
 		require.NoError(t, err)
 		defer hypervisor.Close()
-		image, archive := initramfs.New(), filepath.Join(t.TempDir(), "cpio")
-		require.NoError(t, errors.Join(image.AddProgram("/init", "/proc/self/exe"), image.AddModules(labtest.GuestModules(t))))
-		_, err = image.WriteFile(archive)
-		require.NoError(t, err)
+		archive := packSelf(t)
 
 		kernel := labtest.Kernel(t)
 		for form, path := range map[string]string{"vmlinux": kernel.ELF, "bzImage": kernel.BzImage} {

@@ -23,6 +23,8 @@ type Host struct {
 
 	conn   net.Conn
 	stream *Stream
+	// prepared is the last prepare that the guest answered.
+	prepared string
 }
 
 // NewTransaction returns a name that no other exchange has.
@@ -62,13 +64,22 @@ func (h *Host) Prepare(ctx context.Context, transaction string) (*Declaration, e
 	if reply.VPs < 1 {
 		return nil, fmt.Errorf("%w: the guest declared %d online VPs", ErrMalformed, reply.VPs)
 	}
+	h.prepared = transaction
 	return &Declaration{
 		Prepare: transaction, Capabilities: reply.Capabilities, Generation: reply.Generation, OnlineVPs: reply.VPs,
 	}, nil
 }
 
-// Resume lets the workload of a source carry on. It also voids a prepare that has not finished.
+// Resume sets the wall clock of a source and lets its workload carry on. It also voids a prepare that has
+// not finished.
 func (h *Host) Resume(ctx context.Context, prepare string) error {
+	// As in Repair, the clock is read only once the guest answers again. A prepare that has not finished
+	// would keep a hello waiting.
+	if h.prepared == prepare {
+		if err := h.repeat(ctx, Message{Type: Hello, Transaction: NewTransaction()}, Welcome); err != nil {
+			return err
+		}
+	}
 	return h.repeat(ctx, Message{Type: Resume, Transaction: prepare}, Resumed)
 }
 
@@ -82,7 +93,7 @@ func (h *Host) Repair(ctx context.Context, guest *Declaration, order Order) (Mes
 	}
 	request := Message{
 		Type: Repair, Transaction: NewTransaction(), Prepare: guest.Prepare, Generation: order.Generation,
-		WallClockNS: time.Now().UnixNano(), Identity: order.Identity, Seed: order.Seed, VPs: order.VPs,
+		Identity: order.Identity, Seed: order.Seed, VPs: order.VPs,
 	}
 	ack, err := h.exchange(ctx, request, Repaired)
 	if err != nil {
@@ -122,6 +133,10 @@ func (h *Host) exchange(ctx context.Context, request Message, want Type) (Messag
 	}
 	if deadline, ok := ctx.Deadline(); ok {
 		request.TimeoutMS = max(time.Until(deadline).Milliseconds(), 1)
+	}
+	// The clock is read for each attempt, and after the connection is made.
+	if request.Type == Repair || request.Type == Resume {
+		request.WallClockNS = time.Now().UnixNano()
 	}
 	conn := h.conn
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
@@ -173,11 +188,25 @@ func (h *Host) connect(ctx context.Context) error {
 		conn, err := h.Dial(ctx)
 		if err == nil {
 			h.conn, h.stream = conn, NewStream(conn)
+		} else if path, tooLong := overlongSocket(err); tooLong {
+			return fmt.Errorf("connecting to the agent: the socket's path %s is longer than the %d bytes that Linux allows", path, maxSocketPath)
 		} else if pause(ctx) != nil {
 			return fmt.Errorf("connecting to the agent: %w (last attempt: %s)", context.Cause(ctx), err.Error())
 		}
 	}
 	return nil
+}
+
+const maxSocketPath = 107
+
+// overlongSocket recognises a failed dial that no later attempt can mend.
+func overlongSocket(err error) (path string, tooLong bool) {
+	if failure, ok := errors.AsType[*net.OpError](err); ok {
+		if address, ok := failure.Addr.(*net.UnixAddr); ok {
+			return address.Name, len(address.Name) > maxSocketPath
+		}
+	}
+	return "", false
 }
 
 func pause(ctx context.Context) error {

@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"net"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -133,6 +135,14 @@ func TestALateAnswerToThePrepareDoesNotFailItsResume(t *testing.T) {
 		})
 		assert.ErrorContains(t, host.Resume(t.Context(), "P"), `refused "resume": no`)
 	}
+}
+
+func TestASocketPathThatIsTooLongFailsAtOnce(t *testing.T) {
+	path := filepath.Join(t.TempDir(), strings.Repeat("l", 108))
+	host := Host{Dial: func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "unix", path) }}
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+	defer cancel()
+	assert.ErrorContains(t, host.AwaitAgent(ctx), path+" is longer than the 107 bytes")
 }
 
 func TestAGuestCannotKeepTheHostReading(t *testing.T) {

@@ -18,7 +18,7 @@ type System interface {
 
 	// AwaitGenerator returns once the kernel's generator is initialised. Until then it ignores a reseed.
 	AwaitGenerator(ctx context.Context) error
-	// Freeze returns once the workload makes no progress.
+	// Freeze returns once the workload makes no progress. It fails if there is no workload to hold.
 	Freeze(ctx context.Context) error
 	Thaw() error
 

@@ -3,12 +3,15 @@ package cgroup
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -24,7 +27,7 @@ const mountPoint = "/run/clonecheck/cgroup"
 // Group is a cgroup's directory.
 type Group string
 
-// Open creates the named cgroup if it does not exist.
+// Open returns the named cgroup, which need not exist yet.
 func Open(name string) (Group, error) {
 	if err := os.MkdirAll(mountPoint, 0o755); err != nil {
 		return "", err
@@ -34,12 +37,14 @@ func Open(name string) (Group, error) {
 			return "", fmt.Errorf("mounting cgroup2 (the kernel needs CONFIG_CGROUPS): %w", err)
 		}
 	}
-	dir := filepath.Join(mountPoint, name)
-	return Group(dir), os.MkdirAll(dir, 0o755)
+	return Group(filepath.Join(mountPoint, name)), nil
 }
 
-// Start starts a command inside the group, so that it never runs outside.
+// Start starts a command inside the group, so that it never runs outside. It creates the group if need be.
 func (g Group) Start(cmd *exec.Cmd) error {
+	if err := os.MkdirAll(string(g), 0o755); err != nil {
+		return err
+	}
 	dir, err := os.Open(string(g))
 	if err != nil {
 		return err
@@ -49,9 +54,16 @@ func (g Group) Start(cmd *exec.Cmd) error {
 	return cmd.Start()
 }
 
-// Freeze returns once every task of the group has stopped, which the kernel does asynchronously.
+// Freeze returns once every task of the group has stopped, which the kernel does asynchronously. It fails
+// if the group holds no process: the real workload would then run in a clone before its repair.
 func (g Group) Freeze(ctx context.Context) error {
+	if g.holdsCaller() {
+		return g.unfit("holds the agent itself")
+	}
 	events, err := unix.Open(g.file("cgroup.events"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return g.unfit("does not exist")
+	}
 	if err != nil {
 		return fmt.Errorf("opening %s: %w", g.file("cgroup.events"), err)
 	}
@@ -62,8 +74,13 @@ func (g Group) Freeze(ctx context.Context) error {
 	text := make([]byte, 256)
 	for ctx.Err() == nil {
 		n, err := unix.Pread(events, text, 0)
-		if err != nil || isFrozen(text[:n]) {
+		switch {
+		case err != nil:
 			return err
+		case !bytes.Contains(text[:n], []byte("populated 1")):
+			return g.unfit("holds no process")
+		case isFrozen(text[:n]):
+			return nil
 		}
 		const recheckMS = 50
 		_, err = unix.Poll([]unix.PollFd{{Fd: int32(events), Events: unix.POLLPRI}}, recheckMS)
@@ -74,9 +91,36 @@ func (g Group) Freeze(ctx context.Context) error {
 	return fmt.Errorf("the workload did not freeze: %w", context.Cause(ctx))
 }
 
-// Thaw lets the group run.
+// path is the group's path from the root of the hierarchy, which is "" for the root itself.
+func (g Group) path() string { return strings.TrimPrefix(string(g), mountPoint) }
+
+func (g Group) unfit(reason string) error {
+	return fmt.Errorf("the workload's cgroup %q %s: give the agent a command to start, or set clonecheck.cgroup "+
+		"to the path that /proc/PID/cgroup shows for the workload", cmp.Or(strings.TrimPrefix(g.path(), "/"), "/"), reason)
+}
+
+// holdsCaller says whether a freeze would stop this process too.
+func (g Group) holdsCaller() bool {
+	text, _ := os.ReadFile("/proc/self/cgroup")
+	for line := range strings.Lines(string(text)) {
+		if own, ok := strings.CutPrefix(strings.TrimSuffix(line, "\n"), "0::"); ok {
+			return strings.HasPrefix(own+"/", g.path()+"/")
+		}
+	}
+	return false
+}
+
+// Thaw lets the group run. A group that has no freezer holds nothing.
 func (g Group) Thaw() error {
-	return os.WriteFile(g.file("cgroup.freeze"), []byte("0"), 0)
+	freezer, err := os.OpenFile(g.file("cgroup.freeze"), os.O_WRONLY, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	_, err = freezer.WriteString("0")
+	return errors.Join(err, freezer.Close())
 }
 
 // Frozen says whether the kernel holds every task of the group.

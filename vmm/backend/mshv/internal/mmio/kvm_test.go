@@ -32,10 +32,14 @@ func TestMain(m *testing.M) {
 	if early.Role() == guestRole {
 		err := early.Setup()
 		if err == nil {
-			err = guestagent.Run(guestagent.Options{})
+			err = guestagent.Run(guestagent.Options{Workload: []string{"/init", "workload"}})
 		}
 		fmt.Println(err)
 		early.PowerOff()
+	}
+	if len(os.Args) == 2 && os.Args[1] == "workload" {
+		time.Sleep(time.Hour)
+		return
 	}
 	labtest.MainOnHost(m)
 }

@@ -1,0 +1,91 @@
+package vmm_test
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/clonecheck/clonecheck/guestagent"
+	"github.com/clonecheck/clonecheck/harness/lab/labtest"
+	"github.com/clonecheck/clonecheck/initramfs/early"
+	"github.com/clonecheck/clonecheck/vmm"
+	"github.com/clonecheck/clonecheck/vmm/backend/kvm"
+)
+
+// actAsInitSystem is a guest's init that runs the agent with no command, and obeys lines on the console.
+func actAsInitSystem() error {
+	if err := early.Setup(); err != nil {
+		return err
+	}
+	go func() { fmt.Println("the agent ended:", guestagent.Run(guestagent.Options{})) }()
+	const service = "/run/clonecheck/cgroup/app.service"
+	join := func(pid int) error { return os.WriteFile(service+"/cgroup.procs", []byte(strconv.Itoa(pid)), 0) }
+	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+		var err error
+		switch lines.Text() {
+		case "create":
+			err = os.Mkdir(service, 0o755)
+		case "start":
+			workload := exec.Command("/init", "workload")
+			if _, err = workload.StdinPipe(); err == nil {
+				err = workload.Start()
+			}
+			if err == nil {
+				err = join(workload.Process.Pid)
+			}
+		case "join":
+			err = join(os.Getpid())
+		}
+		fmt.Printf("<%s %v>\n", lines.Text(), err)
+	}
+	return errors.New("the console ended")
+}
+
+func TestAPrepareThatWouldHoldNothingFails(t *testing.T) {
+	labtest.Run(t, func(t *testing.T) {
+		hypervisor, err := kvm.Open()
+		require.NoError(t, err)
+		defer hypervisor.Close()
+		ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute)
+		defer cancel()
+		var screen console
+		source, err := vmm.Boot(ctx, hypervisor, vmm.BootConfig{
+			Options: vmm.Options{Console: &screen}, Kernel: labtest.Kernel(t).ELF, Initramfs: packSelf(t), MemoryMiB: 256, VPs: 1,
+			Cmdline: "quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check " +
+				"clonecheck.role=init-system clonecheck.agent clonecheck.cgroup=app.service",
+		})
+		require.NoError(t, err)
+		defer source.Close()
+		require.NoError(t, source.AwaitAgent(ctx), "%s", &screen)
+		order := func(word string) {
+			source.Type([]byte(word + "\n"))
+			require.Eventually(t, func() bool { return strings.Contains(screen.String(), "<"+word+" <nil>>") },
+				2*time.Minute, 20*time.Millisecond, "%s", &screen)
+		}
+		refused := func(reason string) {
+			saved := filepath.Join(t.TempDir(), "snapshot")
+			require.ErrorContains(t, source.Snapshot(ctx, saved, vmm.SnapshotOptions{}), `cgroup "app.service" `+reason)
+			assert.NoDirExists(t, saved)
+			require.NoError(t, source.Err(), "the source runs on")
+		}
+
+		refused("does not exist")
+		order("create")
+		refused("holds no process")
+		order("start")
+		require.NoError(t, errors.Join(source.Prepare(ctx), source.Resume(ctx)))
+		order("join")
+		refused("holds the agent itself")
+	})
+}
