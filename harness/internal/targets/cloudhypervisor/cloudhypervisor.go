@@ -13,6 +13,9 @@ import (
 // Serve answers the harness on standard input and output. Settings is the file of --vmm-config, or empty.
 func Serve(program, settings string) error { return external.Serve(vmm, program, settings) }
 
+// CheckSettings says what is wrong with the file of --vmm-config, as far as that shows without the VMM.
+func CheckSettings(path string) error { return vmm.CheckSettings(path) }
+
 var vmm = external.VMM{
 	Description: adapter.Description{
 		Name: "cloud-hypervisor", Backend: "kvm", Capabilities: []adapter.Capability{adapter.SourceSurvives},

@@ -19,6 +19,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/internal/child"
+	"github.com/clonecheck/clonecheck/harness/internal/given"
 )
 
 // ControlSocket is where a VMM is told to listen for commands, relative to its VM's directory.
@@ -63,9 +64,27 @@ type Settings struct {
 	Requests map[string]Object `json:"requests"`
 }
 
-func (v VMM) readSettings(path string) (settings Settings, err error) {
+// CheckSettings says what is wrong with the file of --vmm-config, as far as that shows without running the
+// VMM. The path may be empty.
+func (v VMM) CheckSettings(path string) error {
+	_, err := v.readSettings(path)
+	return err
+}
+
+func (v VMM) readSettings(path string) (Settings, error) {
+	settings, err := v.decodeSettings(path)
+	if err != nil {
+		return settings, fmt.Errorf("--vmm-config %s: %w", path, err)
+	}
+	return settings, nil
+}
+
+func (v VMM) decodeSettings(path string) (settings Settings, err error) {
 	if path == "" {
 		return settings, nil
+	}
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return settings, errors.New("it must be a regular file, because each adapter reads it again")
 	}
 	file, err := os.Open(path)
 	if err != nil {
@@ -80,6 +99,9 @@ func (v VMM) readSettings(path string) (settings Settings, err error) {
 	}
 	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
 		return settings, errors.New("there is text after its JSON object")
+	}
+	if slices.ContainsFunc(settings.Args, func(arg string) bool { return strings.ContainsRune(arg, 0) }) {
+		return settings, errors.New(`one of its "args" has a NUL character`)
 	}
 	for _, name := range slices.Sorted(maps.Keys(settings.Requests)) {
 		if v.TakesRequest == nil || !v.TakesRequest(name) {
@@ -102,7 +124,7 @@ func Query(ctx context.Context, command ...string) (string, error) {
 	}
 	defer process.Close()
 	defer process.Kill()
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	ctx, cancel := given.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { process.Close() })()
 	text, _ := io.ReadAll(io.LimitReader(process, maxAnswerBytes))

@@ -62,10 +62,9 @@ const withHelper = `sleep 600 >/dev/null 2>&1 & echo $$ $! >../pids.new; mv ../p
 func fake(behaviour string) string { return withHelper + `exec "$SELF" vmm '` + behaviour + `'` }
 
 func newBench(t *testing.T, name, script, settings string) *bench {
-	// The name of a test would make the paths of sockets too long.
-	top, err := os.MkdirTemp("", "vmm")
-	require.NoError(t, err)
-	t.Cleanup(func() { os.RemoveAll(top) })
+	// Every test runs in a folder whose path is too long for a socket, and awkward in other ways.
+	top := filepath.Join(t.TempDir(), "a, b [1] "+strings.Repeat("l", 200))
+	require.NoError(t, os.Mkdir(top, 0o700))
 	b := &bench{T: t, top: top, dir: filepath.Join(top, "vm"), source: filepath.Join(top, "source")}
 	write := func(name, content string) string {
 		require.NoError(t, os.WriteFile(filepath.Join(top, name), []byte(content), 0o700))
@@ -186,6 +185,7 @@ func TestAMisbehavingVMMGivesABoundedErrorAndLeavesNothing(t *testing.T) {
 				assert.Equal(t, test.cause, failure.Cause)
 				assert.Regexp(t, test.says, failure.Message)
 				assert.Less(t, len(failure.Message), 2000)
+				assert.True(t, failure.Refused)
 				assert.Equal(t, adapter.Stopped, b.state())
 				b.checkOnlyLogsLeft()
 			})
@@ -259,12 +259,26 @@ func TestWrongSettingsAreNamed(t *testing.T) {
 	for settings, says := range map[string]string{
 		`-machine pc`:                          "must be a JSON object",
 		`{"arguments": []}`:                    `unknown field "arguments"`,
+		`{"args": ["\u0000"]}`:                 "NUL",
 		`{} {}`:                                "text after",
 		`{"requests": {"machine_config": {}}}`: `no settings for a request "machine_config"`,
 	} {
-		b := newBench(t, "firecracker", "", settings)
-		<-b.process.Exited()
-		assert.Contains(t, string(b.stderr.Bytes()), says)
+		path := filepath.Join(t.TempDir(), "settings.json")
+		require.NoError(t, os.WriteFile(path, []byte(settings), 0o600))
+		for _, check := range []func(string) error{qemu.CheckSettings, firecracker.CheckSettings, cloudhypervisor.CheckSettings} {
+			require.ErrorContains(t, check(path), says)
+			require.ErrorContains(t, check(path), "--vmm-config "+path)
+			require.ErrorContains(t, check(filepath.Dir(path)), "regular file")
+			require.ErrorIs(t, check(path+"-absent"), os.ErrNotExist)
+			require.NoError(t, check(""))
+		}
+	}
+}
+
+func TestSettingsThatOnlyTheVMMRejectsAreNamed(t *testing.T) {
+	for _, script := range []string{"echo invalid option >&2; exit 1", fake("refuses")} {
+		b := newBench(t, "qemu", script, `{"args": ["-bogus"]}`)
+		assert.Contains(t, b.failure(b.restore(theVM)).Message, "--vmm-config "+filepath.Join(b.top, "settings.json"))
 	}
 }
 

@@ -28,9 +28,11 @@ var leftovers = []string{ControlSocket, ControlSocket + ".lock", adapter.VsockSo
 
 // Process is a VMM's process.
 type Process struct {
-	// Dir is its VM's directory, and its working directory.
+	// Dir is a short path to its VM's directory, which is its working directory. The real path may be too long
+	// for the address of a socket. Dir is valid only in this process, and until the VMM is stopped.
 	Dir string
 
+	dir        *os.File
 	child      *child.Process
 	stderr     child.Tail
 	transcript io.Writer
@@ -41,10 +43,14 @@ type Process struct {
 }
 
 func start(dir string, command []string) (_ *Process, err error) {
-	p := &Process{Dir: dir, drained: make(chan struct{})}
+	p := &Process{drained: make(chan struct{})}
+	if p.dir, err = os.Open(dir); err != nil {
+		return nil, err
+	}
+	p.Dir = fmt.Sprintf("/proc/self/fd/%d", p.dir.Fd())
 	defer func() {
 		if err != nil {
-			p.closeLogs()
+			p.closeFiles()
 		}
 	}()
 	var console, log io.Writer
@@ -123,14 +129,15 @@ func (p *Process) stop() {
 		}
 		p.child.Close()
 		<-p.drained
-		p.closeLogs()
 		for _, name := range leftovers {
 			os.Remove(filepath.Join(p.Dir, name))
 		}
+		p.closeFiles()
 	})
 }
 
-func (p *Process) closeLogs() {
+func (p *Process) closeFiles() {
+	p.dir.Close()
 	for _, file := range p.logs {
 		file.Close()
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/internal/given"
 )
 
 const (
@@ -49,7 +50,7 @@ func (v *vm) snapshot(ctx context.Context, r adapter.SnapshotRequest) error {
 		return v.resume(ctx)
 	}
 	// The undo has its own deadline, because the operation's may be what failed.
-	undoing, cancel := context.WithTimeout(v.life, undoTimeout)
+	undoing, cancel := given.WithTimeout(v.life, undoTimeout)
 	defer cancel()
 	if undo := errors.Join(os.RemoveAll(r.Path), v.resume(undoing)); undo != nil {
 		if failure, ok := errors.AsType[*adapter.Error](err); ok {

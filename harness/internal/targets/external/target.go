@@ -33,7 +33,7 @@ var _ adapter.Target = (*Target)(nil)
 func New(vmm VMM, program, settingsPath string) (*Target, error) {
 	settings, err := vmm.readSettings(settingsPath)
 	if err != nil {
-		return nil, fmt.Errorf("--vmm-config %s: %w", settingsPath, err)
+		return nil, err
 	}
 	return &Target{vmm: vmm, program: program, settingsPath: settingsPath, settings: settings, vms: map[string]*vm{}}, nil
 }
@@ -90,7 +90,14 @@ func (t *Target) Boot(ctx context.Context, r adapter.BootRequest) error {
 func (t *Target) Restore(ctx context.Context, r adapter.RestoreRequest) (result adapter.RestoreResult, err error) {
 	policies := t.vmm.Description.ClockPolicies
 	policy := cmp.Or(r.ClockPolicy, policies[0].Name)
+	started := false
 	err = t.create(ctx, r.Request, func(ctx context.Context, v *vm) (err error) {
+		defer func() {
+			// Load leaves the VPs paused, so none has run before the start.
+			if failure, ok := errors.AsType[*adapter.Error](err); ok && !started {
+				failure.Refused = true
+			}
+		}()
 		if !slices.ContainsFunc(policies, func(p adapter.ClockPolicy) bool { return p.Name == policy }) {
 			return fmt.Errorf("there is no clock policy %q", policy)
 		}
@@ -110,6 +117,7 @@ func (t *Target) Restore(ctx context.Context, r adapter.RestoreRequest) (result 
 		}); err != nil {
 			return err
 		}
+		started = true
 		if err := v.phase(ctx, phaseStart, v.machine.Resume); err != nil {
 			return err
 		}
@@ -141,7 +149,7 @@ func (t *Target) launch(ctx context.Context, v *vm, dir string, restoring bool) 
 
 // create runs a VM's first operation. If that fails, only its status is left.
 func (t *Target) create(ctx context.Context, r adapter.Request, build func(context.Context, *vm) error) error {
-	v := newVM()
+	v := newVM(t.settingsPath)
 	t.mu.Lock()
 	_, taken := t.vms[r.VM]
 	if !taken {

@@ -34,6 +34,8 @@ type vm struct {
 	// life ends when the VM is destroyed, and with it the operation in progress.
 	life context.Context
 	end  context.CancelFunc
+	// settingsPath is the user's --vmm-config, or empty.
+	settingsPath string
 
 	// turn is held for a whole operation, and guards the fields up to mu.
 	turn    sync.Mutex
@@ -51,8 +53,8 @@ type vm struct {
 	record  adapter.Status
 }
 
-func newVM() *vm {
-	v := &vm{record: adapter.Status{State: adapter.Busy}}
+func newVM(settingsPath string) *vm {
+	v := &vm{settingsPath: settingsPath, record: adapter.Status{State: adapter.Busy}}
 	v.life, v.end = context.WithCancel(context.Background())
 	return v
 }
@@ -128,6 +130,10 @@ func (v *vm) phaseSince(ctx context.Context, name string, began time.Duration, s
 		failure.Cause = adapter.CauseCancelled
 	case slices.Contains([]string{phaseRepair, phaseCommit, phasePrepare, phaseThaw, phaseRun}, name):
 		failure.Cause = adapter.CauseGuest
+	}
+	// Only the VMM can judge some settings, and it may answer them with an exit, a refusal or a hang.
+	if v.settingsPath != "" && failure.Cause != adapter.CauseCancelled {
+		failure.Message += "; check the settings in --vmm-config " + v.settingsPath
 	}
 	return failure
 }

@@ -18,6 +18,9 @@ import (
 // Serve answers the harness on standard input and output. Settings is the file of --vmm-config, or empty.
 func Serve(program, settings string) error { return external.Serve(vmm, program, settings) }
 
+// CheckSettings says what is wrong with the file of --vmm-config, as far as that shows without the VMM.
+func CheckSettings(path string) error { return vmm.CheckSettings(path) }
+
 // realtime is the policy of a restore with the option of that name.
 const realtime = "clock_realtime"
 

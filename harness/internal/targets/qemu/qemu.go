@@ -21,6 +21,9 @@ func Serve(program, settings, accelerator string) error {
 	return external.Serve(describe(accelerator), program, settings)
 }
 
+// CheckSettings says what is wrong with the file of --vmm-config, as far as that shows without the VMM.
+func CheckSettings(path string) error { return describe("").CheckSettings(path) }
+
 func describe(accelerator string) external.VMM {
 	return external.VMM{
 		Description: adapter.Description{
