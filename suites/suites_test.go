@@ -22,8 +22,8 @@ func mutantsOf(requirement string) []mutants.Mutant {
 
 func TestEachRequirementHasACaseThatAnyHostRunsAndAMutant(t *testing.T) {
 	for _, r := range suites.All().Requirements {
-		assert.True(t, slices.ContainsFunc(casesOf(r.ID), func(c harness.Case) bool { return c.HostFlag == "" }), "cases of %s", r.ID)
-		assert.NotEmpty(t, mutantsOf(r.ID), "mutants of %s", r.ID)
+		assert.True(t, slices.ContainsFunc(casesOf(r.ID), func(c harness.Case) bool { return c.HostFlag == "" && !c.Optional }), "cases of %s", r.ID)
+		assert.True(t, slices.ContainsFunc(mutantsOf(r.ID), func(m mutants.Mutant) bool { return m.Kind == mutants.Fault }), "mutants of %s", r.ID)
 	}
 }
 
@@ -38,7 +38,9 @@ func TestEachCaseIsWellFormedAndAimedAt(t *testing.T) {
 		seen = append(seen, c.ID)
 		assert.NotEmpty(t, c.Requirements, c.ID)
 		assert.Subset(t, requirements, c.Requirements, c.ID)
-		aimed := slices.ContainsFunc(mutants.All(), func(m mutants.Mutant) bool { return slices.Contains(m.Aim, c.ID) })
+		aimed := slices.ContainsFunc(mutants.All(), func(m mutants.Mutant) bool {
+			return (m.Kind == mutants.Fault || m.Kind == mutants.Lie) && slices.Contains(m.Aim, c.ID)
+		})
 		assert.True(t, aimed, "no mutant aims at %s", c.ID)
 	}
 }
@@ -56,6 +58,10 @@ func TestEachMutantAimsAtCasesOfItsOwnRequirements(t *testing.T) {
 		}
 		assert.NotEmpty(t, m.Aim, m.ID)
 		assert.Subset(t, own, m.Aim, m.ID)
+		for _, requirement := range m.Also {
+			assert.NotEmpty(t, casesOf(requirement), "%s also breaks %s", m.ID, requirement)
+			assert.NotEqual(t, mutants.Conforming, m.Kind, m.ID)
+		}
 	}
 }
 
@@ -66,5 +72,11 @@ func TestEachFieldBugHasMutants(t *testing.T) {
 			_, err := mutants.Find(id)
 			assert.NoError(t, err)
 		}
+	}
+}
+
+func TestEachBystanderIsACase(t *testing.T) {
+	for _, id := range slices.Concat(mutants.Bystanders...) {
+		assert.True(t, slices.ContainsFunc(suites.All().Cases, func(c harness.Case) bool { return c.ID == id }), id)
 	}
 }

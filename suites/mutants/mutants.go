@@ -52,6 +52,13 @@ func All() []Mutant {
 	return slices.Concat(generationMutants, vpMutants, cpuMutants, clockMutants, lifecycleMutants, entropyMutants, repairMutants)
 }
 
+// Bystanders lists cheap cases in groups that share a template. The self-test runs each mutant against one case
+// of each group that checks other requirements, which the mutant must not fail.
+var Bystanders = [][]string{
+	{"gen/same-after-pause", "vp/no-target", "vp/over-host-limit", "clk/read-back", "cpu/foreign-state", "vp/gap-not-captured"},
+	{"rep/cancel-wins", "ent/cached-generator", "ent/seed-secret"},
+}
+
 // Find returns the mutant with an ID.
 func Find(id string) (Mutant, error) {
 	all := All()

@@ -23,6 +23,7 @@ const mutantParam = "clonecheck.mutant="
 type selftestFlags struct {
 	siteFlags
 	run, out string
+	repeat   int
 	thorough bool
 }
 
@@ -33,9 +34,10 @@ func selftestCommand() *cobra.Command {
 		Use:   "selftest",
 		Short: "Show that the suite catches deliberately broken VMMs",
 		Long: `Runs each mutant, a broken wrapper around the in-tree VMM or the agent, against the
-cases of its own requirements. It is caught only by a case that fails on an
-assertion of its own. A survivor exits 1.`,
-		Example: "  clonecheck selftest\n  clonecheck selftest --run 'CLK-|early-thaw' --thorough",
+cases of its own requirements and a few of others. Only a missed check of its own
+requirement catches it. A survivor exits 1, and so does a missed check of a
+requirement that the mutant does not break. Conforming variants must pass.`,
+		Example: "  clonecheck selftest\n  clonecheck selftest --run 'CLK-|early-thaw' --repeat 5",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return f.execute(cmd) },
 	}
@@ -43,12 +45,16 @@ assertion of its own. A survivor exits 1.`,
 	f.registerPlace(cmd)
 	listVar(flags, &f.run, "run", "|", "try only the mutants whose ID or requirement matches this regular expression")
 	flags.StringVar(&f.out, "out", "out/selftest", "the folder for selftest.json and logs")
-	flags.BoolVar(&f.thorough, "thorough", false, "run all the cases of a mutant's requirements, even once it is caught")
+	flags.BoolVar(&f.thorough, "thorough", false, "run every case against each mutant, which takes minutes for each")
+	flags.IntVar(&f.repeat, "repeat", 1, "try each mutant this many times; it must be caught each time")
 	return cmd
 }
 
 func (f *selftestFlags) execute(cmd *cobra.Command) (err error) {
-	run := &selftest.Run{Cases: suites.All().Cases, Thorough: f.thorough, Progress: cmd.OutOrStdout()}
+	if f.repeat < 1 {
+		return fmt.Errorf("--repeat must be at least 1, not %d", f.repeat)
+	}
+	run := &selftest.Run{Cases: suites.All().Cases, Bystanders: mutants.Bystanders, Repeat: f.repeat, Thorough: f.thorough, Progress: cmd.OutOrStdout()}
 	if run.Subjects, err = selectMutants(f.run); err != nil {
 		return err
 	}
@@ -92,7 +98,7 @@ func selectMutants(pattern string) (subjects []selftest.Subject, err error) {
 		if variant.OwnTemplates {
 			variant.Cmdline = mutantParam + m.ID
 		}
-		subjects = append(subjects, selftest.Subject{Variant: variant, Title: m.Title, Requirements: m.Requirements, Aim: m.Aim})
+		subjects = append(subjects, selftest.Subject{Variant: variant, Title: m.Title, Kind: m.Kind, Requirements: m.Requirements, Also: m.Also, Aim: m.Aim})
 	}
 	if len(subjects) == 0 {
 		return nil, fmt.Errorf("--run %q matches no mutant or requirement; docs/coverage.md lists them", pattern)

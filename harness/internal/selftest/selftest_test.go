@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -14,66 +15,127 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/output"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/suites/mutants"
 )
 
-func ended(outcome reports.Outcome, held ...bool) reports.Case {
-	c := reports.Case{Outcome: outcome}
-	for _, h := range held {
-		c.Evidence.Checks = append(c.Evidence.Checks, reports.Check{Held: h})
+// missing is a case of R-1 with a held check, and a missed one of each of the requirements.
+func missing(outcome reports.Outcome, requirements ...string) reports.Case {
+	c := reports.Case{Outcome: outcome, Requirements: []string{"R-1"}}
+	c.Evidence.Checks = []reports.Check{{Requirement: "R-1", Source: reports.FromGuest, Held: true}}
+	for _, requirement := range requirements {
+		c.Evidence.Checks = append(c.Evidence.Checks, reports.Check{Requirement: requirement, Source: reports.FromGuest, What: "it", Expected: "1", Observed: "2"})
 	}
 	return c
 }
 
-// play runs one mutant of R-1, aimed at case b, with scripted results.
-func play(t *testing.T, results map[string]reports.Case) (ran []string, faults []string, saved Result) {
+var (
+	passed = missing(reports.Pass)
+	caught = missing(reports.Fail, "R-1")
+)
+
+// script gives the results of each case, round by round. Any other run passes.
+type script map[string][]reports.Case
+
+// play runs one mutant of R-1 that aims at case b and also breaks R-3. Case c is its bystander.
+func play(t *testing.T, results script, change func(*Run)) (ran []string, faults []string, saved Result) {
 	folder, err := output.Open(t.TempDir(), Layout)
 	require.NoError(t, err)
 	defer folder.Close()
 	r := &Run{
 		Cases: []harness.Case{
-			{ID: "a", Requirements: []string{"R-1"}}, {ID: "b", Requirements: []string{"R-1"}}, {ID: "c", Requirements: []string{"R-2"}},
+			{ID: "a", Requirements: []string{"R-1"}}, {ID: "b", Requirements: []string{"R-1"}},
+			{ID: "c", Requirements: []string{"R-2"}}, {ID: "d", Requirements: []string{"R-2"}},
 		},
-		Subjects: []Subject{{Variant: worker.Variant{Name: "m"}, Title: "fault", Requirements: []string{"R-1"}, Aim: []string{"b"}}},
-		Output:   output, Progress: io.Discard,
+		Subjects: []Subject{{
+			Variant: worker.Variant{Name: "m"}, Title: "fault", Requirements: []string{"R-1"}, Also: []string{"R-3"}, Aim: []string{"b"},
+		}},
+		Bystanders: [][]string{{"a", "c"}}, Output: folder, Progress: io.Discard,
 	}
-	for _, job := range r.plan()[0] {
-		if !r.moot(job) {
-			ran = append(ran, job.Case)
-			require.NoError(t, r.done(job, worker.Result{Case: results[job.Case]}))
+	if change != nil {
+		change(r)
+	}
+	for _, job := range slices.Concat(r.plan()...) {
+		if r.moot(job) {
+			continue
 		}
+		result := passed
+		if rounds := results[job.Case]; job.Round < len(rounds) {
+			result = rounds[job.Round]
+		}
+		ran = append(ran, job.Case)
+		require.NoError(t, r.done(job, worker.Result{Case: result}))
 	}
-	text, err := os.ReadFile(filepath.Join(output.Dir, File))
+	text, err := os.ReadFile(filepath.Join(folder.Dir, File))
 	require.NoError(t, err)
 	require.NoError(t, json.Unmarshal(text, &saved))
 	_, faults = r.Verdict()
 	return ran, faults, saved
 }
 
-func TestAFailedAssertionCatches(t *testing.T) {
-	ran, faults, saved := play(t, map[string]reports.Case{"b": ended(reports.Fail, true, false)})
-	assert.Equal(t, []string{"b"}, ran)
+func TestAMissedCheckOfItsOwnRequirementCatches(t *testing.T) {
+	ran, faults, saved := play(t, script{"b": {missing(reports.Fail, "R-3", "R-1")}}, nil)
+	assert.Equal(t, []string{"b", "c"}, ran)
 	assert.Empty(t, faults)
 	assert.Equal(t, []string{"b"}, saved.Mutants[0].CaughtBy)
 }
 
 func TestNothingElseCatches(t *testing.T) {
 	for name, result := range map[string]reports.Case{
-		"a pass": ended(reports.Pass, true), "a failed set-up": ended(reports.Fail, true), "a crash": ended(reports.Error, false),
+		"a pass": passed, "another requirement": missing(reports.Blocked, "R-3"), "a crash": missing(reports.Error),
 	} {
-		ran, faults, saved := play(t, map[string]reports.Case{"a": result, "b": result})
-		assert.Equal(t, []string{"b", "a"}, ran, name)
+		ran, faults, saved := play(t, script{"a": {result}, "b": {result}}, nil)
+		assert.Equal(t, []string{"b", "c", "a"}, ran, name)
 		assert.Equal(t, []string{"mutant m survived: fault", "case b caught no mutant"}, faults, name)
 		assert.Empty(t, saved.Mutants[0].CaughtBy, name)
 	}
 }
 
+func TestAFalseAccusationIsAFault(t *testing.T) {
+	_, faults, _ := play(t, script{"b": {caught}, "c": {missing(reports.Fail, "R-2", "R-2")}}, nil)
+	assert.Equal(t, []string{"case c accused mutant m of breaking R-2: it: expected 1, observed 2"}, faults)
+}
+
+func TestThoroughRunsEveryCase(t *testing.T) {
+	ran, _, _ := play(t, script{"b": {caught}}, func(r *Run) { r.Thorough = true })
+	assert.ElementsMatch(t, []string{"a", "b", "c", "d"}, ran)
+}
+
+func TestAMutantMustBeCaughtInEveryRun(t *testing.T) {
+	thrice := func(r *Run) { r.Repeat = 3 }
+	ran, faults, _ := play(t, script{"b": {caught, caught, caught}}, thrice)
+	assert.Equal(t, []string{"b", "c", "b", "b"}, ran)
+	assert.Empty(t, faults)
+	_, faults, _ = play(t, script{"b": {caught, passed, caught}}, thrice)
+	assert.Equal(t, []string{"mutant m survived 1 of 3 runs: fault"}, faults)
+}
+
+func TestVariantsMustPass(t *testing.T) {
+	reported := missing(reports.Pass)
+	reported.Evidence.Checks[0].Source = reports.FromAdapter
+	for _, test := range []struct {
+		kind   mutants.Kind
+		result reports.Case
+		faults []string
+	}{
+		{mutants.Conforming, passed, nil},
+		{mutants.Conforming, missing(reports.Unsupported), []string{"variant m must pass b, and its outcome is unsupported"}},
+		{mutants.Conforming, caught, []string{"case b accused mutant m of breaking R-1: it: expected 1, observed 2", "variant m must pass b, and its outcome is fail"}},
+		{mutants.UnseenLie, reported, nil},
+		{mutants.UnseenLie, passed, []string{`case b believed the lie of m, and its basis is "observed"`}},
+	} {
+		ran, faults, _ := play(t, script{"b": {test.result}}, func(r *Run) { r.Subjects[0].Kind = test.kind })
+		assert.Equal(t, []string{"b", "c"}, ran)
+		assert.Equal(t, test.faults, faults)
+	}
+}
+
 func TestACaseThatMissesItsOnlyMutantIsAFault(t *testing.T) {
-	_, faults, _ := play(t, map[string]reports.Case{"a": ended(reports.Fail, false), "b": ended(reports.Pass, true)})
+	_, faults, _ := play(t, script{"a": {caught}}, nil)
 	assert.Equal(t, []string{"case b caught no mutant"}, faults)
 }
 
 func TestAMutantThatNeedsOtherHardwareIsListedApart(t *testing.T) {
-	ran, faults, saved := play(t, map[string]reports.Case{"b": ended(reports.Unavailable)})
+	ran, faults, saved := play(t, script{"b": {missing(reports.Unavailable)}}, nil)
 	assert.Equal(t, []string{"b"}, ran)
 	assert.Empty(t, faults)
 	assert.Empty(t, saved.Mutants)
