@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/santhosh-tekuri/jsonschema/v6"
+	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -78,11 +78,13 @@ func TestTheSchemaAndTheManualHaveEveryConstant(t *testing.T) {
 }
 
 func TestTheSchemaTakesTheManualsExampleAndNoWrongLine(t *testing.T) {
-	schema, err := jsonschema.NewCompiler().Compile(schemaFile)
+	var source jsonschema.Schema
+	require.NoError(t, json.Unmarshal([]byte(fileText(t, schemaFile)), &source))
+	schema, err := source.Resolve(nil)
 	require.NoError(t, err)
 	validate := func(line string) error {
-		message, err := jsonschema.UnmarshalJSON(strings.NewReader(line))
-		require.NoError(t, err, line)
+		var message any
+		require.NoError(t, json.Unmarshal([]byte(line), &message), line)
 		return schema.Validate(message)
 	}
 	example := regexp.MustCompile(`(?m)^[→←] (.*)$`).FindAllStringSubmatch(fileText(t, manualFile), -1)
