@@ -78,7 +78,7 @@ func (t *T) verdict(c Case) reports.Case {
 		result.ProvidedBy = reports.ByHarness
 	}
 	if len(checks) > 0 && slices.ContainsFunc(c.Needs, adapter.Capability.IsTakenOnTrust) {
-		result.Basis = reports.Reported
+		result.OnTrust = true
 	}
 	return result
 }

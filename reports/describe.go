@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/clonecheck/clonecheck/reports/internal/text"
 )
 
@@ -47,14 +49,28 @@ func (r *Report) caveats() []string {
 		}
 	}
 	ran := slices.ContainsFunc(r.Cases, Case.ran)
-	add(!ran, "No case ran to a verdict, so this report says nothing about the target.")
+	add(!r.hasVerdict(), "No case ran to a verdict, so this report says nothing about the target.")
 	add(!r.Complete, "This run is incomplete: it was filtered, sharded or interrupted.")
 	add(ran && r.Host.Environment == Emulated, "The host was emulated. That shows behaviour; its timings say nothing about hardware.")
 	add(ran && r.Guest.Agent == "reference", "Guest results are for clonecheck's reference agent, not for your own image.")
 	add(slices.ContainsFunc(r.Requirements, func(q Requirement) bool { return q.ProvidedBy == ByHarness }),
 		"For harness-provided results the harness played the host's side of the handshake, as this VMM's users must.")
+	add(slices.ContainsFunc(r.Requirements, func(q Requirement) bool { return q.Basis == Reported }),
+		"A reported result rests, at least in part, on the adapter's word. The guest or the host showed an observed one.")
+	add(r.MigratedFrom == 1, "This run was recorded in report schema 1: a failed case fails every requirement that it lists, and no result has a basis.")
+	add(r.Target.Warning() != "", "Warning: "+r.Target.Warning()+".")
 	add(r.Target.Note != "", "Note on the target: "+r.Target.Note)
 	return caveats
+}
+
+// Warning names the capabilities that the target claims in vain. It is printable, and empty if there are none.
+func (t Target) Warning() string {
+	if len(t.UnknownCapabilities) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("the adapter claims %s that clonecheck does not know and no case uses: %s",
+		english.PluralWord(len(t.UnknownCapabilities), "a capability", "capabilities"),
+		text.Clip(text.Line(strings.Join(t.UnknownCapabilities, ", ")), lineReasonLimit))
 }
 
 // totals counts the cases and the requirements by outcome.
@@ -67,8 +83,8 @@ func (r *Report) totals() []fact {
 		requirements = append(requirements, requirement.Outcome)
 	}
 	return []fact{
-		{text.Count(len(requirements), "requirement"), tally(requirements)},
-		{text.Count(len(cases), "case"), tally(cases)},
+		{english.Plural(len(requirements), "requirement", ""), tally(requirements)},
+		{english.Plural(len(cases), "case", ""), tally(cases)},
 	}
 }
 
@@ -78,7 +94,7 @@ func tally(outcomes []Outcome) string {
 		counts[cmp.Or(outcome, Error)]++
 	}
 	var parts []string
-	for _, outcome := range []Outcome{Pass, Fail, Error, Partial, Unsupported, Unavailable, Skipped, Uncovered} {
+	for _, outcome := range []Outcome{Pass, Fail, Blocked, Error, Partial, Unsupported, Unavailable, Skipped, Uncovered} {
 		if counts[outcome] > 0 {
 			parts = append(parts, fmt.Sprintf("%d %s", counts[outcome], outcome))
 		}
@@ -86,56 +102,117 @@ func tally(outcomes []Outcome) string {
 	return cmp.Or(strings.Join(parts, ", "), "none")
 }
 
-func (r *Report) casesOf(requirement string) []Case {
-	var cases []Case
-	for _, c := range r.Cases {
-		if slices.Contains(c.Requirements, requirement) {
-			cases = append(cases, c)
-		}
-	}
-	return cases
-}
-
 // coverage is "PASSED/ALL" for a requirement's cases.
 func (r *Report) coverage(requirement string) string {
 	cases, passed := r.casesOf(requirement), 0
 	for _, c := range cases {
-		if c.Outcome == Pass {
+		if c.outcomeFor(requirement) == Pass {
 			passed++
 		}
 	}
 	return fmt.Sprintf("%d/%d", passed, len(cases))
 }
 
-func (q Requirement) verdict() string {
+// gaps says why a partial requirement's cases that ran do not prove it.
+func (r *Report) gaps(requirement string) []string {
+	var gaps []string
+	for _, c := range r.casesOf(requirement) {
+		for _, unproven := range c.Unproven {
+			if unproven.Requirement == requirement {
+				gaps = append(gaps, c.ID+": "+unproven.What)
+			}
+		}
+		if c.outcomeFor(requirement) == Partial && !c.leavesUnproven(requirement) {
+			gaps = append(gaps, c.ID+": no check names this requirement")
+		}
+	}
+	return gaps
+}
+
+// unproven lists the gaps of every requirement.
+func (r *Report) unproven() []fact {
+	var facts []fact
+	for _, q := range r.Requirements {
+		for _, gap := range r.gaps(q.ID) {
+			facts = append(facts, fact{q.ID, gap})
+		}
+	}
+	return facts
+}
+
+// Qualifiers are the words that every format puts beside the outcome. The basis is not among them.
+func (q Requirement) Qualifiers() []string {
+	var qualifiers []string
+	if q.BlockedBy != "" {
+		qualifiers = append(qualifiers, "by "+q.BlockedBy)
+	}
+	if q.Lacks != "" {
+		qualifiers = append(qualifiers, q.Lacks.Words())
+	}
 	if q.ProvidedBy == ByHarness {
-		return string(q.Outcome) + " (harness-provided)"
+		qualifiers = append(qualifiers, "harness-provided")
+	}
+	return qualifiers
+}
+
+// Verdict is the outcome with its qualifiers, as in "blocked (by LIFE-5)".
+func (q Requirement) Verdict() string {
+	if qualifiers := q.Qualifiers(); len(qualifiers) > 0 {
+		return fmt.Sprintf("%s (%s)", q.Outcome, strings.Join(qualifiers, ", "))
 	}
 	return string(q.Outcome)
 }
 
-func (c Case) ran() bool { return c.Outcome == Pass || c.Outcome == Fail }
+// Words says who lacks what.
+func (l Lack) Words() string {
+	return map[Lack]string{LacksFeature: "lacks feature", LacksControl: "lacks test control", LacksHost: "lacks host"}[l]
+}
 
-// broke also holds for an outcome that no case may have.
+// ran reports whether the case met the target and the harness held up.
+func (c Case) ran() bool { return c.Outcome == Pass || c.Outcome == Fail || c.Outcome == Blocked }
+
+func (c Case) couldNotRun() bool { return c.Outcome == Unsupported || c.Outcome == Unavailable }
+
+// broke also holds if only one repetition did, and for an outcome that no case may have.
 func (c Case) broke() bool {
-	return !slices.Contains([]Outcome{Pass, Fail, Unsupported, Unavailable, Skipped}, c.Outcome)
+	return c.Errors > 0 || !c.ran() && !c.couldNotRun() && c.Outcome != Skipped
+}
+
+// Troubled reports whether the case failed, was blocked or broke, so that FailureDetail has something to say.
+func (c Case) Troubled() bool { return c.Outcome == Fail || c.Outcome == Blocked || c.broke() }
+
+// breakage follows the ID of a case that broke in a sentence.
+func (c Case) breakage() string {
+	if c.ran() {
+		return fmt.Sprintf("ended in an error in %d of %d runs", c.Errors, c.Runs)
+	}
+	return "ended in an error: " + c.Reason
 }
 
 func (c Case) brokenChecks() []Check {
 	return slices.DeleteFunc(slices.Clone(c.Evidence.Checks), func(check Check) bool { return check.Held })
 }
 
-// qualifiers are the duration, the repetitions and the provider of a case that started.
+// qualifiers are what a case lacked, or else how it ran.
 func (c Case) qualifiers() []string {
+	var qualifiers []string
+	add := func(applies bool, qualifier string) {
+		if applies {
+			qualifiers = append(qualifiers, qualifier)
+		}
+	}
 	if !c.ran() && !c.broke() {
-		return nil
+		add(c.Lacks != "", c.Lacks.Words())
+		add(c.Optional && c.couldNotRun(), "optional")
+		return qualifiers
 	}
-	qualifiers := []string{text.Milliseconds(float64(c.DurationMS))}
-	if c.Runs > 1 {
-		qualifiers = append(qualifiers, fmt.Sprintf("%d of %d runs passed", c.Passes, c.Runs))
-	}
-	if c.ProvidedBy == ByHarness {
-		qualifiers = append(qualifiers, "harness-provided")
-	}
+	add(true, text.Milliseconds(float64(c.DurationMS)))
+	add(c.Runs > 1, fmt.Sprintf("%d of %d runs passed", c.Passes, c.Runs))
+	add(c.ran() && c.Errors > 0, english.Plural(c.Errors, "error", ""))
+	add(c.BlockedBy != "" && c.Outcome == Blocked, "blocked by "+c.BlockedBy)
+	add(c.BlockedBy != "" && c.Outcome == Fail, "cut short by "+c.BlockedBy)
+	add(c.basis() == Reported, string(Reported))
+	add(len(c.Unproven) > 0, "partly unproven")
+	add(c.ProvidedBy == ByHarness, "harness-provided")
 	return qualifiers
 }

@@ -34,7 +34,7 @@ func TestExitCode(t *testing.T) {
 		{"fail unavailable", "R-1", "R-1", 1, "R-1 is required"},
 		{"pass error", "", "r/1 R-1", 2, "r/1 ended in an error"},
 		{"pass", "", "r/0", 1, "r/0 is stale"},
-		{"pass unsupported", "", "r/1", 1, "r/1 is stale"},
+		{"pass unsupported", "", "r/1", 0, ""},
 		{"pass unavailable?", "", "R-1", 1, "R-1 is stale"},
 		{"pass", "", "r/7", 1, "r/7 names no case"},
 		{"pass skipped", "", "r/1 R-1", 0, ""},
@@ -55,7 +55,7 @@ func TestAListedRequirementDoesNotExcuseARequiredOne(t *testing.T) {
 	r.Cases[0].Requirements = []string{"R-1", "R-2"}
 	code, reasons := r.ExitCode(Policy{Require: []string{"R-2"}, KnownFailing: []string{"R-1"}})
 	assert.Equal(t, 1, code)
-	assert.Equal(t, []string{"R-2 is required, but its outcome is fail"}, reasons)
+	assert.Equal(t, []string{"r/0 failed R-2", "R-2 is required, but its outcome is fail"}, reasons)
 }
 
 func saved(t *testing.T, content string) string {
@@ -74,11 +74,11 @@ func TestReadKnownFailing(t *testing.T) {
 		"gen/fresh-id, CLK-1;\n",
 	}
 	for _, order := range []unicode.Endianness{unicode.LittleEndian, unicode.BigEndian} {
-		for _, bom := range []unicode.BOMPolicy{unicode.UseBOM, unicode.IgnoreBOM} {
-			list, err := unicode.UTF16(order, bom).NewEncoder().String("gen/fresh-id\r\nCLK-1\r\n")
-			require.NoError(t, err)
-			lists = append(lists, list)
-		}
+		list, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String("gen/fresh-id\r\nCLK-1\r\n")
+		require.NoError(t, err)
+		lists = append(lists, list)
+		_, err = ReadKnownFailing(saved(t, list[2:]))
+		require.ErrorContains(t, err, "UTF-16 with a byte order mark")
 	}
 	for _, list := range lists {
 		ids, err := ReadKnownFailing(saved(t, list))
@@ -95,4 +95,17 @@ func TestReadKnownFailing(t *testing.T) {
 	require.ErrorContains(t, err, "too large")
 	_, err = ReadKnownFailing(filepath.Join(t.TempDir(), "absent"))
 	require.ErrorIs(t, err, os.ErrNotExist)
+}
+
+func FuzzAKnownFailingListHoldsOnlyIDs(f *testing.F) {
+	f.Add("\ufeff- gen/fresh-id, 'CLK-1' # why\r\n")
+	f.Fuzz(func(t *testing.T, list string) {
+		ids, err := ReadKnownFailing(saved(t, list))
+		if err != nil {
+			return
+		}
+		again, err := ReadKnownFailing(saved(t, strings.Join(ids, "\n")))
+		require.NoError(t, err)
+		assert.Equal(t, ids, again)
+	})
 }

@@ -22,7 +22,15 @@ type reportView struct {
 type requirementView struct {
 	Requirement
 	Coverage string
-	Cases    []Case
+	Gaps     []string
+	Cases    []shareView
+}
+
+// shareView is what one case shows of a requirement.
+type shareView struct {
+	ID       string
+	Outcome  Outcome
+	Optional bool
 }
 
 type caseView struct {
@@ -39,10 +47,14 @@ type fileView struct{ Name, Link string }
 func (r *Report) html(dir string) ([]byte, error) {
 	view := reportView{Title: r.title(), Totals: r.totals(), Facts: r.facts(), Caveats: r.caveats(), Bounds: r.Bounds}
 	for _, q := range r.Requirements {
-		view.Requirements = append(view.Requirements, requirementView{q, r.coverage(q.ID), r.casesOf(q.ID)})
+		row := requirementView{Requirement: q, Coverage: r.coverage(q.ID), Gaps: r.gaps(q.ID)}
+		for _, c := range r.casesOf(q.ID) {
+			row.Cases = append(row.Cases, shareView{c.ID, c.outcomeFor(q.ID), c.Optional})
+		}
+		view.Requirements = append(view.Requirements, row)
 	}
 	for _, c := range r.Cases {
-		if c.Outcome == Fail || c.broke() {
+		if c.Troubled() || len(r.faults(c)) > 0 {
 			view.Problems = append(view.Problems, c)
 		}
 		view.Cases = append(view.Cases, viewCase(c, dir))

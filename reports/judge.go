@@ -1,52 +1,174 @@
 package reports
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
-// Judge derives every requirement's outcome and provider from the cases.
+// Judge derives each case's basis from its checks, and everything about a requirement's result from the cases.
 func (r *Report) Judge() {
-	for i := range r.Requirements {
-		requirement := &r.Requirements[i]
-		requirement.ProvidedBy = ByTarget
-		var outcomes, excused []Outcome
-		for _, c := range r.Cases {
-			if !slices.Contains(c.Requirements, requirement.ID) {
-				continue
-			}
-			if c.ProvidedBy == ByHarness && (c.Outcome == Pass || c.Outcome == Fail) {
-				requirement.ProvidedBy = ByHarness
-			}
-			if c.Optional && (c.Outcome == Unavailable || c.Outcome == Unsupported) {
-				excused = append(excused, c.Outcome)
-			} else {
-				outcomes = append(outcomes, c.Outcome)
-			}
-		}
-		if len(outcomes) == 0 {
-			outcomes = excused
-		}
-		requirement.Outcome = combine(outcomes)
+	for i := range r.Cases {
+		r.Cases[i].Basis = r.Cases[i].basis()
+	}
+	for i, q := range r.Requirements {
+		r.Requirements[i] = r.judge(q)
 	}
 }
 
-func combine(outcomes []Outcome) Outcome {
-	if len(outcomes) == 0 {
-		return Uncovered
+func (r *Report) judge(stated Requirement) Requirement {
+	q := Requirement{ID: stated.ID, Level: stated.Level, Title: stated.Title, ProvidedBy: ByTarget}
+	var outcomes []Outcome
+	var checks []Check
+	var lacks []Lack
+	onTrust := false
+	for _, c := range r.deciding(q.ID) {
+		outcome := c.outcomeFor(q.ID)
+		outcomes = append(outcomes, outcome)
+		switch outcome {
+		case Pass, Fail, Partial:
+			checks = append(checks, c.checksFor(q.ID)...)
+			onTrust = onTrust || c.OnTrust && c.lists(q.ID)
+			if c.ProvidedBy == ByHarness {
+				q.ProvidedBy = ByHarness
+			}
+		case Blocked:
+			q.BlockedBy = cmp.Or(q.BlockedBy, c.BlockedBy)
+		case Unsupported, Unavailable:
+			lacks = append(lacks, c.Lacks)
+		}
 	}
-	ranOrDidNot := []Outcome{Pass, Skipped, Unavailable, Unsupported}
+	q.Outcome = combine(outcomes)
+	if q.Outcome == Unavailable && slices.Contains(lacks, LacksFeature) {
+		// No other host would give the VMM the feature.
+		q.Outcome = Unsupported
+	}
+	if q.Outcome != Blocked {
+		q.BlockedBy = ""
+	}
+	if slices.Contains([]Outcome{Pass, Fail, Partial}, q.Outcome) {
+		q.Basis = basisOf(checks, onTrust)
+	}
+	if slices.Contains([]Outcome{Partial, Skipped, Unavailable, Unsupported}, q.Outcome) {
+		q.Lacks = firstOf(lacks, LacksFeature, LacksHost, LacksControl)
+	}
+	return q
+}
+
+// casesOf returns the cases that list a requirement, and those that found it broken or unproven on their way.
+func (r *Report) casesOf(requirement string) []Case {
+	var cases []Case
+	for _, c := range r.Cases {
+		if c.lists(requirement) || c.blames(requirement) || c.leavesUnproven(requirement) {
+			cases = append(cases, c)
+		}
+	}
+	return cases
+}
+
+// deciding is casesOf without the optional cases that could not run, unless the requirement has no others.
+func (r *Report) deciding(requirement string) []Case {
+	cases := r.casesOf(requirement)
+	dispensable := func(c Case) bool { return c.Optional && c.couldNotRun() && !c.blames(requirement) }
+	if slices.ContainsFunc(cases, func(c Case) bool { return !dispensable(c) }) {
+		return slices.DeleteFunc(cases, dispensable)
+	}
+	return cases
+}
+
+// outcomeFor is what the case shows of one requirement among those that it concerns.
+func (c Case) outcomeFor(requirement string) Outcome {
 	switch {
-	case slices.Contains(outcomes, Fail):
+	case c.blames(requirement):
 		return Fail
-	case slices.ContainsFunc(outcomes, func(o Outcome) bool { return !slices.Contains(ranOrDidNot, o) }):
+	case c.broke():
 		return Error
-	case !slices.ContainsFunc(outcomes, func(o Outcome) bool { return o != Pass }):
-		return Pass
-	case slices.Contains(outcomes, Pass):
+	case !c.ran():
+		return c.Outcome
+	case c.Outcome == Blocked || c.BlockedBy != "":
+		return Blocked
+	case c.leavesUnproven(requirement), c.attributed() && len(c.checksFor(requirement)) == 0:
 		return Partial
-	case slices.Contains(outcomes, Skipped):
-		return Skipped
-	case slices.Contains(outcomes, Unavailable):
-		return Unavailable
-	default:
-		return Unsupported
 	}
+	return Pass
+}
+
+// blamed returns the requirements that the case shows to be broken. An error blames none, since the harness's
+// own fault may explain a missed check. A failure that names no requirement blames all that the case lists.
+func (c Case) blamed() []string {
+	if c.Outcome == Error {
+		return nil
+	}
+	var ids []string
+	unnamed := false
+	for _, check := range c.Evidence.Checks {
+		switch {
+		case check.Held:
+		case check.Requirement == "":
+			unnamed = true
+		default:
+			ids = append(ids, check.Requirement)
+		}
+	}
+	if c.Outcome == Fail && (unnamed || len(ids) == 0 && c.BlockedBy == "") {
+		ids = append(ids, c.Requirements...)
+	}
+	return distinct(ids)
+}
+
+func (c Case) blames(requirement string) bool { return slices.Contains(c.blamed(), requirement) }
+
+func (c Case) lists(requirement string) bool { return slices.Contains(c.Requirements, requirement) }
+
+func (c Case) leavesUnproven(requirement string) bool {
+	return slices.ContainsFunc(c.Unproven, func(u Unproven) bool { return u.Requirement == requirement })
+}
+
+// attributed is false for a case of schema 1, whose checks name no requirement.
+func (c Case) attributed() bool {
+	return slices.ContainsFunc(c.Evidence.Checks, func(check Check) bool { return check.Requirement != "" })
+}
+
+func (c Case) checksFor(requirement string) []Check {
+	return slices.DeleteFunc(slices.Clone(c.Evidence.Checks), func(check Check) bool {
+		return check.Requirement != requirement && (check.Requirement != "" || !c.lists(requirement))
+	})
+}
+
+func (c Case) basis() Basis {
+	if !c.ran() {
+		return ""
+	}
+	return basisOf(c.Evidence.Checks, c.OnTrust)
+}
+
+// basisOf never calls a result observed unless every check says who saw it.
+func basisOf(checks []Check, onTrust bool) Basis {
+	switch {
+	case onTrust || slices.ContainsFunc(checks, func(check Check) bool { return check.Source == FromAdapter }):
+		return Reported
+	case len(checks) == 0 || slices.ContainsFunc(checks, func(check Check) bool { return check.Source == "" }):
+		return ""
+	}
+	return Observed
+}
+
+func combine(outcomes []Outcome) Outcome {
+	switch first := firstOf(outcomes, Fail, Error, Blocked, Partial, Pass, Skipped, Unavailable, Unsupported); {
+	case first == "":
+		return Uncovered
+	case first == Pass && slices.ContainsFunc(outcomes, func(o Outcome) bool { return o != Pass }):
+		return Partial
+	default:
+		return first
+	}
+}
+
+// firstOf returns the first of ranked that is among values, or the zero value.
+func firstOf[V ~string](values []V, ranked ...V) V {
+	for _, value := range ranked {
+		if slices.Contains(values, value) {
+			return value
+		}
+	}
+	return ""
 }

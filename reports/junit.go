@@ -3,12 +3,13 @@ package reports
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
 	"github.com/clonecheck/clonecheck/reports/internal/junit"
 	"github.com/clonecheck/clonecheck/reports/internal/text"
 )
 
-func (r *Report) junit() ([]byte, error) {
+func (r *Report) junit(policy Policy) ([]byte, error) {
 	suite := junit.Suite{
 		Name:       text.Line(fmt.Sprintf("clonecheck: %s (%s)", r.title(), r.Host.Environment)),
 		Time:       junit.Seconds(r.DurationMS),
@@ -20,27 +21,53 @@ func (r *Report) junit() ([]byte, error) {
 	for _, f := range r.facts() {
 		suite.Properties = append(suite.Properties, junit.Property{Name: text.Slug(f.Name), Value: text.Line(f.Value)})
 	}
+	if unknown := r.Target.UnknownCapabilities; len(unknown) > 0 {
+		suite.Properties = append(suite.Properties, junit.Property{Name: "unknown-capabilities", Value: text.Line(strings.Join(unknown, ", "))})
+	}
+	class := "clonecheck." + text.Slug(r.Target.Name+" "+r.Target.Backend)
 	for _, c := range r.Cases {
-		result := junit.Case{
-			Name:   text.Line(c.ID),
-			Class:  "clonecheck." + text.Slug(r.Target.Name+" "+r.Target.Backend),
-			Time:   junit.Seconds(c.DurationMS),
-			Output: CaseLine(c),
-		}
-		for _, note := range c.Evidence.Notes {
-			result.Output += "\nnote: " + text.Line(note)
-		}
-		problem := &junit.Problem{Message: text.Line(fmt.Sprintf("%s: %s", cmp.Or(c.Outcome, Error), c.Reason))}
-		switch {
-		case c.Outcome == Pass:
-		case c.Outcome == Fail:
-			problem.Detail, result.Failure = FailureDetail(c, ""), problem
-		case c.broke():
-			problem.Detail, result.Error = FailureDetail(c, ""), problem
-		default:
-			result.Skipped = problem
-		}
-		suite.Cases = append(suite.Cases, result)
+		suite.Cases = append(suite.Cases, r.junitCase(c, class, policy))
+	}
+	// These fail the run without failing a case, and a test view must not look green then.
+	if breaches := r.breaches(policy); len(breaches) > 0 && r.hasVerdict() {
+		suite.Cases = append(suite.Cases, junit.Case{
+			Name: "policy", Class: class, Time: junit.Seconds(0),
+			Failure: &junit.Problem{Message: breaches[0], Detail: strings.Join(breaches, "\n")},
+		})
 	}
 	return junit.Marshal(suite)
+}
+
+// junitCase is a failure exactly if the case makes the run exit 1. A known failure is skipped, and says so.
+func (r *Report) junitCase(c Case, class string, policy Policy) junit.Case {
+	result := junit.Case{Name: text.Line(c.ID), Class: class, Time: junit.Seconds(c.DurationMS), Output: CaseLine(c)}
+	if c.Basis != "" {
+		result.Output += "\nbasis: " + string(c.Basis)
+	}
+	for _, unproven := range c.Unproven {
+		result.Output += "\nunproven: " + text.Line(unproven.Requirement+": "+unproven.What)
+	}
+	for _, note := range c.Evidence.Notes {
+		result.Output += "\nnote: " + text.Line(note)
+	}
+	outcome := Requirement{Outcome: cmp.Or(c.Outcome, Error), Lacks: c.Lacks}
+	if c.Outcome == Blocked {
+		outcome.BlockedBy = c.BlockedBy
+	}
+	problem := &junit.Problem{Message: text.Line(outcome.Verdict() + ": " + c.Reason)}
+	if c.Troubled() {
+		problem.Detail = FailureDetail(c, "")
+	}
+	switch unexcused, excuses := policy.sift(r.faults(c)); {
+	case c.broke():
+		result.Error = problem
+	case len(unexcused) > 0:
+		result.Failure = problem
+	case len(excuses) > 0:
+		problem.Message = fmt.Sprintf("known failure, excused by %s; %s", text.Line(strings.Join(excuses, ", ")), problem.Message)
+		result.Skipped = problem
+	case c.Outcome != Pass:
+		result.Skipped = problem
+	}
+	return result
 }

@@ -37,9 +37,9 @@ func (r *Report) markdown() []byte {
 	var notRun []Case
 	for _, c := range r.Cases {
 		switch {
-		case c.Outcome == Unavailable || c.Outcome == Unsupported:
+		case c.couldNotRun():
 			notRun = append(notRun, c)
-		case c.Outcome == Fail || c.broke():
+		case c.Troubled():
 			fmt.Fprintf(&b, "\n### %s: %s\n", escape(string(c.Outcome)), escape(c.ID))
 			// The detail is indented, which makes it a code block that no text can close.
 			detail := "    " + CaseLine(c) + "\n" + FailureDetail(c, "")
@@ -50,14 +50,20 @@ func (r *Report) markdown() []byte {
 		}
 	}
 
-	table("Requirements", "Requirement", "Level", "Outcome", "Cases passed", "Title")
+	table("Requirements", "Requirement", "Level", "Outcome", "Basis", "Cases passed", "Title")
 	for _, q := range r.Requirements {
-		row(q.ID, string(q.Level), q.verdict(), r.coverage(q.ID), q.Title)
+		row(q.ID, string(q.Level), q.Verdict(), string(q.Basis), r.coverage(q.ID), q.Title)
+	}
+	if unproven := r.unproven(); len(unproven) > 0 {
+		table("Unproven", "Requirement", "What")
+		for _, f := range unproven {
+			row(f.Name, f.Value)
+		}
 	}
 	if len(notRun) > 0 {
-		table("Cases that could not run", "Case", "Outcome", "Reason")
+		table("Cases that could not run", "Case", "Outcome", "Lacks", "Reason")
 		for _, c := range notRun {
-			row(c.ID, string(c.Outcome), c.Reason)
+			row(c.ID, string(c.Outcome), string(c.Lacks), c.Reason)
 		}
 	}
 	if len(r.Bounds) > 0 {

@@ -31,8 +31,8 @@ var compiledSchema = sync.OnceValues(func() (*jsonschema.Resolved, error) {
 	return schema.Resolve(nil)
 })
 
-// Read loads a report from a file, or from report.json in a folder. It refuses one that is too large, breaks
-// the JSON Schema or contradicts itself, and ignores fields that it does not know.
+// Read loads a report from a file, or from report.json in a folder, and migrates one of schema 1. It refuses one
+// that is too large, breaks the JSON Schema or contradicts itself, and ignores fields that it does not know.
 func Read(path string) (*Report, error) {
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		path = filepath.Join(path, jsonFile)
@@ -70,6 +70,12 @@ func parse(data []byte) (*Report, error) {
 	}
 	if err := checkKeys(json.NewDecoder(bytes.NewReader(data))); err != nil {
 		return nil, fmt.Errorf("malformed JSON: %w", err)
+	}
+	if fields["schema"] == float64(1) {
+		var err error
+		if data, err = migrate(fields); err != nil {
+			return nil, err
+		}
 	}
 	if err := checkSchema(document); err != nil {
 		return nil, err
@@ -123,47 +129,6 @@ func checkSchema(document any) error {
 	}
 	if err := schema.Validate(document); err != nil {
 		return fmt.Errorf("does not match the report schema: %w", err)
-	}
-	return nil
-}
-
-func (r *Report) checkConsistency() error {
-	var shard, shards int
-	if _, err := fmt.Sscanf(r.Shard, "%d/%d", &shard, &shards); err == nil && shard > shards {
-		return fmt.Errorf("there is no shard %s", r.Shard)
-	}
-	seen, listed := map[string]bool{}, map[string]bool{}
-	for _, requirement := range r.Requirements {
-		if seen[strings.ToLower(requirement.ID)] {
-			return fmt.Errorf("duplicate requirement %q", requirement.ID)
-		}
-		seen[strings.ToLower(requirement.ID)], listed[requirement.ID] = true, true
-	}
-	for _, c := range r.Cases {
-		if seen[strings.ToLower(c.ID)] {
-			return fmt.Errorf("duplicate case %q", c.ID)
-		}
-		seen[strings.ToLower(c.ID)] = true
-		for _, id := range c.Requirements {
-			if !listed[id] {
-				return fmt.Errorf("case %q names requirement %q, which is not listed", c.ID, id)
-			}
-		}
-		if c.Passes > c.Runs || c.Outcome == Pass && c.Passes != c.Runs {
-			return fmt.Errorf("case %q is %s with %d passes in %d runs", c.ID, c.Outcome, c.Passes, c.Runs)
-		}
-		if broken := c.brokenChecks(); c.Outcome == Pass && len(broken) > 0 {
-			return fmt.Errorf("case %q is pass, but its check %q did not hold", c.ID, broken[0].What)
-		}
-	}
-	for i, derived := range r.judged().Requirements {
-		switch stated := r.Requirements[i]; {
-		case stated.Outcome != derived.Outcome:
-			return fmt.Errorf("requirement %q is %s, but its cases make it %s", stated.ID, stated.Outcome, derived.Outcome)
-		case stated.ProvidedBy != derived.ProvidedBy:
-			return fmt.Errorf("requirement %q is provided by the %s, but its cases say the %s",
-				stated.ID, stated.ProvidedBy, derived.ProvidedBy)
-		}
 	}
 	return nil
 }

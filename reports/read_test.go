@@ -13,11 +13,13 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const fixture = "testdata/schema-1.json"
+const fixture = "testdata/schema-2.json"
 
-func example(t *testing.T) *Report {
+func example(t *testing.T) *Report { return mustRead(t, oldFixture) }
+
+func mustRead(t *testing.T, path string) *Report {
 	t.Helper()
-	r, err := Read(fixture)
+	r, err := Read(path)
 	require.NoError(t, err)
 	return r
 }
@@ -29,9 +31,9 @@ func contentOf(t testing.TB, path ...string) string {
 	return string(data)
 }
 
-func TestSchemaOneSurvivesReadingAndWriting(t *testing.T) {
+func TestSchemaTwoSurvivesReadingAndWriting(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "new")
-	require.NoError(t, example(t).WriteJSON(dir))
+	require.NoError(t, mustRead(t, fixture).WriteJSON(dir))
 	assert.JSONEq(t, contentOf(t, fixture), contentOf(t, dir, jsonFile))
 }
 
@@ -50,34 +52,41 @@ func TestABareReportIsWrittenReadably(t *testing.T) {
 func TestReadToleratesUnknownFieldsAndABOM(t *testing.T) {
 	r, err := Read(saved(t, "\ufeff"+strings.ReplaceAll(contentOf(t, fixture), `"id":`, `"later": [{"a": 1}], "id":`)))
 	require.NoError(t, err)
-	assert.Equal(t, example(t), r)
+	assert.Equal(t, mustRead(t, fixture), r)
 }
 
 func TestReadNamesTheFileAndTheCause(t *testing.T) {
-	good := contentOf(t, fixture)
+	good := contentOf(t, oldFixture)
 	edit := func(from, to string) string { return strings.Replace(good, from, to, 1) }
+	editNew := func(from, to string) string { return strings.ReplaceAll(contentOf(t, fixture), from, to) }
 	for cause, content := range map[string]string{
-		"the file is empty":            "\n",
-		"malformed JSON on line 3":     edit("true,", "yes,"),
-		"unexpected end":               good[:len(good)/2],
-		"after top-level value":        good + good,
-		"exceeded max depth":           strings.Repeat("[", 1<<20),
-		"too large":                    good + strings.Repeat(" ", maxReportSize),
-		"not a clonecheck report":      `[1]`,
-		"schema 2 is newer":            `{"schema": 2}`,
-		"/properties/schema":           edit(`"schema": 1`, `"schema": 0`),
-		`missing properties: ["host"]`: edit(`"host"`, `"machine"`),
-		"/properties/environment":      edit("emulated", `\u001b[2J`),
-		"malformed report":             edit("2026-01-02T", "yesterday "),
-		`duplicate key "Outcome"`:      edit(`"outcome": "fail"`, `"outcome": "fail", "Outcome": "great"`),
-		`duplicate case "gen/fresh-id`: edit("clk/policy", "gen/fresh-id"),
-		"duplicate requirement":        edit("CLK-1", "gen-1"),
-		"which is not listed":          edit(`["GEN-1"]`, `["GEN-9"]`),
-		"its cases make it fail":       edit(`"outcome": "fail"`, `"outcome": "pass"`),
-		"its cases say the harness":    edit(`"harness"`, `"target"`),
-		"1 passes in 2 runs":           edit(`"passes": 2`, `"passes": 1`),
-		"did not hold":                 edit(`"notes"`, `"checks": [{"what": "", "expected": "", "observed": "", "held": false}], "notes"`),
-		"there is no shard 3/2":        edit(`"suite"`, `"shard": "3/2", "suite"`),
+		"the file is empty":                   "\n",
+		"malformed JSON on line 3":            edit("true,", "yes,"),
+		"unexpected end":                      good[:len(good)/2],
+		"after top-level value":               good + good,
+		"exceeded max depth":                  strings.Repeat("[", 1<<20),
+		"too large":                           good + strings.Repeat(" ", maxReportSize),
+		"not a clonecheck report":             `[1]`,
+		"schema 3 is newer":                   `{"schema": 3}`,
+		"/properties/schema":                  edit(`"schema": 1`, `"schema": 0`),
+		`missing properties: ["host"]`:        edit(`"host"`, `"machine"`),
+		"/properties/environment":             edit("emulated", `\u001b[2J`),
+		"malformed report":                    edit("2026-01-02T", "yesterday "),
+		`duplicate key "Outcome"`:             edit(`"outcome": "fail"`, `"outcome": "fail", "Outcome": "great"`),
+		`duplicate case "gen/fresh-id`:        edit("clk/policy", "gen/fresh-id"),
+		"duplicate requirement":               edit("CLK-1", "gen-1"),
+		"which is not listed":                 edit(`["GEN-1"]`, `["GEN-9"]`),
+		"its cases make it fail":              edit(`"outcome": "fail"`, `"outcome": "pass"`),
+		"its cases say the harness":           edit(`"harness"`, `"target"`),
+		"1 passes in 2 runs":                  edit(`"passes": 2`, `"passes": 1`),
+		"did not hold":                        edit(`"notes"`, `"checks": [{"what": "", "expected": "", "observed": "", "held": false}], "notes"`),
+		"has no blocked_by":                   editNew(`"blocked_by": "LIFE-5", `, ""),
+		`"LIFE-9", which is not listed`:       editNew(`"requirement": "LIFE-5"`, `"requirement": "LIFE-9"`),
+		`checks make it "reported"`:           editNew(`"basis": "reported"}`, `"basis": "observed"}`),
+		`"rep/failed-step" has the basis`:     editNew(`"basis": "reported",`, `"basis": "observed",`),
+		"make it unsupported (lacks feature)": editNew(`"lacks": "feature"}`, `"lacks": "control"}`),
+		"was blocked by":                      editNew(`"unproven"`, `"blocked_by": "LIFE-5", "unproven"`),
+		"there is no shard 3/2":               edit(`"suite"`, `"shard": "3/2", "suite"`),
 	} {
 		path := saved(t, content)
 		_, err := Read(path)
@@ -137,6 +146,7 @@ func TestAFailedWriteKeepsTheEarlierReportAndItsErrno(t *testing.T) {
 }
 
 func FuzzWhatIsReadCanBeRendered(f *testing.F) {
+	f.Add([]byte(contentOf(f, oldFixture)))
 	f.Add([]byte(contentOf(f, fixture)))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		r, err := parse(data)

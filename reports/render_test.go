@@ -12,8 +12,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/clonecheck/clonecheck/reports/internal/junit"
 )
 
 func TestWriteAllWritesExactlyFiles(t *testing.T) {
@@ -58,14 +56,23 @@ func TestEveryFormatSaysWhatWasTested(t *testing.T) {
 	}
 }
 
-func TestJUnitShowsOnlyAPassAsPassed(t *testing.T) {
-	data, err := withOutcomes("pass fail error ? unsupported unavailable skipped").junit()
-	require.NoError(t, err)
-	var document struct {
-		Suite junit.Suite `xml:"testsuite"`
+func TestEveryFormatShowsBlameBasisAndLacks(t *testing.T) {
+	r, dir := mustRead(t, fixture), t.TempDir()
+	require.NoError(t, r.WriteAll(dir, Policy{}))
+	outputs := []string{r.Summary(), contentOf(t, dir, junitFile), contentOf(t, dir, markdownFile), contentOf(t, dir, htmlFile)}
+	for _, output := range outputs {
+		for _, want := range []string{
+			"blocked", "by LIFE-5", "reported", "observed", "lacks feature", "lacks test control", "lacks host", "a skew below 8 ms", `entropy\\?_seed`,
+		} {
+			assert.Regexp(t, want, output)
+		}
 	}
-	require.NoError(t, xml.Unmarshal(data, &document))
-	suite := document.Suite
+	assert.Equal(t, "BLOCKED     gen/pause [GEN-3] (1.2 s, blocked by LIFE-5): the guest went silent", CaseLine(r.Cases[0]))
+	assert.Contains(t, FailureDetail(r.Cases[0], ""), "check:    LIFE-5: the guest answers\n")
+}
+
+func TestJUnitShowsOnlyAPassAsPassed(t *testing.T) {
+	suite := suiteOf(t, withOutcomes("pass fail error ? unsupported unavailable skipped"), Policy{})
 	assert.Equal(t, []int{7, 1, 2, 3}, []int{suite.Tests, suite.Failures, suite.Errors, suite.Skipped})
 	for i, c := range suite.Cases {
 		assert.Equal(t, i == 0, c.Failure == nil && c.Error == nil && c.Skipped == nil, c.Name)
@@ -89,7 +96,14 @@ func poison(v reflect.Value, suffix string) {
 }
 
 func TestUntrustedTextStaysText(t *testing.T) {
-	r, dir := example(t), t.TempDir()
+	for _, path := range []string{oldFixture, fixture} {
+		checkTextStaysText(t, mustRead(t, path))
+	}
+}
+
+func checkTextStaysText(t *testing.T, r *Report) {
+	t.Helper()
+	dir := t.TempDir()
 	poison(reflect.ValueOf(r).Elem(), "\x1b[2J\u009b\u202e\xff\x00\uffff\r\n# forged\n\"><script>]]>[[ATTACHMENT|/x]]")
 	require.NoError(t, r.WriteAll(dir, Policy{}))
 	_, reasons := r.ExitCode(Policy{})

@@ -5,7 +5,7 @@ package reports
 import "time"
 
 // Schema is the version of report.json that this package writes.
-const Schema = 1
+const Schema = 2
 
 // Outcome is what became of a case or a requirement. The zero value is no outcome, and never a pass.
 type Outcome string
@@ -97,6 +97,8 @@ const (
 // Report is one run of the suite against one target on one host.
 type Report struct {
 	Schema int `json:"schema"`
+	// MigratedFrom is the schema in which the run was first written, if that is an older one.
+	MigratedFrom int `json:"migrated_from,omitempty"`
 	// Complete is false if the run was filtered or interrupted.
 	Complete bool `json:"complete"`
 	// Suite is the version of clonecheck.
@@ -159,6 +161,8 @@ type Requirement struct {
 	Outcome    Outcome  `json:"outcome"`
 	ProvidedBy Provider `json:"provided_by"`
 	Basis      Basis    `json:"basis,omitempty"`
+	// BlockedBy is set on a blocked requirement.
+	BlockedBy string `json:"blocked_by,omitempty"`
 	// Lacks is set if a case that the requirement needs could not run.
 	Lacks Lack `json:"lacks,omitempty"`
 }
@@ -178,13 +182,16 @@ type Case struct {
 	// if it did not run to its end.
 	BlockedBy string `json:"blocked_by,omitempty"`
 	Basis     Basis  `json:"basis,omitempty"`
+	// OnTrust marks a case whose set-up the adapter applied unseen. Its basis is Reported, whoever saw its checks.
+	OnTrust bool `json:"on_trust,omitempty"`
 	// Lacks is set on an unsupported or unavailable case.
 	Lacks Lack `json:"lacks,omitempty"`
 	// Unproven is what the case could not show. It makes those requirements partial.
 	Unproven []Unproven `json:"unproven,omitempty"`
-	// Runs and Passes count the repetitions.
+	// Runs, Passes and Errors count the repetitions.
 	Runs     int      `json:"runs"`
 	Passes   int      `json:"passes"`
+	Errors   int      `json:"errors,omitempty"`
 	Evidence Evidence `json:"evidence"`
 }
 

@@ -22,7 +22,7 @@ func CaseLine(c Case) string {
 		line += " [" + text.Line(strings.Join(c.Requirements, " ")) + "]"
 	}
 	if qualifiers := c.qualifiers(); len(qualifiers) > 0 {
-		line += " (" + strings.Join(qualifiers, ", ") + ")"
+		line += " (" + text.Line(strings.Join(qualifiers, ", ")) + ")"
 	}
 	if c.Outcome != Pass && c.Reason != "" {
 		line += ": " + text.Clip(text.Line(c.Reason), lineReasonLimit)
@@ -46,7 +46,14 @@ func FailureDetail(c Case, outDir string) string {
 		field("reason", c.Reason)
 	}
 	for _, check := range c.brokenChecks() {
-		field("check", check.What)
+		what := check.What
+		if check.Requirement != "" {
+			what = check.Requirement + ": " + what
+		}
+		if check.Source == FromAdapter {
+			what += " (on the adapter's word)"
+		}
+		field("check", what)
 		field("expected", check.Expected)
 		field("observed", check.Observed)
 	}
@@ -73,9 +80,16 @@ func (r *Report) Summary() string {
 		}
 		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
-	row("Requirement", "Level", "Outcome", "Passed", "Title")
+	row("Requirement", "Level", "Outcome", "Basis", "Passed", "Title")
 	for _, q := range r.Requirements {
-		row(q.ID, string(q.Level), q.verdict(), r.coverage(q.ID), q.Title)
+		row(q.ID, string(q.Level), q.Verdict(), string(q.Basis), r.coverage(q.ID), q.Title)
+	}
+	if unproven := r.unproven(); len(unproven) > 0 {
+		row()
+		row("Unproven", "What")
+		for _, f := range unproven {
+			row(f.Name, text.Clip(f.Value, lineReasonLimit))
+		}
 	}
 	if len(r.Bounds) > 0 {
 		row()

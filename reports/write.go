@@ -34,7 +34,8 @@ func (r *Report) WriteJSON(dir string) error {
 }
 
 // WriteAll writes every format to dir. The page links to those evidence files that are in dir by then.
-func (r *Report) WriteAll(dir string, _ Policy) error {
+// The policy decides only what JUnit counts as a failure.
+func (r *Report) WriteAll(dir string, policy Policy) error {
 	if err := r.WriteJSON(dir); err != nil {
 		return err
 	}
@@ -47,7 +48,7 @@ func (r *Report) WriteAll(dir string, _ Policy) error {
 		return files.Write(filepath.Join(dir, name), data)
 	}
 	return errors.Join(
-		write(junitFile, r.junit),
+		write(junitFile, func() ([]byte, error) { return r.junit(policy) }),
 		files.Write(filepath.Join(dir, markdownFile), r.markdown()),
 		write(htmlFile, func() ([]byte, error) { return r.html(dir) }),
 	)

@@ -12,7 +12,7 @@ import (
 )
 
 // released holds the four files as the release with schema 1 wrote them.
-const released = "testdata/released"
+const released = "testdata/released/runs/example-vmm-kvm-emulated-f77b992b11c3"
 
 func TestWroteKnowsOurFiles(t *testing.T) {
 	full, bare := t.TempDir(), t.TempDir()

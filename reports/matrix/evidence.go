@@ -1,6 +1,7 @@
 package matrix
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -20,10 +21,13 @@ const (
 // copyEvidence copies the run's logs to folder and points its cases at the copies. Each copy ends in .txt, so
 // that no web server offers what a guest wrote as a page. A log that is missing, or beyond the run's budget,
 // stays listed without a link.
-func (r *run) copyEvidence(folder string) error {
+func (r *run) copyEvidence(ctx context.Context, folder string) error {
 	budget := maxRunEvidence
 	copied := map[string]bool{}
 	for i := range r.Cases {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 		source := r.parts[r.origin[i]]
 		names := slices.Clone(r.Cases[i].Evidence.Files)
 		r.Cases[i].Evidence.Files = names

@@ -61,7 +61,7 @@ func (c cell) markdown() string {
 	}
 	word = link(word, c.Link)
 	if len(c.Tags) > 0 {
-		word += " (" + strings.Join(c.Tags, ", ") + ")"
+		word += " (" + strings.Join(escaped(c.Tags), ", ") + ")"
 	}
 	return word
 }

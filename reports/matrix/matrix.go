@@ -1,14 +1,18 @@
-// Package matrix merges reports into the compatibility matrix: a static site and a Markdown table.
+// Package matrix merges reports into the compatibility matrix, a static site and a Markdown table, and compares
+// two reports.
 package matrix
 
 import (
-	"bytes"
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/gofrs/flock"
 
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/reports/internal/files"
@@ -20,81 +24,62 @@ const (
 	indexFile    = "index.html"
 	markdownFile = "matrix.md"
 	runsFolder   = "runs"
-	// signature is how an index.html shows that it, and the entries beside it, may be replaced.
-	signature = `<meta name="generator" content="clonecheck matrix">`
+	// The new entries are made in a staging folder, which also takes the earlier ones during the swap.
+	stagingPrefix = ".matrix-"
+	earlierPrefix = "earlier-"
 )
 
 var entries = []string{runsFolder, markdownFile, indexFile}
 
 // Write makes index.html, matrix.md and runs/ in dir from reports, each a file or a folder that holds
-// report.json. It leaves the rest of dir alone, and on an error all of it. The warnings, which are printable,
-// name the runs that lack results.
-func Write(dir string, paths ...string) (warnings []string, err error) {
+// report.json. It replaces only what an earlier matrix wrote, and nothing on an error or if ctx ends first.
+// The warnings, which are printable, name the runs that lack results or claim unknown capabilities.
+func Write(ctx context.Context, dir string, paths ...string) (warnings []string, err error) {
 	if len(paths) == 0 {
 		return nil, errors.New("no report given")
 	}
-	runs, err := load(paths)
+	runs, err := load(ctx, paths)
 	if err != nil {
-		return nil, err
-	}
-	if err := checkReplaceable(dir, runs); err != nil {
 		return nil, err
 	}
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return nil, fmt.Errorf("make the matrix's folder: %w", err)
 	}
-	staging, err := os.MkdirTemp(dir, ".matrix-")
-	if err != nil {
-		return nil, fmt.Errorf("write to %s: %w", dir, err)
+	lock := flock.New(dir, flock.SetFlag(os.O_RDONLY))
+	if locked, err := lock.TryLock(); err != nil {
+		return nil, fmt.Errorf("lock %s: %w", text.Line(dir), err)
+	} else if !locked {
+		return nil, fmt.Errorf("another command is writing to %s: wait for it, or choose another folder", text.Line(dir))
 	}
-	if err := build(staging, runs); err != nil {
+	defer lock.Close()
+	if err := checkReplaceable(dir, runs); err != nil {
+		return nil, err
+	}
+	if err := sweep(dir); err != nil {
+		return nil, fmt.Errorf("remove what a killed command left in %s: %w", text.Line(dir), err)
+	}
+	staging, err := os.MkdirTemp(dir, stagingPrefix)
+	if err != nil {
+		return nil, fmt.Errorf("write to %s: %w", text.Line(dir), err)
+	}
+	if err := cmp.Or(build(ctx, staging, runs), ctx.Err()); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(staging))
 	}
 	if err := install(staging, dir); err != nil {
 		return nil, err
 	}
 	for _, r := range runs {
-		if gaps := r.gaps(); gaps != "" {
-			warnings = append(warnings, r.parts[0].name+": "+gaps)
+		for _, warning := range r.warnings() {
+			warnings = append(warnings, r.parts[0].name+": "+warning)
 		}
 	}
 	return warnings, nil
 }
 
-func checkReplaceable(dir string, runs []*run) error {
-	if index, err := files.Read(filepath.Join(dir, indexFile), 64<<20); err != nil || !bytes.Contains(index, []byte(signature)) {
-		for _, name := range entries {
-			if _, err := os.Lstat(filepath.Join(dir, name)); err == nil {
-				return fmt.Errorf("%s is not part of an earlier matrix: move it, or choose another folder", text.Line(filepath.Join(dir, name)))
-			}
-		}
-	}
-	replaced := resolved(filepath.Join(dir, runsFolder))
-	for _, r := range runs {
-		for _, p := range r.parts {
-			if below, err := filepath.Rel(replaced, resolved(p.dir)); err == nil && filepath.IsLocal(below) {
-				return fmt.Errorf("%s: it lies in %s, which the new matrix replaces: copy it elsewhere", p.name, text.Line(replaced))
-			}
-		}
-	}
-	return nil
-}
-
-// resolved is path without symbolic links and absolute, as far as it exists.
-func resolved(path string) string {
-	if absolute, err := filepath.Abs(path); err == nil {
-		path = absolute
-	}
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
-	return path
-}
-
-func build(dir string, runs []*run) error {
+func build(ctx context.Context, dir string, runs []*run) error {
 	for _, r := range runs {
 		folder := filepath.Join(dir, r.folder)
-		if err := r.copyEvidence(folder); err != nil {
+		if err := r.copyEvidence(ctx, folder); err != nil {
 			return err
 		}
 		if err := r.WriteAll(folder, reports.Policy{}); err != nil {
@@ -121,7 +106,7 @@ func install(staging, dir string) error {
 		return err
 	}
 	for _, name := range entries {
-		err := move(filepath.Join(dir, name), filepath.Join(staging, "earlier-"+name))
+		err := move(filepath.Join(dir, name), filepath.Join(staging, earlierPrefix+name))
 		if err == nil || errors.Is(err, fs.ErrNotExist) {
 			err = move(filepath.Join(staging, name), filepath.Join(dir, name))
 		}

@@ -65,7 +65,7 @@ func unavailable(r *reports.Report) {
 
 func tableOf(t *testing.T, paths ...string) table {
 	t.Helper()
-	runs, err := load(paths)
+	runs, err := load(t.Context(), paths)
 	require.NoError(t, err)
 	return newTable(runs)
 }
@@ -96,7 +96,7 @@ func tree(t *testing.T, dir string) map[string]string {
 func site(t *testing.T, paths ...string) string {
 	t.Helper()
 	dir := filepath.Join(t.TempDir(), "site")
-	_, err := Write(dir, paths...)
+	_, err := Write(t.Context(), dir, paths...)
 	require.NoError(t, err)
 	return dir
 }
@@ -116,7 +116,7 @@ func TestShardsMergeIntoTheWholeRun(t *testing.T) {
 
 func TestAMissingShardShows(t *testing.T) {
 	paths := []string{save(t, shard(1, 3)), save(t, shard(3, 3))}
-	warnings, err := Write(t.TempDir(), paths...)
+	warnings, err := Write(t.Context(), t.TempDir(), paths...)
 	require.NoError(t, err)
 	assert.Equal(t, []string{paths[0] + ": incomplete, from shard 1/3 and 3/3"}, warnings)
 	assert.Equal(t, []string{"fail emulated", "skipped", "unavailable"}, tableOf(t, paths...).words(0))
@@ -173,37 +173,29 @@ func TestBadInputIsNamedAndDamagesNothing(t *testing.T) {
 	for cause, bad := range map[string]string{
 		"malformed JSON":                      file("{"),
 		"too large":                           file(strings.Repeat(" ", 17<<20)),
-		"schema 2 is newer":                   file(`{"schema": 2}`),
+		"schema 3 is newer":                   file(`{"schema": 3}`),
 		"give each report once":               save(t, shard(1, 2)),
 		"both have a result for gen/fresh-id": save(t),
 		"cannot be merged":                    save(t, shard(2, 2), func(r *reports.Report) { r.Cases[0].ID = "gen/other" }),
 	} {
-		_, err := Write(dir, good, bad)
+		_, err := Write(t.Context(), dir, good, bad)
 		require.ErrorContains(t, err, cause)
 		require.ErrorContains(t, err, bad)
 		assert.Equal(t, before, tree(t, dir), cause)
 	}
-	_, err := Write(dir, filepath.Join(dir, tableOf(t, good).Columns[0].run.folder))
+	_, err := Write(t.Context(), dir, filepath.Join(dir, tableOf(t, good).Columns[0].run.folder))
 	require.ErrorContains(t, err, "which the new matrix replaces")
 }
 
-func TestOnlyAnEarlierMatrixIsReplaced(t *testing.T) {
-	report := save(t)
-	dir := site(t, save(t, on("mshv", "", reports.BareMetal)))
-	put(t, filepath.Join(dir, "CNAME"), "mine")
-	_, err := Write(dir, report)
-	require.NoError(t, err)
-	want := tree(t, site(t, report))
-	want["CNAME"] = "mine"
-	assert.Equal(t, want, tree(t, dir))
-
-	for _, name := range []string{indexFile, markdownFile, "runs/notes"} {
-		dir := t.TempDir()
-		put(t, filepath.Join(dir, name), "mine")
-		_, err := Write(dir, report)
-		require.ErrorContains(t, err, "is not part of an earlier matrix")
-		assert.Equal(t, "mine", tree(t, dir)[name])
-	}
+func TestCellsShowBlameBasisAndLacks(t *testing.T) {
+	table := tableOf(t, "../testdata/schema-2.json")
+	assert.Equal(t, []string{
+		"blocked emulated by LIFE-5", "unsupported lacks feature", "unsupported lacks test control", "pass emulated reported harness-provided",
+		"fail emulated harness-provided", "unavailable lacks host", "partial emulated", "fail emulated",
+	}, table.words(0))
+	assert.Contains(t, string(table.markdown()), "#GEN-3) (emulated, by LIFE-5)")
+	assert.NotContains(t, table.Columns[0].Details, "schema 1, no basis")
+	assert.Contains(t, tableOf(t, "../testdata/schema-1.json").Columns[0].Details, "schema 1, no basis")
 }
 
 func TestAFailedSwapIsUndone(t *testing.T) {

@@ -2,11 +2,10 @@ package matrix
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -14,13 +13,6 @@ import (
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/reports/internal/text"
 )
-
-// part is one report that was given.
-type part struct {
-	*reports.Report
-	// name is the argument, printable, and dir is where the evidence lies.
-	name, dir string
-}
 
 // run is the merged parts of one column.
 type run struct {
@@ -32,21 +24,9 @@ type run struct {
 }
 
 // load reads and merges reports. It names every bad one, not just the first.
-func load(paths []string) ([]*run, error) {
-	var problems []error
-	var parts []part
-	for _, path := range paths {
-		report, err := reports.Read(path)
-		if err != nil {
-			problems = append(problems, err)
-			continue
-		}
-		dir := path
-		if info, err := os.Stat(path); err != nil || !info.IsDir() {
-			dir = filepath.Dir(path)
-		}
-		parts = append(parts, part{report, text.Line(path), dir})
-	}
+func load(ctx context.Context, paths []string) ([]*run, error) {
+	parts, err := read(ctx, paths)
+	problems := []error{err}
 	// The same reports in another order make the same site.
 	slices.SortStableFunc(parts, func(a, b part) int {
 		return cmp.Or(strings.Compare(identity(a.Report), identity(b.Report)),
@@ -93,8 +73,8 @@ func (r *run) merge(p part) error {
 	}
 	sameRequirement := func(a, b reports.Requirement) bool { return a.ID == b.ID }
 	if !slices.EqualFunc(r.Cases, p.Cases, sameCase) || !slices.EqualFunc(r.Requirements, p.Requirements, sameRequirement) ||
-		!slices.Equal(r.Bounds, p.Bounds) {
-		return fmt.Errorf("%s: cannot be merged with %s: target, host and suite version are the same, but the cases, requirements or bounds differ",
+		!slices.Equal(r.Bounds, p.Bounds) || r.MigratedFrom != p.MigratedFrom {
+		return fmt.Errorf("%s: cannot be merged with %s: target, host and suite version are the same, but the cases, requirements, bounds or schemas differ",
 			p.name, r.parts[0].name)
 	}
 	for i, c := range p.Cases {
@@ -109,6 +89,9 @@ func (r *run) merge(p part) error {
 		}
 	}
 	r.parts = append(r.parts, p)
+	unknown := slices.Concat(r.Target.UnknownCapabilities, p.Target.UnknownCapabilities)
+	slices.Sort(unknown)
+	r.Target.UnknownCapabilities = slices.Compact(unknown)
 	r.Shard = ""
 	r.DurationMS += p.DurationMS
 	if p.Started.Before(r.Started) {
@@ -123,7 +106,7 @@ func (r *run) has(outcomes ...reports.Outcome) bool {
 	return slices.ContainsFunc(r.Cases, func(c reports.Case) bool { return slices.Contains(outcomes, c.Outcome) })
 }
 
-func (r *run) ran() bool { return r.has(reports.Pass, reports.Fail) }
+func (r *run) ran() bool { return r.has(reports.Pass, reports.Fail, reports.Blocked) }
 
 // environment is Emulated for a software CPU, whatever the machine beneath it is.
 func (r *run) environment() reports.Environment {
@@ -131,6 +114,11 @@ func (r *run) environment() reports.Environment {
 		return reports.Emulated
 	}
 	return r.Host.Environment
+}
+
+// warnings are printable.
+func (r *run) warnings() []string {
+	return slices.DeleteFunc([]string{r.gaps(), r.Target.Warning()}, func(s string) bool { return s == "" })
 }
 
 // gaps says which results a run lacks, or is empty.

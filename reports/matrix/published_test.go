@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
@@ -22,7 +21,7 @@ func TestThePublishedMatrixIsCurrent(t *testing.T) {
 		}
 		want, err := fs.ReadFile(fresh, name)
 		got, _ := os.ReadFile(filepath.Join("../../docs/matrix", name))
-		assert.Zero(t, bytes.Compare(want, got), "docs/matrix/%s is stale; run `make matrix`", name)
+		require.True(t, bytes.Equal(want, got), "docs/matrix/%s is stale; run `make matrix`", name)
 		return err
 	}))
 }

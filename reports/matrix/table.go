@@ -105,7 +105,13 @@ func newColumn(r *run) column {
 	if !r.Started.IsZero() {
 		date = r.Started.UTC().Format(time.DateOnly)
 	}
-	notes := slices.DeleteFunc([]string{r.gaps(), r.Target.Note}, func(s string) bool { return s == "" })
+	notes := r.warnings()
+	if r.Target.Note != "" {
+		notes = append(notes, r.Target.Note)
+	}
+	if r.MigratedFrom == 1 {
+		notes = append(notes, "schema 1, in which a failed case fails every requirement that it lists")
+	}
 	c := column{
 		Name:    text.Clip(strings.TrimSpace(r.Target.Name+" "+r.Target.Version), headingLimit),
 		Link:    r.folder + "/report.html",
@@ -115,6 +121,9 @@ func newColumn(r *run) column {
 			strings.Join(notes, "; "),
 		},
 		run: r,
+	}
+	if r.MigratedFrom == 1 {
+		c.Details = append(c.Details, "schema 1, no basis")
 	}
 	if r.Target.Note != "" {
 		c.Details = append(c.Details, text.Clip(r.Target.Note, 2*headingLimit))
@@ -154,8 +163,7 @@ func (c column) cell(id string) cell {
 	if i < 0 {
 		return cell{Word: "not in suite", Style: neverRun.Style, Link: c.Link}
 	}
-	requirement := c.run.Requirements[i]
-	result := outcomeCell(requirement.Outcome, c.run.environment(), requirement.ProvidedBy)
+	result := outcomeCell(c.run.Requirements[i], c.run.environment())
 	if !c.run.ran() && result.Style == neverRun.Style {
 		result = neverRun
 	}
@@ -167,36 +175,45 @@ var environmentTags = map[reports.Environment]string{
 	reports.BareMetal: "hardware", reports.Virtualized: "nested", reports.Emulated: "emulated",
 }
 
-func outcomeCell(outcome reports.Outcome, environment reports.Environment, provider reports.Provider) cell {
-	c := cell{Word: string(outcome), Style: string(outcome)}
-	switch outcome {
-	case reports.Pass, reports.Fail, reports.Partial:
+func outcomeCell(q reports.Requirement, environment reports.Environment) cell {
+	c := cell{Word: string(q.Outcome), Style: string(q.Outcome)}
+	switch q.Outcome {
+	case reports.Pass, reports.Fail, reports.Partial, reports.Blocked:
 		c.Style += " " + string(environment)
 		c.Tags = []string{environmentTags[environment]}
-		if provider == reports.ByHarness {
+		if q.ProvidedBy == reports.ByHarness {
 			c.Style += " harness"
-			c.Tags = append(c.Tags, "harness-provided")
 		}
 	case reports.Unavailable, reports.Skipped, reports.Uncovered:
 		c.Style = neverRun.Style
 	}
+	if q.Basis == reports.Reported {
+		c.Style += " reported"
+		c.Tags = append(c.Tags, string(q.Basis))
+	}
+	c.Tags = append(c.Tags, q.Qualifiers()...)
 	return c
 }
 
 func legend() []explained {
-	plain := func(outcome reports.Outcome) cell { return outcomeCell(outcome, reports.BareMetal, reports.ByTarget) }
+	type result = reports.Requirement
+	onHardware := func(q result) cell { return outcomeCell(q, reports.BareMetal) }
+	pass := result{Outcome: reports.Pass}
 	return []explained{
-		{plain(reports.Pass), "Every case passed, on bare metal."},
-		{outcomeCell(reports.Pass, reports.Virtualized, reports.ByTarget), "The host was itself a VM on real hardware."},
-		{outcomeCell(reports.Pass, reports.Emulated, reports.ByTarget), "The CPU was emulated. That shows behaviour, not timing."},
-		{outcomeCell(reports.Pass, reports.BareMetal, reports.ByHarness), "The harness played the host's side of the handshake, as this VMM's users must."},
-		{plain(reports.Fail), "A case failed."},
-		{plain(reports.Partial), "Some cases passed and the rest did not run."},
-		{plain(reports.Error), "The harness broke, so nothing is known."},
-		{plain(reports.Unsupported), "The VMM does not claim it."},
-		{plain(reports.Unavailable), "That host could not run it."},
-		{plain(reports.Skipped), "It was not selected, or its shard is missing."},
-		{plain(reports.Uncovered), "The suite has no case for it."},
+		{onHardware(pass), "Every check held, on bare metal."},
+		{outcomeCell(pass, reports.Virtualized), "The host was itself a VM on real hardware."},
+		{outcomeCell(pass, reports.Emulated), "The CPU was emulated. That shows behaviour, not timing."},
+		{onHardware(result{Outcome: reports.Pass, ProvidedBy: reports.ByHarness}), "The harness played the host's side of the handshake, as this VMM's users must."},
+		{onHardware(result{Outcome: reports.Pass, Basis: reports.Reported}), "Some of it rests on the adapter's word. The guest or the host showed the other results, except in a column of schema 1, which does not say."},
+		{onHardware(result{Outcome: reports.Fail}), "A check of this requirement was missed."},
+		{onHardware(result{Outcome: reports.Blocked}), "A case was cut short because the VMM broke the requirement that the cell names."},
+		{onHardware(result{Outcome: reports.Partial}), "A part held, and the rest did not run or could not be proven."},
+		{onHardware(result{Outcome: reports.Error}), "The harness broke, so nothing is known."},
+		{onHardware(result{Outcome: reports.Unsupported, Lacks: reports.LacksFeature}), "The VMM does not do it."},
+		{onHardware(result{Outcome: reports.Unsupported, Lacks: reports.LacksControl}), "The adapter gives no way to test it."},
+		{onHardware(result{Outcome: reports.Unavailable, Lacks: reports.LacksHost}), "That host could not run it."},
+		{onHardware(result{Outcome: reports.Skipped}), "It was not selected, or its shard is missing."},
+		{onHardware(result{Outcome: reports.Uncovered}), "The suite has no case for it."},
 		{neverRun, "No report holds a result."},
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/benchmark"
 	"github.com/clonecheck/clonecheck/harness/internal/exit"
 	"github.com/clonecheck/clonecheck/harness/internal/interrupt"
-	"github.com/clonecheck/clonecheck/harness/internal/reportcmd"
 	"github.com/clonecheck/clonecheck/harness/internal/version"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/reports"
@@ -77,8 +76,8 @@ could run here.`,
 		benchCommand(),
 		soakCommand(),
 		vmCommand(),
-		reportcmd.Matrix(),
-		reportcmd.Diff(),
+		matrixCommand(),
+		diffCommand(),
 	)
 	return cmd
 }

@@ -70,6 +70,9 @@ func (r *Run) settleRest(outcome reports.Outcome, reason string) {
 	for _, c := range r.Selected {
 		if entry := r.entry(c.ID); entry.Outcome == reports.Skipped {
 			*entry = c.Result(outcome, fmt.Sprintf("%.2000s", reason))
+			if outcome == reports.Unavailable {
+				entry.Lacks = reports.LacksHost
+			}
 		}
 	}
 }
@@ -111,7 +114,12 @@ func (r *Run) Execute(ctx context.Context, s *site.Site) error {
 
 func (r *Run) ready(hello worker.Hello) error {
 	d := hello.Description
-	r.report.Target = reports.Target{Name: d.Name, Version: d.Version, Backend: d.Backend, Note: d.Note}
+	warned := r.report.Target.Warning()
+	r.report.Target = reports.Target{Name: d.Name, Version: d.Version, Backend: d.Backend, Note: d.Note, UnknownCapabilities: d.UnknownCapabilities()}
+	// Each worker describes the target again.
+	if warning := r.report.Target.Warning(); warning != warned && warning != "" {
+		fmt.Fprintln(r.Progress, "warning:", warning)
+	}
 	for _, capability := range d.Capabilities {
 		r.report.Target.Capabilities = append(r.report.Target.Capabilities, string(capability))
 	}
@@ -129,37 +137,19 @@ func (r *Run) done(job worker.Job, result worker.Result) error {
 		latest.ProvidedBy = reports.ByTarget
 	}
 	latest.Evidence.Rerun = r.Rerun(job.Case)
-	latest.Runs, latest.Passes = entry.Runs, entry.Passes
-	if latest.Outcome != reports.Unsupported && latest.Outcome != reports.Unavailable {
-		latest.Runs++
-	}
-	if latest.Outcome == reports.Pass {
-		latest.Passes++
-	}
-	// Of several runs, the report keeps the first with the worst outcome.
-	worse := severity(latest.Outcome) > severity(entry.Outcome)
-	bad := latest.Outcome == reports.Fail || latest.Outcome == reports.Error
 	var logsErr error
-	if worse || bad {
+	if latest.Worse(*entry) || latest.Troubled() {
 		latest.Evidence.Files, logsErr = r.Output.SaveLogs(job.LogFolder(), result.Logs)
 	}
-	entry.Runs, entry.Passes = latest.Runs, latest.Passes
-	if worse {
-		*entry = latest
-	}
+	*entry = entry.Repeated(latest)
+	latest.Runs, latest.Passes = entry.Runs, entry.Passes
 	// Saved before it is shown, so that a result which was seen is in the report however the run ends.
 	saveErr := r.save()
 	fmt.Fprintln(r.Progress, reports.CaseLine(latest))
-	if bad {
+	if latest.Troubled() {
 		fmt.Fprintln(r.Progress, reports.FailureDetail(latest, r.Output.Dir))
 	}
 	return cmp.Or(logsErr, saveErr)
-}
-
-func severity(outcome reports.Outcome) int {
-	return slices.Index([]reports.Outcome{
-		reports.Skipped, reports.Pass, reports.Unsupported, reports.Unavailable, reports.Error, reports.Fail,
-	}, outcome)
 }
 
 func (r *Run) update() {

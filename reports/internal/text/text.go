@@ -110,11 +110,3 @@ func Milliseconds(ms float64) string {
 
 // roundSmall keeps a value just short of 1000 from being printed with an exponent.
 func roundSmall(v float64) float64 { return max(-999, min(v, 999)) }
-
-// Count writes "1 case" or "2 cases".
-func Count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}

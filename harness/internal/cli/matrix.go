@@ -1,5 +1,4 @@
-// Package reportcmd holds the commands that work on finished reports.
-package reportcmd
+package cli
 
 import (
 	"errors"
@@ -11,8 +10,7 @@ import (
 	"github.com/clonecheck/clonecheck/reports/matrix"
 )
 
-// Matrix is the command that makes the compatibility matrix.
-func Matrix() *cobra.Command {
+func matrixCommand() *cobra.Command {
 	var out string
 	command := &cobra.Command{
 		Use:   "matrix REPORT... --out DIR",
@@ -20,7 +18,8 @@ func Matrix() *cobra.Command {
 		Long: `Merge reports into a static site (DIR/index.html) and a Markdown table (DIR/matrix.md).
 
 A REPORT is a report.json or a folder that holds one. Shards of one run become one column.
-If any report is bad, each is named with its cause and DIR stays as it was.`,
+If any report is bad, each is named with its cause and DIR stays as it was.
+Only what an earlier matrix wrote is replaced.`,
 		Example: `  clonecheck matrix out/kvm out/qemu --out site
   clonecheck matrix shard-*/report.json --out site`,
 		Args: func(_ *cobra.Command, paths []string) error {
@@ -33,8 +32,7 @@ If any report is bad, each is named with its cause and DIR stays as it was.`,
 			if out == "" {
 				return errors.New("name the folder for the matrix with --out DIR")
 			}
-			command.SilenceUsage = true
-			warnings, err := matrix.Write(out, paths...)
+			warnings, err := matrix.Write(command.Context(), out, paths...)
 			if err != nil {
 				return err
 			}

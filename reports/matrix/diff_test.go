@@ -1,0 +1,94 @@
+package matrix
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/clonecheck/clonecheck/reports"
+)
+
+// sketch writes a report whose requirement R-1 has one case for each word. A word is an outcome, and after a
+// colon a check's source, a lack, or "harness".
+func sketch(t *testing.T, environment reports.Environment, words string) string {
+	t.Helper()
+	r := reports.Report{
+		Complete:     true,
+		Target:       reports.Target{Name: "vmm", Backend: "kvm"},
+		Host:         reports.Host{Environment: environment},
+		Requirements: []reports.Requirement{{ID: "R-1", Level: reports.Core}, {ID: "L-1", Level: reports.Core}},
+	}
+	for i, word := range strings.Fields(words) {
+		outcome, detail, _ := strings.Cut(word, ":")
+		c := reports.Case{ID: "r/" + string(rune('a'+i)), Requirements: []string{"R-1"}, Outcome: reports.Outcome(outcome), Reason: "why\x1b"}
+		switch detail {
+		case "harness":
+			c.ProvidedBy = reports.ByHarness
+		case "guest", "adapter":
+			c.Evidence.Checks = []reports.Check{{Requirement: "R-1", Source: reports.Source(detail), Held: true}}
+		default:
+			c.Lacks = reports.Lack(detail)
+		}
+		if c.Outcome == reports.Blocked {
+			c.BlockedBy = "L-1"
+		}
+		r.Cases = append(r.Cases, c)
+	}
+	dir := t.TempDir()
+	require.NoError(t, r.WriteJSON(dir))
+	return dir
+}
+
+func diff(t *testing.T, before, after string) Changes {
+	t.Helper()
+	changes, err := Diff(t.Context(), before, after)
+	require.NoError(t, err)
+	return changes
+}
+
+func TestDiff(t *testing.T) {
+	for _, test := range [][3]string{
+		{"pass fail", "pass fail", "No regressions"},
+		{"pass", "fail", "Regressions:\n  R-1: pass -> fail\n  r/a: pass -> fail (why\\x1b)\n"},
+		{"pass", "error", "Regressions:\n  R-1: pass -> error\n"},
+		{"pass", "blocked", "Regressions:\n  R-1: pass -> blocked by L-1\n  r/a: pass -> blocked by L-1 (why"},
+		{"blocked", "fail", "Regressions:\n  R-1: blocked by L-1 -> fail\n"},
+		{"fail", "fail fail", "Regressions:\n  r/b: not listed -> fail"},
+		{"pass", "unavailable:host", "Lost coverage:\n  R-1: pass -> unavailable, lacks host\n"},
+		{"fail", "unsupported", "Lost coverage:\n  R-1: fail -> unsupported\n"},
+		{"fail", "error", "Lost coverage:\n  R-1: fail -> error\n"},
+		{"fail", "blocked", "Lost coverage:\n  R-1: fail -> blocked by L-1\n"},
+		{"pass pass", "pass", "Lost coverage:\n  r/b: pass -> not listed\n"},
+		{"pass", "pass skipped", "Lost coverage:\n  R-1: pass -> partial\n"},
+		{"pass", "pass:harness", "Lost coverage:\n  R-1: pass -> harness-provided pass\n"},
+		{"pass:guest", "pass:adapter", "Lost coverage:\n  R-1: observed pass -> reported pass\n"},
+		{"pass", "pass:adapter", "No regressions"},
+		{"unsupported", "unsupported:feature", "No regressions"},
+		{"blocked", "blocked", "No regressions"},
+		{"fail", "pass", "Improvements:\n  R-1: fail -> pass\n"},
+		{"blocked", "pass", "Improvements:\n"},
+		{"pass:harness", "pass", "Improvements:\n"},
+		{"pass:adapter", "pass:guest", "Improvements:\n"},
+		{"skipped", "unavailable", "Other changes:\n"},
+		{"unsupported:control", "unsupported:feature", "Other changes:\n  R-1: unsupported, lacks test control -> unsupported, lacks feature\n"},
+	} {
+		changes := diff(t, sketch(t, reports.BareMetal, test[0]), sketch(t, reports.BareMetal, test[1]))
+		assert.True(t, strings.HasPrefix(changes.String(), test[2]), "%q:\n%s", test, changes)
+		assert.Equal(t, strings.HasPrefix(test[2], "Regressions") || strings.HasPrefix(test[2], "Lost"), changes.Worse() != "", "%q", test)
+	}
+}
+
+func TestFallingBackToEmulationLosesCoverage(t *testing.T) {
+	hardware, emulated := sketch(t, reports.BareMetal, "pass"), sketch(t, reports.Emulated, "pass")
+	assert.Contains(t, diff(t, hardware, emulated).String(), "Lost coverage:\n  environment: bare-metal -> emulated\n")
+	assert.Empty(t, diff(t, emulated, hardware).Worse())
+}
+
+func TestDiffComparesAcrossSchemas(t *testing.T) {
+	changes := diff(t, "../testdata/schema-1.json", "../testdata/schema-2.json").String()
+	assert.Contains(t, changes, "report schema: 1 -> 2")
+	assert.Contains(t, changes, "unknown capabilities: none -> entropy_seed")
+	assert.NotContains(t, changes, "CPU-4", "it is unavailable in both")
+}

@@ -1,0 +1,74 @@
+package reports
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+)
+
+// Repeated adds one more run to the result of a case, which starts as Skipped. The result shows the first run
+// with the worst outcome, and gains from the other runs whatever could change a requirement's verdict.
+func (c Case) Repeated(run Case) Case {
+	kept, other := c, run
+	if run.Worse(c) {
+		kept, other = run, c
+	}
+	kept.Runs, kept.Passes, kept.Errors = c.Runs, c.Passes, c.Errors
+	if !run.couldNotRun() {
+		kept.Runs++
+	}
+	if run.Outcome == Pass {
+		kept.Passes++
+	}
+	if run.broke() {
+		kept.Errors++
+	}
+
+	evidence := &kept.Evidence
+	evidence.Checks, evidence.Notes = slices.Clip(evidence.Checks), slices.Clip(evidence.Notes)
+	before := len(evidence.Checks) + len(evidence.Notes)
+	if other.Outcome == Error && kept.Outcome != Error {
+		// The checks of a run that broke blame nothing, so they must not join those of one that failed.
+		if kept.Errors == 1 || run.Worse(c) {
+			evidence.Notes = append(evidence.Notes, "another run ended in an error: "+other.Reason)
+		}
+		for _, check := range other.brokenChecks() {
+			evidence.Notes = union(evidence.Notes, fmt.Sprintf("a run that ended in an error missed the check %q", check.What))
+		}
+	} else {
+		for _, check := range other.Evidence.Checks {
+			same := func(k Check) bool {
+				return k.Requirement == check.Requirement && k.Held == check.Held && k.Source == check.Source && (k.Held || k.What == check.What)
+			}
+			if (!check.Held || check.Source == FromAdapter) && !slices.ContainsFunc(evidence.Checks, same) {
+				evidence.Checks = append(evidence.Checks, check)
+			}
+		}
+		kept.OnTrust = kept.OnTrust || other.OnTrust
+		kept.BlockedBy = cmp.Or(kept.BlockedBy, other.BlockedBy)
+	}
+	if len(evidence.Checks)+len(evidence.Notes) > before {
+		evidence.Files = union(evidence.Files, other.Evidence.Files...)
+	}
+	for _, unproven := range other.Unproven {
+		if !kept.leavesUnproven(unproven.Requirement) {
+			kept.Unproven = append(slices.Clip(kept.Unproven), unproven)
+		}
+	}
+	return kept
+}
+
+// Worse reports whether c's outcome would replace other's in Repeated.
+func (c Case) Worse(other Case) bool {
+	order := []Outcome{Skipped, Pass, Unavailable, Unsupported, Error, Blocked, Fail}
+	return slices.Index(order, cmp.Or(c.Outcome, Error)) > slices.Index(order, cmp.Or(other.Outcome, Error))
+}
+
+func union(values []string, more ...string) []string {
+	for _, value := range more {
+		if !slices.Contains(values, value) {
+			values = append(slices.Clip(values), value)
+		}
+	}
+	return values
+}
