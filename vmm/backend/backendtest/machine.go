@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/vmm/backend"
+	"github.com/clonecheck/clonecheck/vmm/backend/internal/ring0"
 	"github.com/clonecheck/clonecheck/vmm/contract"
 )
 
@@ -14,12 +15,7 @@ import (
 const (
 	pageSize = 0x1000
 
-	topTables      = 0x1000 // one for each VP
-	pointerTable   = 0x5000
-	directories    = 0x6000 // four
-	gdtAddress     = 0xa000
-	idtAddress     = 0xb000
-	startupAddress = 0xc000
+	startupAddress = ring0.End
 	stacksAddress  = 0x10000 // a page for each VP
 	handlers       = 0x14000
 	handlerSize    = 0x80
@@ -73,8 +69,6 @@ const (
 
 	flagsReserved     = 1 << 1
 	interruptsEnabled = 1 << 9
-
-	codeSelector = 0x08
 )
 
 // machine is a partition with its memory.
@@ -151,17 +145,7 @@ func (m *machine) install(vp int, p *payload) {
 func (m *machine) word(address uint64) uint64 { return le.Uint64(m.memory[address:]) }
 
 func (m *machine) writeTables() {
-	const presentWritable, largePage = 0x03, 0x80
-	put := func(address, value uint64) { le.PutUint64(m.memory[address:], value) }
-	for i := range uint64(4) {
-		put(topTables+i*pageSize, pointerTable|presentWritable)
-		put(pointerTable+8*i, (directories+i*pageSize)|presentWritable)
-	}
-	for i := range uint64(4 * 512) {
-		put(directories+8*i, i<<21|largePage|presentWritable)
-	}
-	const longModeCode, interruptGate = 0x00af9b000000ffff, 0x8e
-	put(gdtAddress+codeSelector, longModeCode)
+	ring0.WriteTables(m.memory)
 	for vector := range uint64(256) {
 		var handler payload
 		handler.emit(opPOPRAX...)
@@ -171,30 +155,13 @@ func (m *machine) writeTables() {
 		handler.report(vector)
 		address := handlers + vector*handlerSize
 		copy(m.memory[address:], handler.code)
-		put(idtAddress+16*vector, address&0xffff|codeSelector<<16|interruptGate<<40|address>>16<<48)
+		ring0.SetHandler(m.memory, uint8(vector), address)
 	}
 }
 
 func enterLongMode(state *backend.Portable, vp int) {
-	const (
-		cr0 = 1<<31 | 1<<5 | 1<<4 | 1 // PG, NE, ET and PE
-		cr4 = 1<<9 | 1<<5             // OSFXSR and PAE
-		lm  = 1<<10 | 1<<8            // LMA and LME
-	)
-	data := backend.Segment{Selector: 0x10, Limit: 0xffffffff, Attributes: 0xc093}
-	state.General = backend.General{RIP: entry(vp), RFLAGS: flagsReserved}
-	state.General.Registers[backend.RSP] = stackTop(vp)
-	state.Segments = backend.Segments{
-		CS: backend.Segment{Selector: codeSelector, Limit: 0xffffffff, Attributes: 0xa09b},
-		ES: data, SS: data, DS: data, FS: data, GS: data,
-		TR:  backend.Segment{Selector: 0x20, Limit: 0x67, Attributes: 0x8b},
-		GDT: backend.Table{Base: gdtAddress, Limit: 0x2f},
-		IDT: backend.Table{Base: idtAddress, Limit: 0xfff},
-	}
-	state.Control.CR0, state.Control.CR4, state.Control.EFER = cr0, cr4, lm
-	state.Control.CR3 = topTables + uint64(vp)*pageSize
+	ring0.Enter(state, vp, entry(vp), stackTop(vp))
 	state.APIC[apicSpurious] = apicEnabled | 0xff
-	state.Activity = backend.Running
 }
 
 func (m *machine) save(vp int) *backend.VPState {

@@ -11,22 +11,20 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/vmm/backend"
+	"github.com/clonecheck/clonecheck/vmm/backend/internal/ring0"
 	"github.com/clonecheck/clonecheck/vmm/contract"
 )
 
-// The layout of a diagnostic guest. Its first gibibyte is mapped to itself.
+// The layout of a diagnostic guest.
 const (
 	guestVPs    = 2
 	guestMemory = 2 << 20
 
-	tablesAddress  = 0x1000 // two pages of page tables, and a third of directories
-	gdtAddress     = 0x4000
-	idtAddress     = 0x5000
-	codeAddress    = 0x6000
-	handlerAddress = 0x7000
-	startupAddress = 0x8000
-	dataAddress    = 0x9000
-	stackAddress   = 0xb000
+	codeAddress    = ring0.End
+	handlerAddress = codeAddress + pageSize
+	startupAddress = handlerAddress + pageSize
+	dataAddress    = startupAddress + pageSize
+	stackAddress   = dataAddress + 2*pageSize
 	deviceAddress  = 0x400124
 
 	// A write to one of these ports ends a run.
@@ -112,14 +110,8 @@ func (d *diagnosis) boot(file *os.File) (*guest, error) {
 	if err != nil {
 		return nil, err
 	}
-	const table, largePage, codeSelector, interruptGate = 0x03, 0x83, 8, 0x8e
-	le.PutUint64(g.memory[tablesAddress:], tablesAddress+pageSize|table)
-	le.PutUint64(g.memory[tablesAddress+pageSize:], tablesAddress+2*pageSize|table)
-	for i := range uint64(512) {
-		le.PutUint64(g.memory[tablesAddress+2*pageSize+8*i:], i<<21|largePage)
-	}
-	le.PutUint64(g.memory[gdtAddress+codeSelector:], 0x00af9b000000ffff)
-	le.PutUint64(g.memory[idtAddress+16*testVector:], handlerAddress|codeSelector<<16|interruptGate<<40)
+	ring0.WriteTables(g.memory)
+	ring0.SetHandler(g.memory, testVector, handlerAddress)
 	copy(g.memory[handlerAddress:], endWith(portInterrupt))
 	copy(g.memory[startupAddress:], endWith(portStarted))
 
@@ -127,16 +119,7 @@ func (d *diagnosis) boot(file *os.File) (*guest, error) {
 	if err != nil {
 		return nil, err
 	}
-	data := backend.Segment{Selector: 16, Limit: 0xffffffff, Attributes: 0xc093}
-	state.Portable.Segments = backend.Segments{
-		CS: backend.Segment{Selector: codeSelector, Limit: 0xffffffff, Attributes: 0xa09b},
-		TR: backend.Segment{Selector: 24, Limit: 0x67, Attributes: 0x008b},
-		DS: data, ES: data, SS: data, FS: data, GS: data,
-		GDT: backend.Table{Base: gdtAddress, Limit: 15}, IDT: backend.Table{Base: idtAddress, Limit: pageSize - 1},
-	}
-	const pagedProtected, physicalAddressExtension, longMode = 0x80000031, 0x20, 0x500
-	c := &state.Portable.Control
-	c.CR0, c.CR3, c.CR4, c.EFER = pagedProtected, tablesAddress, physicalAddressExtension, longMode
+	ring0.Enter(&state.Portable, 0, codeAddress, stackAddress)
 	if err := g.vps[0].Load(state); err != nil {
 		return nil, err
 	}
