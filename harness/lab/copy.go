@@ -40,9 +40,10 @@ func (l *Lab) CopyIn(ctx context.Context, hostPath, labPath string) error {
 
 // CopyOut is CopyIn the other way. Nothing is written outside hostPath, no file is left half
 // written, and a failed write on the host can be told by errors.Is, such as with syscall.ENOSPC.
+// It replaces no file but one at hostPath itself: a folder that holds one of its names is fs.ErrExist.
 func (l *Lab) CopyOut(ctx context.Context, labPath, hostPath string) error {
 	err := l.call(ctx, request{Op: opCopyOut, Path: labPath}, func(s *stream) error {
-		return receiveTree(s, hostPath)
+		return receiveTree(s, hostPath, false)
 	})
 	if err != nil {
 		return fmt.Errorf("copy %s out of the lab: %w", labPath, err)
@@ -51,7 +52,7 @@ func (l *Lab) CopyOut(ctx context.Context, labPath, hostPath string) error {
 }
 
 func serveCopyIn(s *stream, path string) {
-	s.sendResult(receiveTree(s, path))
+	s.sendResult(receiveTree(s, path, true))
 	// After a failure the host is still sending, and reads the result only when it has finished.
 	_, _ = io.Copy(io.Discard, s.conn)
 }
@@ -137,8 +138,8 @@ func sendFile(s *stream, path string, e entry) error {
 	return nil
 }
 
-func receiveTree(s *stream, destination string) error {
-	r := &receiver{destination: filepath.Clean(destination)}
+func receiveTree(s *stream, destination string, merge bool) error {
+	r := &receiver{destination: filepath.Clean(destination), merge: merge}
 	defer r.close()
 	for {
 		kind, payload, err := s.receive()

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/google/renameio/v2"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -80,7 +81,7 @@ func record(offset uint64, entries ...entry) []byte {
 }
 
 func replay(frames []byte, destination string) error {
-	return receiveTree(newStream(tape{data: bytes.NewBuffer(frames)}), destination)
+	return receiveTree(newStream(tape{data: bytes.NewBuffer(frames)}), destination, true)
 }
 
 func fileEntry(path string) entry { return entry{Path: []byte(path), Mode: 0o644, Size: 4} }
@@ -120,11 +121,29 @@ func TestCutCopyKeepsTheOldFile(t *testing.T) {
 	}
 }
 
+func TestACopyOutLeavesTheHostsFilesAlone(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, os.Chmod(dir, 0o700))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "mine"), []byte("old"), 0o644))
+	copyOut := func(e entry) error {
+		return receiveTree(newStream(tape{data: bytes.NewBuffer(record(0, e))}), dir, false)
+	}
+	require.NoError(t, copyOut(fileEntry("new")))
+	require.ErrorIs(t, copyOut(fileEntry("mine")), fs.ErrExist)
+	require.ErrorIs(t, copyOut(entry{Path: []byte("mine"), Mode: fs.ModeSymlink, Target: []byte("new")}), fs.ErrExist)
+	got, err := os.ReadFile(filepath.Join(dir, "mine"))
+	require.NoError(t, err)
+	assert.Equal(t, "old", string(got))
+	info, err := os.Stat(dir)
+	require.NoError(t, err)
+	assert.Equal(t, fs.FileMode(0o700), info.Mode().Perm())
+}
+
 func TestOnlyTheHostsFullDiskIsENOSPC(t *testing.T) {
 	full, err := os.OpenFile("/dev/full", os.O_WRONLY, 0)
 	require.NoError(t, err)
-	r := &receiver{file: full, current: fileEntry("file")}
-	defer r.close()
+	r := &receiver{file: &renameio.PendingFile{File: full}, current: fileEntry("file")}
+	defer full.Close()
 	require.ErrorIs(t, r.write(make([]byte, 8+4)), syscall.ENOSPC)
 
 	s := newStream(tape{data: &bytes.Buffer{}})

@@ -133,7 +133,10 @@ func background(ctx context.Context, t *testing.T, l *Lab, command Command) func
 // TestLab shares one boot among its parts, and ends by killing it.
 func TestLab(t *testing.T) {
 	config := testConfig(t)
-	carried := filepath.Join(t.TempDir(), "carried")
+	awkward := "a, b [1] " + strings.Repeat("l", 200)
+	config.ScratchDir = filepath.Join(config.ScratchDir, awkward)
+	require.NoError(t, os.Mkdir(config.ScratchDir, 0o700))
+	carried := filepath.Join(t.TempDir(), awkward)
 	require.NoError(t, os.WriteFile(carried, []byte("along"), 0o600))
 	config.Files = []string{carried}
 	l := boot(t, config)
@@ -141,7 +144,7 @@ func TestLab(t *testing.T) {
 	t.Run("is a KVM host with the given files", func(t *testing.T) {
 		assert.False(t, Inside())
 		assert.Equal(t, "tsc\nalong", output(t, l, shell("test -c /dev/kvm && test -f "+markerFile+
-			" && cat /sys/devices/system/clocksource/clocksource0/current_clocksource "+carried)))
+			" && cat /sys/devices/system/clocksource/clocksource0/current_clocksource '"+carried+"'")))
 		left, err := os.ReadDir(config.ScratchDir)
 		require.NoError(t, err)
 		assert.Empty(t, left)

@@ -1,7 +1,6 @@
 package lab
 
 import (
-	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -9,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/google/renameio/v2"
 )
 
 // receiver writes the entries of one copy. Their names are untrusted, so all of it goes through an
@@ -16,12 +17,14 @@ import (
 type receiver struct {
 	destination string
 	root        *os.Root
-	single      bool    // the copy is of one file, and root is the destination's parent
-	folders     []entry // their modes are set last, since one may be read-only
+	// merge lets the entries of a folder replace files. Only the lab's own side sets it.
+	merge   bool
+	single  bool    // the copy is of one file, and root is the destination's parent
+	made    bool    // root did not exist before
+	folders []entry // their modes are set last, since one may be read-only
 
-	file      *os.File // the file being written, under the name temporary
-	temporary string
-	current   entry
+	file    *renameio.PendingFile // the file being written
+	current entry
 }
 
 func (r *receiver) begin(e entry) error {
@@ -36,7 +39,9 @@ func (r *receiver) begin(e entry) error {
 		if r.single = !e.Mode.IsDir(); r.single {
 			dir, e.Path = filepath.Dir(dir), []byte(filepath.Base(dir))
 		}
-		err := os.MkdirAll(dir, 0o755)
+		_, err := os.Lstat(dir)
+		r.made = err != nil
+		err = os.MkdirAll(dir, 0o755)
 		if err == nil {
 			r.root, err = os.OpenRoot(dir)
 		}
@@ -47,18 +52,29 @@ func (r *receiver) begin(e entry) error {
 
 	name := string(e.Path)
 	if e.Mode.IsDir() {
-		r.folders = append(r.folders, e)
+		// A folder that was there keeps its mode.
+		if r.made || name != "." && !r.exists(name) {
+			r.folders = append(r.folders, e)
+		}
 		return r.root.MkdirAll(name, 0o700)
 	}
-	r.current, r.temporary = e, filepath.Join(filepath.Dir(name), ".copy-"+rand.Text())
+	if r.exists(name) && !r.single && !r.merge {
+		return fmt.Errorf("%s: %w", filepath.Join(r.destination, name), fs.ErrExist)
+	}
 	if e.Mode.Type() == fs.ModeSymlink {
-		return r.root.Symlink(string(e.Target), r.temporary)
+		return renameio.SymlinkRoot(r.root, string(e.Target), name)
 	}
 	var err error
-	if r.file, err = r.root.OpenFile(r.temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
+	if r.file, err = renameio.NewPendingFile(name, renameio.WithRoot(r.root)); err != nil {
 		return err
 	}
+	r.current = e
 	return r.file.Truncate(e.Size)
+}
+
+func (r *receiver) exists(name string) bool {
+	_, err := r.root.Lstat(name)
+	return err == nil
 }
 
 func (r *receiver) write(payload []byte) error {
@@ -73,20 +89,18 @@ func (r *receiver) write(payload []byte) error {
 	return err
 }
 
-// publish gives the finished file or link its name.
+// publish gives the finished file its name.
 func (r *receiver) publish() error {
-	if file := r.file; file != nil {
-		r.file = nil
-		if err := errors.Join(file.Chmod(r.current.Mode.Perm()), file.Close()); err != nil {
-			return err
-		}
+	if r.file == nil {
+		return nil
 	}
-	if r.temporary != "" {
-		if err := r.root.Rename(r.temporary, string(r.current.Path)); err != nil {
-			return err
-		}
-		r.temporary = ""
+	if err := r.file.Chmod(r.current.Mode.Perm()); err != nil {
+		return err
 	}
+	if err := r.file.CloseAtomicallyReplace(); err != nil {
+		return err
+	}
+	r.file = nil
 	return nil
 }
 
@@ -105,10 +119,7 @@ func (r *receiver) finish() error {
 // close removes what a failed copy left unfinished.
 func (r *receiver) close() {
 	if r.file != nil {
-		_ = r.file.Close()
-	}
-	if r.temporary != "" {
-		_ = r.root.Remove(r.temporary)
+		_ = r.file.Cleanup()
 	}
 	if r.root != nil {
 		_ = r.root.Close()
