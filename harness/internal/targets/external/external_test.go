@@ -301,6 +301,7 @@ func TestVersions(t *testing.T) {
 		}
 		require.NoError(t, err)
 		assert.Equal(t, test.version, d.Version)
+		assert.True(t, d.HarnessTeardown)
 		assert.Contains(t, d.Unavailable, test.unavailable)
 		assert.Equal(t, test.unavailable == "", d.Unavailable == "")
 		assert.Contains(t, d.HarnessProvides, adapter.Repair)

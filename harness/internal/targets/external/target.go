@@ -64,6 +64,7 @@ func (t *Target) Describe(ctx context.Context) (d adapter.Description, err error
 	d = t.vmm.Description
 	d.Protocol, d.SeedBytes, d.HarnessProvides = adapter.Protocol, seedBytes, provided
 	d.Capabilities = slices.Concat(d.Capabilities, provided)
+	d.HarnessTeardown = true
 	d.Note = "The harness plays the host's side of the repair handshake, ends each VM's process and removes its sockets."
 	if t.settingsPath != "" {
 		d.Note += " The VMM has the settings in " + filepath.Base(t.settingsPath) + "."
