@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"sync/atomic"
 	"testing"
@@ -155,6 +156,17 @@ func TestOnlyMarkedStagingFoldersAreSwept(t *testing.T) {
 		assert.FileExists(t, path)
 	}
 	assert.NoDirExists(t, filepath.Dir(ours))
+}
+
+func TestTheBuildReplacesOnlyItsOwnFolders(t *testing.T) {
+	for _, folder := range []string{"reference", "reference-build"} {
+		cache := t.TempDir()
+		notes := write(t, nil, cache, folder+"/notes")
+		said, err := exec.CommandContext(t.Context(), "./build-reference", cache, write(t, nil, t.TempDir(), "empty.tar")).CombinedOutput()
+		require.Error(t, err)
+		assert.Contains(t, string(said), filepath.Dir(notes)+" was not made by this script")
+		assert.FileExists(t, notes)
+	}
 }
 
 func FuzzImage(f *testing.F) {

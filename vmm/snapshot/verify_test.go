@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"context"
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -79,6 +80,19 @@ func TestAnUnchangedSnapshotIsNotReadAgain(t *testing.T) {
 			assert.Len(t, entries, 2)
 		}
 	})
+}
+
+// Before Linux 6.13, a write in the tick of the last change leaves the change time as it was.
+func TestAStampIsOlderThanTheClockOfFileTimes(t *testing.T) {
+	for range 10 {
+		file, err := os.Create(filepath.Join(t.TempDir(), memoryFile))
+		require.NoError(t, err)
+		settled, ok := settle(file)
+		var now unix.Timespec
+		require.NoError(t, errors.Join(unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now), file.Close()))
+		require.True(t, ok)
+		assert.Greater(t, now.Nano(), settled.Changed.Nano())
+	}
 }
 
 func TestAProcessWithoutACacheRemembersByItself(t *testing.T) {
