@@ -24,13 +24,15 @@ jobs:
       fail-fast: false
       matrix:
         # A repository variable with one entry per column of the matrix. `runner` is a label of your runners:
-        #   [{"runner": "kvm-amd", "target": "kvm", "require": "GEN-1,ENT-1"}, {"runner": "mshv", "target": "mshv"}]
+        #   [{"runner": "kvm-amd", "target": "kvm"}, {"runner": "kvm-amd", "target": "qemu", "known_failing": "qemu.txt"}]
         include: ${{ fromJSON(vars.CONFORMANCE_JOBS) }}
     runs-on: [self-hosted, linux, x64, "${{ matrix.runner }}"]
     timeout-minutes: 90
     env:
       TARGET: ${{ matrix.target }}
       REQUIRE: ${{ matrix.require || 'core' }}
+      # A VMM that fails a requirement, or lacks a core feature, passes its job only with this list.
+      KNOWN_FAILING: ${{ matrix.known_failing }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -43,7 +45,7 @@ jobs:
       - name: Run the suite
         # Shorter than the job's limit, so that the cases which finished are still uploaded.
         timeout-minutes: 80
-        run: make conformance LAB=never TARGET="$TARGET" REQUIRE="$REQUIRE" OUT="$RUNNER_TEMP/conformance"
+        run: make conformance LAB=never TARGET="$TARGET" REQUIRE="$REQUIRE" KNOWN_FAILING="$KNOWN_FAILING" OUT="$RUNNER_TEMP/conformance"
       - name: Write the job summary
         if: ${{ !cancelled() }}
         run: |
