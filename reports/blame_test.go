@@ -3,6 +3,7 @@ package reports
 import (
 	"encoding/xml"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
@@ -10,7 +11,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"pgregory.net/rapid"
 
 	"github.com/clonecheck/clonecheck/reports/internal/junit"
 )
@@ -94,7 +94,7 @@ func TestARequirementIsJudgedByItsOwnChecks(t *testing.T) {
 	}
 }
 
-func suiteOf(t require.TestingT, r *Report, policy Policy) junit.Suite {
+func suiteOf(t *testing.T, r *Report, policy Policy) junit.Suite {
 	data, err := r.judged().junit(policy)
 	require.NoError(t, err)
 	var document struct {
@@ -172,22 +172,32 @@ func TestJUnitMarksWhatWasExcused(t *testing.T) {
 
 func TestAWrittenListMakesTheRerunExitZero(t *testing.T) {
 	path := saved(t, "")
-	shapes := rapid.SampledFrom([]string{
+	shapes := []string{
 		"pass A +A", "pass BL +B +L", "pass X +X ?X", "fail AB -A +B", "fail AB -A -B", "fail AB -B by:B", "fail A -A -L by:L", "fail X",
 		"blocked A -L by:L", "blocked BX by:L", "unsupported AB feature", "unsupported X feature", "unsupported L control", "unsupported A feature optional",
-	})
-	rapid.Check(t, func(rt *rapid.T) {
-		r := sketch("pass ABLX +A +B +L +X;" + strings.Join(rapid.SliceOfN(shapes, 1, 6).Draw(rt, "cases"), ";"))
+	}
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 300 {
+		cases := "pass ABLX +A +B +L +X"
+		for range 1 + random.IntN(6) {
+			cases += "; " + shapes[random.IntN(len(shapes))]
+		}
+		r := sketch(cases)
 		r.Cases[1].Reason = "two\nlines B-1"
-		policy := Policy{RequireCases: rapid.SliceOf(rapid.SampledFrom([]string{"A-1", "B-1", "L-1", "X-1"})).Draw(rt, "required")}
-		require.NoError(rt, os.WriteFile(path, r.KnownFailingList(policy), 0o600))
+		var policy Policy
+		for _, q := range r.Requirements {
+			if random.IntN(2) == 0 {
+				policy.RequireCases = append(policy.RequireCases, q.ID)
+			}
+		}
+		require.NoError(t, os.WriteFile(path, r.KnownFailingList(policy), 0o600))
 		var err error
 		policy.KnownFailing, err = ReadKnownFailing(path)
-		require.NoError(rt, err)
+		require.NoError(t, err)
 		code, reasons := r.ExitCode(policy)
-		require.Zero(rt, code, "%v", reasons)
-		require.Zero(rt, suiteOf(rt, r, policy).Failures)
-	})
+		require.Zero(t, code, "%s with %+v: %v", cases, policy, reasons)
+		require.Zero(t, suiteOf(t, r, policy).Failures, "%s with %+v", cases, policy)
+	}
 }
 
 func TestAWrittenListIsNarrowAndKeepsWhatDidNotRun(t *testing.T) {

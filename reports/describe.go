@@ -106,7 +106,7 @@ func tally(outcomes []Outcome) string {
 func (r *Report) coverage(requirement string) string {
 	cases, passed := r.casesOf(requirement), 0
 	for _, c := range cases {
-		if c.outcomeFor(requirement) == Pass {
+		if outcome := c.outcomeFor(requirement); outcome == Pass || outcome == Partial && c.Outcome == Pass {
 			passed++
 		}
 	}

@@ -112,7 +112,9 @@ func (r *Report) untested(id string) bool {
 	if q, found := r.requirement(id); found {
 		cases = r.deciding(q.ID)
 	}
-	return slices.ContainsFunc(cases, func(c Case) bool { return c.Outcome == Skipped || c.Outcome == Unavailable || c.broke() })
+	return slices.ContainsFunc(cases, func(c Case) bool {
+		return c.Outcome == Skipped || c.Outcome == Unavailable || c.Outcome == Blocked || c.broke()
+	})
 }
 
 // listHeader holds a digest of the entries, which shows whether the user has edited them.

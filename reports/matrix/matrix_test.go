@@ -106,7 +106,7 @@ func TestShardsMergeIntoTheWholeRun(t *testing.T) {
 	dir := site(t, second, filepath.Join(first, "report.json"))
 	files, folder := tree(t, dir), whole.Columns[0].run.folder
 	assert.Equal(t, string(whole.markdown()), files[markdownFile])
-	assert.Contains(t, files[markdownFile], "| [pass]("+folder+"/report.html#CLK-1) (emulated, harness-provided) | never run |")
+	assert.Contains(t, files[markdownFile], "| [pass]("+folder+"/report.html#CLK-1) (harness-provided, emulated) | never run |")
 	assert.Equal(t, "console of shard 1/2", files[folder+"/logs-1/"+consoleLog+".txt"])
 	assert.Equal(t, files, tree(t, site(t, first, second)), "the order of the reports does not matter")
 	merged, err := reports.Read(filepath.Join(dir, folder))
@@ -161,6 +161,13 @@ func TestARequirementThatARunLacksIsNoResult(t *testing.T) {
 	assert.Equal(t, []string{"fail emulated", "not in suite", "not in suite"}, tableOf(t, older, save(t)).words(0))
 }
 
+func TestANewRequirementKeepsItsPlace(t *testing.T) {
+	older := save(t, func(r *reports.Report) {
+		r.Suite, r.Requirements, r.Cases = "v0", slices.Delete(r.Requirements, 1, 2), slices.Delete(r.Cases, 1, 2)
+	})
+	assert.Equal(t, []string{"fail emulated", "not in suite", "unavailable"}, tableOf(t, older, save(t)).words(0))
+}
+
 func TestBadInputIsNamedAndDamagesNothing(t *testing.T) {
 	good := save(t, shard(1, 2))
 	dir := site(t, good)
@@ -190,10 +197,10 @@ func TestBadInputIsNamedAndDamagesNothing(t *testing.T) {
 func TestCellsShowBlameBasisAndLacks(t *testing.T) {
 	table := tableOf(t, "../testdata/schema-2.json")
 	assert.Equal(t, []string{
-		"blocked emulated by LIFE-5", "unsupported lacks feature", "unsupported lacks test control", "pass emulated reported harness-provided",
-		"fail emulated harness-provided", "unavailable lacks host", "partial emulated", "fail emulated",
+		"blocked by LIFE-5 emulated", "unsupported lacks feature", "unsupported lacks test control", "pass harness-provided emulated reported",
+		"fail harness-provided emulated", "unavailable lacks host", "partial emulated", "fail emulated",
 	}, table.words(0))
-	assert.Contains(t, string(table.markdown()), "#GEN-3) (emulated, by LIFE-5)")
+	assert.Contains(t, string(table.markdown()), "#GEN-3) (by LIFE-5, emulated)")
 	assert.NotContains(t, table.Columns[0].Details, "schema 1, no basis")
 	assert.Contains(t, tableOf(t, "../testdata/schema-1.json").Columns[0].Details, "schema 1, no basis")
 }

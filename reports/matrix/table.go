@@ -67,13 +67,16 @@ func onMSHV(r *run) bool { return strings.EqualFold(r.Target.Backend, "mshv") }
 
 func newTable(runs []*run) table {
 	t := table{Legend: legend(), FactNames: []string{"Backend", "Host", "CPU", "Host kernel", "Guest kernel", "Agent", "Suite", "Date", "Notes"}}
-	listed := map[string]bool{}
 	for _, r := range runs {
 		t.Columns = append(t.Columns, newColumn(r))
+		// A requirement that earlier columns lack goes after the one that precedes it in this run.
+		at := -1
 		for _, requirement := range r.Requirements {
-			if !listed[requirement.ID] {
-				listed[requirement.ID] = true
-				t.Rows = append(t.Rows, row{Requirement: requirement})
+			if i := slices.IndexFunc(t.Rows, func(listed row) bool { return listed.ID == requirement.ID }); i >= 0 {
+				at = i
+			} else {
+				at++
+				t.Rows = slices.Insert(t.Rows, at, row{Requirement: requirement})
 			}
 		}
 	}
@@ -176,11 +179,11 @@ var environmentTags = map[reports.Environment]string{
 }
 
 func outcomeCell(q reports.Requirement, environment reports.Environment) cell {
-	c := cell{Word: string(q.Outcome), Style: string(q.Outcome)}
+	c := cell{Word: string(q.Outcome), Style: string(q.Outcome), Tags: q.Qualifiers()}
 	switch q.Outcome {
 	case reports.Pass, reports.Fail, reports.Partial, reports.Blocked:
 		c.Style += " " + string(environment)
-		c.Tags = []string{environmentTags[environment]}
+		c.Tags = append(c.Tags, environmentTags[environment])
 		if q.ProvidedBy == reports.ByHarness {
 			c.Style += " harness"
 		}
@@ -191,7 +194,6 @@ func outcomeCell(q reports.Requirement, environment reports.Environment) cell {
 		c.Style += " reported"
 		c.Tags = append(c.Tags, string(q.Basis))
 	}
-	c.Tags = append(c.Tags, q.Qualifiers()...)
 	return c
 }
 
