@@ -5,7 +5,7 @@ export CGO_ENABLED := 0
 test: export CGO_ENABLED := $(if $(RACE),1,0)
 
 # These reach the scripts as typed, through the environment: a regular expression may hold $ and quotes.
-$(foreach name,TARGET RUN LAB REQUIRE OUT KERNEL INITRAMFS KERNEL_SOURCE, \
+$(foreach name,TARGET RUN LAB REQUIRE KNOWN_FAILING OUT KERNEL INITRAMFS KERNEL_SOURCE, \
   $(eval override $(name) := $$(value $(name))) $(eval export $(name)))
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
@@ -27,7 +27,7 @@ help: ## Show this list
 build: ## Build bin/clonecheck
 	go build $(stamp) -o bin/clonecheck ./harness/cmd/clonecheck
 
-conformance: build ## Run the suite; takes TARGET, RUN, LAB, REQUIRE, OUT, KERNEL and INITRAMFS
+conformance: build ## Run the suite; takes TARGET, RUN, LAB, REQUIRE, KNOWN_FAILING, OUT, KERNEL and INITRAMFS
 	@harness/scripts/conformance bin/clonecheck
 
 selftest: build ## Check that the suite catches every mutant; takes LAB, OUT and KERNEL

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -13,34 +12,41 @@ import (
 	"github.com/clonecheck/clonecheck/reports"
 )
 
-func TestWrongUsageGetsOneMessageAndNoStaleReport(t *testing.T) {
+func TestWrongUsageGetsOneMessageAndKeepsTheLastReport(t *testing.T) {
+	s := newSite(t)
+	s.write("text", "Not a kernel, and no archive either.\n")
+	target := s.adapter(refuseBoot)
+	s.start("--target", target, "--run", first).wait()
+	last := contents(t, s.out)
+	require.Contains(t, last, "junit.xml")
 	for name, test := range map[string]struct{ arguments, words []string }{
-		"missing kernel":    {[]string{"--kernel", "absent"}, []string{"absent does not exist", "give --kernel"}},
-		"wrong kernel":      {[]string{"--kernel", "text"}, []string{"not an x86-64 Linux kernel", "give --kernel"}},
-		"program as kernel": {[]string{"--kernel", "/bin/sh"}, []string{"not an x86-64 Linux kernel", "give --kernel"}},
-		"folder as kernel":  {[]string{"--kernel", "."}, []string{"is a folder"}},
-		"missing initramfs": {[]string{"--initramfs", "absent"}, []string{"--initramfs", "absent"}},
-		"wrong initramfs":   {[]string{"--initramfs", "text"}, []string{"--initramfs", "text"}},
-		"missing agent":     {[]string{"--agent", "absent"}, []string{"--agent", "absent"}},
-		"no match":          {[]string{"--run", "no-such-case"}, []string{"matches no case", "clonecheck list"}},
-		"bad pattern":       {[]string{"--run", "("}, []string{"not a regular expression"}},
-		"bad requirement":   {[]string{"--require", "GEN-99"}, []string{"GEN-99", "clonecheck list"}},
-		"bad repeat":        {[]string{"--repeat", "0"}, []string{"use 1 to"}},
-		"bad lab":           {[]string{"--lab", "maybe"}, []string{"auto, always or never"}},
-		"unknown target":    {[]string{"--target", "xen"}, []string{"exec:PATH"}},
-		"missing adapter":   {[]string{"--target", "exec:./absent"}, []string{"must name an executable adapter"}},
-		"missing list":      {[]string{"--known-failing", "absent"}, []string{"absent"}},
+		"missing kernel":       {[]string{"--kernel", "absent"}, []string{"absent does not exist", "give --kernel"}},
+		"wrong kernel":         {[]string{"--kernel", "text"}, []string{"not an x86-64 Linux kernel", "give --kernel"}},
+		"program as kernel":    {[]string{"--kernel", "/bin/sh"}, []string{"not an x86-64 Linux kernel", "give --kernel"}},
+		"folder as kernel":     {[]string{"--kernel", "."}, []string{"is a folder"}},
+		"missing initramfs":    {[]string{"--initramfs", "absent"}, []string{"--initramfs", "absent"}},
+		"wrong initramfs":      {[]string{"--initramfs", "text"}, []string{"--initramfs", "text"}},
+		"missing agent":        {[]string{"--agent", "absent"}, []string{"--agent", "absent"}},
+		"no match":             {[]string{"--run", "no-such-case"}, []string{"matches no case", "clonecheck list"}},
+		"bad pattern":          {[]string{"--run", "("}, []string{"not a regular expression"}},
+		"bad requirement":      {[]string{"--require", "GEN-99"}, []string{"GEN-99", "clonecheck list"}},
+		"bad repeat":           {[]string{"--repeat", "0"}, []string{"use 1 to"}},
+		"bad lab":              {[]string{"--lab", "maybe"}, []string{"auto, always or never"}},
+		"unknown target":       {[]string{"--target", "xen"}, []string{"exec:PATH"}},
+		"missing adapter":      {[]string{"--target", "exec:./absent"}, []string{"must name an executable adapter"}},
+		"bad shard":            {[]string{"--shard", "3/2"}, []string{"--shard"}},
+		"bad lab CPU":          {[]string{"--lab", "always", "--lab-cpu", "mxa"}, []string{"--lab-cpu", "mxa"}},
+		"too little memory":    {[]string{"--memory", "64"}, []string{"do not fit", "--memory at least"}},
+		"first of two lists":   {[]string{"--require", "GEN-99", "--require", "GEN-1"}, []string{"GEN-99"}},
+		"first of two carried": {[]string{"--lab", "always", "--lab-carry", "absent", "--lab-carry", "text"}, []string{"--lab-carry", "absent"}},
+		"bad settings":         {[]string{"--target", "qemu", "--vmm-config", "text"}, []string{"--vmm-config", "text"}},
+		"missing list":         {[]string{"--known-failing", "absent"}, []string{"absent"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newSite(t)
-			s.write("text", "Not a kernel, and no archive either.\n")
-			for _, file := range reports.Files {
-				s.write("out/"+file, "an earlier run's")
-			}
-			s.start(append([]string{"--target", s.adapter(refuseBoot)}, test.arguments...)...).refuses(2, test.words...)
-			for _, file := range reports.Files {
-				assert.NoFileExists(t, filepath.Join(s.out, file))
-			}
+			s := *s
+			s.T = t
+			s.start(append([]string{"--target", target}, test.arguments...)...).refuses(2, test.words...)
+			assert.Equal(t, last, contents(t, s.out))
 			assert.Empty(t, s.scratch())
 		})
 	}

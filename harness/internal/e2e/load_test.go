@@ -10,16 +10,16 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/clonecheck/clonecheck/harness/internal/figures"
+	"github.com/clonecheck/clonecheck/suites/commands/bench"
 )
 
 func TestBenchMeasuresWhatItCanAndNamesTheRest(t *testing.T) {
 	s := newSite(t)
 	r := s.startCommand("bench", "--target", "kvm,firecracker", "--vmm-path", "./absent", "--run", "restore|density", "--restores", "2", "--clones", "3")
 	r.passes()
-	text, err := os.ReadFile(filepath.Join(s.out, "bench", figures.File))
+	text, err := os.ReadFile(filepath.Join(s.out, "bench", bench.File))
 	require.NoError(t, err)
-	var results figures.Results
+	var results bench.Results
 	require.NoError(t, json.Unmarshal(text, &results))
 	require.Len(t, results.Targets, 2)
 

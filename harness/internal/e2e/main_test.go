@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	_ "github.com/clonecheck/clonecheck/harness/internal/cli" // A change to it must void cached results.
+	"github.com/clonecheck/clonecheck/harness/lab"
 	"github.com/clonecheck/clonecheck/initramfs/kernel"
 	"github.com/clonecheck/clonecheck/reports"
 )
@@ -32,6 +33,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	lab.Main()
 	dir, err := os.MkdirTemp("", "clonecheck-e2e-")
 	if err == nil {
 		defer os.RemoveAll(dir)
@@ -60,7 +62,7 @@ type site struct {
 }
 
 func newSite(t *testing.T) *site {
-	// The name of a test would make the paths of sockets too long.
+	// The name of a test would make the path of an adapter's socket too long.
 	dir, err := os.MkdirTemp("", "e2e")
 	require.NoError(t, err)
 	t.Cleanup(func() { os.RemoveAll(dir) })
@@ -191,7 +193,5 @@ func (s *site) result(caseID string) reports.Case {
 }
 
 func (s *site) scratch() []string {
-	paths, err := filepath.Glob(filepath.Join(s.temp, "*"))
-	require.NoError(s, err)
-	return paths
+	return names(s.T, s.temp)
 }

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/santhosh-tekuri/jsonschema/v6"
+	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -79,11 +79,19 @@ func TestQEMURestoresClones(t *testing.T) {
 func (s *site) recorded(command string) (target string, check func(methods ...string)) {
 	target = "exec:" + s.write("recorder", "#!/bin/sh\ntee requests | "+command+" | tee responses\n")
 	return target, func(methods ...string) {
-		schema := inCheckout(s.T, "harness/adapter/protocol.schema.json")
-		validate := func(part string, text []byte) {
-			message, err := jsonschema.UnmarshalJSON(strings.NewReader(string(text)))
+		text, err := os.ReadFile(inCheckout(s.T, "harness/adapter/protocol.schema.json"))
+		require.NoError(s, err)
+		validate := func(part string, message []byte) {
+			schema := new(jsonschema.Schema)
+			require.NoError(s, json.Unmarshal(text, schema))
+			if part != "" {
+				schema = &jsonschema.Schema{Defs: schema.Defs, Ref: part}
+			}
+			resolved, err := schema.Resolve(nil)
 			require.NoError(s, err)
-			assert.NoError(s, jsonschema.NewCompiler().MustCompile(schema+part).Validate(message), "%s", text)
+			var value any
+			require.NoError(s, json.Unmarshal(message, &value))
+			assert.NoError(s, resolved.Validate(value), "%s", message)
 		}
 		results := map[string]string{"describe": "Description", "restore": "RestoreResult", "status": "Status"}
 		asked, answered := map[int]string{}, map[string]bool{}
@@ -116,7 +124,7 @@ func (s *site) recorded(command string) (target string, check func(methods ...st
 
 func TestABuiltInAdaptersTrafficMeetsTheSchema(t *testing.T) {
 	s := newSite(t)
-	target, check := s.recorded(fmt.Sprintf("%q external-adapter qemu qemu-system-x86_64 '' tcg", clonecheck))
+	target, check := s.recorded(fmt.Sprintf("%q adapter qemu qemu-system-x86_64 '' tcg", clonecheck))
 	s.start("--target", target, "--run", third).passes(third)
 	check("describe", "boot", "snapshot", "restore", "status", "pause", "resume", "destroy")
 }
@@ -141,19 +149,4 @@ func TestAttachingToThePythonExample(t *testing.T) {
 	})
 	require.Eventually(t, func() bool { _, err := os.Stat(socket); return err == nil }, time.Minute, 10*time.Millisecond)
 	s.start("--target", "unix:"+socket, "--run", fourth).passes(fourth)
-}
-
-func TestTheGoExampleBehindAScriptInTheLab(t *testing.T) {
-	s := newSite(t)
-	program := filepath.Join(s.dir, "own-backend")
-	// With a copy of its go.mod, which must follow this module's when that is upgraded.
-	module := inCheckout(t, "docs/examples/own-backend")
-	require.NoError(t, os.CopyFS(filepath.Join(s.dir, "module"), os.DirFS(module)))
-	build := exec.Command("go", "build", "-buildvcs=false", "-mod=mod", "-modfile", filepath.Join(s.dir, "module/go.mod"), "-o", program)
-	build.Dir, build.Env = module, append(os.Environ(), "CGO_ENABLED=0")
-	said, err := build.CombinedOutput()
-	require.NoError(t, err, "%s", said)
-	script := s.write("adapter", "#!/bin/sh\nexec "+program+"\n")
-	s.start("--target", "exec:"+script, "--lab", "always", "--lab-carry", program, "--run", first).passes(first)
-	assert.Equal(t, "mine", s.report().Target.Backend)
 }

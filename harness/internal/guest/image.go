@@ -72,6 +72,9 @@ type Image struct{ files *initramfs.Image }
 
 // Assemble checks the user's files and lists them. It writes nothing.
 func Assemble(config Config) (_ *Image, err error) {
+	if config.Initramfs != "" && config.Agent == "" && len(config.Workload) > 0 {
+		return nil, errors.New("the /init of --initramfs starts its own workload: leave out the command, or add --agent")
+	}
 	hooks, err := hooksIn(config.Hooks)
 	if err != nil {
 		return nil, err
@@ -89,9 +92,6 @@ func Assemble(config Config) (_ *Image, err error) {
 			return nil, fmt.Errorf("--agent: %w", err)
 		}
 		start.Init, start.Agent = "", agentPath
-	}
-	if start.Init != "" && len(config.Workload) > 0 {
-		return nil, errors.New("the /init of --initramfs starts its own workload: leave out the command, or add --agent")
 	}
 	hookDir := guestagent.HookDir
 	if config.Root != "" {

@@ -4,6 +4,11 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/internal/output"
@@ -52,7 +57,30 @@ func (p Plan) Execute(ctx context.Context) (*reports.Report, reports.Policy, err
 		return report, run.Policy, run.Unavailable(s.Target.Unavailable)
 	}
 	fmt.Fprintf(p.Progress, "Running %d of %d cases on %s with Linux %s.\n", len(run.Selected), len(p.Suite.Cases), p.Site.Target.Name, s.GuestInfo.Kernel)
-	return report, run.Policy, run.Execute(ctx, s)
+	if err = run.Execute(ctx, s); err == nil && p.WriteKnownFailing != "" {
+		err = p.checkListIsOurs()
+		if err == nil {
+			err = renameio.WriteFile(p.WriteKnownFailing, report.KnownFailingList(run.Policy), 0o644)
+		}
+	}
+	return report, run.Policy, err
+}
+
+// checkListIsOurs refuses a WriteKnownFailing that would replace the user's own work, or that has no folder.
+func (p Plan) checkListIsOurs() error {
+	if p.WriteKnownFailing == "" {
+		return nil
+	}
+	if _, err := os.Lstat(p.WriteKnownFailing); err == nil && !reports.WroteKnownFailing(p.WriteKnownFailing) {
+		return fmt.Errorf("--write-known-failing: clonecheck did not make %s, or it was edited since; name a new file", p.WriteKnownFailing)
+	}
+	// The output folder may be yet to be made.
+	if dir := filepath.Dir(p.WriteKnownFailing); dir != filepath.Clean(p.Out) {
+		if err := unix.Access(dir+"/.", unix.W_OK); err != nil {
+			return fmt.Errorf("--write-known-failing: cannot write to %s: %w", dir, err)
+		}
+	}
+	return nil
 }
 
 // check fills in the run's selection and policy.
@@ -63,7 +91,7 @@ func (p Plan) check(ctx context.Context, run *Run) (_ *site.Site, err error) {
 	if run.Selected, err = Select(p.Suite.Cases, p.Run, p.Skip, p.Shard); err != nil {
 		return nil, err
 	}
-	if run.Policy.Require, err = Required(p.Suite.Requirements, p.Require); err != nil {
+	if run.Policy, err = Required(p.Suite.Requirements, p.Require); err != nil {
 		return nil, err
 	}
 	for _, file := range p.KnownFailing {
@@ -72,6 +100,9 @@ func (p Plan) check(ctx context.Context, run *Run) (_ *site.Site, err error) {
 			return nil, err
 		}
 		run.Policy.KnownFailing = append(run.Policy.KnownFailing, ids...)
+	}
+	if err := p.checkListIsOurs(); err != nil {
+		return nil, err
 	}
 	return site.Resolve(ctx, p.Site)
 }

@@ -14,14 +14,18 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/internal/output"
+	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/targets"
+	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
 // TestMain makes the test binary its own worker and adapter.
 func TestMain(m *testing.M) {
 	switch append(os.Args, "")[1] {
-	case WorkerCommand:
-		_ = Work(context.Background(), testSuite(), os.Stdin, os.Stdout)
+	case worker.Role:
+		_ = worker.Serve(worker.Services{Cases: testSuite().Cases}, nil)
 	case "adapter":
 		_ = adapter.Serve(stubTarget{}, adapter.Stdio())
 	default:
@@ -80,11 +84,13 @@ func execute(ctx context.Context, t *testing.T, run *Run, pattern string, worker
 	}
 	run.Selected, err = Select(run.Suite.Cases, pattern, "", "")
 	require.NoError(t, err)
-	run.Output, err = OpenOutput(t.TempDir(), reports.Files...)
+	run.Output, err = output.Open(t.TempDir(), reportLayout)
 	require.NoError(t, err)
 	defer run.Output.Close()
 	run.Begin(reports.Target{Name: "unknown", Version: "unknown", Backend: "unknown"}, reports.Guest{})
-	runErr := run.Execute(ctx, Site{Adapter: []string{Self, "adapter"}, Scratch: t.TempDir()}, workers)
+	runErr := run.Execute(ctx, &site.Site{
+		Target: &targets.Target{Adapter: []string{worker.Self, "adapter"}}, Place: worker.Place{Scratch: t.TempDir()}, Workers: workers,
+	})
 
 	report, err := reports.Read(filepath.Join(run.Output.Dir, "report.json"))
 	require.NoError(t, err)
@@ -144,29 +150,4 @@ func TestAResultIsOnDiskBeforeItIsShown(t *testing.T) {
 	})
 	_, _, err := execute(t.Context(), t, run, "first", 1)
 	require.NoError(t, err)
-}
-
-func TestOutputKeepsWhatIsNotOurs(t *testing.T) {
-	dir := t.TempDir()
-	theirs := filepath.Join(dir, evidenceDir, "notes")
-	require.NoError(t, os.MkdirAll(theirs, 0o755))
-	_, err := OpenOutput(dir)
-	require.ErrorContains(t, err, "did not make")
-	assert.DirExists(t, theirs)
-}
-
-func TestLogsStayInTheOutputAndGoWithTheNextRun(t *testing.T) {
-	dir := t.TempDir()
-	output, err := OpenOutput(dir)
-	require.NoError(t, err)
-	saved, err := output.SaveLogs(Job{Case: "a/b", Round: 1}, map[string][]byte{"vm/console.log": nil, "../../escape": nil})
-	require.NoError(t, err)
-	require.Equal(t, []string{"cases/a-b-run2/vm/console.log"}, saved)
-	assert.FileExists(t, filepath.Join(dir, saved[0]))
-	require.NoError(t, output.Close())
-
-	output, err = OpenOutput(dir)
-	require.NoError(t, err)
-	defer output.Close()
-	assert.NoFileExists(t, filepath.Join(dir, saved[0]))
 }

@@ -58,20 +58,21 @@ func Select(cases []harness.Case, run, skip, shard string) ([]harness.Case, erro
 	return chosen, nil
 }
 
-// Required returns the IDs that --require names: "core", "all", or a list.
-func Required(requirements []harness.Requirement, flag string) ([]string, error) {
-	var ids []string
+// Required returns the policy of --require, which takes "core", "all" and IDs.
+func Required(requirements []harness.Requirement, flag string) (policy reports.Policy, err error) {
 	for word := range strings.FieldsFuncSeq(flag, func(r rune) bool { return r == ',' || r == ' ' }) {
-		before := len(ids)
+		known := false
 		for _, r := range requirements {
-			if strings.EqualFold(word, "all") || strings.EqualFold(word, r.ID) || strings.EqualFold(word, "core") && r.Level == reports.Core {
-				ids = append(ids, r.ID)
+			switch {
+			case strings.EqualFold(word, r.ID):
+				policy.Require, known = append(policy.Require, r.ID), true
+			case strings.EqualFold(word, "all") || strings.EqualFold(word, "core") && r.Level == reports.Core:
+				policy.RequireCases, known = append(policy.RequireCases, r.ID), true
 			}
 		}
-		if len(ids) == before {
-			return nil, fmt.Errorf("--require takes core, all or requirement IDs, and %q is none; `clonecheck list` shows them", word)
+		if !known {
+			return policy, fmt.Errorf("--require takes core, all or requirement IDs, and %q is none; `clonecheck list` shows them", word)
 		}
 	}
-	slices.Sort(ids)
-	return slices.Compact(ids), nil
+	return policy, nil
 }

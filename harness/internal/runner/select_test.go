@@ -66,12 +66,12 @@ func TestShardsHoldEachCaseOnce(t *testing.T) {
 
 func TestRequired(t *testing.T) {
 	requirements := []harness.Requirement{{ID: "GEN-1", Level: reports.Core}, {ID: "CLK-5", Level: reports.Extended}}
-	for flag, want := range map[string][]string{
-		"": nil, "core": {"GEN-1"}, "ALL": {"CLK-5", "GEN-1"}, "core, clk-5,GEN-1": {"CLK-5", "GEN-1"},
+	for flag, want := range map[string]reports.Policy{
+		"": {}, "ALL": {RequireCases: []string{"GEN-1", "CLK-5"}}, "core, clk-5": {RequireCases: []string{"GEN-1"}, Require: []string{"CLK-5"}},
 	} {
-		ids, err := Required(requirements, flag)
+		policy, err := Required(requirements, flag)
 		require.NoError(t, err)
-		assert.Equal(t, want, ids, flag)
+		assert.Equal(t, want, policy, flag)
 	}
 	_, err := Required(requirements, "core,GEN-9")
 	assert.ErrorContains(t, err, `"GEN-9"`)

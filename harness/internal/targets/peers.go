@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -30,18 +29,20 @@ type peer struct {
 	// emulates says that it runs on TCG where there is no KVM.
 	emulates bool
 	// firmware, if set, lists the files that it loads.
-	firmware func(ctx context.Context, program string) ([]string, error)
-	serve    func(program, settings, backend string) error
+	firmware      func(ctx context.Context, program string) ([]string, error)
+	checkSettings func(path string) error
+	serve         func(program, settings, backend string) error
 }
 
 var peers = map[string]peer{
 	"qemu": {
-		program: "qemu-system-x86_64", emulates: true, firmware: qemu.Firmware, serve: qemu.Serve,
+		program: "qemu-system-x86_64", emulates: true, firmware: qemu.Firmware, checkSettings: qemu.CheckSettings, serve: qemu.Serve,
 		install: "install QEMU (Debian and Ubuntu: apt-get install qemu-system-x86; Fedora: dnf install qemu-system-x86-core)",
 	},
 	"firecracker": {
 		program: "firecracker", install: "get a release from github.com/firecracker-microvm/firecracker",
-		serve: func(program, settings, _ string) error { return firecracker.Serve(program, settings) },
+		checkSettings: firecracker.CheckSettings,
+		serve:         func(program, settings, _ string) error { return firecracker.Serve(program, settings) },
 	},
 	"cloud-hypervisor": {
 		program: "cloud-hypervisor", install: "get a release from github.com/cloud-hypervisor/cloud-hypervisor",
@@ -49,7 +50,8 @@ var peers = map[string]peer{
 			{Option: "PVH", Purpose: "booting a vmlinux on Cloud Hypervisor"},
 			{Option: "VIRTIO_PCI", Module: "virtio_pci", Purpose: "Cloud Hypervisor's vsock device"},
 		},
-		serve: func(program, settings, _ string) error { return cloudhypervisor.Serve(program, settings) },
+		checkSettings: cloudhypervisor.CheckSettings,
+		serve:         func(program, settings, _ string) error { return cloudhypervisor.Serve(program, settings) },
 	},
 }
 
@@ -63,15 +65,12 @@ func (c Choice) resolvePeer(ctx context.Context, p peer) (*Target, error) {
 	t := &Target{Report: reports.Target{Name: c.Name, Version: "unknown", Backend: "kvm"}, Drivers: p.drivers}
 	var settings string
 	if c.VMMConfig != "" {
-		info, err := os.Stat(c.VMMConfig)
-		if err == nil && !info.Mode().IsRegular() {
-			err = fmt.Errorf("%s is not a regular file", c.VMMConfig)
-		}
+		err := p.checkSettings(c.VMMConfig)
 		if err == nil {
 			settings, err = filepath.Abs(c.VMMConfig)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("--vmm-config: %w", err)
+			return nil, err
 		}
 		t.Files = []string{settings}
 	}

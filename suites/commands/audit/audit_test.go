@@ -12,8 +12,8 @@ import (
 func TestACommandDiffersOnlyIfItAnsweredInBothClones(t *testing.T) {
 	answered := []probe.Sample{{Name: "token", Digest: "01"}}
 	for _, other := range []probe.Sample{{Name: "token"}, {Name: "token", Error: "exit status 1"}} {
-		for _, clones := range []pair{{answered, {other}}, {{other}, answered}} {
-			verdict, trouble := clones.verdict("token", true)
+		for _, both := range []pair{{answered, {other}}, {{other}, answered}} {
+			verdict, trouble := both.verdict("token", true)
 			assert.NotEqual(t, clones.Differs, verdict)
 			assert.NotEmpty(t, trouble)
 		}

@@ -1,12 +1,13 @@
 package uart
 
 import (
-	"context"
 	"bytes"
+	"context"
 	"io"
 	"net"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -72,11 +73,13 @@ func TestInputIsHeldBackAndNeverDropped(t *testing.T) {
 		require.ErrorIs(t, u.Input(ended, []byte("not taken")), context.Canceled)
 
 		go func() { assert.NoError(t, u.Input(t.Context(), []byte("more"))) }()
-		synctest.Wait()
+		time.Sleep(time.Second)
 		for range size {
 			require.Zero(t, u.Read(regData))
 		}
 		synctest.Wait()
+		assert.Empty(t, drain(u), "the guest gets no rest")
+		time.Sleep(2 * maxRest)
 		assert.Equal(t, "more", string(drain(u)))
 	})
 }

@@ -1,6 +1,7 @@
-package byhand_test
+package e2e_test
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -88,6 +89,10 @@ func TestSnapshotOnOtherHosts(t *testing.T) {
 		assert.Less(t, advanced-frozenUptime, time.Since(saved.Captured).Seconds())
 	})
 
+	t.Run("a time-out is named", func(t *testing.T) {
+		assert.Contains(t, run(t, 1, "vm", "restore", "snap", "--clones", "2", "--timeout", "1ms"), "one of 2 at once, took longer than --timeout 1ms")
+	})
+
 	t.Run("a host with KVM needs no lab", func(t *testing.T) { cloneACloneDirectly(t, "snap") })
 
 	lesser := []string{"--lab", "always", "--lab-cpu", "max,-avx2,-bmi2"}
@@ -118,6 +123,9 @@ func TestSnapshotOnOtherHosts(t *testing.T) {
 		require.NoError(t, err)
 		run(t, 0, "vm", "inspect", "snap")
 		assert.Contains(t, run(t, 1, "vm", "inspect", "snap", "--verify"), "corrupt")
+		for _, verb := range []string{"check", "restore"} {
+			assert.Contains(t, run(t, 1, "vm", verb, "snap"), "corrupt")
+		}
 		require.NoError(t, memory.Truncate(4096))
 		assert.Contains(t, run(t, 1, "vm", "restore", "snap"), "truncated")
 	})
@@ -213,4 +221,31 @@ func TestWrongUsageStartsNothing(t *testing.T) {
 		assert.Contains(t, output, complaint)
 		assert.Equal(t, 1, strings.Count(output, "\n"), line)
 	}
+}
+
+// The workload reads nothing at first, so the input outgrows every buffer of the host and the guest's terminal.
+func TestLongInputArrivesWhole(t *testing.T) {
+	input := strings.Repeat("0123456789\n", 6000) + strings.Repeat("x", 9000)
+	boot := command(t, "vm", "boot", "--program", "stty", "--program", "sleep", "--program", "sha256sum", "--",
+		"sh", "-c", "stty -echo; stty -a; sleep 1; sha256sum")
+	boot.Stdin = strings.NewReader(input)
+	output := boot.start().exits(0)
+	assert.Contains(t, output, fmt.Sprintf("%x", sha256.Sum256([]byte(input))))
+	assert.Contains(t, output, " crtscts", "without flow control, Linux drops what waits beyond 640 KiB")
+}
+
+func TestASignalEndsAVMBehindAStalledReader(t *testing.T) {
+	unread, stdout, err := os.Pipe()
+	require.NoError(t, err)
+	defer unread.Close()
+	defer stdout.Close()
+	size, err := unix.FcntlInt(stdout.Fd(), unix.F_SETPIPE_SZ, 4096)
+	require.NoError(t, err)
+	_, err = stdout.Write(make([]byte, size))
+	require.NoError(t, err)
+	boot := command(t, "vm", "boot", "--verbose", "--program", "sleep", "--", "sh", "-c", "echo blocked; sleep 999")
+	boot.Stdout = stdout
+	boot.start().await(`worker answer" method=vm.events`)
+	require.NoError(t, boot.Process.Signal(syscall.SIGTERM))
+	boot.exits(0)
 }

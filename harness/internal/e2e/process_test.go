@@ -1,5 +1,4 @@
-// Package byhand_test runs the built program's commands for people: doctor, demo, audit and vm.
-package byhand_test
+package e2e_test
 
 import (
 	"bytes"
@@ -14,31 +13,10 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	_ "github.com/clonecheck/clonecheck/harness/internal/cli" // A change to it must void cached results.
-	"github.com/clonecheck/clonecheck/harness/lab"
 )
 
 // patience is only reached by a hang.
 const patience = 5 * time.Minute
-
-var clonecheck string
-
-func TestMain(m *testing.M) {
-	lab.Main()
-	dir, err := os.MkdirTemp("", "clonecheck-byhand-")
-	if err != nil {
-		panic(err)
-	}
-	defer os.RemoveAll(dir)
-	clonecheck = filepath.Join(dir, "clonecheck")
-	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", clonecheck, "github.com/clonecheck/clonecheck/harness/cmd/clonecheck")
-	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
-	if err := build.Run(); err != nil {
-		panic(err)
-	}
-	m.Run()
-}
 
 // transcript is output that can be read while it grows.
 type transcript struct {
