@@ -37,13 +37,17 @@ func startTarget(ctx context.Context, command []string, dir string) (*targetProc
 	if err := errors.Join(os.RemoveAll(t.tempDir), os.Mkdir(t.tempDir, 0o700)); err != nil {
 		return nil, err
 	}
+	orphans.Lock()
+	defer orphans.Unlock()
 	var err error
 	if t.process, err = child.Start(command, []string{"TMPDIR=" + t.tempDir}, t.stderr); err != nil {
 		return nil, fmt.Errorf("starting the adapter: %w", err)
 	}
 	t.pid, t.client = t.process.PID(), adapter.NewClient(t.process)
+	orphans.adapter = t.pid
 	t.stop = sync.OnceFunc(func() {
 		t.process.Stop()
+		killOrphans()
 		t.client.Close()
 	})
 	return t, nil

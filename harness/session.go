@@ -49,6 +49,9 @@ func (s *Session) Describe(ctx context.Context) (adapter.Description, error) {
 		return adapter.Description{}, fmt.Errorf("%w%s", err, target.lastWords())
 	}
 	s.target, target.startup = target, time.Since(started)
+	if s.description.Unavailable == "" {
+		s.description.Unavailable = target.checkKVM(s.description)
+	}
 	return s.description, nil
 }
 

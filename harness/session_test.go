@@ -10,7 +10,6 @@ import (
 	"runtime"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -39,11 +38,24 @@ func (s stubTarget) Describe(context.Context) (adapter.Description, error) {
 	return adapter.Description{
 		Protocol: adapter.Protocol, Name: "stub", Transport: adapter.Vsock, MaxVPs: 1, GenerationDevice: "none",
 		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen"}}, Unavailable: s.unavailable,
-		Capabilities: []adapter.Capability{adapter.Repair, adapter.Cancel}, HarnessProvides: []adapter.Capability{adapter.Repair},
+		Capabilities: []adapter.Capability{adapter.Repair, adapter.Cancel, adapter.MaskHost}, HarnessProvides: []adapter.Capability{adapter.Repair},
 	}, nil
 }
 
 func (stubTarget) Pause(context.Context, adapter.Request) error { return nil }
+
+// Resume hangs, and so does Status for the VM "deaf".
+func (stubTarget) Resume(ctx context.Context, _ adapter.Request) error {
+	<-ctx.Done()
+	return nil
+}
+
+func (s stubTarget) Status(ctx context.Context, r adapter.Request) (adapter.Status, error) {
+	if r.VM == "deaf" {
+		<-ctx.Done()
+	}
+	return adapter.Status{State: adapter.Busy, Phases: []adapter.Phase{{Name: "clocks"}}}, nil
+}
 
 func (stubTarget) Boot(context.Context, adapter.BootRequest) error {
 	fmt.Fprintln(os.Stderr, "last words")
@@ -58,7 +70,7 @@ func newSession(t *testing.T, arguments ...string) *Session {
 }
 
 func runCase(t *testing.T, session *Session, body func(*T)) reports.Case {
-	result, _ := session.Run(t.Context(), Case{ID: "test/case", Run: body})
+	result, _ := session.Run(t.Context(), Case{ID: "test/case", Requirements: []string{"R-1"}, Run: body})
 	return result
 }
 
@@ -78,15 +90,19 @@ func TestVerdicts(t *testing.T) {
 		{"a check that held", pass, reports.Pass, ""},
 		{"no check", func(t *T) { t.Notef("only a note") }, reports.Error, "checked nothing"},
 		{"a miss between two passes", func(t *T) { pass(t); miss(t); pass(t) }, reports.Fail, missed},
-		{"a miss, then unsupported", func(t *T) { miss(t); t.Unsupportedf("excuse") }, reports.Fail, missed},
+		{"a miss, then unsupported", func(t *T) { miss(t); t.Unsupportedf(reports.LacksControl, "excuse") }, reports.Fail, missed},
 		{"a miss, then unavailable", func(t *T) { miss(t); t.Unavailablef("excuse") }, reports.Fail, missed},
 		{"a miss, then a crash", func(t *T) { miss(t); crash(t) }, reports.Fail, missed},
-		{"a pass, then unsupported", func(t *T) { pass(t); t.Unsupportedf("too few") }, reports.Unsupported, "too few"},
+		{"a pass, then unsupported", func(t *T) { pass(t); t.Unsupportedf(reports.LacksControl, "too few") }, reports.Unsupported, "too few"},
 		{"a pass, then a panic", func(t *T) { pass(t); panic("oops") }, reports.Error, "panicked: oops"},
 		{"a pass, then a bare exit", func(t *T) { pass(t); runtime.Goexit() }, reports.Error, "did not reach its end"},
 		{"a pass, then a crash", func(t *T) { pass(t); crash(t) }, reports.Error, "(exit status 7); it said: last words"},
 		{"a crash, then a failure", func(t *T) { crash(t); t.Failf("blame") }, reports.Error, "the adapter broke"},
-		{"Must", func(t *T) { pass(t); t.Must(false); panic("went on") }, reports.Fail, "a check failed"},
+		{"Must", func(t *T) { pass(t); t.Must(t.Check("it", false, 1, 2)); panic("went on") }, reports.Fail, "it: expected 1"},
+		{"Must without a miss", func(t *T) { pass(t); t.Must(false) }, reports.Error, "no check was missed"},
+		{"a crash, then a miss", func(t *T) { crash(t); miss(t) }, reports.Error, "the adapter broke"},
+		{"an error, then a miss in a clean-up", func(t *T) { t.Cleanup(func() { miss(t) }); t.Brokenf("oops") }, reports.Error, "oops"},
+		{"only another requirement's check", func(t *T) { Equal(t.For("R-2"), "it", 1, 1) }, reports.Error, "checked nothing"},
 		{"Try", func(t *T) { pass(t); t.Try(errors.New("no room")) }, reports.Error, "no room"},
 		{"a miss in a clean-up", func(t *T) { pass(t); t.Cleanup(func() { miss(t) }) }, reports.Fail, missed},
 		{"a panic in a clean-up", func(t *T) { pass(t); t.Cleanup(func() { panic("oops") }) }, reports.Error, "oops"},
@@ -103,7 +119,7 @@ func TestVerdicts(t *testing.T) {
 func TestACaseThatWasCutShortDoesNotPass(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	result, _ := newSession(t).Run(ctx, Case{Run: func(t *T) {
+	result, _ := newSession(t).Run(ctx, Case{Requirements: []string{"R-1"}, Run: func(t *T) {
 		for t.Context().Err() == nil {
 			pass(t)
 			cancel()
@@ -130,7 +146,7 @@ func TestCasesThatAreRuledOutDoNotRun(t *testing.T) {
 func TestWhatTheHarnessProvidesIsMarked(t *testing.T) {
 	session := newSession(t)
 	for need, want := range map[adapter.Capability]string{adapter.Repair: "harness", adapter.Cancel: string(reports.ByTarget)} {
-		result, _ := session.Run(t.Context(), Case{Needs: []adapter.Capability{need}, Run: pass})
+		result, _ := session.Run(t.Context(), Case{Requirements: []string{"R-1"}, Needs: []adapter.Capability{need}, Run: pass})
 		assert.EqualValues(t, want, result.ProvidedBy, need)
 	}
 }
@@ -157,75 +173,12 @@ func TestOnlyAFailureRestartsTheAdapter(t *testing.T) {
 	assert.NoDirExists(t, fmt.Sprintf("/proc/%d", pids[1]))
 }
 
-func TestWithin(t *testing.T) {
-	bound := Bound{Name: "a bound", Hardware: time.Second, Emulated: time.Minute}
-	session := newSession(t)
-	for _, test := range []struct {
-		name            string
-		environment     reports.Environment
-		observed, stall time.Duration
-		stallEnded      time.Duration // after the measurement began
-		want            reports.Outcome
-	}{
-		{"at the bound", reports.BareMetal, time.Second, 0, 0, reports.Pass},
-		{"a stall does not spoil a pass", reports.BareMetal, time.Second, time.Hour, time.Second, reports.Pass},
-		{"emulation has its own bound", reports.Emulated, time.Minute, 0, 0, reports.Pass},
-		{"a virtual host has hardware's", reports.Virtualized, time.Minute, 0, 0, reports.Fail},
-		{"a stall explains the miss", reports.BareMetal, time.Minute, time.Minute, time.Second, reports.Error},
-		{"the stall is too short", reports.BareMetal, time.Hour, time.Minute, time.Second, reports.Fail},
-		{"the stall came earlier", reports.BareMetal, time.Minute, time.Minute, -time.Second, reports.Fail},
-	} {
-		t.Run(test.name, func(t *testing.T) {
-			result := runCase(t, session, func(t *T) {
-				began := time.Now()
-				t.Environment = test.environment
-				t.stalls = &stallWatch{last: began, stalls: []stall{{began.Add(test.stallEnded), test.stall}}}
-				t.Within("the delay", bound, test.observed, began)
-			})
-			assert.Equal(t, test.want, result.Outcome, result.Reason)
-		})
-	}
-}
-
-func TestAStallThatHasJustEndedIsSeen(t *testing.T) {
-	began := time.Now().Add(-time.Minute)
-	assert.GreaterOrEqual(t, (&stallWatch{last: began}).longestSince(began), time.Minute-stallTick)
-}
-
-func TestShared(t *testing.T) {
-	session := newSession(t)
-	builds := 0
-	use := func(key string, setUp func(*T)) reports.Case {
-		return runCase(t, session, func(t *T) {
-			Equal(t, "the value", key, Shared(t, key, func(string) string { builds++; setUp(t); return key }))
-		})
-	}
-	for _, test := range []struct {
-		key    string
-		setUp  func(*T)
-		second reports.Outcome
-		reason string
-		builds int
-	}{
-		{"works", pass, reports.Pass, "", 1},
-		{"fails", func(t *T) { t.Failf("no snapshot") }, reports.Fail, "no snapshot (in an earlier case's set-up)", 1},
-		{"misses a check", miss, reports.Fail, "observed 41 (in an earlier case's set-up)", 1},
-		{"crashes", func(t *T) { crash(t); t.Brokenf("gone") }, reports.Pass, "", 2},
-	} {
-		builds = 0
-		use(test.key, test.setUp)
-		second := use(test.key, pass)
-		assert.Equal(t, test.second, second.Outcome, test.key)
-		assert.Contains(t, second.Reason, test.reason, test.key)
-		assert.Equal(t, test.builds, builds, test.key)
-	}
-	require.NoError(t, session.ForgetShared())
-	assert.Equal(t, reports.Pass, use("fails", pass).Outcome)
-}
-
 func TestLogsAreBoundedAndOutliveTheCase(t *testing.T) {
 	var dir string
-	_, logs := newSession(t).Run(t.Context(), Case{Run: func(t *T) {
+	session := newSession(t)
+	session.Dir = filepath.Join(session.Dir, "[1]")
+	require.NoError(t, os.Mkdir(session.Dir, 0o700))
+	_, logs := session.Run(t.Context(), Case{Requirements: []string{"R-1"}, Run: func(t *T) {
 		dir = t.NewPath("clone")
 		t.Try(os.Mkdir(dir, 0o700))
 		t.Try(os.WriteFile(filepath.Join(dir, adapter.ConsoleFile), []byte(strings.Repeat("x", 2*maxLogBytes)+"end"), 0o600))

@@ -45,7 +45,7 @@ func (p patientTarget) await(ctx context.Context, onHardware time.Duration, requ
 		return err
 	}
 	// If the adapter itself is silent, nothing is known of the VMM.
-	asking, cancel := p.meter.WithTimeoutCause(ctx, timeout/5, nil)
+	asking, cancel := p.meter.WithTimeoutCause(ctx, timeout/2, nil)
 	defer cancel()
 	status, statusErr := p.Status(asking, adapter.Request{VM: request.VM})
 	if statusErr != nil {

@@ -44,12 +44,18 @@ func (t *T) verdict(c Case) reports.Case {
 	result := t.result
 	checks := result.Evidence.Checks
 	listed := func(check reports.Check) bool { return t.command || slices.Contains(c.Requirements, check.Requirement) }
-	missed := misses(checks)
+	missed, own := misses(checks), misses(checks[:t.ownChecks])
 	switch {
+	case len(missed) > 0 && !t.returned && len(own) == 0:
+		// A clean-up's miss fails its requirement, but is not why the case did not reach its end.
+		result.Outcome, result.Reason = reports.Error, "a clean-up failed: "+describeMiss(missed[0])
+		if t.ended != nil {
+			result.Reason = clip(t.ended.reason + "; then " + result.Reason)
+		}
 	case len(missed) > 0:
 		decisive := missed[0]
 		result.Outcome = reports.Fail
-		if own := misses(checks[:t.ownChecks]); !t.returned && len(own) > 0 {
+		if !t.returned {
 			decisive = own[len(own)-1]
 			result.Outcome, result.BlockedBy = reports.Blocked, decisive.Requirement
 		}

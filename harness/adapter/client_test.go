@@ -286,3 +286,14 @@ func TestDialGuest(t *testing.T) {
 		assert.ErrorContains(t, err, "vsock port 7", answer)
 	}
 }
+
+func TestUnknownCapabilitiesAreListedOnce(t *testing.T) {
+	d := Description{Capabilities: []Capability{"generation_id", Repair, MaskHost, InjectEntropy}, HarnessProvides: []Capability{"generation_id", "other"}}
+	assert.Equal(t, []string{"generation_id", "other"}, d.UnknownCapabilities())
+
+	d = Description{}
+	for _, name := range definitions(t)["Capability"].Enum {
+		d.Capabilities = append(d.Capabilities, Capability(name))
+	}
+	assert.Empty(t, d.UnknownCapabilities(), "each capability of the schema is a feature or a control")
+}

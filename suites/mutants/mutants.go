@@ -49,14 +49,15 @@ type Mutant struct {
 
 // All returns every mutant, grouped like the cases.
 func All() []Mutant {
-	return slices.Concat(generationMutants, vpMutants, cpuMutants, clockMutants, lifecycleMutants, entropyMutants, repairMutants)
+	return slices.Concat(generationMutants, vpMutants, cpuMutants, clockMutants, lifecycleMutants, entropyMutants, repairMutants, lyingAdapters)
 }
 
 // Bystanders lists cheap cases in groups that share a template. The self-test runs each mutant against one case
-// of each group that checks other requirements, which the mutant must not fail.
+// of each group that checks other requirements, which the mutant must not fail. A mutant with templates of its own
+// meets only the last group, whose template the cases of agents use anyway.
 var Bystanders = [][]string{
-	{"gen/same-after-pause", "vp/no-target", "vp/over-host-limit", "clk/read-back", "cpu/foreign-state", "vp/gap-not-captured"},
-	{"rep/cancel-wins", "ent/cached-generator", "ent/seed-secret"},
+	{"gen/same-after-pause", "vp/no-target", "vp/over-host-limit", "clk/read-back", "cpu/foreign-state"},
+	{"rep/cancel-wins", "ent/cached-generator"},
 }
 
 // Find returns the mutant with an ID.

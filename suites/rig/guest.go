@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -123,7 +124,12 @@ func (vm *VM) explainBoot(memoryMiB int, err error) string {
 	if sign != "" {
 		return fmt.Sprintf("a guest of %d MiB is too small for its image (%s): give it more with --memory", memoryMiB, sign)
 	}
-	return fmt.Sprintf("the guest did not boot: %v. Check the kernel, initramfs and agent; the console ends with %q", err, vm.consoleTail())
+	reason := fmt.Sprintf("the guest did not boot: %v. Check the kernel, initramfs and agent; the console ends with %q", err, vm.consoleTail())
+	// A VMM that could not start, as without access to /dev/kvm, says why on standard error.
+	if log := bytes.TrimSpace(vm.T.TargetLog()); len(log) > 0 {
+		reason += fmt.Sprintf(", and the adapter's standard error with %q", log[max(0, len(log)-400):])
+	}
+	return reason
 }
 
 func (vm *VM) startWorkload() error {

@@ -44,19 +44,20 @@ func (s *Snapshot) Baseline() *ResourceUsage {
 	return baseline
 }
 
-// Family returns the adapter's process, and then all that it has started.
+// Family returns the adapter's process, and then all that it has started, abandoned ones included.
 func Family(t *harness.T) (family []procfs.Proc) {
 	all, err := procfs.AllProcs()
 	t.Try(err)
 	children, leader := map[int][]procfs.Proc{}, []procfs.Proc{}
+	adopter, adopted := t.TargetOrphanParent()
 	for _, process := range all {
 		stat, err := process.Stat()
 		switch {
 		case err != nil: // It has just ended.
 		case process.PID == t.TargetPID:
 			leader = append(leader, process)
-		case stat.PGRP == t.TargetPID:
-			// An orphan is no descendant any more, but stays in the group.
+		case adopted && stat.PPID == adopter, stat.PGRP == t.TargetPID:
+			// An orphan is no descendant any more. If the harness does not adopt it, only its group gives it away.
 			children[t.TargetPID] = append(children[t.TargetPID], process)
 		default:
 			children[stat.PPID] = append(children[stat.PPID], process)

@@ -13,6 +13,7 @@ It claims nothing that needs two calls at once, so it answers them in turn.
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -20,6 +21,7 @@ import time
 from pathlib import Path
 
 QEMU = "qemu-system-x86_64"
+BACKEND = "tcg"  # or "kvm"
 vms = {}
 
 
@@ -35,8 +37,8 @@ class VM:
         self.lines = self.monitor.makefile("rwb", buffering=0)
         with theirs:
             self.process = subprocess.Popen(
-                [QEMU, "-machine", "q35", "-accel", "tcg,thread=single", "-cpu", "max", "-S",
-                 "-nodefaults", "-no-reboot", "-display", "none",
+                [QEMU, "-machine", "q35", "-accel", "tcg,thread=single" if BACKEND == "tcg" else BACKEND,
+                 "-cpu", "max", "-S", "-nodefaults", "-no-reboot", "-display", "none",
                  "-smp", str(boot["vps"]), "-m", str(boot["memory_mib"]),
                  "-kernel", boot.get("bzimage", boot["kernel"]),
                  "-initrd", boot["initramfs"], "-append", boot["cmdline"],
@@ -84,9 +86,23 @@ class VM:
             (self.dir / name).unlink(missing_ok=True)
 
 
+def obstacle():
+    """Returns why this host cannot run the VMM, with the fix, or None."""
+    if not shutil.which(QEMU):
+        return f"{QEMU} is not on PATH; install QEMU"
+    if BACKEND == "kvm":
+        try:
+            os.close(os.open("/dev/kvm", os.O_RDWR))
+        except OSError as error:
+            return f"{error}; load kvm_intel or kvm_amd and join the group that owns it, or use --lab always"
+    return None
+
+
 def describe(_):
+    if reason := obstacle():
+        return {"protocol": 1, "name": "qemu-python", "unavailable": reason}
     return {
-        "protocol": 1, "name": "qemu-python", "backend": "tcg",
+        "protocol": 1, "name": "qemu-python", "backend": BACKEND, "harness_teardown": True,
         "version": subprocess.check_output([QEMU, "--version"], text=True).split()[3],
         "capabilities": ["generation-id", "source-survives"],
         "transport": "serial", "generation_device": "acpi", "cmdline": "console=ttyS0",

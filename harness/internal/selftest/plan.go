@@ -44,7 +44,7 @@ func (r *Run) bystanders(subject Subject) (ids []string) {
 	}
 	// Each group costs such a mutant a boot.
 	if subject.Variant.OwnTemplates && len(ids) > 1 {
-		return ids[:1]
+		return ids[len(ids)-1:]
 	}
 	return ids
 }

@@ -109,6 +109,9 @@ func (s *caseService) attach(ctx context.Context, params attachParams) (hello He
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.attachParams = params
+	if err := harness.AdoptOrphans(); err != nil {
+		return hello, err
+	}
 	// A socket's path has at most 107 bytes, and cases and adapters need the rest.
 	const longestDir = 56
 	if len(s.Dir) > longestDir {

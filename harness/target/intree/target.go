@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"strings"
 	"sync"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
@@ -124,6 +125,9 @@ func (t *Target) Describe(context.Context) (adapter.Description, error) {
 	}
 	if err != nil {
 		d.Unavailable = err.Error()
+	}
+	if errors.Is(err, backend.ErrAbsent) && strings.Contains(d.Unavailable, "/dev/kvm") {
+		d.Unavailable += "; or run the adapter on the emulated host with --lab always"
 	}
 	return d, nil
 }
