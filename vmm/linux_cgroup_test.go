@@ -69,7 +69,7 @@ func TestAPrepareThatWouldHoldNothingFails(t *testing.T) {
 		defer source.Close()
 		require.NoError(t, source.AwaitAgent(ctx), "%s", &screen)
 		order := func(word string) {
-			source.Type([]byte(word + "\n"))
+			require.NoError(t, source.Type(ctx, []byte(word+"\n")))
 			require.Eventually(t, func() bool { return strings.Contains(screen.String(), "<"+word+" <nil>>") },
 				2*time.Minute, 20*time.Millisecond, "%s", &screen)
 		}
