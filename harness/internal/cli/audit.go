@@ -31,7 +31,7 @@ Exits 1 if any is the same in both repaired clones.`,
   clonecheck audit --rootfs root.tar --until listening --check 'app token' -- app serve
   clonecheck audit --rootfs root --hooks hooks --file '/var/lib/app/*.id' -- /usr/bin/app`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			f.Image.Workload, f.SpareMiB = args, site.UsualMemoryMiB
+			f.Image.Workload, f.SpareMiB = args, 256
 			return f.execute(cmd)
 		},
 	}

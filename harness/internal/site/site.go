@@ -22,9 +22,6 @@ import (
 	"github.com/clonecheck/clonecheck/vmm/snapshot"
 )
 
-// UsualMemoryMiB is the RAM of a guest whose files fit into it.
-const UsualMemoryMiB = 256
-
 // Options are the user's choices.
 type Options struct {
 	Target targets.Choice
@@ -101,7 +98,7 @@ func (s *Site) assemble() (err error) {
 	switch asked, least := s.options.MemoryMiB, s.image.LeastMemoryMiB(); {
 	case asked == 0:
 		// An even number, since some VMMs take no other.
-		s.options.MemoryMiB = max(UsualMemoryMiB, least+cmp.Or(s.options.SpareMiB, UsualMemoryMiB/4)) &^ 1
+		s.options.MemoryMiB = max(harness.DefaultMemoryMiB, least+cmp.Or(s.options.SpareMiB, harness.DefaultMemoryMiB/4)) &^ 1
 	case asked < 0 || asked > most:
 		return fmt.Errorf("--memory is %d; give 1 to %d MiB", asked, most)
 	case asked < least:
@@ -172,7 +169,7 @@ func (s *Site) configureLab(ctx context.Context) (err error) {
 		Files: slices.DeleteFunc(files, func(path string) bool { return path == "" }),
 	}
 	// The suite keeps several templates and clones at once.
-	s.SizeLab(8 * max(s.Guest.MemoryMiB, UsualMemoryMiB))
+	s.SizeLab(8 * max(s.Guest.MemoryMiB, harness.DefaultMemoryMiB))
 	// Each lab takes one core.
 	s.Workers = min(runtime.NumCPU(), 2)
 	return nil

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/internal/targets"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/harness/lab"
@@ -17,7 +18,7 @@ func TestTheGuestIsSizedForItsFiles(t *testing.T) {
 	options := Options{Target: targets.Choice{Name: "kvm", Lab: lab.Always}}
 	s, err := Resolve(t.Context(), options)
 	require.NoError(t, err)
-	assert.Equal(t, UsualMemoryMiB, s.options.MemoryMiB)
+	assert.Equal(t, harness.DefaultMemoryMiB, s.options.MemoryMiB)
 
 	options.Image.Root = t.TempDir()
 	big := filepath.Join(options.Image.Root, "big")
@@ -27,7 +28,7 @@ func TestTheGuestIsSizedForItsFiles(t *testing.T) {
 	require.NoError(t, err)
 	assert.Greater(t, s.options.MemoryMiB, s.image.LeastMemoryMiB())
 
-	options.MemoryMiB = UsualMemoryMiB
+	options.MemoryMiB = harness.DefaultMemoryMiB
 	_, err = Resolve(t.Context(), options)
 	require.ErrorContains(t, err, "do not fit in 256 MiB; give --memory at least")
 }
