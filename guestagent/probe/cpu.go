@@ -1,10 +1,7 @@
 package probe
 
 import (
-	"encoding/binary"
 	"fmt"
-	"os"
-	"slices"
 
 	"github.com/clonecheck/clonecheck/guestagent/internal/cpulist"
 	"github.com/clonecheck/clonecheck/guestagent/internal/x86"
@@ -69,56 +66,3 @@ var ReadCPUID = define("read-cpuid", func(_ *server, vp int) (Leaves, error) {
 		return nil
 	})
 })
-
-// MSRRead asks for the registers in some ranges, first and last included, on one VP.
-type MSRRead struct {
-	VP     int
-	Ranges [][2]uint32
-}
-
-// ReadMSRs returns those registers that can be read.
-var ReadMSRs = define("read-msrs", func(_ *server, read MSRRead) (map[uint32]uint64, error) {
-	values := map[uint32]uint64{}
-	return values, withMSRs(read.VP, func(msrs *os.File) {
-		value := make([]byte, 8)
-		for _, span := range read.Ranges {
-			for index := span[0]; index <= span[1]; index++ {
-				if _, err := msrs.ReadAt(value, int64(index)); err == nil {
-					values[index] = binary.LittleEndian.Uint64(value)
-				}
-			}
-		}
-	})
-})
-
-// MSRWrite is values for registers of one VP.
-type MSRWrite struct {
-	VP     int
-	Values map[uint32]uint64
-}
-
-// WriteMSRs returns the registers that accepted their value.
-var WriteMSRs = define("write-msrs", func(_ *server, write MSRWrite) (written []uint32, err error) {
-	err = withMSRs(write.VP, func(msrs *os.File) {
-		for index, value := range write.Values {
-			if _, err := msrs.WriteAt(binary.LittleEndian.AppendUint64(nil, value), int64(index)); err == nil {
-				written = append(written, index)
-			}
-		}
-	})
-	slices.Sort(written)
-	return written, err
-})
-
-// withMSRs runs on the VP itself, which spares the kernel an IPI for each access.
-func withMSRs(vp int, use func(*os.File)) error {
-	msrs, err := os.OpenFile(fmt.Sprintf("/dev/cpu/%d/msr", vp), os.O_RDWR, 0)
-	if err != nil {
-		return fmt.Errorf("%w (the kernel needs CONFIG_X86_MSR)", err)
-	}
-	defer msrs.Close()
-	return onVP(vp, func() error {
-		use(msrs)
-		return nil
-	})
-}

@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -27,10 +28,25 @@ type PatternPlan struct {
 	Halted []int
 }
 
-// Registers is one class of registers on one VP.
+// Registers is what became of one class of registers on one VP. The guest compares them, because the AMX
+// tiles of many VPs would not fit in a message.
 type Registers struct {
-	Class        string
-	Loaded, Read []byte
+	Class string
+	// Taken says that they read back as the pattern before the boundary.
+	Taken bool
+	// Change describes the first bytes that differ across the boundary, if any do.
+	Change string
+}
+
+func compareRegisters(class string, pattern, before, after []byte) Registers {
+	result := Registers{Class: class, Taken: len(pattern) > 0 && bytes.Equal(pattern, before)}
+	for at := range before {
+		if before[at] != after[at] {
+			result.Change = fmt.Sprintf("%s at byte %d is %.8x, not %.8x", class, at, after[at:], before[at:])
+			break
+		}
+	}
+	return result
 }
 
 // PatternResult is what one VP held before and after the boundary.
@@ -115,7 +131,7 @@ var ReadPatterns = define("read-patterns", func(s *server, _ None) ([]PatternRes
 })
 
 func (s *server) holdPattern(run *patternRun, vp int, busy bool) (PatternResult, error) {
-	var areas [3][]byte
+	var areas [4][]byte
 	for i := range areas {
 		area, err := run.layout.newArea()
 		if err != nil {
@@ -124,19 +140,19 @@ func (s *server) holdPattern(run *patternRun, vp int, busy bool) (PatternResult,
 		defer func() { _ = unix.Munmap(area) }()
 		areas[i] = area
 	}
-	pattern, stored := areas[0], areas[1]
+	pattern, taken, stored := areas[0], areas[1], areas[2]
 	random := rand.New(rand.NewPCG(uint64(vp), x86.TSC()))
 	run.layout.fill(pattern, vp, random)
 	marker := []byte("<2>" + PatternsLive + "\n")
 	holding := &x86.Holding{
-		Components: run.layout.mask, Pattern: &pattern[0], Stored: &stored[0], Own: &areas[2][0],
+		Components: run.layout.mask, Pattern: &pattern[0], Taken: &taken[0], Stored: &stored[0], Own: &areas[3][0],
 		Pending: &run.pending, MarkerFD: int64(run.marker), Marker: &marker[0], MarkerLen: int64(len(marker)),
 		SleepFD: int64(run.wake[0]), WatchFD: -1,
 	}
 	for i := range holding.General {
 		holding.General[i] = random.Uint64()
 	}
-	general := holding.General
+	general := littleEndian(holding.General[:]...)
 	if busy {
 		if err := s.watchGeneration(holding); err != nil {
 			return PatternResult{}, err
@@ -145,6 +161,10 @@ func (s *server) holdPattern(run *patternRun, vp int, busy bool) (PatternResult,
 	// Go leaves the GS segment alone.
 	base := random.Uint64() >> 18
 	if err := setGSBase(base); err != nil {
+		return PatternResult{}, err
+	}
+	baseTaken, err := gsBase()
+	if err != nil {
 		return PatternResult{}, err
 	}
 	if err := hold(run, holding, busy); err != nil {
@@ -157,20 +177,20 @@ func (s *server) holdPattern(run *patternRun, vp int, busy bool) (PatternResult,
 
 	result := PatternResult{VP: vp, Busy: busy, OnVP: busy && holding.SwitchesBefore == holding.SwitchesAfter}
 	result.Classes = []Registers{
-		{"general", littleEndian(general[:]...), littleEndian(holding.General[:]...)},
-		{"GS base", littleEndian(base), littleEndian(baseNow)},
+		compareRegisters("general", general, general, littleEndian(holding.General[:]...)),
+		compareRegisters("GS base", littleEndian(base), littleEndian(baseTaken), littleEndian(baseNow)),
 	}
 	for _, c := range run.layout.components {
-		result.Classes = append(result.Classes, Registers{c.name(), c.extract(pattern), c.extract(stored)})
+		result.Classes = append(result.Classes, compareRegisters(c.name(), c.extract(pattern), c.extract(taken), c.extract(stored)))
 	}
 	return result, nil
 }
 
-func littleEndian(values ...uint64) (bytes []byte) {
+func littleEndian(values ...uint64) (encoded []byte) {
 	for _, value := range values {
-		bytes = binary.LittleEndian.AppendUint64(bytes, value)
+		encoded = binary.LittleEndian.AppendUint64(encoded, value)
 	}
-	return bytes
+	return encoded
 }
 
 func (s *server) watchGeneration(holding *x86.Holding) error {

@@ -14,16 +14,21 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/internal/x86"
 )
 
+// BreakpointAddress is what SetBreakpoints puts in one of a VP's four debug address registers.
+func BreakpointAddress(vp, register int) uint64 {
+	return 0x7e5700000000 | uint64(vp+1)<<16 | uint64(register)<<12
+}
+
 // SetBreakpoints fills the four debug registers of each online VP with addresses of that VP's own, which
 // nothing executes. They belong to the VP and not to a thread, so Linux never loads them again.
 var SetBreakpoints = define("set-breakpoints", func(*server, None) (None, error) {
 	_, err := onEachOnline(func(vp int) (None, error) {
-		for register := range uint64(4) {
+		for register := range 4 {
 			// Not data breakpoints: QEMU 7.2 crashes when a nested guest sets one.
 			const onExecution, addressSize = 4, 8
 			attr := unix.PerfEventAttr{
 				Type: unix.PERF_TYPE_BREAKPOINT, Size: unix.PERF_ATTR_SIZE_VER1, Bits: unix.PerfBitPinned,
-				Bp_type: onExecution, Ext1: 0x7e5700000000 | uint64(vp+1)<<16 | register<<12, Ext2: addressSize,
+				Bp_type: onExecution, Ext1: BreakpointAddress(vp, register), Ext2: addressSize,
 			}
 			// The descriptor stays open for as long as the guest lives.
 			if _, err := unix.PerfEventOpen(&attr, -1, vp, -1, unix.PERF_FLAG_FD_CLOEXEC); err != nil {

@@ -55,6 +55,8 @@ type Fault struct {
 	Action Action
 	// Stall never answers the call. Otherwise it fails with EIO.
 	Stall bool
+	// Lasting does the same to each later action of the kind, so that a retry fails too.
+	Lasting bool
 }
 
 type tracer struct {
@@ -138,7 +140,9 @@ func (s *server) traceCall(listener int, random *os.File, call *tracedCall) {
 	switch {
 	case t.fault.Action == event.Action:
 		stall := t.fault.Stall
-		t.fault, result = Fault{}, unix.EIO
+		if result = unix.EIO; !t.fault.Lasting {
+			t.fault = Fault{}
+		}
 		if stall {
 			event.Error = "stalled"
 			t.events = append(t.events, event)

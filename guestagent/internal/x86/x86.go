@@ -10,6 +10,16 @@ func XCR0() uint64
 // TSC reads the time-stamp counter, after all earlier instructions have completed.
 func TSC() uint64
 
+// Load32 reads a device's register in one access, which the compiler does not promise.
+//
+//go:noescape
+func Load32(register *byte) uint32
+
+// Store32 writes a device's register in one access.
+//
+//go:noescape
+func Store32(register *byte, value uint32)
+
 // Hold loads a pattern into the registers, keeps it there until what it waits for has happened, and stores
 // them. Signals must be blocked and the garbage collector off, because the runtime cannot preempt it.
 //
@@ -18,9 +28,10 @@ func Hold(h *Holding)
 
 // Holding is the argument of Hold. The assembly takes its layout from go_asm.h.
 type Holding struct {
-	// Components is the XSAVE mask, and the three areas are aligned to 64 bytes. Own keeps the caller's state.
-	Components           uint64
-	Pattern, Stored, Own *byte
+	// Components is the XSAVE mask, and the four areas are aligned to 64 bytes. Taken gets the registers as
+	// soon as Pattern is loaded, and Stored gets them after the wait. Own keeps the caller's state.
+	Components                  uint64
+	Pattern, Taken, Stored, Own *byte
 	// General is loaded into RBX, RBP, R8, R9, R12, R13 and R15, and is stored from them.
 	General [7]uint64
 

@@ -49,6 +49,18 @@ TEXT ·TSC(SB), NOSPLIT, $0-8
 	MOVQ AX, ret+0(FP)
 	RET
 
+TEXT ·Load32(SB), NOSPLIT, $0-12
+	MOVQ register+0(FP), SI
+	MOVL (SI), AX
+	MOVL AX, ret+8(FP)
+	RET
+
+TEXT ·Store32(SB), NOSPLIT, $0-12
+	MOVQ register+0(FP), DI
+	MOVL value+8(FP), AX
+	MOVL AX, (DI)
+	RET
+
 // The frame makes the assembler save BP, and holds a count of switches that is not yet known to be early.
 TEXT ·Hold(SB), NOSPLIT, $8-8
 	MOVQ h+0(FP), DI
@@ -57,6 +69,8 @@ TEXT ·Hold(SB), NOSPLIT, $8-8
 	XSAVE64 (SI)
 	MOVQ Holding_Pattern(DI), SI
 	XRSTOR64 (SI)
+	MOVQ Holding_Taken(DI), SI
+	XSAVE64 (SI)
 	MOVQ (Holding_General+0)(DI), BX
 	MOVQ (Holding_General+8)(DI), BP
 	MOVQ (Holding_General+16)(DI), R8

@@ -49,13 +49,13 @@ func eachMismatch(t *harness.T) {
 		for _, kind := range altered {
 			want = append(want, string(kind))
 		}
-		t.Check(what+": the mismatches listed", len(among(want, failure.Mismatches, false)) == 0, want, failure.Mismatches)
+		t.FromAdapter().Check(what+": the mismatches listed", len(among(want, failure.Mismatches, false)) == 0, want, failure.Mismatches)
 	}
 	for _, kind := range kinds {
 		check(string(kind), kind)
 	}
 	check("all at once", kinds...)
-	template.Altered().CheckRestores("an unchanged copy", rig.Controlled(adapter.Controls{HostFixedTSC: true}))
+	template.CheckCopyRestores(rig.Controlled(adapter.Controls{HostFixedTSC: true}), adapter.CauseCPU)
 }
 
 func lesserHost(t *harness.T) {
@@ -70,7 +70,7 @@ func lesserHost(t *harness.T) {
 	for _, feature := range features {
 		what := "a host without " + feature
 		failure := template.CheckRefused(baseline, what, rig.Controlled(adapter.Controls{HostWithout: []string{feature}}), adapter.CauseCPU)
-		t.Check(what+": the error names it", strings.Contains(strings.ToLower(failure.Message), feature), feature, failure.Message)
+		t.FromAdapter().Check(what+": the error names it", strings.Contains(strings.ToLower(failure.Message), feature), feature, failure.Message)
 	}
 }
 
@@ -80,6 +80,7 @@ func foreignState(t *harness.T) {
 	for _, alteration := range []adapter.Alteration{adapter.AlterBackend, adapter.AlterBackendVersion, adapter.AlterBackendState, adapter.AlterMSRState} {
 		template.Altered(alteration).CheckRefused(baseline, string(alteration), rig.RestoreRequest{}, adapter.CauseBackendState)
 	}
+	template.CheckCopyRestores(rig.RestoreRequest{}, adapter.CauseBackendState)
 }
 
 func profile(t *harness.T, name string, promised []string) {
@@ -91,9 +92,11 @@ func profile(t *harness.T, name string, promised []string) {
 	before := rig.Ask(source, probe.ReadCPUID, 0)
 	snapshot := source.Snapshot(rig.Capture{Last: true})
 
-	clone := snapshot.CheckRestores("on a model with nothing beyond the profile", rig.Controlled(adapter.Controls{HostWithout: beyond}))
+	clone := snapshot.CheckRestores("on a host with nothing beyond the profile", rig.Controlled(adapter.Controls{HostWithout: beyond}))
 	harness.Equal(t, "changes in CPUID", "[]", fmt.Sprint(changes(before, rig.Ask(clone, probe.ReadCPUID, 0), "leaf %s")))
-	clone.CheckVPs("on that model", 1)
+	t.Unprovenf("a restore on another CPU model: the clone ran on the source's CPU, with features masked by the adapter")
+	checkOnline(clone, 1)
 	clone.Destroy()
-	snapshot.CheckRefused(snapshot.Baseline(), "on a model below the profile", rig.Controlled(adapter.Controls{HostWithout: promised[:1]}), adapter.CauseCPU)
+	t.About("CPU-2")
+	snapshot.CheckRefused(snapshot.Baseline(), "on a host below the profile", rig.Controlled(adapter.Controls{HostWithout: promised[:1]}), adapter.CauseCPU)
 }

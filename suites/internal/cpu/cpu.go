@@ -29,7 +29,15 @@ var Cases = []harness.Case{
 		Requirements: []string{"CPU-1"}, Run: systemState,
 	},
 	{
-		ID: "cpu/second-generation", Title: "All of that survives a snapshot of a clone too",
+		ID: "cpu/ring-0-state", Title: "A VP that halted in ring 0 stays halted, and keeps its tables, segments and control registers",
+		Requirements: []string{"CPU-1"}, Run: ringZeroState,
+	},
+	{
+		ID: "cpu/pending-nmi", Title: "An NMI that waits behind another stays masked, and is then delivered once",
+		Requirements: []string{"CPU-1"}, Run: pendingNMI,
+	},
+	{
+		ID: "cpu/second-generation", Title: "Registers and CPUID survive a snapshot of a clone too",
 		Requirements: []string{"CPU-1", "LIFE-3"}, Run: secondGeneration,
 	},
 	{
@@ -53,11 +61,11 @@ var Cases = []harness.Case{
 		Requirements: []string{"CPU-3"}, Needs: []adapter.Capability{adapter.AlterSnapshot}, Run: foreignState,
 	},
 	{
-		ID: "cpu/profile-v2", Title: "A guest with profile x86-64-v2 restores on a lesser model",
+		ID: "cpu/profile-v2", Title: "A guest with profile x86-64-v2 restores on a host that is masked down to it",
 		Requirements: []string{"CPU-4"}, Needs: profiles, Run: func(t *harness.T) { profile(t, "x86-64-v2", levelTwo) },
 	},
 	{
-		ID: "cpu/profile-v3", Title: "A guest with profile x86-64-v3 restores on a lesser model",
+		ID: "cpu/profile-v3", Title: "A guest with profile x86-64-v3 restores on a host that is masked down to it",
 		Requirements: []string{"CPU-4"}, Needs: profiles, HostFlag: "avx2", Run: func(t *harness.T) { profile(t, "x86-64-v3", levelThree) },
 	},
 }

@@ -1,7 +1,8 @@
 package cpu
 
 import (
-	"bytes"
+	"fmt"
+	"maps"
 	"slices"
 	"testing"
 
@@ -10,34 +11,8 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 )
 
-// amxReading is what a VP with AMX reports when nothing was lost.
 func amxReading() probe.PatternResult {
-	result := probe.PatternResult{Busy: true, OnVP: true}
-	for class, size := range map[string]int{"SSE": 260, "AMX configuration": 64, "AMX tiles": 8192} {
-		pattern := bytes.Repeat([]byte{0xa5}, size)
-		result.Classes = append(result.Classes, probe.Registers{Class: class, Loaded: pattern, Read: slices.Clone(pattern)})
-	}
-	return result
-}
-
-func tiles(result probe.PatternResult) *probe.Registers {
-	return &result.Classes[slices.Index(classNames(result), "AMX tiles")]
-}
-
-func TestJudgingAMXReadings(t *testing.T) {
-	assert.Empty(t, differences(amxReading()))
-
-	truncated := amxReading()
-	clear(tiles(truncated).Read[1280:])
-	assert.Equal(t, []string{"AMX tiles at byte 1280 is 0000000000000000, not a5a5a5a5a5a5a5a5"}, differences(truncated))
-
-	lastByte := amxReading()
-	tiles(lastByte).Read[8191] ^= 1
-	assert.Equal(t, []string{"AMX tiles at byte 8191 is a4, not a5"}, differences(lastByte))
-
-	empty := amxReading()
-	*tiles(empty) = probe.Registers{Class: "AMX tiles"}
-	assert.Len(t, differences(empty), 1, "two empty readings are not a match")
+	return probe.PatternResult{Classes: []probe.Registers{{Class: "SSE"}, {Class: "AMX tiles"}}}
 }
 
 func TestAMXMustBeOnEveryVP(t *testing.T) {
@@ -53,6 +28,54 @@ func TestChanges(t *testing.T) {
 		changes(before, map[uint32]uint64{1: 10, 2: 0, 4: 1}, "MSR %#x"))
 }
 
-func TestSteadyLeavesOutOnlyWhatMoves(t *testing.T) {
-	assert.Equal(t, [][2]uint32{{0, 0xf}, {0x11, 0xe6}, {0xe9, 0xff}}, steady([][2]uint32{{0, 0xff}}))
+func TestSteadyLeavesOutWhatMoves(t *testing.T) {
+	assert.Equal(t, []span{{0, 0xf}, {0x11, 0x1f}}, steady([]span{{0, 0x1f}}))
+	for _, counter := range []uint32{0xc1, 0xc8, 0x309, 0x30b, 0x38e, 0xc0010004} {
+		assert.False(t, within(steady(sweptMSRs), counter), "%#x", counter)
+	}
+}
+
+func everyMSR() map[uint32]definedMSR {
+	return offeredMSRs(offer{probe.Leaves{
+		"1.0": {3: 1<<11 | 1<<12}, "80000001.0": {3: 1 << 27}, "40000000.0": {1: 0x4b4d564b}, "40000001.0": {0: 1 << 12},
+	}, 0x508})
+}
+
+func TestEachDefinedMSRIsSweptAndNoPatternIsItsResetValue(t *testing.T) {
+	offered := everyMSR()
+	for _, group := range definedMSRs {
+		for _, index := range indices(group.spans) {
+			assert.Contains(t, offered, index)
+			assert.True(t, within(steady(sweptMSRs), index), "%#x", index)
+			for vp := 0; vp < 16 && group.pattern != nil; vp++ {
+				assert.NotEqual(t, group.reset, group.wanted(vp, index, group.reset), "%#x on VP %d", index, vp)
+			}
+		}
+	}
+}
+
+func TestOnlyARegisterThatReadsBackItsPatternIsMarked(t *testing.T) {
+	const vp = 1
+	defined, now := everyMSR(), map[uint32]uint64{}
+	for index, group := range defined {
+		if now[index] = group.reset; group.pattern == nil {
+			now[index]++
+		}
+	}
+	wanted, _ := planMarks(vp, defined, now)
+	unmarked := func(change func(vpSystem)) []string {
+		state := vpSystem{msrs: maps.Clone(wanted), dumped: map[string]string{}}
+		for register := range 4 {
+			state.dumped[fmt.Sprint("DR", register)] = fmt.Sprintf("%016x", probe.BreakpointAddress(vp, register))
+		}
+		change(state)
+		return slices.Compact(state.unmarked(vp, defined, wanted))
+	}
+	assert.Empty(t, unmarked(func(vpSystem) {}))
+	assert.Equal(t, []string{"fixed MTRRs"}, unmarked(func(s vpSystem) { s.msrs[0x250] = 0 }), "a write that was ignored")
+	assert.Equal(t, []string{"KVM's poll control"}, unmarked(func(s vpSystem) { delete(s.msrs, 0x4b564d05) }), "a read that faults")
+	assert.Equal(t, []string{"a pending interrupt"}, unmarked(func(s vpSystem) { s.msrs[lowRequests] = 0 }))
+	assert.Equal(t, []string{"debug registers"}, unmarked(func(s vpSystem) { clear(s.dumped) }))
+	wanted[0x80f] = 0xff
+	assert.Equal(t, []string{"APIC spurious vector"}, unmarked(func(vpSystem) {}), "a register that the kernel left at reset")
 }

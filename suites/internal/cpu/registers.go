@@ -1,7 +1,7 @@
 package cpu
 
 import (
-	"bytes"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -50,32 +50,25 @@ func mixedTemplate(t *harness.T) (*rig.Snapshot, system) {
 	return rig.TemplateWith(t, "patterns", mixed, func(source *rig.VM) (rig.Capture, system) {
 		unthrottle(source)
 		rig.Ask(source, probe.SetOnline, probe.Hotplug{VP: mixedOnline})
-		before := markSystem(source, mixedOnline, msrRanges)
+		before := markSystem(source, mixedOnline, sweptMSRs)
 		holdPatterns(source, planFor(t, mixedOnline))
 		return rig.Capture{}, before
 	})
 }
 
-// revive restores a snapshot whose loss of state may well be fatal to the guest.
-func revive(t *harness.T, snapshot *rig.Snapshot) (*rig.VM, []probe.PatternResult) {
-	clone, failure := snapshot.Attempt(rig.RestoreRequest{})
-	t.Must(t.Check("the clone carries on", failure == nil, "success", rig.Describe(failure)))
-	results, err := rig.TryAsk(clone, probe.ReadPatterns, rig.None)
-	t.Must(t.Check("each VP reads its registers back", err == nil, "no error", err))
-	return clone, results
+// revive restores a snapshot with patterns, and reads them. A guest that dies of its loss fails LIFE-5, since
+// it cannot say what it lost.
+func revive(snapshot *rig.Snapshot) (*rig.VM, []probe.PatternResult) {
+	clone := snapshot.Clone()
+	return clone, rig.Ask(clone, probe.ReadPatterns, rig.None)
 }
 
-// differences names each class of registers that was not read back as it was loaded.
+// differences describes each class of registers that changed across the boundary.
 func differences(result probe.PatternResult) (found []string) {
 	for _, class := range result.Classes {
-		if bytes.Equal(class.Loaded, class.Read) && len(class.Loaded) > 0 {
-			continue
+		if class.Change != "" {
+			found = append(found, class.Change)
 		}
-		at := 0
-		for at < min(len(class.Loaded), len(class.Read)) && class.Loaded[at] == class.Read[at] {
-			at++
-		}
-		found = append(found, fmt.Sprintf("%s at byte %d is %.8x, not %.8x", class.Class, at, class.Read[at:], class.Loaded[at:]))
 	}
 	return found
 }
@@ -87,17 +80,33 @@ func classNames(result probe.PatternResult) (names []string) {
 	return names
 }
 
-func checkPatterns(t *harness.T, results []probe.PatternResult, want int) {
-	t.Must(harness.Equal(t, "VPs with a pattern", want, len(results)))
+// checkPatterns returns whether every pattern was kept.
+func checkPatterns(t *harness.T, results []probe.PatternResult, want int) (kept bool) {
+	if len(results) != want {
+		t.Brokenf("the probe reports patterns on %d VPs, not on %d", len(results), want)
+	}
+	kept = true
 	for _, result := range results {
 		kind := map[bool]string{true: "busy", false: "halted"}[result.Busy]
-		harness.Equal(t, fmt.Sprintf("changes on %s VP %d in %q", kind, result.VP, classNames(result)), "[]", fmt.Sprint(differences(result)))
+		what := fmt.Sprintf("changes on %s VP %d in %q", kind, result.VP, classNames(result))
+		kept = harness.Equal(t, what, "[]", fmt.Sprint(differences(result))) && kept
+		for _, class := range result.Classes {
+			if !class.Taken {
+				t.Unprovenf("that these survive, since they held no pattern before the boundary: %s", class.Class)
+			}
+		}
 	}
 	for _, result := range results {
-		if result.Busy && !result.OnVP {
+		if kept && result.Busy && !result.OnVP {
 			t.Brokenf("the thread of VP %d left it near the boundary, so its pattern proves nothing", result.VP)
 		}
 	}
+	return kept
+}
+
+// checkOnline checks the VPs of a clone that was given no target, which is VP-1's promise.
+func checkOnline(clone *rig.VM, count int) {
+	rig.During(clone.T, "VP-1", func() { clone.CheckVPs(clone.Name, count) })
 }
 
 func only(busy bool, results []probe.PatternResult) []probe.PatternResult {
@@ -106,18 +115,21 @@ func only(busy bool, results []probe.PatternResult) []probe.PatternResult {
 
 func busyRegisters(t *harness.T) {
 	template, _ := mixedTemplate(t)
-	_, results := revive(t, template)
+	_, results := revive(template)
 	checkPatterns(t, only(true, results), 2)
 }
 
 func haltedAndOffline(t *harness.T) {
 	template, _ := mixedTemplate(t)
-	clone, results := revive(t, template)
+	clone, results := revive(template)
 	checkPatterns(t, only(false, results), len(planFor(t, mixedOnline).Halted))
 	t.Notef("A sleeping thread's registers may have come back from guest memory. cpu/system-state has the proof for halted VPs.")
-	clone.CheckVPs("as restored", mixedOnline)
+	checkOnline(clone, mixedOnline)
 	for vp, was := range []string{"taken offline", "never started"} {
 		_, err := rig.TryAsk(clone, probe.SetOnline, probe.Hotplug{VP: mixedOnline + vp, Online: true})
+		if err != nil && !errors.Is(err, probe.ErrFailed) {
+			clone.Silentf("%s, starting the VP that was %s: %v", clone.Name, was, err)
+		}
 		t.Must(t.Check("the VP that was "+was+" starts", err == nil, "no error", err))
 	}
 	clone.CheckVPs("with both started", mixed.VPs)
@@ -135,7 +147,7 @@ func missingClasses(results []probe.PatternResult, wanted ...string) (missing []
 
 func amx(t *harness.T) {
 	template, _ := mixedTemplate(t)
-	_, results := revive(t, template)
+	_, results := revive(template)
 	if missing := missingClasses(results, "AMX configuration", "AMX tiles"); missing != nil {
 		t.Unsupportedf(reports.LacksFeature, "the target does not offer its guests %q", missing)
 	}
@@ -144,20 +156,29 @@ func amx(t *harness.T) {
 
 func systemState(t *harness.T) {
 	template, before := mixedTemplate(t)
-	clone, _ := revive(t, template)
+	clone, _ := revive(template)
 	before.checkKept(clone)
 }
 
+// secondGeneration charges CPU-1 with what the first restore loses, and LIFE-3 with what only the second does.
 func secondGeneration(t *harness.T) {
+	template, booted := mixedTemplate(t)
 	t.About("CPU-1")
-	template, before := mixedTemplate(t)
-	child, _ := revive(t, template)
+	child, results := revive(template)
+	patternsKept := checkPatterns(t, results, mixedOnline)
+	inChild, systemKept := booted.checkKept(child)
+
+	t.About("LIFE-3")
+	if !patternsKept || !systemKept {
+		t.Unprovenf("that a second restore keeps the registers which the first already loses")
+	}
 	view := child.Before()
 	holdPatterns(child, planFor(t, mixedOnline))
-	clone, results := revive(t, child.Snapshot(rig.Capture{Last: true, Before: &view}))
-	// Against the booted guest: what the first restore lost would look unchanged by the second.
-	before.checkKept(clone)
-	checkPatterns(t, results, mixedOnline)
+	clone, results := revive(child.Snapshot(rig.Capture{Last: true, Before: &view}))
+	inChild.checkKept(clone)
+	if patternsKept {
+		checkPatterns(t, results, mixedOnline)
+	}
 }
 
 func manyVPs(t *harness.T) {
@@ -167,8 +188,8 @@ func manyVPs(t *harness.T) {
 	view := source.Before()
 	before := markSystem(source, vps, nil)
 	holdPatterns(source, planFor(t, vps))
-	clone, results := revive(t, source.Snapshot(rig.Capture{Last: true, Before: &view}))
+	clone, results := revive(source.Snapshot(rig.Capture{Last: true, Before: &view}))
 	before.checkKept(clone)
-	clone.CheckVPs("as restored", vps)
 	checkPatterns(t, results, vps)
+	checkOnline(clone, vps)
 }

@@ -1,0 +1,104 @@
+package cpu
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/suites/rig"
+)
+
+// settle is how long a VP is given to do something that it should not.
+const settle = 50 * time.Millisecond
+
+// startSpare returns a source whose spare VP has loaded the returned patterns in ring 0, and has halted. The
+// source may be a clone, because all that is judged is set after its restore.
+func startSpare(t *harness.T) (*rig.VM, map[string]uint32) {
+	source := rig.Template(t, rig.Proxied).Clone()
+	checkOnline(source, rig.Proxied.Online)
+	patterns, err := rig.TryAsk(source, probe.StartSpareVP, rig.None)
+	if errors.Is(err, probe.ErrFailed) {
+		t.Unavailablef("this guest kernel does not let the probe run code in ring 0: %v", err)
+	} else if err != nil {
+		source.Silentf("%s: %v", source.Name, err)
+	}
+	prepareSpare(source, "start", func(spare probe.SpareVP) bool { return spare.Halts > 0 })
+	return source, patterns
+}
+
+func awaitSpare(vm *rig.VM, holds func(probe.SpareVP) bool) (spare probe.SpareVP, held bool) {
+	held = rig.Eventually(vm.T, vm.T.Patience(time.Second), func() bool {
+		spare = rig.Ask(vm, probe.ReadSpareVP, rig.None)
+		return holds(spare)
+	})
+	return spare, held
+}
+
+// prepareSpare waits for a step before the boundary. A VP that fails there shows nothing about restores.
+func prepareSpare(source *rig.VM, step string, holds func(probe.SpareVP) bool) probe.SpareVP {
+	spare, held := awaitSpare(source, holds)
+	if !held {
+		source.T.Unavailablef("before any boundary, the probe's ring-0 program did not %s (halts: %d, wakes: %d, NMIs: %d)", step, spare.Halts, spare.Wakes, spare.NMIs)
+	}
+	return spare
+}
+
+// settledSpare reads the spare VP once it has had time to run.
+func settledSpare(vm *rig.VM) probe.SpareVP {
+	vm.Look() // A restore without repair may return before any VP has run.
+	rig.Sleep(vm.T, vm.T.Patience(settle))
+	return rig.Ask(vm, probe.ReadSpareVP, rig.None)
+}
+
+func ringZeroState(t *harness.T) {
+	source, patterns := startSpare(t)
+	rig.Ask(source, probe.SendNMI, rig.None)
+	prepareSpare(source, "take an NMI", func(spare probe.SpareVP) bool { return spare.NMIs == 1 && spare.Halts >= 2 })
+	before := settledSpare(source)
+	if unmarked := changes(patterns, before.Registers, "%s"); unmarked != nil {
+		t.Unprovenf("that these survive, since they held no pattern before the boundary: %v", unmarked)
+	}
+
+	clone := source.Snapshot(rig.Capture{Last: true}).Clone()
+	if before.Wakes == 0 {
+		harness.Equal(t, "the times that a VP, halted with interrupts off, woke by itself", 0, settledSpare(clone).Wakes)
+	} else {
+		t.Unprovenf("that a halted VP stays halted: it woke by itself before the boundary")
+	}
+	rig.Ask(clone, probe.SendNMI, rig.None)
+	after, _ := awaitSpare(clone, func(spare probe.SpareVP) bool { return spare.NMIs > before.NMIs })
+	t.Must(harness.Equal(t, "the NMIs that it takes when sent one", 1, after.NMIs-before.NMIs))
+	harness.Equal(t, fmt.Sprintf("changes in %q", slices.Sorted(maps.Keys(patterns))), "[]", fmt.Sprint(changes(before.Registers, after.Registers, "%s")))
+}
+
+// leaveNMIPending keeps the spare VP in its NMI handler with a second NMI waiting, and returns its count of NMIs.
+func leaveNMIPending(source *rig.VM) int {
+	taken := rig.Ask(source, probe.ReadSpareVP, rig.None).NMIs + 1
+	entered := func(spare probe.SpareVP) bool { return spare.NMIs == taken }
+	rig.Ask(source, probe.HoldNMIHandler, true)
+	rig.Ask(source, probe.SendNMI, rig.None)
+	prepareSpare(source, "take an NMI", entered)
+	rig.Ask(source, probe.SendNMI, rig.None)
+	settledSpare(source)
+	prepareSpare(source, "keep a second NMI masked", entered)
+	return taken
+}
+
+func pendingNMI(t *harness.T) {
+	source, _ := startSpare(t)
+	// The control: with no boundary, the second NMI waits and is then delivered.
+	taken := leaveNMIPending(source)
+	rig.Ask(source, probe.HoldNMIHandler, false)
+	prepareSpare(source, "take a pending NMI", func(spare probe.SpareVP) bool { return spare.NMIs == taken+1 && spare.Halts >= 2 })
+
+	taken = leaveNMIPending(source)
+	clone := source.Snapshot(rig.Capture{Last: true}).Clone()
+	t.Must(harness.Equal(t, "NMIs taken while they were masked", 0, settledSpare(clone).NMIs-taken))
+	rig.Ask(clone, probe.HoldNMIHandler, false)
+	awaitSpare(clone, func(spare probe.SpareVP) bool { return spare.NMIs > taken })
+	harness.Equal(t, "NMIs taken once the handler has returned", 1, settledSpare(clone).NMIs-taken)
+}
