@@ -1,9 +1,6 @@
 package entropy
 
 import (
-	"bytes"
-	"encoding/base64"
-	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"io/fs"
@@ -11,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
@@ -47,14 +43,16 @@ func seedSecret(t *harness.T) {
 	places["the adapter's standard error"] = t.TargetLog()
 	addJSON("this case's evidence", t.Evidence())
 	for _, seed := range [][]byte{clone.sent, order.Message().Seed} {
-		t.Must(t.Check("a seed to look for", len(seed) >= protocol.MinSeedBytes, "one", rig.Digest(seed)))
+		// A run of zeros in a seed would be found in any file.
+		usable := len(seed) >= protocol.MinSeedBytes && !repeatsItself(seed)
+		t.Must(t.For("ENT-1").Check("a seed to look for", usable, "enough bytes, which do not repeat", rig.Digest(seed)))
 		var found []string
 		for _, name := range slices.Sorted(maps.Keys(places)) {
 			if form := findSeed(places[name], seed); form != "" {
 				found = append(found, fmt.Sprintf("%s (%s)", name, form))
 			}
 		}
-		harness.Equal(t, fmt.Sprintf("the places, of %d, that hold the seed", len(places)), "[]", fmt.Sprint(found))
+		harness.Equal(t.FromHost(), fmt.Sprintf("the places, of %d, that hold the seed", len(places)), "[]", fmt.Sprint(found))
 	}
 }
 
@@ -71,33 +69,4 @@ func readMetadata(dir string, places map[string][]byte) error {
 		}
 		return err
 	})
-}
-
-// findSeed returns the form in which text holds any stretch of the seed, or "".
-func findSeed(text, seed []byte) string {
-	// Every start is tried, which also covers each alignment within a longer base64 text.
-	const stretch = 12
-	lower := bytes.ToLower(text)
-	for start := 0; start+stretch <= len(seed); start++ {
-		part := seed[start : start+stretch]
-		decimal := strings.Trim(fmt.Sprintf("%d", part), "[]")
-		for _, form := range []struct {
-			name, needle string
-			in           []byte
-		}{
-			{"raw", string(part), text},
-			{"hex", hex.EncodeToString(part), lower},
-			{"hex", fmt.Sprintf("% x", part), lower},
-			{"base64", base64.StdEncoding.EncodeToString(part), text},
-			{"base64", base64.URLEncoding.EncodeToString(part), text},
-			{"decimal", decimal, text},
-			{"decimal", strings.ReplaceAll(decimal, " ", ","), text},
-			{"decimal", strings.ReplaceAll(decimal, " ", ", "), text},
-		} {
-			if bytes.Contains(form.in, []byte(form.needle)) {
-				return form.name
-			}
-		}
-	}
-	return ""
 }
