@@ -90,14 +90,15 @@ func feeding(events []probe.Event) (calls []string) {
 	return calls
 }
 
+// checkFed is a check of ENT-1, whichever case makes it.
 func (c traced) checkFed(seed []byte) {
-	t := c.T
-	t.Check(c.Name+": the seed's length", len(seed) >= protocol.MinSeedBytes && len(seed) == t.Description.SeedBytes,
-		fmt.Sprintf("the declared %d, and at least %d", t.Description.SeedBytes, protocol.MinSeedBytes), len(seed))
+	t := c.T.For("ENT-1")
+	declared := c.T.Description.SeedBytes
+	t.Check(c.Name+": the seed's length", len(seed) >= protocol.MinSeedBytes && len(seed) == declared,
+		fmt.Sprintf("the declared %d, and at least %d", declared, protocol.MinSeedBytes), len(seed))
 	harness.Equal(t, c.Name+": what the kernel got before the acknowledgement",
 		fmt.Sprint([]string{"add " + rig.Digest(seed), "rekey"}), fmt.Sprint(feeding(c.events)))
 	harness.Equal(t, c.Name+": what the kernel got after it", "[]", fmt.Sprint(feeding(rig.Ask(c.VM, probe.TakeTrace, rig.None))))
-	harness.Equal(t, c.Name+": the result says that entropy was left out", false, c.Result.EntropyLeftOut)
 }
 
 func knownSeed(t *harness.T, label string) ([]byte, *rig.Source) {
@@ -109,7 +110,7 @@ func seedReachesKernel(t *harness.T) {
 	check := func(label string, snapshot *rig.Snapshot) *rig.VM {
 		seed, source := knownSeed(t, label)
 		clone := restoreTraced(snapshot, rig.Controlled(adapter.Controls{EntropySource: source.Path}))
-		harness.Equal(t, clone.Name+": draws", 1, source.Draws())
+		harness.Equal(t.FromHost(), clone.Name+": draws", 1, source.Draws())
 		clone.checkFed(seed)
 		return clone.VM
 	}
@@ -123,7 +124,7 @@ func freshSeed(t *harness.T) {
 	var earlier [][]byte
 	// A generator with a fixed seed shows only in a second process.
 	for range 2 {
-		t.RestartTarget()
+		rig.RestartAdapter(t)
 		for range 2 {
 			clone := restoreTraced(template, rig.RestoreRequest{})
 			clone.checkFed(clone.sent)
@@ -161,7 +162,7 @@ func undeclaredRequired(t *harness.T) {
 	baseline := rig.Template(t, rig.Proxied).Baseline()
 	_, source := knownSeed(t, "unwanted")
 	rig.Template(t, rig.Limited).CheckRefused(baseline, "entropy required", rig.Controlled(adapter.Controls{EntropySource: source.Path}), adapter.CauseCapability)
-	harness.Equal(t, "draws", 0, source.Draws())
+	harness.Equal(t.FromHost(), "draws", 0, source.Draws())
 }
 
 func undeclaredOptional(t *harness.T) {
@@ -169,17 +170,29 @@ func undeclaredOptional(t *harness.T) {
 	request := rig.Controlled(adapter.Controls{EntropySource: source.Path})
 	request.EntropyOptional = true
 
-	limited, order := rig.Template(t, rig.Limited).BeginTraced(request)
-	harness.Equal(t, "undeclared: draws", 0, source.Draws())
+	limited := rig.Template(t, rig.Limited).Begin(request)
+	// A host that refuses this guest sends no request, and that is no silence of the guest's.
+	order := limited.TryTake(t.Patience(10 * time.Second))
+	if order == nil {
+		if limited.Restoring().EndsWithin(t.Patience(time.Second)) {
+			failure := limited.Restoring().Wait()
+			t.Must(t.FromAdapter().Check("undeclared: the restore goes on", failure == nil || !failure.Refused, "no refusal", rig.Describe(failure)))
+		}
+		limited.Silentf("%s: no repair request passed the handshake proxy", limited.Name)
+	}
+	rig.Ask(limited, probe.TakeTrace, rig.None)
+	harness.Equal(t.FromHost(), "undeclared: draws", 0, source.Draws())
 	t.Must(harness.Equal(t, "undeclared: seed bytes that reached the guest", 0, len(order.Message().Seed)))
-	limited.Release(order)
+	limited.Release(*order)
 	limited.AwaitReady()
 	harness.Equal(t, "undeclared: what the kernel got", "[]", fmt.Sprint(feeding(rig.Ask(limited, probe.TakeTrace, rig.None))))
-	harness.Equal(t, "undeclared: the result says that entropy was left out", true, limited.Result.EntropyLeftOut)
-	harness.Equal(t, "undeclared: draws by the end", 0, source.Draws())
+	harness.Equal(t.FromAdapter(), "undeclared: the result says that entropy was left out", true, limited.Result.EntropyLeftOut)
+	harness.Equal(t.FromHost(), "undeclared: draws by the end", 0, source.Draws())
 	limited.CheckWorking("undeclared")
 
-	restoreTraced(rig.Template(t, rig.Proxied), request).checkFed(seed)
+	declared := restoreTraced(rig.Template(t, rig.Proxied), request)
+	declared.checkFed(seed)
+	harness.Equal(t.FromAdapter(), "declared: the result says that entropy was left out", len(declared.sent) == 0, declared.Result.EntropyLeftOut)
 }
 
 func sourceFails(t *harness.T) {
@@ -215,18 +228,25 @@ func seedIndependent(t *harness.T) {
 		defer clone.Destroy()
 		return order.Message().Seed, clone.Look().Generation
 	}
-	gotSeed, gotID := restore(adapter.Controls{GenerationSource: ids.Path, EntropySource: entropy.Path})
+	// A seed or an ID that repeats whatever the other is shows no dependence, so those faults are ruled out first.
+	ownSeed, ownID := restore(adapter.Controls{})
+	firstSeed, gotID := restore(adapter.Controls{GenerationSource: ids.Path})
+	secondSeed, _ := restore(adapter.Controls{GenerationSource: ids.Path})
+	gotSeed, firstID := restore(adapter.Controls{EntropySource: entropy.Path})
+	_, secondID := restore(adapter.Controls{EntropySource: entropy.Path})
+	t.Must(t.For("ENT-1").Check("two seeds under two IDs", !sharesRun(ownSeed, firstSeed), "nothing in common", rig.Digest(ownSeed)+" and "+rig.Digest(firstSeed)))
+	t.Must(t.For("GEN-1").Check("two IDs under two seeds", ownID != firstID, "different", fmt.Sprint(ownID, " and ", firstID)))
+
+	independent := t.Check("two seeds under one ID", !sharesRun(firstSeed, secondSeed), "nothing in common", rig.Digest(firstSeed)+" and "+rig.Digest(secondSeed))
+	independent = t.Check("two IDs under one seed", firstID != secondID, "different", fmt.Sprint(firstID, " and ", secondID)) && independent
+	t.Must(harness.Equal(t, "with neither known, the seed holds part of the ID", false, sharesRun(ownID[:], ownSeed)) && independent)
+
+	// Each comes from its own source alone. Only a value that the other source then changes shows a dependence.
+	t.Must(harness.Equal(t.For("ENT-1"), "with its source known, the seed", rig.Digest(seed), rig.Digest(gotSeed)))
+	t.Must(harness.Equal(t.For("GEN-1"), "with its source known, the ID", id, gotID))
+	gotSeed, gotID = restore(adapter.Controls{GenerationSource: ids.Path, EntropySource: entropy.Path})
 	harness.Equal(t, "with both sources known, the seed", rig.Digest(seed), rig.Digest(gotSeed))
 	harness.Equal(t, "with both sources known, the ID", id, gotID)
-
-	firstSeed, _ := restore(adapter.Controls{GenerationSource: ids.Path})
-	secondSeed, _ := restore(adapter.Controls{GenerationSource: ids.Path})
-	t.Check("two seeds under one ID", !sharesRun(firstSeed, secondSeed), "nothing in common", rig.Digest(firstSeed)+" and "+rig.Digest(secondSeed))
-	_, firstID := restore(adapter.Controls{EntropySource: entropy.Path})
-	_, secondID := restore(adapter.Controls{EntropySource: entropy.Path})
-	t.Check("two IDs under one seed", firstID != secondID, "different", fmt.Sprint(firstID, " and ", secondID))
-	ownSeed, ownID := restore(adapter.Controls{})
-	harness.Equal(t, "with neither known, the seed holds part of the ID", false, sharesRun(ownID[:], ownSeed))
 }
 
 func cachedGenerator(t *harness.T) {
@@ -234,7 +254,7 @@ func cachedGenerator(t *harness.T) {
 	var first [2]probe.Observation
 	left := [][]byte{template.Before.WorkloadSeed}
 	for i := range first {
-		clone := template.Clone()
+		clone := template.RestoreHeld(rig.RestoreRequest{})
 		first[i] = clone.FirstRun(template.Before)
 		seed := rig.Ask(clone, probe.ReadSeed, rig.None)
 		isNew := len(seed) > 0 && !slices.ContainsFunc(left, func(other []byte) bool { return bytes.Equal(other, seed) })
@@ -244,5 +264,5 @@ func cachedGenerator(t *harness.T) {
 		harness.Equal(t, clone.Name+": the workload's first draw is the first from that seed", want, first[i].Repaired)
 	}
 	harness.Equal(t, "a generator without repair gives the same first draw in both clones", first[0].Cached, first[1].Cached)
-	t.Check("the first draws from the two kernels", first[0].Kernel != first[1].Kernel, "different", first[0].Kernel+" and "+first[1].Kernel)
+	t.For("ENT-1").Check("the first draws from the two kernels", first[0].Kernel != first[1].Kernel, "different", first[0].Kernel+" and "+first[1].Kernel)
 }

@@ -16,7 +16,7 @@ import (
 // Cases lists the group's cases.
 var Cases = []harness.Case{
 	{
-		ID: "gen/fresh-id", Title: "Siblings and a clone of a clone each read an ID of their own",
+		ID: "gen/fresh-id", Title: "Siblings, clones from another process and a clone of a clone each read an ID of their own",
 		Requirements: []string{"GEN-1"}, Needs: []adapter.Capability{adapter.GenerationID}, Run: freshID,
 	},
 	{
@@ -51,21 +51,24 @@ const settle = 100 * time.Millisecond
 func freshID(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
 	owners := map[protocol.Generation]string{{}: "nobody (it is zero)", template.Before.Generation: "the parent"}
-	check := func(clone *rig.VM) {
+	check := func(clone *rig.VM) *rig.VM {
 		id := clone.Look().Generation
 		owner, taken := owners[id]
-		t.Check("the ID of "+clone.Name, !taken, "one of its own", strings.TrimSuffix(fmt.Sprintf("%s, the ID of %s", id, owner), ", the ID of "))
-		if !clone.Result.Generation.IsZero() {
-			harness.Equal(t, "the ID that the target reports for "+clone.Name, id, clone.Result.Generation)
+		t.Must(t.Check("the ID of "+clone.Name, !taken, "one of its own", strings.TrimSuffix(fmt.Sprintf("%s, the ID of %s", id, owner), ", the ID of ")))
+		if reported := clone.Result.Generation; !reported.IsZero() && reported != id {
+			// Recorded only as a miss, because a pass must not rest on the adapter's word.
+			t.Must(harness.Equal(t.FromAdapter(), "the ID that the target reports for "+clone.Name, id, reported))
 		}
 		owners[id] = clone.Name
+		return clone
 	}
-	// Without repair, so that no agent can refuse the clone before it is looked at.
-	check(template.Raw())
-	check(template.Raw())
-	child := template.Clone()
-	check(child)
-	second := child.Snapshot(rig.Capture{Last: true})
+	// A counter, or a generator with a fixed seed, repeats only in a second process. These clones are not
+	// repaired, so that no agent can refuse one before it is looked at.
+	for range 2 {
+		rig.RestartAdapter(t)
+		check(template.Raw()).Destroy()
+	}
+	second := check(template.Clone()).Snapshot(rig.Capture{Last: true})
 	check(second.Raw())
 	check(second.Raw())
 }
@@ -75,9 +78,9 @@ func idFromSource(t *harness.T) {
 	for _, label := range []string{"clone", "clone of a clone"} {
 		want := protocol.Generation(rig.Known(label, 16))
 		source := rig.Giving(t, want[:])
-		clone := snapshot.Restore(rig.Controlled(adapter.Controls{GenerationSource: source.Path}))
+		clone := snapshot.CheckRestores("a "+label, rig.Controlled(adapter.Controls{GenerationSource: source.Path}))
 		harness.Equal(t, "the ID that a "+label+" reads", want, clone.Look().Generation)
-		harness.Equal(t, "draws for a "+label, 1, source.Draws())
+		harness.Equal(t.FromHost(), "draws for a "+label, 1, source.Draws())
 		if label == "clone" {
 			snapshot = clone.Snapshot(rig.Capture{Last: true})
 		}
@@ -104,12 +107,25 @@ func badSource(t *harness.T) {
 	}
 }
 
+// awaitNewID returns a clone's ID once it has one. An ID that never changes fails GEN-1, and a late one is the
+// caller's to judge.
+func awaitNewID(what string, clone *rig.VM, before rig.Before) (id protocol.Generation) {
+	t := clone.T
+	changed := rig.Eventually(t, t.Patience(time.Second), func() bool {
+		id = clone.Look().Generation
+		return id != before.Generation
+	})
+	t.Must(t.For("GEN-1").Check(what+": the ID has changed", changed, "not "+before.Generation.String(), id))
+	return id
+}
+
 func guestLearns(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
 	check := func(what string, clone *rig.VM, before rig.Before) {
-		id := clone.Look().Generation
-		t.Check(what+": the ID has changed", id != before.Generation, "not "+before.Generation.String(), id)
+		first := clone.Look().Generation
+		id := awaitNewID(what, clone, before)
 		if t.Description.GenerationDevice != "acpi" {
+			harness.Equal(t, what+": the ID at the guest's first look", id, first)
 			return
 		}
 		t.Must(harness.Equal(t, what+": the kernel's driver is bound to the device", true, rig.Ask(clone, probe.DriverBound, rig.None)))
@@ -133,21 +149,19 @@ func inPlaceFirst(t *harness.T) {
 	source.StartConsoleCounter(before)
 	snapshot := source.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: &before})
 
-	// The console counter shows one byte of the ID, which one clone in 256 shares with its parent.
 	clone := snapshot.Raw()
-	for tries := 0; tries < 3 && clone.Look().Generation[0] == before.Generation[0]; tries++ {
-		clone.Destroy()
-		clone = snapshot.Raw()
+	awaitNewID("the clone", clone, before)
+	const enough = 8
+	if !rig.Eventually(t, t.Patience(5*time.Second), func() bool { return strings.Count(clone.Console(), "}") >= enough }) {
+		clone.Silentf("%s does not go on writing to its console", clone.Name)
 	}
-	rig.Sleep(t, t.Patience(settle))
 	rig.Ask(clone, probe.StopConsoleCounter, rig.None)
 	id := clone.Look().Generation
-	t.Must(t.Check("the clone's ID", id[0] != before.Generation[0], "another than "+before.Generation.String(), id))
 
 	// One record may have been read before the boundary and be written, in part or whole, after it.
 	_, afterFirst, _ := strings.Cut(clone.Console(), "}")
 	records, _ := rig.ParseConsoleCounter(afterFirst)
-	t.Must(t.Check("readings after the boundary", len(records) > 0, "some", len(records)))
+	t.Must(t.For("LIFE-4").Check("whole records on the console after the boundary", len(records) > 0, "some", len(records)))
 	stale := 0
 	for _, record := range records {
 		if record.Digest != probe.GenerationDigest(id) {
@@ -165,8 +179,12 @@ func checkUnchanged(what string, vm *rig.VM, before probe.View) {
 }
 
 func sameAfterPause(t *harness.T) {
-	vm := rig.Template(t, rig.Plain).Clone()
-	rig.Sleep(t, t.Patience(settle)) // Without a repair, the restore's own reseed may still be on its way.
+	template := rig.Template(t, rig.Plain)
+	vm := template.Clone()
+	if t.Description.GenerationDevice == "acpi" {
+		// Without a repair, the restore's own reseed may still be on its way.
+		rig.Eventually(t, t.Patience(time.Second), func() bool { return vm.Look().ForkReseeds > template.Before.ForkReseeds })
+	}
 	before := vm.Look()
 	for round := range 2 {
 		vm.Pause()
@@ -179,7 +197,6 @@ func sameInSource(t *harness.T) {
 	source := rig.Boot(t, rig.Guest{VPs: 1})
 	snapshot := source.Snapshot(rig.Capture{})
 	checkUnchanged("after a snapshot", source, snapshot.Before.View)
-	source.CheckWorking("after a snapshot")
 	snapshot.Clone()
 	checkUnchanged("after a restore of it", source, snapshot.Before.View)
 }

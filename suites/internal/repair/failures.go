@@ -16,7 +16,7 @@ import (
 // checkNeverReleased checks a clone that failed before its commit.
 func checkNeverReleased(what string, clone *rig.VM, failure *adapter.Error) {
 	clone.CheckWorkloadNeverRan(what)
-	harness.Equal(clone.T, what+": the error says that the workload may have run", false, failure.WorkloadMayHaveRun)
+	harness.Equal(clone.T.FromAdapter(), what+": the error says that the workload may have run", false, failure.WorkloadMayHaveRun)
 }
 
 // stall lets the agent get as far as its host name, and no further.
@@ -27,7 +27,7 @@ func stall(clone *rig.VM, order probe.Frame) {
 	if !rig.Eventually(clone.T, clone.T.Patience(2*time.Second), func() bool {
 		return slices.ContainsFunc(rig.Ask(clone, probe.TakeTrace, rig.None), stalled)
 	}) {
-		clone.T.Failf("the agent of %s never set a host name", clone.Name)
+		clone.T.For("REP-1").Failf("the agent of %s never set a host name", clone.Name)
 	}
 }
 
@@ -61,15 +61,14 @@ func silentGuest(t *harness.T) {
 		failure := restore.Wait()
 		clone.CheckFailed(what, failure, adapter.CauseDeadline)
 		took := restore.Took()
-		t.Check(what+": the wait", took >= deadline, fmt.Sprint("at least ", deadline), took)
-		if ways[i].committed {
-			harness.Equal(t, what+": the error says that the workload may have run", true, failure.WorkloadMayHaveRun)
-		} else {
-			checkNeverReleased(what, clone, failure)
+		t.FromHost().Check(what+": the wait", took >= deadline, fmt.Sprint("at least ", deadline), took)
+		harness.Equal(t.FromAdapter(), what+": the error says that the workload may have run", ways[i].committed, failure.WorkloadMayHaveRun)
+		if !ways[i].committed {
+			rig.During(t, "REP-1", func() { clone.CheckWorkloadNeverRan(what) })
 		}
 	}
 	baseline.CheckNothingLeft("after the deadlines", clones...)
-	template.CheckRestores("afterwards", rig.RestoreRequest{})
+	template.CheckRestoresAs(t.For(rig.NothingLeft), "afterwards", rig.RestoreRequest{})
 }
 
 func checkCancelled(what string, clone *rig.VM, sent time.Time) *adapter.Error {
@@ -84,7 +83,10 @@ func cancelEachPhase(t *harness.T) {
 	t.About("REP-4")
 	template := rig.Template(t, rig.Proxied)
 	baseline := template.Baseline()
-	t.Must(t.Check("phases that the target names", len(t.Description.RestorePhases) > 0, "some", t.Description.RestorePhases))
+	if len(t.Description.RestorePhases) == 0 {
+		t.Brokenf("the adapter claims %q, and names no restore_phases", adapter.HoldPhase)
+	}
+	beforeStart := false
 	for _, phase := range t.Description.RestorePhases {
 		what := "a cancel before " + phase
 		clone := template.Begin(rig.Controlled(adapter.Controls{HoldAt: phase}))
@@ -96,16 +98,48 @@ func cancelEachPhase(t *harness.T) {
 		})
 		if failure := checkCancelled(what, clone, clone.Cancel()); failure.Refused {
 			clone.CheckNoVPRan(what, failure)
+			beforeStart = true
 		}
 		baseline.CheckNothingLeft(what, clone)
 	}
-	template.CheckRestores("afterwards", rig.RestoreRequest{})
+	// The phases above are the adapter's word. A draw from the harness's own source shows where a restore is.
+	for _, draw := range []struct {
+		what    string
+		offered bool
+		control func(path string) adapter.Controls
+	}{
+		{"the ID", t.Description.Has(adapter.GenerationID) && t.Description.Has(adapter.InjectGeneration), func(path string) adapter.Controls {
+			return adapter.Controls{GenerationSource: path}
+		}},
+		{"the seed", t.Description.Has(adapter.Entropy) && t.Description.Has(adapter.InjectEntropy), func(path string) adapter.Controls {
+			return adapter.Controls{EntropySource: path}
+		}},
+	} {
+		if !draw.offered {
+			continue
+		}
+		what, source := "a cancel during the draw of "+draw.what, rig.Blocking(t)
+		clone := template.Begin(rig.Controlled(draw.control(source.Path)))
+		drawing := func() bool { return source.Draws() > 0 || clone.Restoring().EndsWithin(0) }
+		if !rig.Eventually(t, t.Patience(5*time.Second), drawing) || source.Draws() == 0 {
+			t.Unprovenf("%s: the target did not draw from the source that it was given", what)
+			clone.Destroy()
+			continue
+		}
+		beforeStart = checkCancelled(what, clone, clone.Cancel()).Refused || beforeStart
+		baseline.CheckNothingLeft(what, clone)
+	}
+	if !beforeStart {
+		t.Unprovenf("a cancel before the VPs start: the adapter names no such phase")
+	}
+	template.CheckRestoresAs(t.For(rig.NothingLeft), "afterwards", rig.RestoreRequest{})
 }
 
 func cancelWins(t *harness.T) {
 	template := rig.Template(t, rig.Proxied)
 	clone, order := template.BeginTraced(rig.RestoreRequest{})
 	ack := clone.Repair(order)
+	clone.RequireHeld("before the cancel")
 	sent := clone.Cancel()
 	clone.Release(ack)
 	_ = checkCancelled("a cancel just before the acknowledgement", clone, sent)
@@ -142,21 +176,28 @@ func failedStep(t *harness.T) {
 		if failing.edit != nil {
 			order = rig.Edited(order, failing.edit)
 		} else {
-			rig.Ask(clone, probe.InjectFault, probe.Fault{Action: failing.action})
+			rig.Ask(clone, probe.InjectFault, probe.Fault{Action: failing.action, Lasting: true})
 		}
 		if failing.step == protocol.StepHooks {
 			rig.Ask(clone, probe.InstallHook, rig.None)
 		}
 		ack := clone.Repair(order)
+		hit := func(event probe.Event) bool { return event.Action == failing.action }
+		if failing.edit == nil && !slices.ContainsFunc(rig.Ask(clone, probe.TakeTrace, rig.None), hit) {
+			// Nothing failed, so the restore may succeed. Other cases judge whether the call is needed.
+			t.Unprovenf("what happens when %s: the agent makes no such call", what)
+			clone.Destroy()
+			continue
+		}
 		clone.CheckHeld(what, template.Before)
 		clone.Release(ack)
 		failure := clone.Restoring().Wait()
 		clone.CheckFailed(what, failure, adapter.CauseRepairStep)
-		t.Check(what+": the error names it", strings.Contains(failure.Message, string(failing.step)), failing.step, failure.Message)
+		t.FromAdapter().Check(what+": the error names it", strings.Contains(failure.Message, string(failing.step)), failing.step, failure.Message)
 		checkNeverReleased(what, clone, failure)
 		baseline.CheckNothingLeft(what, clone)
 	}
-	template.CheckRestores("afterwards", rig.RestoreRequest{})
+	template.CheckRestoresAs(t.For(rig.NothingLeft), "afterwards", rig.RestoreRequest{})
 }
 
 func missingCapability(t *harness.T) {
@@ -164,7 +205,7 @@ func missingCapability(t *harness.T) {
 	limited := rig.Template(t, rig.Limited)
 	request := rig.RestoreRequest{EntropyOptional: true, Require: []protocol.Step{protocol.StepIdentity, protocol.StepVPs}}
 	failure := limited.CheckRefused(baseline, "requiring vps", request, adapter.CauseCapability)
-	t.Check("the error names it", strings.Contains(failure.Message, string(protocol.StepVPs)), protocol.StepVPs, failure.Message)
+	t.FromAdapter().Check("the error names it", strings.Contains(failure.Message, string(protocol.StepVPs)), protocol.StepVPs, failure.Message)
 	request.Require = request.Require[:1]
 	limited.CheckRestores("requiring only what the guest has", request)
 }
@@ -196,12 +237,16 @@ func badAcknowledgement(t *harness.T) {
 	if t.Description.Has(adapter.InjectGeneration) {
 		forgeries = append(forgeries, forgery{"for a sibling's generation", edited(func(m *protocol.Message) { m.Generation[15] ^= 1 })})
 	}
-	for _, bad := range forgeries {
+	for i, bad := range forgeries {
 		what := "an acknowledgement " + bad.what
 		// A host may also pass over it and wait for a better one, until the deadline.
 		deadline := t.Patience(3 * time.Second)
 		clone, order := template.BeginTraced(rig.RestoreRequest{Request: adapter.Request{TimeoutMS: deadline.Milliseconds()}})
-		clone.Deliver(bad.forge(clone.Repair(order)))
+		ack := clone.Repair(order)
+		if i == 0 {
+			clone.RequireHeld("before the acknowledgement")
+		}
+		clone.Deliver(bad.forge(ack))
 		next := clone.TryTake(deadline)
 		t.Must(harness.Equal(t, what+": the host commits", false, next != nil && next.Message().Type == protocol.Commit))
 		failure := clone.Restoring().Wait()

@@ -67,8 +67,10 @@ func stepOrder(t *harness.T) {
 	template := rig.Template(t, rig.Proxied)
 	var request rig.RestoreRequest
 	vps := 1
-	if t.Description.Has(adapter.VPTarget) {
+	if t.Description.Has(adapter.VPTarget) && rig.ValidTarget(t, 2) {
 		vps, request.VPs = 2, new(2)
+	} else if t.Description.Has(adapter.VPTarget) {
+		t.Unprovenf("the place of the VPs in the order: the target does not declare a count of 2")
 	}
 	clone, order := template.BeginTraced(request)
 	rig.Ask(clone, probe.InstallHook, rig.None)
@@ -92,12 +94,17 @@ func stepOrder(t *harness.T) {
 		expected = append(expected, fmt.Sprintf(form, protocol.StepEntropy, 1))
 	}
 	expected = append(expected, fmt.Sprintf(form, protocol.StepHooks, vps))
-	t.Must(harness.Equal(t, "the calls before the acknowledgement", strings.Join(expected, ", "), strings.Join(slices.Compact(observed), ", ")))
-	if t.Description.GenerationDevice == "acpi" {
-		harness.Equal(t, "the kernel's reseeds for the fork, before the first of those calls", 1, events[0].Before.ForkReseeds-template.Before.ForkReseeds)
-	}
 	clone.Release(ack)
 	clone.AwaitReady()
+	// A VP or a reseed that never comes says nothing of the order.
+	t.Must(harness.Equal(t.For("VP-1"), "the VPs online at readiness", vps, len(clone.Look().Online)))
+	t.Must(harness.Equal(t, "the calls before the acknowledgement", strings.Join(expected, ", "), strings.Join(slices.Compact(observed), ", ")))
+	if t.Description.GenerationDevice == "acpi" {
+		reseeded := func(view probe.View) bool { return view.ForkReseeds > template.Before.ForkReseeds }
+		ever := rig.Eventually(t, t.Patience(time.Second), func() bool { return reseeded(clone.Look()) })
+		t.Must(harness.Equal(t.For("GEN-2"), "the kernel reseeds for the fork", true, ever))
+		harness.Equal(t, "it has done so before the first of those calls", true, reseeded(events[0].Before))
+	}
 	harness.Equal(t, "calls after the acknowledgement", 0, len(rig.Ask(clone, probe.TakeTrace, rig.None)))
 
 	if t.Description.Has(adapter.GenerationID) {
@@ -116,7 +123,11 @@ func heldUntilCommit(t *harness.T) {
 		if frame := clone.TryTake(t.Patience(100 * time.Millisecond)); frame != nil {
 			extra = string(frame.Message().Type)
 		}
-		t.Must(harness.Equal(t, when+": the host reports readiness", false, clone.Restoring().EndsWithin(0)))
+		ended := clone.Restoring().EndsWithin(0)
+		if ended {
+			clone.AwaitReady() // A restore that has failed has reported no readiness.
+		}
+		t.Must(harness.Equal(t.FromHost(), when+": the host reports readiness", false, ended))
 		t.Must(harness.Equal(t, when+": further messages", "none", extra))
 	}
 	checkHeld := func(when string) {
@@ -165,7 +176,7 @@ func identity(t *harness.T) {
 		}
 	}
 	observe := func(snapshot *rig.Snapshot, request rig.RestoreRequest) (*rig.VM, protocol.Identity) {
-		clone := snapshot.Restore(request)
+		clone := snapshot.RestoreHeld(request)
 		id := clone.FirstRun(snapshot.Before).Identity
 		t.Check("the identity of "+clone.Name+" is well formed", id.Validate() == nil, "a host name, 32 hex digits and a UUID", id)
 		record(clone.Name, id, true)
@@ -199,6 +210,6 @@ func nothingLeft(t *harness.T) {
 	}
 	// A runtime adds an idle thread now and then, mostly at first. A leak adds one for every clone.
 	const most = judged * 2 / 3
-	t.Check("threads level off", threads[rounds-1]-threads[rounds-1-judged] <= most,
+	t.FromHost().Check("threads level off", threads[rounds-1]-threads[rounds-1-judged] <= most,
 		fmt.Sprintf("at most %d more over the last %d clones", most, judged), threads)
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -50,13 +51,24 @@ func noTarget(t *harness.T) {
 }
 
 func eachTarget(t *harness.T) {
-	template := rig.Template(t, rig.Plain)
+	var targets []int
 	for target := rig.Plain.Online; target <= rig.Plain.VPs; target++ {
-		if valid := t.Description.VPCounts; len(valid) == 0 || slices.Contains(valid, target) {
-			clone := template.Restore(rig.RestoreRequest{VPs: &target})
-			clone.CheckVPs(fmt.Sprint("a target of ", target), target)
-			clone.Destroy()
+		if rig.ValidTarget(t, target) {
+			targets = append(targets, target)
 		}
+	}
+	if len(targets) == 0 {
+		t.Unsupportedf(reports.LacksFeature, "the target declares no VP count from %d to %d", rig.Plain.Online, rig.Plain.VPs)
+	}
+	if slices.Max(targets) == rig.Plain.Online {
+		t.Unprovenf("that VPs come online: the target declares no VP count from %d to %d", rig.Plain.Online+1, rig.Plain.VPs)
+	}
+	template := rig.Template(t, rig.Plain)
+	for _, target := range targets {
+		what := fmt.Sprint("a target of ", target)
+		clone := template.CheckRestores(what, rig.RestoreRequest{VPs: &target})
+		clone.CheckVPs(what, target)
+		clone.Destroy()
 	}
 }
 
@@ -71,9 +83,17 @@ func badTarget(t *harness.T) {
 func guestCannotOnline(t *harness.T) {
 	baseline := rig.Template(t, rig.Plain).Baseline()
 	limited := rig.Template(t, rig.Limited)
+	if !rig.ValidTarget(t, rig.Limited.Online+1) {
+		t.Unprovenf("that the guest's declaration is the reason for the refusal: the target refuses %d VPs for any guest", rig.Limited.Online+1)
+	}
 	limited.CheckRefused(baseline, "one VP more", rig.RestoreRequest{VPs: new(rig.Limited.Online + 1), EntropyOptional: true}, adapter.CauseVPTarget, adapter.CauseCapability)
-	same := limited.CheckRestores("the same VPs", rig.RestoreRequest{VPs: new(rig.Limited.Online), EntropyOptional: true})
-	same.CheckVPs("the same VPs", rig.Limited.Online)
+
+	t.About("VP-1")
+	same := rig.RestoreRequest{EntropyOptional: true}
+	if rig.ValidTarget(t, rig.Limited.Online) {
+		same.VPs = new(rig.Limited.Online)
+	}
+	limited.CheckRestores("the same VPs", same).CheckVPs("the same VPs", rig.Limited.Online)
 }
 
 func overHostLimit(t *harness.T) {
@@ -89,13 +109,17 @@ func badSavedState(t *harness.T) {
 	for _, alteration := range []adapter.Alteration{adapter.AlterVPMissing, adapter.AlterVPDuplicated, adapter.AlterVPExtra, adapter.AlterVPSwapped} {
 		template.Altered(alteration).CheckRefused(baseline, string(alteration), rig.RestoreRequest{}, adapter.CauseTopology, adapter.CauseSnapshot)
 	}
-	// Otherwise the copying alone could be what is refused.
-	template.Altered().CheckRestores("an unchanged copy", rig.RestoreRequest{})
+	template.CheckCopyRestores(rig.RestoreRequest{}, adapter.CauseTopology, adapter.CauseSnapshot)
 }
 
 func gapNotCaptured(t *harness.T) {
-	t.About("VP-2")
-	source := rig.Template(t, rig.Plain).Restore(rig.RestoreRequest{VPs: new(rig.Plain.VPs)})
+	source := rig.Template(t, rig.Plain).Clone()
+	rig.Ask(source, probe.SetOnline, probe.Hotplug{VP: rig.Plain.Online, Online: true})
 	rig.Ask(source, probe.SetOnline, probe.Hotplug{VP: 1})
-	source.CheckCaptureUndone("VP 1 offline", source.BeginCapture(source.Request(0)), adapter.CauseGuest, adapter.CauseTopology)
+	capture := source.BeginCapture(source.Request(0))
+	t.About("VP-2")
+	source.CheckFailed("VP 1 offline", capture.Wait(), adapter.CauseGuest, adapter.CauseTopology)
+	// Whatever the cause was, the failed capture must be undone.
+	t.About("LIFE-2")
+	source.CheckCaptureUndone("after the refusal", capture, capture.Wait().Cause)
 }
