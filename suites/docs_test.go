@@ -1,6 +1,7 @@
 package suites_test
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"os"
@@ -21,6 +22,7 @@ func TestGeneratedDocsAreCurrent(t *testing.T) {
 	for _, part := range []struct{ file, name, text string }{
 		{"contract.md", "requirements", requirementsTable()},
 		{"contract.md", "bounds", boundsTable()},
+		{"contract.md", "trust", trustTable()},
 		{"coverage.md", "coverage", coverage()},
 	} {
 		path := "../docs/" + part.file
@@ -56,6 +58,25 @@ func boundsTable() string {
 	return text.String()
 }
 
+func trustTable() string {
+	var text strings.Builder
+	text.WriteString("| Requirement | Controls taken on trust |\n|---|---|\n")
+	for _, r := range suites.All().Requirements {
+		var controls []string
+		for _, c := range casesOf(r.ID) {
+			for _, need := range c.Needs {
+				if need.IsTakenOnTrust() {
+					controls = append(controls, "`"+string(need)+"`")
+				}
+			}
+		}
+		if slices.Sort(controls); len(controls) > 0 {
+			fmt.Fprintf(&text, "| %s | %s |\n", r.ID, strings.Join(slices.Compact(controls), ", "))
+		}
+	}
+	return text.String()
+}
+
 var linkKind = regexp.MustCompile(`/(pull|issues)/`)
 
 func coverage() string {
@@ -73,12 +94,14 @@ func coverage() string {
 			title := c.Title
 			if c.HostFlag != "" {
 				title += fmt.Sprintf(" (optional: needs `%s`)", c.HostFlag)
+			} else if c.Optional {
+				title += " (optional)"
 			}
 			fmt.Fprintf(&text, "| `%s` | %s | %s |\n", c.ID, title, strings.Join(aiming, ", "))
 		}
-		text.WriteString("\n| Mutant | Fault |\n|---|---|\n")
+		text.WriteString("\n| Mutant | Kind | Change | Also breaks |\n|---|---|---|---|\n")
 		for _, m := range own {
-			fmt.Fprintf(&text, "| `%s` | %s |\n", m.ID, m.Title)
+			fmt.Fprintf(&text, "| `%s` | %s | %s | %s |\n", m.ID, cmp.Or(m.Kind, "fault"), m.Title, strings.Join(m.Also, ", "))
 		}
 		heading := "\nPublic bugs:\n\n"
 		for _, bug := range fieldBugs {

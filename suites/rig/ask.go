@@ -63,7 +63,7 @@ func Ask[Argument, Result any](vm *VM, op probe.Op[Argument, Result], argument A
 	return result
 }
 
-// TryAsk is Ask for a guest that may be gone.
+// TryAsk is Ask, but returns the error of a guest that does not answer or of an operation that fails.
 func TryAsk[Argument, Result any](vm *VM, op probe.Op[Argument, Result], argument Argument) (Result, error) {
 	return TryAskFor(vm, vm.T.Patience(15*time.Second), op, argument)
 }
@@ -106,7 +106,7 @@ func (vm *VM) logProbeCall(op fmt.Stringer, started time.Time, err error) {
 	slog.Debug("probe call", attributes...)
 }
 
-// Look returns the guest at a glance.
+// Look reads the guest's generation ID, its online VPs and the state of its workload.
 func (vm *VM) Look() probe.View { return Ask(vm, probe.Look, None) }
 
 // RunWorkload has the workload run once more, and returns all its runs.

@@ -1,5 +1,3 @@
-// Package rig is what cases drive guests with: booting, snapshots, restores, probes, and the checks that
-// every failed restore shares.
 package rig
 
 import (

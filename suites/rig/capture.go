@@ -17,14 +17,14 @@ type Capturing struct {
 	Path string
 }
 
-// BeginCapture starts one.
+// BeginCapture starts a snapshot of the VM, and returns without waiting for it.
 func (vm *VM) BeginCapture(request adapter.Request) Capturing {
 	parent := vm.T.NewPath("capture")
 	vm.T.Try(os.Mkdir(parent, 0o700))
 	return vm.BeginCaptureTo(request, filepath.Join(parent, "snapshot"))
 }
 
-// BeginCaptureTo starts one to a given path.
+// BeginCaptureTo is BeginCapture with a path. CheckNoSnapshot expects its parent directory to be empty.
 func (vm *VM) BeginCaptureTo(request adapter.Request, path string) Capturing {
 	vm.Disconnect()
 	target := vm.T.Target
@@ -39,7 +39,8 @@ func (c Capturing) CheckNoSnapshot(what string) {
 	harness.Equal(c.t.FromHost(), what+": files left", "[]", fmt.Sprint(entries))
 }
 
-// CheckCaptureUndone checks that the capture failed, left nothing, and gave the source back.
+// CheckCaptureUndone checks that the capture failed, left nothing, and left the source running with its
+// workload thawed.
 func (vm *VM) CheckCaptureUndone(what string, capture Capturing, causes ...adapter.Cause) *adapter.Error {
 	failure := capture.Wait()
 	vm.CheckFailed(what, failure, causes...)

@@ -52,7 +52,7 @@ func distance(reading, first, last time.Time) time.Duration {
 	return max(first.Sub(reading), reading.Sub(last), 0)
 }
 
-// CountOrError is what a check observed of a probe that counts.
+// CountOrError returns err if there is one, and count otherwise, for a check's observed value.
 func CountOrError(count int, err error) any {
 	if err != nil {
 		return err

@@ -20,22 +20,26 @@ import (
 
 // Guest is a configuration to boot.
 type Guest struct {
+	// VPs is the capacity.
 	VPs int
 	// Online is the number of VPs that Linux starts. Zero means all.
-	Online    int
+	Online int
+	// MemoryMiB is the size of RAM. Zero means that of the run.
 	MemoryMiB int
 	// Proxied puts the probe between host and agent, and has it trace the agent. Each repair then waits for
 	// the case.
 	Proxied bool
 	// Without lists the repair steps that the agent must not declare.
 	Without string
-	Profile string
-	Cmdline string
+	// Profile names a CPU profile, and Cmdline is added to the kernel command line.
+	Profile, Cmdline string
 }
 
 // The guests that most cases share.
 var (
-	Plain   = Guest{VPs: 4, Online: 2}
+	// Plain has VPs that are online and VPs that are not.
+	Plain = Guest{VPs: 4, Online: 2}
+	// Proxied lets a case hold, edit and trace the handshake.
 	Proxied = Guest{VPs: 2, Online: 1, Proxied: true}
 	// Limited can neither consume entropy nor online VPs.
 	Limited = Guest{VPs: 2, Online: 1, Proxied: true, Without: "entropy,vps"}

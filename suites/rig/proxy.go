@@ -64,14 +64,14 @@ func (vm *VM) Take(want protocol.Type) probe.Frame {
 	return probe.Frame{}
 }
 
-// Deliver passes a frame on. That may well be the end of the clone, so no answer is expected.
+// Deliver passes a frame to the host or the agent. The frame may end the clone, so a failure is not reported.
 func (vm *VM) Deliver(frame probe.Frame) { _, vm.undelivered = TryAsk(vm, probe.ProxyDeliver, frame) }
 
 // Release passes frames on, and lets the rest of the handshake through.
 func (vm *VM) Release(frames ...probe.Frame) { _, _ = TryAsk(vm, probe.ProxyRelease, frames) }
 
-// LetRepair lets the handshake of a proxied clone run by itself.
-func (vm *VM) LetRepair() {
+// letRepair lets the handshake of a proxied clone run by itself.
+func (vm *VM) letRepair() {
 	if !vm.Guest.Proxied {
 		return
 	}
@@ -103,7 +103,7 @@ func (vm *VM) CheckHeld(when string, before Before) bool {
 	return vm.T.Check(when+": the workload is held", observed == expected, expected, observed)
 }
 
-// CheckWorkloadNeverRan checks the console of a proxied clone that has ended.
+// CheckWorkloadNeverRan checks that the console of a proxied clone, which has ended, has no mark of its workload.
 func (vm *VM) CheckWorkloadNeverRan(what string) {
 	ran := strings.Contains(vm.Console(), probe.WorkloadMark)
 	vm.T.Check(what+": the workload never ran", !ran, "no mark on the console", map[bool]string{false: "none", true: "its mark"}[ran])

@@ -25,12 +25,12 @@ func Digest(seed []byte) string {
 	return fmt.Sprintf("%d bytes, SHA-256 %.6x", len(seed), sha256.Sum256(seed))
 }
 
-// Giving is a source whose every draw gets these bytes and no more.
+// Giving returns a source whose every draw gets these bytes and no more.
 func Giving(t *harness.T, bytes []byte) *Source {
 	return newSource(t, func(conn net.Conn) { _, _ = conn.Write(bytes) })
 }
 
-// Blocking is a source that never answers.
+// Blocking returns a source that never answers.
 func Blocking(t *harness.T) *Source {
 	return newSource(t, func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) })
 }

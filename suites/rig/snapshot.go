@@ -13,7 +13,7 @@ import (
 	"github.com/clonecheck/clonecheck/reports"
 )
 
-// Before is a source as its own guest saw it, shortly before the boundary.
+// Before is what the probe read in a source shortly before the boundary.
 type Before struct {
 	probe.View
 	// Workload is the workload's last run.
@@ -28,7 +28,7 @@ func (vm *VM) Before() Before {
 	return Before{View: vm.Look(), Workload: runs[len(runs)-1], WorkloadSeed: Ask(vm, probe.ReadSeed, None)}
 }
 
-// Capture varies a snapshot.
+// Capture holds the options of VM.Snapshot. The zero value prepares the guest and lets the source carry on.
 type Capture struct {
 	// Unprepared leaves the handshake out. Its clones are restored without repair.
 	Unprepared bool
@@ -41,7 +41,8 @@ type Capture struct {
 	// RunMarks has the guest write to its console across the boundary, so that CheckNoVPRan can observe a clone
 	// that runs. The guest must not be paused.
 	RunMarks bool
-	Path     string
+	// Path is the directory to create. Empty means one that is removed after the case.
+	Path string
 }
 
 // Snapshot is a snapshot, with what is known of its source.
@@ -83,7 +84,7 @@ func (vm *VM) Snapshot(capture Capture) *Snapshot {
 	return s
 }
 
-// Altered returns a changed copy.
+// Altered returns a copy that the adapter has changed. The case must need adapter.AlterSnapshot.
 func (s *Snapshot) Altered(alterations ...adapter.Alteration) *Snapshot {
 	altered := *s
 	altered.Path = s.t.NewPath("altered")
@@ -102,7 +103,7 @@ type Operation struct {
 	err  error
 }
 
-// Go starts an operation.
+// Go starts call on a goroutine of its own. The call must not use t.
 func Go(t *harness.T, call func(context.Context) error) *Operation {
 	op := &Operation{Started: time.Now(), t: t, done: make(chan struct{})}
 	ctx := t.Context()
@@ -168,31 +169,31 @@ func (s *Snapshot) Begin(request adapter.RestoreRequest) *VM {
 	return vm
 }
 
-// Restoring returns a clone's restore.
+// Restoring returns the operation that makes or made a clone. It is nil for a VM that was booted.
 func (vm *VM) Restoring() *Operation { return vm.restore }
 
-// Attempt runs a restore to its end, whichever that is.
+// Attempt runs a restore to its end, and returns the clone and the failure, which is nil after a success.
 func (s *Snapshot) Attempt(request adapter.RestoreRequest) (*VM, *adapter.Error) {
 	vm := s.Begin(request)
-	vm.LetRepair()
+	vm.letRepair()
 	return vm, vm.restore.Wait()
 }
 
 // Restore makes a clone. If that fails, LIFE-5 fails and the case ends.
 func (s *Snapshot) Restore(request adapter.RestoreRequest) *VM {
 	vm := s.Begin(request)
-	vm.LetRepair()
+	vm.letRepair()
 	vm.AwaitReady()
 	return vm
 }
 
-// Clone is Restore with nothing out of the ordinary.
+// Clone is Restore with an empty request.
 func (s *Snapshot) Clone() *VM { return s.Restore(adapter.RestoreRequest{}) }
 
-// Raw is a clone that is not repaired.
+// Raw is Restore without the repair handshake.
 func (s *Snapshot) Raw() *VM { return s.Restore(adapter.RestoreRequest{SkipRepair: true}) }
 
-// AwaitReady waits for a restore that must work.
+// AwaitReady waits for a restore that Begin started. If it fails, LIFE-5 fails and the case ends.
 func (vm *VM) AwaitReady() {
 	if failure := vm.restore.Wait(); failure != nil {
 		vm.T.For(Liveness).FromAdapter().Failf("restoring %s failed: %v", vm.Name, failure)
@@ -224,7 +225,7 @@ func (s *Snapshot) CheckRestoresAs(checker harness.Checker, what string, request
 	return vm
 }
 
-// Describe puts the end of an operation into words.
+// Describe returns the text of a failure, or "success" for nil.
 func Describe(failure *adapter.Error) string {
 	if failure == nil {
 		return "success"

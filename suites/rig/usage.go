@@ -75,7 +75,7 @@ func Family(t *harness.T) (family []procfs.Proc) {
 	return family
 }
 
-// ReadResourceUsage counts now.
+// ReadResourceUsage counts what the target's processes hold at this moment.
 func ReadResourceUsage(t *harness.T) *ResourceUsage {
 	c := &ResourceUsage{t: t, held: map[string]int{}}
 	for _, process := range Family(t) {
@@ -133,8 +133,8 @@ func (c *ResourceUsage) VPThreads() (count int) {
 	return count
 }
 
-// CheckNothingLeft checks that the target is back to this usage, and that the VMs left no sockets. A leak
-// ends the case, since each later check would wait for it in vain.
+// CheckNothingLeft checks, for REP-6, that the target is back to this usage and that the VMs left no sockets. A
+// leak ends the case, since each later check would wait for it in vain.
 func (c *ResourceUsage) CheckNothingLeft(what string, ended ...*VM) {
 	checker := c.t.For(NothingLeft).FromHost()
 	if c.t.Description.HarnessTeardown {
