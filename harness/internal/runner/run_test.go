@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -40,7 +41,7 @@ func (stubTarget) Pause(context.Context, adapter.Request) error { return nil }
 func (stubTarget) Describe(context.Context) (adapter.Description, error) {
 	return adapter.Description{
 		Protocol: adapter.Protocol, Name: "stub", Version: "1", Backend: "none", Transport: adapter.Vsock, MaxVPs: 1,
-		GenerationDevice: "none", ClockPolicies: []adapter.ClockPolicy{{Name: "frozen"}},
+		GenerationDevice: "none", ClockPolicies: []adapter.ClockPolicy{{Name: "frozen"}}, Capabilities: []adapter.Capability{"generation_id"},
 	}, nil
 }
 
@@ -49,8 +50,8 @@ func testSuite() harness.Suite {
 		t.Try(t.Target.Pause(t.Context(), adapter.Request{}))
 		harness.Equal(t, "one", 1, 1)
 	}
-	runs, builds := 0, 0
-	suite := harness.Suite{Requirements: []harness.Requirement{{ID: "T-1", Level: reports.Core, Title: "Test"}}}
+	runs, builds, turns := 0, 0, 0
+	suite := harness.Suite{Requirements: []harness.Requirement{{ID: "T-1", Level: reports.Core}, {ID: "U-1", Level: reports.Core}}}
 	for _, c := range []harness.Case{
 		{ID: "t/first", Run: pass},
 		{ID: "t/kills-adapter", Run: func(t *harness.T) { t.Try(syscall.Kill(t.TargetPID, syscall.SIGKILL)); pass(t) }},
@@ -58,6 +59,11 @@ func testSuite() harness.Suite {
 		{ID: "t/kills-worker", Run: func(*harness.T) { os.Exit(9) }},
 		{ID: "t/third", Run: pass},
 		{ID: "t/flaky", Run: func(t *harness.T) { runs++; t.Check("the run", runs != 2, "not 2", runs) }},
+		{ID: "t/in-turn", Run: func(t *harness.T) {
+			turns++
+			t.Check("the first turn", turns != 1, "not 1", turns)
+			t.For("U-1").Check("the second turn", turns != 2, "not 2", turns)
+		}},
 		{ID: "t/unsupported", Needs: []adapter.Capability{adapter.Entropy}},
 		{ID: "t/own-template", Run: func(t *harness.T) {
 			next := builds + 1
@@ -71,9 +77,15 @@ func testSuite() harness.Suite {
 	return suite
 }
 
-type writerFunc func()
+// onPass is called when a passed case is shown.
+type onPass func()
 
-func (f writerFunc) Write(p []byte) (int, error) { f(); return len(p), nil }
+func (f onPass) Write(p []byte) (int, error) {
+	if strings.HasPrefix(string(p), "PASS") {
+		f()
+	}
+	return len(p), nil
+}
 
 // execute returns the report as it is on disk, with its cases by ID.
 func execute(ctx context.Context, t *testing.T, run *Run, pattern string, workers int) (*reports.Report, map[string]reports.Case, error) {
@@ -130,10 +142,27 @@ func TestRepeatKeepsTheWorstRun(t *testing.T) {
 	assert.Equal(t, []any{reports.Pass, 3, 3}, tally("t/own-template"))
 }
 
+func TestRepeatKeepsTheMissedChecksOfEveryRun(t *testing.T) {
+	report, cases, err := execute(t.Context(), t, &Run{Repeat: 3}, "in-turn", 1)
+	require.NoError(t, err)
+	assert.Equal(t, 1, cases["t/in-turn"].Passes)
+	for _, requirement := range report.Requirements {
+		assert.Equal(t, reports.Fail, requirement.Outcome, requirement.ID)
+	}
+}
+
+func TestAnUnknownCapabilityIsRecordedAndWarnedOfOnce(t *testing.T) {
+	var progress strings.Builder
+	report, _, err := execute(t.Context(), t, &Run{Progress: &progress}, "first|kills-worker|third", 2)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"generation_id"}, report.Target.UnknownCapabilities)
+	assert.Equal(t, 1, strings.Count(progress.String(), "warning: the adapter claims"), progress.String())
+}
+
 func TestAnInterruptedRunKeepsWhatFinished(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	report, cases, err := execute(ctx, t, &Run{Progress: writerFunc(cancel)}, "first|waits", 1)
+	report, cases, err := execute(ctx, t, &Run{Progress: onPass(cancel)}, "first|waits", 1)
 	require.ErrorIs(t, err, context.Canceled)
 	assert.Equal(t, reports.Pass, cases["t/first"].Outcome)
 	assert.Equal(t, reports.Skipped, cases["t/waits"].Outcome)
@@ -141,8 +170,9 @@ func TestAnInterruptedRunKeepsWhatFinished(t *testing.T) {
 }
 
 func TestAResultIsOnDiskBeforeItIsShown(t *testing.T) {
-	run := &Run{}
-	run.Progress = writerFunc(func() {
+	run, shown := &Run{}, false
+	run.Progress = onPass(func() {
+		shown = true
 		report, err := reports.Read(filepath.Join(run.Output.Dir, "report.json"))
 		if assert.NoError(t, err) {
 			assert.True(t, slices.ContainsFunc(report.Cases, func(c reports.Case) bool { return c.Outcome == reports.Pass }))
@@ -150,4 +180,5 @@ func TestAResultIsOnDiskBeforeItIsShown(t *testing.T) {
 	})
 	_, _, err := execute(t.Context(), t, run, "first", 1)
 	require.NoError(t, err)
+	assert.True(t, shown)
 }
