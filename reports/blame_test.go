@@ -78,7 +78,7 @@ func TestARequirementIsJudgedByItsOwnChecks(t *testing.T) {
 		"blocked A by:L; error A":                   "A error",
 		"blocked A optional by:L; pass A +A":        "A blocked (by L-1)",
 		"pass A +A +L":                              "A pass observed",
-		"error A -A -L":                             "A error",
+		"error A -L":                                "A error; L fail observed",
 		"fail AB +A +B":                             "A fail observed; B fail observed",
 		"pass AB +A ~B":                             "A pass observed; B pass reported",
 		"fail A +A -L trusted":                      "A pass reported; L fail observed",
@@ -218,7 +218,8 @@ func TestRepeatedLosesNoRunsVerdict(t *testing.T) {
 		"fail AB -A +B; pass AB +A +B; fail AB +A -B": "A fail observed; B fail observed",
 		"fail AB -A +B; blocked AB -L by:L":           "A fail observed; B blocked (by L-1); L fail observed",
 		"pass A +A; blocked A -L by:L; error A":       "A error; L fail observed",
-		"fail AB -A +B; error AB -B":                  "A fail observed; B error",
+		"fail AB -A +B; error AB":                     "A fail observed; B error",
+		"fail AB -A +B; error AB -B":                  "A fail observed; B fail observed",
 		"pass A +A; pass A +A ?A":                     "A partial observed",
 		"pass A +A; pass A ~A":                        "A pass reported",
 	} {
@@ -248,5 +249,5 @@ func TestRepeatedDoesNotGrowWithTheRuns(t *testing.T) {
 			merged = merged.Repeated(run)
 		}
 	}
-	assert.Equal(t, []int{3, 2, 1, 100}, []int{len(merged.Evidence.Checks), len(merged.Evidence.Notes), len(merged.Unproven), merged.Errors})
+	assert.Equal(t, []int{4, 1, 1, 100}, []int{len(merged.Evidence.Checks), len(merged.Evidence.Notes), len(merged.Unproven), merged.Errors})
 }

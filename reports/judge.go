@@ -92,12 +92,9 @@ func (c Case) outcomeFor(requirement string) Outcome {
 	return Pass
 }
 
-// blamed returns the requirements that the case shows to be broken. An error blames none, since the harness's
-// own fault may explain a missed check. A failure that names no requirement blames all that the case lists.
+// blamed returns the requirements that the case's missed checks name, whatever its outcome. A failure that names
+// no requirement, as in schema 1, blames all that the case lists.
 func (c Case) blamed() []string {
-	if c.Outcome == Error {
-		return nil
-	}
 	var ids []string
 	unnamed := false
 	for _, check := range c.Evidence.Checks {

@@ -2,7 +2,6 @@ package reports
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 )
 
@@ -27,26 +26,20 @@ func (c Case) Repeated(run Case) Case {
 	evidence := &kept.Evidence
 	evidence.Checks, evidence.Notes = slices.Clip(evidence.Checks), slices.Clip(evidence.Notes)
 	before := len(evidence.Checks) + len(evidence.Notes)
-	if other.Outcome == Error && kept.Outcome != Error {
-		// The checks of a run that broke blame nothing, so they must not join those of one that failed.
-		if kept.Errors == 1 || run.Worse(c) {
-			evidence.Notes = append(evidence.Notes, "another run ended in an error: "+other.Reason)
-		}
-		for _, check := range other.brokenChecks() {
-			evidence.Notes = union(evidence.Notes, fmt.Sprintf("a run that ended in an error missed the check %q", check.What))
-		}
-	} else {
-		for _, check := range other.Evidence.Checks {
-			same := func(k Check) bool {
-				return k.Requirement == check.Requirement && k.Held == check.Held && k.Source == check.Source && (k.Held || k.What == check.What)
-			}
-			if (!check.Held || check.Source == FromAdapter) && !slices.ContainsFunc(evidence.Checks, same) {
-				evidence.Checks = append(evidence.Checks, check)
-			}
-		}
-		kept.OnTrust = kept.OnTrust || other.OnTrust
-		kept.BlockedBy = cmp.Or(kept.BlockedBy, other.BlockedBy)
+	// Only the first error is noted, so that the result does not grow with the runs.
+	if other.Outcome == Error && kept.Outcome != Error && (c.Errors == 0 || c.Outcome == Error) {
+		evidence.Notes = union(evidence.Notes, "another run ended in an error: "+other.Reason)
 	}
+	for _, check := range other.Evidence.Checks {
+		same := func(k Check) bool {
+			return k.Requirement == check.Requirement && k.Held == check.Held && k.Source == check.Source && (k.Held || k.What == check.What)
+		}
+		if (!check.Held || check.Source == FromAdapter) && !slices.ContainsFunc(evidence.Checks, same) {
+			evidence.Checks = append(evidence.Checks, check)
+		}
+	}
+	kept.OnTrust = kept.OnTrust || other.OnTrust
+	kept.BlockedBy = cmp.Or(kept.BlockedBy, other.BlockedBy)
 	if len(evidence.Checks)+len(evidence.Notes) > before {
 		evidence.Files = union(evidence.Files, other.Evidence.Files...)
 	}
