@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -59,6 +60,7 @@ func play(part string) error {
 	case "starved":
 		// It spins until it has learnt that a second was withheld from it.
 		for before := given.Withheld(); given.Withheld()-before < time.Second; {
+			runtime.Gosched()
 		}
 	case "clock":
 		fmt.Print(time.Now().UnixNano())
