@@ -183,7 +183,7 @@ func TestTheDebugLogHasEachCallAndNothingThatItCarried(t *testing.T) {
 		template := rig.Template(t, rig.Proxied)
 		template.Clone().Deliver(probe.Frame{Payload: []byte(secret)})
 		template.Raw()
-		template.Begin(badTarget).Restoring().Wait()
+		_ = template.Begin(badTarget).Restoring().Wait()
 	})
 	assert.Regexp(t, `msg="adapter call" method=restore vm=clone-3 took=\S+ error=vp-target\n`, log.String())
 	assert.Regexp(t, `msg="probe call" operation=read-seed vm=source-1 took=\S+\n`, log.String())
