@@ -110,6 +110,11 @@ func TestSnapshotOnOtherHosts(t *testing.T) {
 		assert.Contains(t, ask(t, append([]string{"portable"}, lesser...)...), "answer=ping hooked=clone-")
 	})
 
+	t.Run("a guest needs no workload", func(t *testing.T) {
+		run(t, 0, "vm", "snapshot", "idle")
+		assert.Contains(t, run(t, 0, "vm", "restore", "idle", "--for", "0s"), "host name clone-")
+	})
+
 	t.Run("a snapshot is never overwritten", func(t *testing.T) {
 		assert.Contains(t, run(t, 2, "vm", "snapshot", "snap"), "never overwritten")
 		assert.Equal(t, saved, describe(t, "snap"))

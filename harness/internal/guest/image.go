@@ -36,8 +36,8 @@ type plan struct {
 	Workload []string `json:",omitempty"`
 	// EnterRoot has the reference agent work under rootPath.
 	EnterRoot bool `json:",omitempty"`
-	// FlowControl has the console hold input back while the workload does not read it.
-	FlowControl bool `json:",omitempty"`
+	// ByHand marks a guest of `vm`. Its console takes input, and it may have no workload.
+	ByHand bool `json:",omitempty"`
 }
 
 // Config describes an image. The zero value is the suite's guest.
@@ -80,7 +80,7 @@ func Assemble(config Config) (_ *Image, err error) {
 		return nil, err
 	}
 	image := initramfs.New()
-	start := plan{Workload: config.Workload, FlowControl: config.Host != nil}
+	start := plan{Workload: config.Workload, ByHand: config.Host != nil}
 	if config.Initramfs != "" {
 		if err := image.SetBase(config.Initramfs); err != nil {
 			return nil, fmt.Errorf("--initramfs: %w", err)

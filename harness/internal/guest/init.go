@@ -2,6 +2,7 @@ package guest
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent"
 	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/guestagent/repair"
 	"github.com/clonecheck/clonecheck/initramfs/early"
 )
 
@@ -46,7 +48,7 @@ func run(options func() guestagent.Options) error {
 	if err := errors.Join(err, nameTemplate(), os.Setenv("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")); err != nil {
 		return err
 	}
-	if start.FlowControl {
+	if start.ByHand {
 		if err := enableFlowControl(); err != nil {
 			return fmt.Errorf("turning on the console's flow control: %w", err)
 		}
@@ -65,6 +67,9 @@ func run(options func() guestagent.Options) error {
 		chosen = options()
 	}
 	chosen.Workload = start.Workload
+	if start.ByHand && len(start.Workload) == 0 {
+		chosen.Wrap = func(system repair.System) repair.System { return withoutWorkload{system} }
+	}
 	if !start.EnterRoot {
 		return guestagent.Run(chosen)
 	}
@@ -73,6 +78,11 @@ func run(options func() guestagent.Options) error {
 	}
 	return cmp.Or(guestagent.Run(chosen), errors.New("the workload exited, and must keep running to be cloned"))
 }
+
+// withoutWorkload is a guest whose only process is the agent, so that a prepare has nothing to hold.
+type withoutWorkload struct{ repair.System }
+
+func (withoutWorkload) Freeze(context.Context) error { return nil }
 
 // enableFlowControl makes Linux lower RTS when the console's buffer is full. Without it, Linux drops input.
 func enableFlowControl() error {

@@ -64,6 +64,12 @@ var (
 	large = rig.Guest{VPs: 2, MemoryMiB: 4096}
 )
 
+// smallTemplate is idle at its boundary. The suite's templates write to their consoles, which would be timed too.
+func smallTemplate(t *harness.T) *rig.Snapshot {
+	template, _ := rig.TemplateWith(t, "idle", small, func(*rig.VM) (rig.Capture, struct{}) { return rig.Capture{}, struct{}{} })
+	return template
+}
+
 // timer times the restores of one snapshot.
 type timer struct {
 	t        *harness.T
@@ -115,7 +121,7 @@ func (r timer) run(figures *sheet, name string, details *sheet) {
 
 func (p Plan) restore(t *harness.T) []Figure {
 	var figures sheet
-	timer := newTimer(t, rig.Template(t, small))
+	timer := newTimer(t, smallTemplate(t))
 	for range p.Restores {
 		timer.run(&figures, "restore to ready", &figures)
 	}
@@ -125,7 +131,7 @@ func (p Plan) restore(t *harness.T) []Figure {
 // restoreLarge takes the two sizes in turn, so that a change in the host's speed hits both alike.
 func (p Plan) restoreLarge(t *harness.T) []Figure {
 	rig.NeedRoom(t, 1, large.MemoryMiB)
-	smallTimer := newTimer(t, rig.Template(t, small))
+	smallTimer := newTimer(t, smallTemplate(t))
 	largeTimer := newTimer(t, rig.Boot(t, large).Snapshot(rig.Capture{Last: true}))
 	const name = "restore of 4 GiB"
 	var figures, baseline, ignored sheet
@@ -138,7 +144,7 @@ func (p Plan) restoreLarge(t *harness.T) []Figure {
 }
 
 func (p Plan) density(t *harness.T) []Figure {
-	template := rig.Template(t, small)
+	template := smallTemplate(t)
 	newTimer(t, template)
 	var clones []*rig.VM
 	var times []float64
