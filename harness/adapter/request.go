@@ -36,6 +36,8 @@ type Controls struct {
 	HostMaxVPs int `json:"host_max_vps,omitempty"`
 	// HostFixedTSC makes the host look unable to scale the TSC.
 	HostFixedTSC bool `json:"host_fixed_tsc,omitempty"`
+	// ShowEvents has a pause fill in Status.Delivering.
+	ShowEvents bool `json:"show_events,omitempty"`
 }
 
 // BootRequest starts a new guest.
@@ -52,6 +54,8 @@ type BootRequest struct {
 	VPs         int    `json:"vps"`
 	ClockPolicy string `json:"clock_policy,omitempty"`
 	CPUProfile  string `json:"cpu_profile,omitempty"`
+	// SkipAgent returns once the VPs run, without waiting for the agent.
+	SkipAgent bool `json:"skip_agent,omitempty"`
 }
 
 // SnapshotRequest captures a VM, preparing and pausing it first unless that has been done.
@@ -114,6 +118,8 @@ type Status struct {
 	FailedCall *Call `json:"failed_call,omitempty"`
 	// VPRuns counts the VPs that were let into the guest, from beneath the lifecycle.
 	VPRuns int `json:"vp_runs"`
+	// Delivering counts the VPs that a pause with Controls.ShowEvents stopped with an interrupt in delivery.
+	Delivering int `json:"delivering,omitempty"`
 }
 
 // Phase is a finished phase. Times count from the start of the operation.

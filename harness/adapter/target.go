@@ -82,13 +82,15 @@ const (
 	MaskHost         Capability = "mask-host"         // HostWithout, HostMaxVPs and HostFixedTSC
 	CountRuns        Capability = "count-runs"        // Status.VPRuns
 	AlterSnapshot    Capability = "alter-snapshot"    // Alter
+	BootUnattended   Capability = "boot-unattended"   // BootRequest.SkipAgent
+	ShowEvents       Capability = "show-events"       // ShowEvents and Status.Delivering
 )
 
 var (
 	features = []Capability{GenerationID, Repair, RepairFailures, Entropy, VPTarget, Cancel, SourceSurvives, CPUProfiles, VerifiesSnapshots}
 	// observedControls draw from a socket of the harness, which so sees that they were applied.
 	observedControls = []Capability{InjectGeneration, InjectEntropy}
-	trustedControls  = []Capability{HoldPhase, FailCalls, SkewClock, MaskHost, CountRuns, AlterSnapshot}
+	trustedControls  = []Capability{HoldPhase, FailCalls, SkewClock, MaskHost, CountRuns, AlterSnapshot, BootUnattended, ShowEvents}
 )
 
 // IsControl says whether the capability exists for tests, and not for a VMM's users.

@@ -163,7 +163,13 @@ func (v controlledVP) TSCBase() (uint64, error) {
 	return fallible(v.record, v.call("TSCBase"), v.real.TSCBase)
 }
 
+// Timer is the one call that a pause makes for each VP, so it also looks at the VP's events.
 func (v controlledVP) Timer() (uint64, error) {
+	if v.record.current().ShowEvents {
+		if state, err := v.real.Save(); err == nil && state.Portable.Events.Interrupt != nil {
+			v.record.update(func() { v.record.seen.Delivering++ })
+		}
+	}
 	return fallible(v.record, v.call("Timer"), v.real.Timer)
 }
 

@@ -102,7 +102,7 @@ func (t *Target) Describe(context.Context) (adapter.Description, error) {
 			adapter.GenerationID, adapter.Repair, adapter.RepairFailures, adapter.Entropy, adapter.VPTarget,
 			adapter.Cancel, adapter.SourceSurvives, adapter.CPUProfiles, adapter.InjectGeneration,
 			adapter.InjectEntropy, adapter.HoldPhase, adapter.FailCalls, adapter.SkewClock, adapter.MaskHost,
-			adapter.CountRuns, adapter.AlterSnapshot, adapter.VerifiesSnapshots,
+			adapter.CountRuns, adapter.AlterSnapshot, adapter.BootUnattended, adapter.ShowEvents, adapter.VerifiesSnapshots,
 		},
 		Transport: adapter.Vsock, GenerationDevice: "acpi", SeedBytes: vmm.SeedBytes,
 		ClockPolicies: []adapter.ClockPolicy{
@@ -150,8 +150,8 @@ func (t *Target) Boot(ctx context.Context, r adapter.BootRequest) error {
 	parts := &Parts{Options: &config.Options, Boot: &config}
 	return t.create(ctx, r.Request, r.Dir, parts, func(ctx context.Context) (*vmm.Machine, error) {
 		machine, err := vmm.Boot(ctx, parts.Backend, config)
-		if err != nil {
-			return nil, err
+		if err != nil || r.SkipAgent {
+			return machine, err
 		}
 		if err := machine.AwaitAgent(ctx); err != nil {
 			return nil, &vmm.Error{Phase: vmm.PhaseRun, VP: vmm.NoVP, Cause: vmm.CauseGuest, Err: err, Undo: machine.Close()}

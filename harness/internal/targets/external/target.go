@@ -63,7 +63,7 @@ func (t *Target) Close() {
 func (t *Target) Describe(ctx context.Context) (d adapter.Description, err error) {
 	d = t.vmm.Description
 	d.Protocol, d.SeedBytes, d.HarnessProvides = adapter.Protocol, seedBytes, provided
-	d.Capabilities = slices.Concat(d.Capabilities, provided)
+	d.Capabilities = slices.Concat(d.Capabilities, provided, []adapter.Capability{adapter.BootUnattended})
 	d.HarnessTeardown = true
 	d.Note = "The harness plays the host's side of the repair handshake, ends each VM's process and removes its sockets."
 	if t.settingsPath != "" {
@@ -80,7 +80,7 @@ func (t *Target) Boot(ctx context.Context, r adapter.BootRequest) error {
 		if err := t.launch(ctx, v, r.Dir, false); err != nil {
 			return err
 		}
-		if err := v.phase(ctx, phaseStart, func(ctx context.Context) error { return v.machine.Boot(ctx, r) }); err != nil {
+		if err := v.phase(ctx, phaseStart, func(ctx context.Context) error { return v.machine.Boot(ctx, r) }); err != nil || r.SkipAgent {
 			return err
 		}
 		return v.phase(ctx, phaseRun, v.agent.AwaitAgent)
