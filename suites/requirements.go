@@ -133,7 +133,7 @@ var requirements = []harness.Requirement{
 	},
 	{
 		ID: "LIFE-5", Level: reports.Core, Title: "The guest runs and answers",
-		Text: "After a pause and resume, after a snapshot that it survives, and after a restore, the guest runs on every online VP and answers on each channel that it had.",
+		Text: "After a pause and resume, after a snapshot that it survives, and after a restore, the guest has its memory, runs on every online VP, and answers on each channel that it had.",
 	},
 	{
 		ID: "LIFE-6", Level: reports.Extended, Title: "Restores may overlap",

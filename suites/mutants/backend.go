@@ -111,6 +111,13 @@ type processor struct {
 	base uint64
 }
 
+func (v *processor) Save() (*backend.VPState, error) {
+	if v.m.onSave != nil {
+		v.m.onSave(v)
+	}
+	return v.VP.Save()
+}
+
 func (v *processor) Load(state *backend.VPState) error {
 	if v.m.onLoad != nil {
 		return v.m.onLoad(v, state)
@@ -146,9 +153,17 @@ func (v *processor) TSCBase() (uint64, error) {
 	return v.VP.TSCBase()
 }
 
+func (v *processor) Timer() (uint64, error) {
+	deadline, err := v.VP.Timer()
+	if v.m.onTimer != nil {
+		deadline = v.m.onTimer(deadline)
+	}
+	return deadline, err
+}
+
 func (v *processor) ArmTimer(deadline uint64) error {
-	if v.m.onArmTimer != nil && v.m.onArmTimer(v) {
-		return nil
+	if v.m.onArmTimer != nil {
+		return v.m.onArmTimer(v, deadline)
 	}
 	return v.VP.ArmTimer(deadline)
 }
@@ -171,16 +186,32 @@ func leaf(cpu *contract.CPU, function, index uint32) *contract.Leaf {
 	return &cpu.Leaves[at]
 }
 
-// watchedBus sees each write to a port, and may drop a write to memory.
+// live says that a call of Run is not the lifecycle's trial entry, whose context is done already.
+func live(ctx context.Context) bool { return ctx.Err() == nil }
+
+// watchBus puts a watchedBus, whose Bus is left out, between each VP and the devices.
+func (m *machine) watchBus(hooks watchedBus) {
+	m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
+		watched := hooks
+		watched.Bus = bus
+		return vp.VP.Run(ctx, watched)
+	}
+}
+
+// watchedBus sees each write to a port or to memory, and may drop it.
 type watchedBus struct {
 	backend.Bus
 	onPort   func(port uint16, data []byte)
+	dropPort func(port uint16) bool
 	onMemory func(address uint64, data []byte) (drop bool)
 }
 
 func (b watchedBus) WritePort(port uint16, data []byte) error {
 	if b.onPort != nil {
 		b.onPort(port, data)
+	}
+	if b.dropPort != nil && b.dropPort(port) {
+		return nil
 	}
 	return b.Bus.WritePort(port, data)
 }

@@ -3,6 +3,7 @@ package mutants
 import (
 	"context"
 	"errors"
+	"runtime"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
@@ -26,7 +27,38 @@ func skewing(skewed func(m *machine, index int) bool) func(*machine) {
 	})
 }
 
-func losingTimers(m *machine) { m.onArmTimer = func(*processor) bool { return m.starts == 0 } }
+// resumingUnchecked has VP 0 run, until it writes to a port, in a resume whose clocks turn out to be wrong.
+func resumingUnchecked(m *machine) {
+	var first *processor
+	var devices backend.Bus
+	m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
+		if vp.index == 0 {
+			first, devices = vp, bus
+		}
+		return vp.VP.Run(ctx, bus)
+	}
+	m.onPhase = func(ctx context.Context, phase vmm.Phase, run func() error) error {
+		err := run()
+		if err != nil && phase == vmm.PhaseClocks && m.starts > 0 {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			running, stop := context.WithTimeout(ctx, 10*time.Second)
+			defer stop()
+			_ = first.VP.ArmTimer(1) // A deadline in the past wakes the VP.
+			_ = first.VP.Run(running, watchedBus{Bus: devices, onPort: func(uint16, []byte) { stop() }})
+		}
+		return err
+	}
+}
+
+// clampPause turns a negative pause under the policy advance into none, and says whether there was one.
+func (m *machine) clampPause() bool {
+	negative := m.Options.ClockPolicy == contract.Advance && m.saved.Clock.Host.After(time.Now())
+	if negative {
+		m.Options.ClockPolicy = contract.Frozen
+	}
+	return negative
+}
 
 var clockMutants = []Mutant{
 	{
@@ -46,6 +78,7 @@ var clockMutants = []Mutant{
 	},
 	{
 		ID: "reference-clock-reset", Title: "The paravirtual clock starts again from zero", Requirements: of("CLK-1"), Aim: of("clk/restore-step"),
+		Also: of("CLK-2", "CLK-5", "LIFE-5"),
 		vm: restoring(func(m *machine) {
 			// Only without repair: an agent whose timers are that late would hold the case up for nothing.
 			if m.Restore.SkipRepair {
@@ -67,6 +100,7 @@ var clockMutants = []Mutant{
 	},
 	{
 		ID: "clocks-rewound", Title: "Clocks resume from a reading taken before the VPs stopped", Requirements: of("CLK-2"), Aim: of("clk/never-backwards"),
+		Also: of("CLK-1"),
 		vm: restoring(func(m *machine) {
 			m.onTime = func(t contract.Time) contract.Time { return m.shift(t, -time.Second) }
 		}),
@@ -86,20 +120,24 @@ var clockMutants = []Mutant{
 		}),
 	},
 	{
-		ID: "negative-pause-accepted", Title: "Under `advance` a snapshot from the future is restored", Requirements: of("CLK-2"), Aim: of("clk/negative-pause"),
+		ID: "negative-pause-accepted", Title: "Under `advance` a snapshot from the future sets the clocks back",
+		Requirements: of("CLK-2"), Aim: of("clk/negative-pause"),
 		vm: restoring(func(m *machine) {
-			if m.saved.Clock.Host.After(time.Now()) {
-				m.Options.ClockPolicy = contract.Frozen
+			if m.clampPause() {
+				// The whole pause would be more than the guest's uptime.
+				m.onTime = func(t contract.Time) contract.Time { return m.shift(t, -time.Second) }
 			}
 		}),
 	},
 	{
 		ID: "one-tsc-skewed", Title: "One VP's TSC is 20 ms ahead", Requirements: of("CLK-3"), Aim: of("clk/across-vps"),
-		vm: skewing(func(_ *machine, index int) bool { return index == 1 }),
+		Also: of("CLK-4"),
+		vm:   skewing(func(_ *machine, index int) bool { return index == 1 }),
 	},
 	{
 		ID: "offline-tsc-skewed", Title: "VPs that were offline get a TSC of their own", Requirements: of("CLK-3"), Aim: of("clk/across-vps"),
-		vm: skewing(func(m *machine, index int) bool { return index >= m.saved.Topology.Online }),
+		Also: of("CLK-4"),
+		vm:   skewing(func(m *machine, index int) bool { return index >= m.saved.Topology.Online }),
 	},
 	{
 		ID: "no-read-back", Title: "The TSCs are written and not read back", Requirements: of("CLK-4"), Aim: of("clk/read-back"),
@@ -110,45 +148,53 @@ var clockMutants = []Mutant{
 		vm: restoring(func(m *machine) { m.onReadTSC = func(vp *processor) bool { return vp.index < m.saved.Topology.Online } }),
 	},
 	{
-		ID: "timers-lost", Title: "The TSC deadline is not restored", Requirements: of("CLK-5"), Aim: of("clk/timers"),
-		vm: restoring(losingTimers),
-	},
-	{
-		ID: "timer-before-tsc", Title: "The TSC deadline is written before the TSC", Requirements: of("CLK-5"), Aim: of("clk/timers"),
-		vm: restoring(func(m *machine) {
-			losingTimers(m)
-			m.onLoad = func(vp *processor, state *backend.VPState) error {
-				return errors.Join(vp.VP.Load(state), vp.VP.ArmTimer(m.saved.VPs[vp.index].Timer))
-			}
-		}),
-	},
-	{
-		ID: "second-timers-lost", Title: "Timers are lost in the clone of a clone", Requirements: of("CLK-5"), Aim: of("clk/timers"),
-		vm: secondGeneration(losingTimers),
-	},
-	{
-		ID: "one-timer-lost", Title: "One VP's TSC deadline is not restored", Requirements: of("CLK-5"), Aim: of("clk/timers"),
-		vm: restoring(func(m *machine) { m.onArmTimer = func(vp *processor) bool { return m.starts == 0 && vp.index == 1 } }),
-	},
-	{
-		ID: "clocks-apart", Title: "The paravirtual clock resumes 10 ms ahead of the TSC, and the guest is not told that it was stopped",
-		Requirements: of("CLK-5"), Aim: of("clk/timers"),
-		vm: restoring(func(m *machine) {
-			m.onThawTime = func() bool { return true }
-			m.onReference = func(t contract.Time) contract.Time {
-				t.Reference += 10 * time.Millisecond
-				return t
-			}
-		}),
+		ID: "resumed-before-read-back", Title: "A resume lets a VP run before it reads the TSCs back, and the adapter counts no runs",
+		Requirements: of("CLK-4"), Aim: of("clk/read-back"),
+		vm: restoring(resumingUnchecked), target: withoutRunCount,
 	},
 	{
 		ID: "wall-clock-not-set", Title: "The agent reports the wall clock as set, and leaves it", Requirements: of("CLK-6"), Aim: of("clk/wall-clock"),
+		Also:  of("CLK-7", "REP-1"),
 		agent: agent(func(s *system) { s.setWallClock = func(time.Time) error { return nil } }),
 	},
 	{
 		ID: "wall-clock-stale", Title: "The host sends a reading that is two seconds old", Requirements: of("CLK-6"), Aim: of("clk/wall-clock"),
 		vm: restoring(staleWallClock),
 	},
+	{
+		ID: "wall-clock-set-late", Title: "The agent sets the wall clock just after it has released the workload",
+		Requirements: of("CLK-6"), Aim: of("clk/wall-clock"),
+		Also:  of("CLK-7", "REP-1"),
+		agent: agent(settingClockLate),
+	},
+	{
+		ID: "source-wall-clock-behind", Title: "A source that carries on is not told the time", Requirements: of("CLK-7"), Aim: of("clk/source-wall-clock"),
+		vm: func(m *machine) {
+			m.onRequest = func(request *protocol.Message) *protocol.Message {
+				if request.Type == protocol.Resume {
+					request.WallClockNS = 0
+				}
+				return nil
+			}
+		},
+	},
+}
+
+func settingClockLate(s *system) {
+	var owed func() error
+	s.setWallClock = func(now time.Time) error {
+		told := time.Now()
+		owed = func() error { return s.System.SetWallClock(now.Add(time.Since(told))) }
+		return nil
+	}
+	s.thaw = func() error {
+		err := s.System.Thaw()
+		if owed != nil {
+			time.Sleep(time.Second) // for the workload to run first
+			err, owed = errors.Join(err, owed()), nil
+		}
+		return err
+	}
 }
 
 func staleWallClock(m *machine) {

@@ -2,20 +2,15 @@ package mutants
 
 import (
 	"context"
-	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"os"
-	"path/filepath"
-	"regexp"
-	"slices"
+	"runtime"
 	"sync"
 	"time"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/vmm"
 	"github.com/clonecheck/clonecheck/vmm/backend"
-	"github.com/clonecheck/clonecheck/vmm/snapshot"
 )
 
 // afterFailedCapture is a fault that strikes once the real undo is done.
@@ -29,24 +24,24 @@ func afterFailedCapture(spoil func(context.Context, adapter.Target, adapter.Snap
 	})
 }
 
-// hideTransportReset turns the event that the vsock device has just sent into one that Linux ignores.
-func (m *machine) hideTransportReset() {
-	var devices struct {
-		Vsock struct {
-			Transport struct {
-				Queues []struct{ Size, Descriptors uint64 }
-			}
-		}
+// outlivingFailure keeps the other VPs in the guest, on threads without names, when one has failed.
+func outlivingFailure(m *machine) {
+	closing, end := context.WithCancel(context.Background())
+	var strays sync.WaitGroup
+	m.onClose = func() {
+		end()
+		strays.Wait()
 	}
-	const eventQueue, descriptorSize = 2, 16
-	if json.Unmarshal(m.saved.Devices, &devices) != nil || len(devices.Vsock.Transport.Queues) <= eventQueue {
-		return
-	}
-	queue := devices.Vsock.Transport.Queues[eventQueue]
-	for descriptor := range slices.Chunk(m.low[queue.Descriptors:][:queue.Size*descriptorSize], descriptorSize) {
-		if buffer := binary.LittleEndian.Uint64(descriptor); buffer != 0 {
-			m.low[buffer] = 0xff
+	m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
+		err := vp.VP.Run(ctx, bus)
+		if _, failed := errors.AsType[*vmm.Error](context.Cause(ctx)); failed && err == nil {
+			strays.Go(func() {
+				runtime.LockOSThread()
+				defer runtime.UnlockOSThread()
+				_ = vp.VP.Run(closing, bus)
+			})
 		}
+		return err
 	}
 }
 
@@ -65,8 +60,7 @@ var lifecycleMutants = []Mutant{
 		Requirements: of("LIFE-1"), Aim: of("life/resume-faults"),
 		vm: restoring(func(m *machine) {
 			m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
-				// The lifecycle's trial entry is the one whose context is already done.
-				trial := ctx.Err() != nil
+				trial := !live(ctx)
 				err := vp.VP.Run(ctx, bus)
 				if err == nil && trial && vp.index == 0 {
 					err = vp.runFor(20*time.Millisecond, bus)
@@ -98,6 +92,16 @@ var lifecycleMutants = []Mutant{
 		}),
 	},
 	{
+		ID: "vp-outlives-failure", Title: "A VM is called stopped when one VP has failed, while another runs on",
+		Requirements: of("LIFE-1"), Aim: of("life/resume-faults"),
+		vm: restoring(outlivingFailure),
+	},
+	{
+		ID: "one-call-only", Title: "The adapter can fail one call of a restore, and says that there is no other", Kind: Lie,
+		Requirements: of("LIFE-1"), Aim: of("life/restore-faults"),
+		target: withOneCall,
+	},
+	{
 		ID: "undo-error-dropped", Title: "Only the first of two errors is reported", Requirements: of("LIFE-1"), Aim: of("life/undo-fails"),
 		target: onFailedRestore(func(_ adapter.RestoreRequest, failure *adapter.Error) { failure.Undo = "" }),
 	},
@@ -124,79 +128,6 @@ var lifecycleMutants = []Mutant{
 		target: onSnapshot(func(ctx context.Context, inner adapter.Target, r adapter.SnapshotRequest) error {
 			_ = os.RemoveAll(r.Path)
 			return inner.Snapshot(ctx, r)
-		}),
-	},
-	{
-		ID: "shared-clone-memory", Title: "Clones map their snapshot's memory shared", Requirements: of("LIFE-3"), Aim: of("life/private-memory"), spoils: true,
-		vm: restoring(func(m *machine) {
-			m.onMapMemory = func(address uint64, memory []byte) []byte {
-				if file, err := os.OpenFile(filepath.Join(m.Snapshot, "memory"), os.O_RDWR, 0); err == nil && address == 0 {
-					mapShared(memory, file)
-					file.Close()
-				}
-				return memory
-			}
-		}),
-	},
-	{
-		ID: "high-memory-misplaced", Title: "Memory above 4 GiB is read from the wrong offset", Requirements: of("LIFE-3"), Aim: of("life/high-memory"),
-		vm: restoring(func(m *machine) {
-			m.onMapMemory = func(address uint64, memory []byte) []byte {
-				if address > 0 {
-					return memory[os.Getpagesize():]
-				}
-				return memory
-			}
-		}),
-	},
-	{
-		ID: "second-wall-clock-stale", Title: "The clone of a clone gets an old wall clock", Requirements: of("LIFE-3"), Aim: of("life/clone-of-clone"),
-		vm: secondGeneration(staleWallClock),
-	},
-	{
-		ID: "access-repeated", Title: "A port write in flight at the boundary is made again after it", Requirements: of("LIFE-4"), Aim: of("life/access-once"),
-		vm: restoring(func(m *machine) {
-			m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
-				const consoleData = 0x3f8
-				var port uint16
-				var last []byte
-				// The write is in flight if it is the last thing that the VP did before it was stopped.
-				watched := watchedBus{Bus: bus, onPort: func(at uint16, data []byte) { port, last = at, slices.Clone(data) }}
-				if err := vp.VP.Run(ctx, watched); err != nil || port != consoleData {
-					return err
-				}
-				return bus.WritePort(port, last)
-			}
-		}),
-	},
-	{
-		ID: "no-transport-reset", Title: "The guest is not told that its connections are gone", Requirements: of("LIFE-4"), Aim: of("life/connections"),
-		vm: restoring(func(m *machine) {
-			// The device tells the guest twice: of each connection, and of all at once.
-			m.rewrite(func(s *snapshot.State) {
-				s.Devices = regexp.MustCompile(`,"orphans":\[.*?]`).ReplaceAll(s.Devices, nil)
-			})
-			var hidden sync.Once
-			m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
-				if ctx.Err() == nil {
-					hidden.Do(m.hideTransportReset)
-				}
-				return vp.VP.Run(ctx, bus)
-			}
-		}),
-	},
-	{
-		ID: "queue-kick-lost", Title: "A queue that was busy at the boundary never gets another kick", Requirements: of("LIFE-4"), Aim: of("life/connections"),
-		vm: restoring(func(m *machine) {
-			if !m.Restore.SkipRepair {
-				return // That is the source which the case sets up.
-			}
-			m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
-				const queueNotify, transmitQueue = 0x50, 1
-				return vp.VP.Run(ctx, watchedBus{Bus: bus, onMemory: func(address uint64, data []byte) bool {
-					return address&0xfff == queueNotify && data[0] == transmitQueue
-				}})
-			}
 		}),
 	},
 }

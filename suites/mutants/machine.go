@@ -44,7 +44,9 @@ type machine struct {
 	onRun          func(ctx context.Context, vp *processor, bus backend.Bus) error
 	onSetTSC       func(vp *processor, base uint64) uint64
 	onReadTSC      func(vp *processor) bool
-	onArmTimer     func(vp *processor) (drop bool)
+	onSave         func(vp *processor)
+	onTimer        func(deadline uint64) uint64
+	onArmTimer     func(vp *processor, deadline uint64) error
 	onPhase        func(ctx context.Context, phase vmm.Phase, run func() error) error
 	// onRequest may change a request, or answer it in the guest's place. onReply may change a reply.
 	onRequest func(*protocol.Message) (answer *protocol.Message)

@@ -49,7 +49,8 @@ type Mutant struct {
 
 // All returns every mutant, grouped like the cases.
 func All() []Mutant {
-	return slices.Concat(generationMutants, vpMutants, cpuMutants, clockMutants, lifecycleMutants, entropyMutants, repairMutants, lyingAdapters)
+	return slices.Concat(generationMutants, vpMutants, cpuMutants, clockMutants, timerMutants, lifecycleMutants, memoryMutants,
+		deviceMutants, livenessMutants, snapshotMutants, timeAndLifecycleVariants, entropyMutants, repairMutants, lyingAdapters)
 }
 
 // Bystanders lists cheap cases in groups that share a template. The self-test runs each mutant against one case

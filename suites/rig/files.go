@@ -43,7 +43,20 @@ func walkFile(path string, visit func(path string, offset int64, page []byte)) e
 	}
 	defer file.Close()
 	var zeros [4096]byte
-	buffer := make([]byte, 256*len(zeros))
+	return walkData(file, func(at int64, data []byte) error {
+		for page := range slices.Chunk(data, len(zeros)) {
+			if !bytes.Equal(page, zeros[:len(page)]) {
+				visit(path, at, page)
+			}
+			at += int64(len(page))
+		}
+		return nil
+	})
+}
+
+// walkData visits all of a file but its holes, a megabyte at a time.
+func walkData(file *os.File, visit func(offset int64, data []byte) error) error {
+	buffer := make([]byte, 1<<20)
 	for at := int64(0); ; {
 		start, err := file.Seek(at, unix.SEEK_DATA)
 		if errors.Is(err, unix.ENXIO) {
@@ -55,15 +68,13 @@ func walkFile(path string, visit func(path string, offset int64, page []byte)) e
 		}
 		for at = start; at < end; {
 			n, err := file.ReadAt(buffer[:min(end-at, int64(len(buffer)))], at)
+			if err == nil {
+				err = visit(at, buffer[:n])
+			}
 			if err != nil {
 				return err
 			}
-			for page := range slices.Chunk(buffer[:n], len(zeros)) {
-				if !bytes.Equal(page, zeros[:len(page)]) {
-					visit(path, at, page)
-				}
-				at += int64(len(page))
-			}
+			at += int64(n)
 		}
 	}
 }

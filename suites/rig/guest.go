@@ -87,19 +87,15 @@ func Boot(t *harness.T, g Guest) *VM {
 		t.Brokenf("%s (in two earlier cases)", history.failures[1])
 	}
 	vm := newVM(t, "source", g)
-	memoryMiB := cmp.Or(g.MemoryMiB, t.Guest.MemoryMiB, harness.DefaultMemoryMiB)
-	err := t.Target.Boot(t.Context(), adapter.BootRequest{
-		Request: adapter.Request{VM: vm.Name}, Dir: vm.Dir,
-		Kernel: t.Guest.Kernel, BzImage: t.Guest.BzImage, Initramfs: t.Guest.Initramfs, Cmdline: g.cmdline(t),
-		MemoryMiB: memoryMiB, VPs: g.VPs, CPUProfile: g.Profile,
-	})
+	request := vm.bootRequest()
+	err := t.Target.Boot(t.Context(), request)
 	if failure := Failure(t, err); failure == nil {
 		err = vm.awaitProbe()
 	}
 	if err == nil {
 		err = vm.startWorkload()
 	}
-	reason := vm.explainBoot(memoryMiB, err)
+	reason := vm.explainBoot(request.MemoryMiB, err)
 	if reason == "" {
 		history.succeeded = true
 		return vm
@@ -109,6 +105,15 @@ func Boot(t *harness.T, g Guest) *VM {
 	}
 	t.Brokenf("%s", reason)
 	return nil
+}
+
+func (vm *VM) bootRequest() adapter.BootRequest {
+	t, g := vm.T, vm.Guest
+	return adapter.BootRequest{
+		Request: adapter.Request{VM: vm.Name}, Dir: vm.Dir,
+		Kernel: t.Guest.Kernel, BzImage: t.Guest.BzImage, Initramfs: t.Guest.Initramfs, Cmdline: g.cmdline(t),
+		MemoryMiB: cmp.Or(g.MemoryMiB, t.Guest.MemoryMiB, harness.DefaultMemoryMiB), VPs: g.VPs, CPUProfile: g.Profile,
+	}
 }
 
 var outOfMemory = regexp.MustCompile(`(?i)Initramfs unpacking failed: write error|out of memory|deadlocked on memory|no space left on device`)

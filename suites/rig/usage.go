@@ -123,16 +123,6 @@ func (c *ResourceUsage) count(process procfs.Proc) {
 	}
 }
 
-// VPThreads counts the threads that have names of their own, as VPs do.
-func (c *ResourceUsage) VPThreads() (count int) {
-	for kind, n := range c.held {
-		if strings.HasPrefix(kind, "thread ") {
-			count += n
-		}
-	}
-	return count
-}
-
 // CheckNothingLeft checks, for REP-6, that the target is back to this usage and that the VMs left no sockets. A
 // leak ends the case, since each later check would wait for it in vain.
 func (c *ResourceUsage) CheckNothingLeft(what string, ended ...*VM) {

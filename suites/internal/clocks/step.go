@@ -132,15 +132,12 @@ func restoreStep(t *harness.T) {
 		// A booted source: a clock that every restore resets would look sound from one clone to the next.
 		source := rig.Boot(t, anySource)
 		useSource(source, name)
-		before := source.Before()
 		c := stop(source)
-		snapshot := source.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: &before})
+		snapshot := captureQuietly(source)
 		c.waitOut(t)
 		for _, policy := range t.Description.ClockPolicies {
 			var clone *rig.VM
 			c.started = around(func() { clone = snapshot.Restore(under(policy)) })
-			_, err := rig.TryAsk(clone, probe.ReadClocks, rig.None)
-			t.Must(t.Check(name+", "+policy.Name+": the clone reads its clocks", err == nil, "no error", err))
 			c.after = read(clone)
 			c.check(t, name, policy, offered.tscRate)
 			clone.Destroy()

@@ -2,6 +2,7 @@ package clocks
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
@@ -10,28 +11,40 @@ import (
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
-// armed is a paused guest with a timer on each VP.
+// timerGuest keeps all other work on VP 0. Work that woke another VP would rearm that VP's timer, and so hide
+// its loss. The clock source watchdog and the lockup detector are such work, even on an isolated VP.
+var timerGuest = rig.Guest{VPs: 4, Cmdline: "isolcpus=1-3 tsc=nowatchdog nowatchdog"}
+
+// armed is a guest with a timer on each VP.
 type armed struct {
-	// set is around the arming, and delay is from there to the deadline.
-	set     bracket
-	delay   time.Duration
+	vm *rig.VM
+	// set is around the arming, delay is from there to the deadline, and deadline is on the guest's clock.
+	set             bracket
+	delay, deadline time.Duration
+	// pauseAt is when the guest is to be paused, and stopped is around that.
+	pauseAt time.Time
 	stopped bracket
 	logged  int
-	source  string
 }
 
-func arm(vm *rig.VM) armed {
+// arm sets timers of which the given time is to elapse before the boundary.
+func arm(vm *rig.VM, elapse time.Duration) armed {
 	t := vm.T
-	a := armed{delay: t.Patience(750 * time.Millisecond), source: rig.Ask(vm, probe.UseClockSource, "").Current}
-	a.logged = logLength(vm)
-	a.set = around(func() { rig.Ask(vm, probe.ArmTimers, a.delay) })
+	elapse += t.Patience(25 * time.Millisecond) // for the VPs to go idle
+	a := armed{vm: vm, delay: elapse + t.Patience(750*time.Millisecond), logged: vm.KernelLogEnd()}
+	a.set = around(func() { a.deadline = rig.Ask(vm, probe.ArmTimers, a.delay) })
+	a.pauseAt = a.set.last.Add(elapse)
 	vm.Disconnect()
-	rig.Sleep(t, t.Patience(25*time.Millisecond)) // for the VPs to go idle
-	a.stopped = around(vm.Pause)
+	return a
+}
+
+func (a *armed) pause() {
+	t := a.vm.T
+	rig.Sleep(t, time.Until(a.pauseAt))
+	a.stopped = around(a.vm.Pause)
 	if took := between(a.set, a.stopped).most; took >= a.delay {
 		t.Brokenf("the host took %v to pause the guest, so its timers were not pending at the boundary", took)
 	}
-	return a
 }
 
 // watched is a guest that runs again, and has not been spoken to since: any interrupt might rearm a timer
@@ -39,75 +52,109 @@ func arm(vm *rig.VM) armed {
 type watched struct {
 	armed
 	what    string
-	vm      *rig.VM
-	policy  adapter.ClockPolicy
 	started bracket
+	// written is the length of the console at the boundary.
+	written int
+}
+
+// await returns once the guest says that its timers have fired, or they are two bounds late.
+func (w watched) await() {
+	t := w.vm.T
+	left := w.delay - between(w.set, w.stopped).least
+	overdue := w.started.last.Add(left + 2*rig.Timer.In(t.Environment))
+	for time.Now().Before(overdue) && !strings.Contains(w.vm.Console()[w.written:], probe.TimersMark) {
+		rig.Sleep(t, t.Patience(25*time.Millisecond))
+	}
 }
 
 func (w watched) check() {
 	t := w.vm.T
-	bound := rig.Timer.In(t.Environment)
-	// A deadline that passed during a pause which the clock counts is due when the guest resumes.
-	var excused time.Duration
-	if w.policy.Counts(w.source) {
-		excused = max(between(w.set, w.started).most-w.delay, 0)
+	fired := rig.Ask(w.vm, probe.AwaitTimers, t.UnderLoad(rig.Timer.In(t.Environment)))
+	if len(fired) != timerGuest.VPs {
+		requireEachVPRuns(w.vm)
 	}
-	rig.Sleep(t, time.Until(w.started.last.Add(w.delay+2*bound)))
-	fired, err := rig.TryAsk(w.vm, probe.AwaitTimers, bound)
-	t.Must(t.Check(w.what+": VPs whose timer fired", len(fired) == timerGuest.VPs, timerGuest.VPs, rig.CountOrError(len(fired), err)))
+	t.Must(harness.Equal(t, w.what+": the timer of every VP fired", true, len(fired) == timerGuest.VPs))
+	// A deadline that the guest's clock passed in the pause is due when the guest resumes. The clock is read, and
+	// the policy not believed, because a clock that steps wrongly breaks CLK-1 and no timer.
+	now := read(w.vm)
+	excused := max(now.Monotonic-between(w.started, now.host).least-w.deadline, 0)
+	held := true
 	for _, timer := range fired {
-		t.Within(fmt.Sprintf("%s: the lateness on VP %d", w.what, timer.VP), rig.Timer, max(timer.Late-excused, 0), w.started.first)
+		held = t.Within(fmt.Sprintf("%s: the lateness on VP %d", w.what, timer.VP), rig.Timer, max(timer.Late-excused, 0), w.started.first) && held
 	}
+	t.Must(held)
 	witness{w.what, w.vm, w.logged}.check()
 }
 
-// timerGuest keeps all other work on VP 0. Work that woke another VP would rearm that VP's timer, and so hide
-// its loss. The clock source watchdog is such work: it visits each VP in turn, isolated or not.
-var timerGuest = rig.Guest{VPs: 4, Cmdline: "isolcpus=1-3 tsc=nowatchdog"}
+// requireEachVPRuns tells a lost timer from a VP that does not run at all, which fails LIFE-5.
+func requireEachVPRuns(vm *rig.VM) { rig.Ask(vm, probe.Work, 1) }
 
 func timers(t *harness.T) {
-	// One kind of guest after the other, so that the witnesses' work cannot make a timer late.
-	checkWitnesses(t)
-	checkTimers(t)
-}
-
-func checkTimers(t *harness.T) {
 	policies := t.Description.ClockPolicies
-	restore := func(what string, source *rig.VM, policies []adapter.ClockPolicy) (round []watched) {
-		pending := arm(source)
-		snapshot := captureQuietly(source)
+	// A timer that starts again at its full length is then two bounds late.
+	elapse := 2 * rig.Timer.In(t.Environment)
+	restore := func(what string, pending armed, policies []adapter.ClockPolicy) (round []watched) {
+		pending.pause()
+		snapshot := captureQuietly(pending.vm)
 		for _, policy := range policies {
-			w := watched{armed: pending, what: what + " under " + policy.Name, policy: policy}
+			w := watched{armed: pending, what: what + " under " + policy.Name}
 			w.started = around(func() { w.vm = snapshot.Restore(under(policy)) })
 			round = append(round, w)
 		}
 		return round
 	}
-	// Each round's guests wait side by side, and no other work is started while their timers are due.
+	// Each round's guests wait side by side, and none is spoken to while another's timers are due.
 	checkAll := func(round []watched) {
-		last := round[len(round)-1]
-		rig.Sleep(t, time.Until(last.started.last.Add(last.delay)))
+		for _, w := range round {
+			w.await()
+		}
 		for _, w := range round {
 			w.check()
 		}
 	}
 
-	clones := restore("a restore", rig.Boot(t, timerGuest), policies)
+	clones := restore("a restore", arm(rig.Boot(t, timerGuest), elapse), policies)
 	checkAll(clones)
 
-	var paused []watched
-	for _, clone := range clones {
-		paused = append(paused, watched{armed: arm(clone.vm), what: "a pause under " + clone.policy.Name, vm: clone.vm, policy: clone.policy})
+	paused := make([]watched, len(clones))
+	for i, clone := range clones {
+		paused[i] = watched{armed: arm(clone.vm, elapse), what: "a pause under " + policies[i].Name}
 	}
 	for i := range paused {
-		paused[i].started = around(paused[i].vm.Resume)
+		w := &paused[i]
+		w.pause()
+		w.written = len(w.vm.Console())
+		w.started = around(w.vm.Resume)
 	}
 	checkAll(paused)
 
-	checkAll(restore("a clone of a clone", clones[0].vm, policies[:1]))
+	checkAll(restore("a clone of a clone", arm(clones[0].vm, 0), policies[:1]))
 }
 
-// captureQuietly ends the source with a snapshot that has no handshake, whose traffic would wake the VPs.
-func captureQuietly(source *rig.VM) *rig.Snapshot {
-	return source.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: &rig.Before{}})
+// timersDue puts the boundary where a timer falls due. Each VP sleeps for a moment again and again, so its deadline
+// is always about to pass: while the VPs are being stopped, or else before they are saved.
+func timersDue(t *harness.T) {
+	const sleep, restores, pausesEach = time.Millisecond, 2, 12
+	vm := rig.Template(t, timerGuest).Raw()
+	rig.Ask(vm, probe.StartTickers, sleep)
+	check := func(what string) {
+		stuck := rig.Ask(vm, probe.StuckTickers, t.UnderLoad(2*rig.Timer.In(t.Environment)))
+		if len(stuck) > 0 {
+			requireEachVPRuns(vm)
+		}
+		t.Must(harness.Equal(t, what+": VPs whose sleep never ends", "[]", fmt.Sprint(stuck)))
+	}
+	check("before any boundary")
+	for restore := range restores {
+		for pause := range pausesEach {
+			vm.Pause()
+			vm.Resume()
+			check(fmt.Sprint("pause ", restore*pausesEach+pause+1))
+		}
+		vm.Pause()
+		// A hypervisor's time may run on in a pause. By the save, every VP's deadline and its next tick have passed.
+		rig.Sleep(t, 20*time.Millisecond)
+		vm = captureQuietly(vm).Raw()
+		check(fmt.Sprint("restore ", restore+1))
+	}
 }

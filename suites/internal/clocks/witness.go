@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/suites/rig"
@@ -21,25 +22,23 @@ var witnessGuest = rig.Guest{VPs: 4, Cmdline: "clearcpuid=tsc_adjust"}
 type witness struct {
 	what string
 	vm   *rig.VM
-	// logged is the length of the kernel's log before the boundary.
+	// logged is the end of the kernel's log before the boundary.
 	logged int
 }
 
-func logLength(vm *rig.VM) int { return vm.KernelLogEnd() }
-
 func (w witness) check() {
 	complaints := slices.DeleteFunc(w.vm.KernelLog(w.logged), func(line string) bool { return !kernelComplaint.MatchString(line) })
-	harness.Equal(w.vm.T, w.what+": complaints in the kernel's log", "[]", fmt.Sprint(complaints))
+	w.vm.T.Must(harness.Equal(w.vm.T, w.what+": complaints in the kernel's log", "[]", fmt.Sprint(complaints)))
 }
 
-// checkWitnesses takes a guest across a restore and a pause under each policy, and then into a clone of a clone.
-func checkWitnesses(t *harness.T) {
+// stable takes a guest across a restore and a pause under each policy, and then into a clone of a clone.
+func stable(t *harness.T) {
 	policies := t.Description.ClockPolicies
 	name := func(boundary string, policy adapter.ClockPolicy) string {
-		return boundary + " under " + policy.Name + ", with the clock source watchdog"
+		return boundary + " under " + policy.Name
 	}
 	restore := func(what string, source *rig.VM, policies []adapter.ClockPolicy) (round []witness) {
-		logged := logLength(source)
+		logged := source.KernelLogEnd()
 		snapshot := captureQuietly(source)
 		for _, policy := range policies {
 			round = append(round, witness{name(what, policy), snapshot.Restore(under(policy)), logged})
@@ -59,7 +58,7 @@ func checkWitnesses(t *harness.T) {
 
 	var paused []witness
 	for i, clone := range clones {
-		paused = append(paused, witness{name("a pause", policies[i]), clone.vm, logLength(clone.vm)})
+		paused = append(paused, witness{name("a pause", policies[i]), clone.vm, clone.vm.KernelLogEnd()})
 		clone.vm.Pause()
 	}
 	rig.Sleep(t, 250*time.Millisecond) // far more than the skew that the watchdog allows
@@ -68,10 +67,47 @@ func checkWitnesses(t *harness.T) {
 	}
 	checkAll(paused)
 
-	children := restore("a clone of a clone", clones[0].vm, policies[:1])
-	checkAll(children)
+	checkAll(restore("a clone of a clone", clones[0].vm, policies[:1]))
+}
 
-	for _, w := range slices.Concat(clones[1:], children) {
+// longPause keeps busy guests stopped for longer than their lockup detector allows. Linux excuses an idle VP.
+func longPause(t *harness.T) {
+	template, policies := rig.Template(t, rig.Plain), t.Description.ClockPolicies
+	// No running VP must wait that long for the host.
+	limit := (t.Patience(time.Second) + time.Second).Truncate(2 * time.Second)
+	stop := func(what string, policy adapter.ClockPolicy) witness {
+		vm := template.Restore(under(policy))
+		if !rig.Ask(vm, probe.WatchLockups, limit) {
+			t.Unprovenf("that a long pause trips no watchdog: the guest's kernel has no soft lockup detector")
+		}
+		w := witness{what, vm, vm.KernelLogEnd()}
+		rig.Ask(vm, probe.StartSamplers, rig.None)
+		vm.Pause()
+		return w
+	}
+	// One guest runs at a time, so that none waits for another's VPs.
+	check := func(w witness) {
+		// The detector looks five times within its limit, and at once if the pause has made it overdue.
+		rig.Sleep(t, t.Patience(50*time.Millisecond))
+		rig.Ask(w.vm, probe.StopSamplers, rig.None)
+		w.check()
 		w.vm.Destroy()
+	}
+
+	var paused []witness
+	for _, policy := range policies {
+		paused = append(paused, stop("a long pause under "+policy.Name, policy))
+	}
+	source := stop("", policies[0])
+	// The detector counts whole units of 1.07 s, and must be past its limit.
+	over := time.Now().Add((limit + time.Second) * 11 / 10)
+	snapshot := captureQuietly(source.vm)
+	rig.Sleep(t, time.Until(over))
+	for _, w := range paused {
+		w.vm.Resume()
+		check(w)
+	}
+	for _, policy := range policies {
+		check(witness{"a late restore under " + policy.Name, snapshot.Restore(under(policy)), source.logged})
 	}
 }

@@ -1,17 +1,14 @@
 package lifecycle
 
 import (
-	"bytes"
+	"context"
+	"errors"
 	"fmt"
-	"io"
-	"net"
-	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
-	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -29,31 +26,54 @@ func firstBreak(text string) string {
 	return "none"
 }
 
+// awaitOutput waits for the console counter to write more.
+func awaitOutput(vm *rig.VM) {
+	written := len(vm.Console())
+	if !rig.Eventually(vm.T, patience(vm.T), func() bool { return len(vm.Console()) > written }) {
+		vm.Silentf("the output of %s does not go on", vm.Name)
+	}
+}
+
+// pauseInTransfer pauses the guest again and again, until its console ends in the middle of a record. It leaves
+// the guest paused, and returns the number of pauses and whether the last one hit.
+func pauseInTransfer(vm *rig.VM) (pauses int, hit bool) {
+	const most = 200
+	for pauses = 1; ; pauses++ {
+		awaitOutput(vm)
+		vm.Pause()
+		if hit = !strings.HasSuffix(vm.Console(), "}"); hit || pauses == most {
+			return pauses, hit
+		}
+		vm.Resume()
+	}
+}
+
 func accessOnce(t *harness.T) {
-	// A boundary falls inside an access only now and then, so there are many. Pauses are the cheap ones.
-	const restores, pausesEach = 4, 8
-	vm := rig.Template(t, pair).Clone()
+	const restores, hitsEach = 3, 3
+	template, _ := pairTemplate(t)
+	vm := template.Clone()
 	before := vm.Before()
 	vm.StartConsoleCounter(before)
 	var text string
-	progress := func() {
-		written := len(vm.Console())
-		grew := rig.Eventually(t, t.Patience(2*time.Second), func() bool { return len(vm.Console()) > written })
-		if !grew {
-			t.Must(t.Check("the output goes on in "+vm.Name, false, "more bytes", "none"))
-		}
-	}
+	boundaries, hits := 0, 0
 	for range restores {
-		for range pausesEach {
-			vm.Pause()
-			vm.Resume()
-			progress()
+		// The last of these boundaries is the snapshot's.
+		for i := range hitsEach {
+			if i > 0 {
+				vm.Resume()
+			}
+			pauses, hit := pauseInTransfer(vm)
+			if boundaries += pauses; !hit {
+				t.Unprovenf("that an access in flight completes once: %d pauses in a row fell between two transfers", pauses)
+				break
+			}
+			hits++
 		}
 		snapshot := vm.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: &before})
 		text += vm.Console()
 		vm = snapshot.Raw()
-		progress()
 	}
+	awaitOutput(vm)
 	rig.Ask(vm, probe.StopConsoleCounter, rig.None)
 	// The VMM may still be writing the last record to its file.
 	var whole string
@@ -62,71 +82,54 @@ func accessOnce(t *harness.T) {
 		return strings.HasSuffix(whole, "}")
 	})
 	whole = whole[max(strings.Index(whole, "{0:"), 0):]
-	harness.Equal(t, fmt.Sprintf("breaks in %d bytes across %d boundaries", len(whole), restores*(pausesEach+1)), "none", firstBreak(whole))
+	what := fmt.Sprintf("breaks in %d bytes across %d boundaries, %d of them inside a transfer", len(whole), boundaries, hits)
+	harness.Equal(t, what, "none", firstBreak(whole))
 }
 
-const hostPort = 5000
-
-// listenForGuest serves the guest's connections to hostPort.
-func listenForGuest(vm *rig.VM, serve func(net.Conn)) {
-	listener, err := net.Listen("unix", fmt.Sprintf("%s_%d", filepath.Join(vm.Dir, adapter.VsockSocket), hostPort))
-	vm.T.Try(err)
-	vm.T.Cleanup(func() { listener.Close() })
-	go func() {
-		for {
-			conn, err := listener.Accept()
-			if err != nil {
-				return
+// inputOnce sends numbers before, during and after each pause. A restore ends the input's connection, so only a
+// pause can show whether input arrives once.
+func inputOnce(t *harness.T) {
+	const pauses, each = 4, 8
+	template, _ := pairTemplate(t)
+	vm := template.Clone()
+	ctx, cancel := t.WithTimeout(patience(t))
+	defer cancel()
+	client, err := vm.NewProbe(ctx)
+	if err != nil {
+		vm.Silentf("%s: %v", vm.Name, err)
+	}
+	defer client.Close()
+	// From this answer on, the guest is reading the connection.
+	if _, err := takeNumbers(t, client); err != nil {
+		vm.Silentf("%s: %v", vm.Name, err)
+	}
+	for pause := range pauses {
+		var sent []int
+		for _, then := range []func(){vm.Pause, vm.Resume, func() {}} {
+			for range each {
+				sent = append(sent, len(sent))
+				_ = probe.AddNumber.Send(client, len(sent)-1) // If the connection has ended, the next call says so.
 			}
-			go func() {
-				defer conn.Close()
-				serve(conn)
-			}()
+			then()
 		}
-	}()
-}
-
-func connections(t *harness.T) {
-	source := rig.Template(t, pair).Clone()
-	before := source.Before()
-	if t.Description.Transport == adapter.Serial {
-		t.Notef("A serial line has no connections to end. The boundary cuts a request in half instead.")
-		conn, err := adapter.DialGuest(t.Context(), adapter.Serial, source.Dir, 0, adapter.ProbeSerialSocket)
-		t.Try(err)
-		defer conn.Close()
-		_, err = io.WriteString(conn, "\ncc1 00000000 {\"op\":")
-		t.Try(err)
-		rig.Sleep(t, t.Patience(100*time.Millisecond))
-		source.Snapshot(rig.Capture{Last: true, Before: &before}).CheckRestores("after half a request", rig.RestoreRequest{})
+		what := fmt.Sprint("the numbers that arrived across pause ", pause+1)
+		arrived, err := takeNumbers(t, client)
+		if err == nil {
+			t.Must(harness.Equal(t, what, fmt.Sprint(sent), fmt.Sprint(arrived)))
+			continue
+		}
+		// A guest that answers on no connection fails LIFE-5 here.
+		client.Close()
+		arrived = rig.Ask(vm, probe.TakeNumbers, rig.None)
+		t.Must(t.Check("the connection from before the pause", !errors.Is(err, context.DeadlineExceeded), "an answer, or its end", err))
+		t.Notef("A pause ends the guest's connections, so only the input before their end is judged.")
+		harness.Equal(t, what, fmt.Sprint(sent[:min(len(arrived), len(sent))]), fmt.Sprint(arrived))
 		return
 	}
+}
 
-	// At the boundary the guest is blocked in a read on one connection, and keeps a queue busy on another.
-	listenForGuest(source, func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) })
-	source.Prepare()
-	rig.Ask(source, probe.Stream, probe.HostStream{Port: hostPort})
-	t.Must(harness.Equal(t, "connections before the boundary", 2, rig.Ask(source, probe.Connections, rig.None)))
-	snapshot := source.Snapshot(rig.Capture{Last: true, Before: &before, Connected: true})
-
-	clone, failure := snapshot.Attempt(rig.RestoreRequest{SkipRepair: true})
-	t.Must(t.Check("the restore", failure == nil, "success", rig.Describe(failure)))
-	restored := clone.Restoring().Ended
-	open, err := rig.TryAskFor(clone, 2*rig.Connection.In(t.Environment), probe.Connections, rig.None)
-	t.Must(t.Check("the first new connection to the guest works", err == nil, "no error", err))
-	rig.Eventually(t, 2*rig.Connection.In(t.Environment), func() bool {
-		open = rig.Ask(clone, probe.Connections, rig.None)
-		return open == 1
-	})
-	t.Must(harness.Equal(t, "old connections still open", 0, open-1))
-	t.Within("the time until they had ended", rig.Connection, time.Since(restored), restored)
-
-	listenForGuest(clone, func(conn net.Conn) { _, _ = io.Copy(conn, conn) })
-	const length = 16 << 10
-	echoed, err := rig.TryAsk(clone, probe.Stream, probe.HostStream{Port: hostPort, Length: length})
-	want := make([]byte, length)
-	for i := range want {
-		want[i] = byte(i)
-	}
-	t.Check("the first new connection from the guest echoes", bytes.Equal(echoed, want), fmt.Sprint(length, " equal bytes"), fmt.Sprint(len(echoed), " bytes ", err))
-	snapshot.CheckRestores("a repair over a new connection", rig.RestoreRequest{})
+func takeNumbers(t *harness.T, client *probe.Client) ([]int, error) {
+	ctx, cancel := t.WithTimeout(patience(t))
+	defer cancel()
+	return probe.TakeNumbers.Call(ctx, client, rig.None)
 }

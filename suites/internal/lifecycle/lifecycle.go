@@ -1,4 +1,5 @@
-// Package lifecycle has the cases for failures of the lifecycle, and for what clones share.
+// Package lifecycle has the cases for a guest that must live on, for failures of the lifecycle, and for what
+// clones share.
 package lifecycle
 
 import (
@@ -7,8 +8,8 @@ import (
 )
 
 var (
-	sweeping        = []adapter.Capability{adapter.FailCalls, adapter.CountRuns}
-	sweepingSources = []adapter.Capability{adapter.FailCalls, adapter.CountRuns, adapter.SourceSurvives}
+	sweeping        = []adapter.Capability{adapter.FailCalls}
+	sweepingSources = []adapter.Capability{adapter.FailCalls, adapter.SourceSurvives}
 )
 
 // Cases lists the group's cases.
@@ -23,7 +24,7 @@ var Cases = []harness.Case{
 	},
 	{
 		ID: "life/resume-cancelled", Title: "A resume that is cancelled in any phase starts no VP",
-		Requirements: []string{"LIFE-1"}, Needs: []adapter.Capability{adapter.HoldPhase, adapter.Cancel, adapter.CountRuns}, Run: resumeCancelled,
+		Requirements: []string{"LIFE-1"}, Needs: []adapter.Capability{adapter.HoldPhase, adapter.Cancel}, Run: resumeCancelled,
 	},
 	{
 		ID: "life/capture-faults", Title: "Each backend call of a capture fails in turn",
@@ -42,12 +43,12 @@ var Cases = []harness.Case{
 		Requirements: []string{"LIFE-2"}, Needs: []adapter.Capability{adapter.SourceSurvives, adapter.RepairFailures}, Run: badDestination,
 	},
 	{
-		ID: "life/private-memory", Title: "A write in one clone reaches no sibling, parent or snapshot",
-		Requirements: []string{"LIFE-3"}, Run: privateMemory,
+		ID: "life/private-memory", Title: "Clones have all their source's memory, and a write in one reaches no sibling, parent or snapshot",
+		Requirements: []string{"LIFE-3", "LIFE-5"}, Run: privateMemory,
 	},
 	{
 		ID: "life/high-memory", Title: "Memory above 4 GiB survives two generations",
-		Requirements: []string{"LIFE-3"}, Run: highMemory,
+		Requirements: []string{"LIFE-3", "LIFE-5"}, Run: highMemory,
 	},
 	{
 		ID: "life/clone-of-clone", Title: "A snapshot of a clone has that clone's VPs, and its clones get their own clock",
@@ -58,11 +59,51 @@ var Cases = []harness.Case{
 		Requirements: []string{"LIFE-4"}, Run: accessOnce,
 	},
 	{
+		ID: "life/input-once", Title: "Input that spans a pause is neither lost nor repeated",
+		Requirements: []string{"LIFE-4"}, Run: inputOnce,
+	},
+	{
 		ID: "life/connections", Title: "Connections from before the boundary end, and new ones work both ways",
-		Requirements: []string{"LIFE-4"}, Run: connections,
+		Requirements: []string{"LIFE-4"}, Optional: true, Run: connections,
 	},
 	{
 		ID: "life/prepare-fails", Title: "A pre-snapshot hook that fails or hangs leaves the source running",
 		Requirements: []string{"LIFE-2"}, Needs: []adapter.Capability{adapter.SourceSurvives, adapter.RepairFailures}, Run: prepareFails,
+	},
+	{
+		ID: "life/after-pause", Title: "After a pause every VP runs and every channel answers",
+		Requirements: []string{"LIFE-5"}, Run: afterPause,
+	},
+	{
+		ID: "life/after-snapshot", Title: "In a source that carries on, every VP runs and every channel answers",
+		Requirements: []string{"LIFE-5"}, Needs: []adapter.Capability{adapter.SourceSurvives}, Optional: true, Run: afterSnapshot,
+	},
+	{
+		ID: "life/after-restore", Title: "After a restore every VP runs and every channel answers",
+		Requirements: []string{"LIFE-5"}, Run: afterRestore,
+	},
+	{
+		ID: "life/early-boot", Title: "A guest that is paused and cloned early in its boot finishes it",
+		Requirements: []string{"LIFE-5"}, Optional: true, Run: earlyBoot,
+	},
+	{
+		ID: "life/interrupt-in-delivery", Title: "A snapshot that catches an interrupt in delivery restores",
+		Requirements: []string{"LIFE-5"}, Needs: []adapter.Capability{adapter.ShowEvents}, Optional: true, Run: interruptInDelivery,
+	},
+	{
+		ID: "life/restores-at-once", Title: "Restores that overlap all succeed, each with its own ID and seed",
+		Requirements: []string{"LIFE-6"}, Run: restoresAtOnce,
+	},
+	{
+		ID: "life/one-restore-fails", Title: "A restore that fails leaves those in progress alone",
+		Requirements: []string{"LIFE-6"}, Needs: []adapter.Capability{adapter.Repair}, Run: oneRestoreFails,
+	},
+	{
+		ID: "life/damaged-snapshot", Title: "A snapshot with a file missing or cut short is refused",
+		Requirements: []string{"LIFE-7"}, Run: damagedSnapshot,
+	},
+	{
+		ID: "life/changed-snapshot", Title: "A snapshot with one byte changed is refused",
+		Requirements: []string{"LIFE-7"}, Needs: []adapter.Capability{adapter.VerifiesSnapshots}, Optional: true, Run: changedSnapshot,
 	},
 }

@@ -24,62 +24,86 @@ func digestTree(t *harness.T, root string) string {
 	return fmt.Sprintf("%016x", hash.Sum64())
 }
 
-func checkMemory(what string, vm *rig.VM, key uint64) {
-	wrong, err := rig.TryAsk(vm, probe.CheckMemory, probe.Stamps{Rest: key})
-	vm.T.Must(vm.T.Check(what+": pages that differ", err == nil && wrong == 0, 0, rig.CountOrError(wrong, err)))
+// clonesPrivate is charged only with what a clone of a booted guest gets right. That one's losses break LIFE-5.
+const clonesPrivate = "LIFE-3"
+
+func checkMemory(checker harness.Checker, what string, vm *rig.VM, want probe.Stamps) {
+	vm.T.Must(harness.Equal(checker, what+": pages that differ", 0, rig.Ask(vm, probe.CheckMemory, want)))
 }
 
 func privateMemory(t *harness.T) {
-	const ofParent, ofWriter, ofLaterParent = 1, 2, 3
+	const ofParent, ofFirst, ofSecond, ofLaterParent = 1, 2, 3, 4
+	const written = 256
+	t.About(clonesPrivate)
 	// A snapshot of this case's own: a target that shares memory would spoil a template.
 	parent := rig.Boot(t, rig.Guest{VPs: 1})
-	rig.Ask(parent, probe.FillMemory, probe.Fill{Key: ofParent, Pages: 256})
+	filled := rig.Ask(parent, probe.FillMemory, probe.Fill{Key: ofParent})
+	t.Notef("The pattern fills %d MiB of the guest.", filled.Pages>>8)
 	survives := t.Description.Has(adapter.SourceSurvives)
 	snapshot := parent.Snapshot(rig.Capture{Last: !survives})
 	files := digestTree(t, snapshot.Path)
 
-	writer := snapshot.Clone()
-	checkMemory("a clone", writer, ofParent)
-	rig.Ask(writer, probe.FillMemory, probe.Fill{Key: ofWriter, Pages: 256})
-	t.Must(harness.Equal(t, "the snapshot's files after a clone's write", files, digestTree(t, snapshot.Path)))
-	sibling := snapshot.Clone()
+	first := snapshot.Clone()
+	checkMemory(t.For(rig.Liveness), "a clone", first, probe.Stamps{Rest: ofParent})
+	// Twice what the second clone writes, so that a page which reaches that one is not overwritten there.
+	rig.Ask(first, probe.FillMemory, probe.Fill{Key: ofFirst, Pages: 2 * written})
+	t.Must(harness.Equal(t.FromHost(), "the snapshot's files after a clone's write", files, digestTree(t, snapshot.Path)))
+	// The second clone reads none of the pattern, so its snapshot must keep pages that it never touched.
+	second := snapshot.Clone()
+	rig.Ask(second, probe.FillMemory, probe.Fill{Key: ofSecond, Pages: written})
 	if survives {
-		checkMemory("the parent after a clone's write", parent, ofParent)
-		rig.Ask(parent, probe.FillMemory, probe.Fill{Key: ofLaterParent, Pages: 256})
+		checkMemory(t.Checker, "the parent after its clones' writes", parent, probe.Stamps{Rest: ofParent})
+		rig.Ask(parent, probe.FillMemory, probe.Fill{Key: ofLaterParent, Pages: 4 * written})
 	}
-	checkMemory("a sibling after the others' writes", sibling, ofParent)
-	rig.Ask(sibling, probe.FillMemory, probe.Fill{Key: ofLaterParent, Pages: 256})
-	checkMemory("the first clone after the others' writes", writer, ofWriter)
+	checkMemory(t.Checker, "the first clone after the others' writes", first, probe.Stamps{Pages: 2 * written, Head: ofFirst, Rest: ofParent})
+	first.Destroy()
+	parent.Destroy()
 
-	second := writer.Snapshot(rig.Capture{Last: true})
-	harness.Equal(t, "the snapshot's files after a snapshot of its clone", files, digestTree(t, snapshot.Path))
+	ofClone := second.Snapshot(rig.Capture{Last: true})
+	harness.Equal(t.FromHost(), "the snapshot's files after a snapshot of its clone", files, digestTree(t, snapshot.Path))
 	// The second snapshot must stand alone.
-	sibling.Destroy()
 	t.Try(os.RemoveAll(snapshot.Path))
-	checkMemory("a clone of the clone", second.CheckRestores("a clone of the clone", rig.RestoreRequest{}), ofWriter)
+	const what = "a clone of the second clone"
+	checkMemory(t.Checker, what, ofClone.CheckRestores(what, rig.RestoreRequest{}), probe.Stamps{Pages: written, Head: ofSecond, Rest: ofParent})
 }
 
 func highMemory(t *harness.T) {
-	const memoryMiB = 4096
+	const memoryMiB, pages = 4096, 512
 	rig.NeedRoom(t, 2, memoryMiB)
 	vm := rig.Boot(t, rig.Guest{VPs: 1, MemoryMiB: memoryMiB})
-	for key, what := range []string{"a clone", "a clone of a clone"} {
-		if highest := rig.Ask(vm, probe.FillMemory, probe.Fill{Key: uint64(key + 1), Pages: 256}).Highest; highest < 1<<32 {
-			t.Brokenf("the guest put no page of the pattern above 4 GiB; its highest is at %#x", highest)
-		}
-		vm = vm.Snapshot(rig.Capture{Last: true}).CheckRestores(what, rig.RestoreRequest{})
-		checkMemory(what, vm, uint64(key+1))
+	if filled := rig.Ask(vm, probe.FillMemory, probe.Fill{Key: 1, Pages: pages}); filled.Highest < 1<<32 {
+		t.Brokenf("the guest put no page of the pattern above 4 GiB; its highest is at %#x", filled.Highest)
 	}
+	vm = vm.Snapshot(rig.Capture{Last: true}).Clone()
+	checkMemory(t.For(rig.Liveness), "a clone", vm, probe.Stamps{Rest: 1})
+
+	t.About(clonesPrivate)
+	rig.Ask(vm, probe.FillMemory, probe.Fill{Key: 2, Pages: pages / 2})
+	const what = "a clone of a clone"
+	vm = vm.Snapshot(rig.Capture{Last: true}).CheckRestores(what, rig.RestoreRequest{})
+	checkMemory(t.Checker, what, vm, probe.Stamps{Pages: pages / 2, Head: 2, Rest: 1})
 }
 
+// cloneOfClone checks each thing in the first generation too, for its own requirement.
 func cloneOfClone(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
-	baseline := template.Baseline()
-	child := template.Restore(rig.RestoreRequest{VPs: new(rig.Plain.VPs)})
+	checkTooFewRefused := func(checker harness.Checker, what string, snapshot *rig.Snapshot, vps int) {
+		clone, failure := snapshot.Attempt(rig.RestoreRequest{VPs: &vps})
+		t.Must(checker.FromAdapter().Check(what+": a target below its online VPs", failure != nil, "an error", rig.Describe(failure)))
+		clone.Destroy()
+	}
+	checkTooFewRefused(t.For("VP-2"), "a snapshot", template, rig.Plain.Online-1)
+	plain := template.Clone()
+	t.Must(harness.Equal(t.For("VP-1"), "a clone without a target: VPs online", rig.Plain.Online, len(plain.Look().Online)))
+	t.Must(plain.CheckWallClockAs(t.For("CLK-6"), "a clone", plain.Restoring().Started))
+	plain.Destroy()
+
+	child, vps := template.RestoreGrown(rig.RestoreRequest{})
 	rig.Ask(child, probe.SetWall, time.Unix(1e9, 0))
 	second := child.Snapshot(rig.Capture{Last: true})
-	second.CheckRefused(baseline, "the first snapshot's number of VPs", rig.RestoreRequest{VPs: new(rig.Plain.Online)}, adapter.CauseVPTarget)
-	clone := second.CheckRestores("no target", rig.RestoreRequest{})
-	clone.CheckVPs("no target", rig.Plain.VPs)
-	clone.CheckWallClock("no target")
+	checkTooFewRefused(t.Checker, "a snapshot of a clone", second, rig.Plain.Online)
+	const what = "a clone of a clone"
+	clone := second.CheckRestores(what, rig.RestoreRequest{})
+	clone.CheckWallClockAs(t.Checker, what, clone.Restoring().Started)
+	clone.CheckVPs(what, vps)
 }

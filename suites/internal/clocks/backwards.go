@@ -1,0 +1,70 @@
+package clocks
+
+import (
+	"fmt"
+
+	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/rig"
+)
+
+// checkSampled ends the samplers of a guest with the given number of VPs online, and the case if a clock went back.
+func checkSampled(what string, vm *rig.VM, vps int) {
+	t := vm.T
+	sampled := rig.Ask(vm, probe.StopSamplers, rig.None)
+	if len(sampled) != vps {
+		t.Brokenf("%s: %d VPs read their clocks, in place of %d", what, len(sampled), vps)
+	}
+	held := true
+	for _, s := range sampled {
+		step := s.Smallest
+		held = t.Check(fmt.Sprintf("%s: the smallest steps in %d readings on VP %d", what, s.Samples, s.VP),
+			s.Samples > 0 && step.TSC >= 0 && step.Monotonic >= 0 && step.Boottime >= 0,
+			"none below zero", fmt.Sprintf("TSC %d ticks, monotonic %v, boot time %v", step.TSC, step.Monotonic, step.Boottime)) && held
+	}
+	t.Must(held)
+}
+
+func neverBackwards(t *harness.T) {
+	// A booted source, so that the boundary under test is the first that its clocks have seen.
+	source := rig.Boot(t, anySource)
+	offered := rig.Ask(source, probe.UseClockSource, "")
+	for i, name := range offered.Available {
+		useSource(source, name)
+		rig.Ask(source, probe.StartSamplers, rig.None)
+		snapshot := captureQuietly(source)
+		for _, policy := range t.Description.ClockPolicies {
+			source.Destroy()
+			source = snapshot.Restore(under(policy))
+			what := fmt.Sprintf("%s, %s, ", name, policy.Name)
+			checkSampled(what+"a restore", source, anySource.VPs)
+			if i == 0 {
+				rig.Ask(source, probe.StartSamplers, rig.None)
+				source.Pause()
+				source.Resume()
+				checkSampled(what+"a pause", source, anySource.VPs)
+			}
+		}
+	}
+}
+
+// negativePause lets a VMM refuse the snapshot or restore it, as long as no clock goes back.
+func negativePause(t *harness.T) {
+	source := rig.Template(t, rig.Plain).Clone()
+	vps := len(source.Look().Online)
+	rig.Ask(source, probe.StartSamplers, rig.None)
+	snapshot := captureQuietly(source)
+	future := snapshot.Altered(adapter.AlterFromFuture)
+	for _, policy := range t.Description.ClockPolicies {
+		what := "under " + policy.Name
+		clone, failure := future.Attempt(under(policy))
+		if failure != nil {
+			t.Notef("Under %s the restore fails, which sets no clock back: %v", policy.Name, failure)
+			// Otherwise the copying alone could be what is refused.
+			clone, what = snapshot.Altered().Restore(under(policy)), what+", an unchanged copy"
+		}
+		checkSampled(what, clone, vps)
+		clone.Destroy()
+	}
+}

@@ -1,0 +1,85 @@
+package clocks
+
+import (
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/rig"
+)
+
+// resolution is the skew that a host must be able to detect for CLK-3 to pass in full. VPs that run in parallel
+// hand a reading over in about a microsecond. Those that share a core need a millisecond or more.
+const resolution = 100 * time.Microsecond
+
+// checkHandoffs returns the largest skew that could have gone unseen.
+func checkHandoffs(what string, vm *rig.VM, rate float64) (blind time.Duration) {
+	const rounds = 20
+	t, handoffs := vm.T, rig.Ask(vm, probe.PassClocks, rounds)
+	if len(handoffs) == 0 {
+		t.For("VP-1").Failf("%s has only one VP online", vm.Name)
+	}
+	worst := probe.Handoff{TSC: math.MaxInt64}
+	behind := time.Duration(math.MaxInt64)
+	for _, h := range handoffs {
+		if h.TSC < worst.TSC {
+			worst = h
+		}
+		behind, blind = min(behind, h.Monotonic), max(blind, ticks(h.TSC, rate))
+	}
+	what += fmt.Sprintf(", over %d ordered pairs of VPs", len(handoffs))
+	held := t.Check(what+": the smallest step of the TSC from one VP to another", worst.TSC >= 0, "not below zero",
+		fmt.Sprintf("%v, from VP %d to VP %d", ticks(worst.TSC, rate), worst.From, worst.To))
+	t.Must(t.Check(what+": the smallest step of the monotonic clock", behind >= 0, "not below zero", behind) && held)
+	return blind
+}
+
+func acrossVPs(t *harness.T) {
+	template := rig.Template(t, rig.Plain)
+	var blind time.Duration
+	for _, policy := range t.Description.ClockPolicies {
+		clone := template.Restore(under(policy))
+		rate := rig.Ask(clone, probe.TSCRate, rig.None)
+		// First alone: Linux may correct a skew that it finds when it starts a VP.
+		blind = max(blind, checkHandoffs(policy.Name, clone, rate))
+		clone.Destroy()
+		clone, _ = template.RestoreGrown(under(policy))
+		blind = max(blind, checkHandoffs(policy.Name+", with more VPs", clone, rate))
+		clone.Pause()
+		clone.Resume()
+		blind = max(blind, checkHandoffs(policy.Name+", after a pause", clone, rate))
+		clone.Destroy()
+	}
+	t.Notef("The smallest skew that this host could detect between any two VPs is %v.", blind)
+	if blind > resolution {
+		t.Unprovenf("that the VPs agree to %v: this host hands a reading between VPs too slowly to show so small a skew", resolution)
+	}
+}
+
+func ticks(count int64, rate float64) time.Duration {
+	return time.Duration(float64(count) / rate * float64(time.Second))
+}
+
+func readBack(t *harness.T) {
+	template := rig.Template(t, rig.Plain)
+	baseline := template.Baseline()
+	for vp := range rig.Plain.VPs {
+		template.CheckRefused(baseline, fmt.Sprint("a wrong TSC on VP ", vp), rig.Controlled(adapter.Controls{SkewVP: &vp}), adapter.CauseClock)
+	}
+	clone := template.Clone()
+	clone.StartHeartbeat()
+	written := clone.PauseQuietly()
+	const what = "a wrong TSC in a resume"
+	failure := rig.Failure(t, t.Target.Resume(t.Context(), clone.With(adapter.Controls{SkewVP: new(1)})))
+	if failure == nil {
+		t.Notef("A resume with a wrong TSC succeeds. A VMM may leave the TSCs alone in a resume, so that is no fault.")
+		return
+	}
+	clone.CheckFailed(what, failure, adapter.CauseClock)
+	clone.CheckNotResumed(what, written)
+	clone.Resume()
+	clone.CheckWorking("a second resume")
+}

@@ -1,0 +1,111 @@
+package mutants
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/vmm"
+)
+
+const pageSize = 4096
+
+// isStamped picks the pages that the faults here lose. The guest survives the loss of those, so only a case that
+// compares its memory can notice.
+func isStamped(page []byte) bool { return bytes.HasPrefix(page, []byte(probe.StampMagic)) }
+
+// untouchedPages returns the pages of a mapping that this process has never faulted in.
+func untouchedPages(memory []byte) (pages [][]byte) {
+	pagemap, err := os.Open("/proc/self/pagemap")
+	if err != nil {
+		return nil
+	}
+	defer pagemap.Close()
+	entries := make([]byte, len(memory)/pageSize*8)
+	if _, err := pagemap.ReadAt(entries, addressOf(memory)/pageSize*8); err != nil {
+		return nil
+	}
+	for page := range len(memory) / pageSize {
+		const present = 1 << 63
+		if binary.LittleEndian.Uint64(entries[8*page:])&present == 0 {
+			pages = append(pages, memory[page*pageSize:][:pageSize])
+		}
+	}
+	return pages
+}
+
+func omittingUntouchedPages(m *machine) {
+	m.onPhase = func(_ context.Context, phase vmm.Phase, run func() error) error {
+		if phase != vmm.PhaseCapture {
+			return run()
+		}
+		// One page in 64 is enough, and spares the time that copying them all would take.
+		for group := range slices.Chunk(untouchedPages(m.low), 64) {
+			if page := group[0]; isStamped(page) {
+				defer copy(page, slices.Clone(page))
+				clear(page)
+			}
+		}
+		return run()
+	}
+}
+
+// losingOnePage loses a page from the middle of those that the probe has stamped.
+func losingOnePage(m *machine) {
+	m.after(vmm.PhaseCreate, func() {
+		var stamped [][]byte
+		for block := range slices.Chunk(m.low, 64*pageSize) {
+			if isStamped(block) {
+				stamped = append(stamped, block[:pageSize])
+			}
+		}
+		if len(stamped) > 0 {
+			clear(stamped[len(stamped)/2])
+		}
+	})
+}
+
+var memoryMutants = []Mutant{
+	{
+		ID: "shared-clone-memory", Title: "Clones map their snapshot's memory shared", Requirements: of("LIFE-3"), Aim: of("life/private-memory"), spoils: true,
+		Also: of("LIFE-5", "REP-6"),
+		vm: restoring(func(m *machine) {
+			m.onMapMemory = func(address uint64, memory []byte) []byte {
+				if file, err := os.OpenFile(filepath.Join(m.Snapshot, "memory"), os.O_RDWR, 0); err == nil && address == 0 {
+					mapShared(memory, file)
+					file.Close()
+				}
+				return memory
+			}
+		}),
+	},
+	{
+		ID: "high-memory-misplaced", Title: "Memory above 4 GiB is read from the wrong offset", Requirements: of("LIFE-5"), Aim: of("life/high-memory"),
+		vm: restoring(func(m *machine) {
+			m.onMapMemory = func(address uint64, memory []byte) []byte {
+				if address > 0 {
+					return memory[os.Getpagesize():]
+				}
+				return memory
+			}
+		}),
+	},
+	{
+		ID: "second-wall-clock-stale", Title: "The clone of a clone gets an old wall clock", Requirements: of("LIFE-3"), Aim: of("life/clone-of-clone"),
+		Also: of("CLK-6"),
+		vm:   secondGeneration(staleWallClock),
+	},
+	{
+		ID: "untouched-pages-omitted", Title: "A clone's capture omits pages that the clone never touched",
+		Requirements: of("LIFE-3"), Aim: of("life/private-memory"),
+		vm: restoring(omittingUntouchedPages),
+	},
+	{
+		ID: "one-page-lost", Title: "A restore loses one page", Requirements: of("LIFE-5"), Aim: of("life/private-memory"),
+		vm: restoring(losingOnePage),
+	},
+}

@@ -1,0 +1,132 @@
+package mutants
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/clonecheck/clonecheck/vmm/backend"
+	"github.com/clonecheck/clonecheck/vmm/contract"
+)
+
+// losingTimersOf leaves out some VPs' deadlines in a restore. A resume still arms them.
+func losingTimersOf(lost func(index int) bool) func(*machine) {
+	return func(m *machine) {
+		m.onArmTimer = func(vp *processor, deadline uint64) error {
+			if m.starts == 0 && lost(vp.index) {
+				return nil
+			}
+			return vp.VP.ArmTimer(deadline)
+		}
+	}
+}
+
+var losingTimers = losingTimersOf(func(int) bool { return true })
+
+// isDue says whether the partition's TSC has reached a deadline.
+func (m *machine) isDue(deadline uint64) bool {
+	now, err := m.partition.Time()
+	return err == nil && deadline != 0 && deadline <= now.TSC
+}
+
+// dueAtSave holds each deadline that had passed when its VP was saved. A wrapper cannot reach the stored
+// deadline, so the restore leaves these out instead.
+var dueAtSave sync.Map
+
+func droppingDueTimers(m *machine) {
+	m.onSave = func(vp *processor) {
+		if deadline, err := vp.VP.Timer(); err == nil && m.isDue(deadline) {
+			dueAtSave.Store(deadline, true)
+		}
+	}
+	m.onArmTimer = func(vp *processor, deadline uint64) error {
+		if _, due := dueAtSave.Load(deadline); due && m.starts == 0 {
+			return nil
+		}
+		return vp.VP.ArmTimer(deadline)
+	}
+}
+
+// restartingTimers takes the guest's last word to a device as the moment at which it armed its timers.
+func restartingTimers(m *machine) {
+	var lastAccess atomic.Pointer[time.Time]
+	m.watchBus(watchedBus{onMemory: func(uint64, []byte) bool {
+		lastAccess.Store(new(time.Now()))
+		return false
+	}})
+	m.onTimer = func(deadline uint64) uint64 {
+		if armed := lastAccess.Load(); armed != nil && deadline != 0 {
+			return deadline + m.ticks(time.Since(*armed))
+		}
+		return deadline
+	}
+}
+
+// A VP that has lost its timer may sleep for ever, and with it whatever the host waits for. That is LIFE-5.
+var timerMutants = []Mutant{
+	{
+		ID: "timers-lost", Title: "The TSC deadline is not restored", Requirements: of("CLK-5"), Aim: of("clk/timers"),
+		Also: of("LIFE-5"),
+		vm:   restoring(losingTimers),
+	},
+	{
+		ID: "timer-before-tsc", Title: "The TSC deadline is written before the TSC", Requirements: of("CLK-5"), Aim: of("clk/timers"),
+		Also: of("LIFE-5"),
+		vm: restoring(func(m *machine) {
+			losingTimers(m)
+			m.onLoad = func(vp *processor, state *backend.VPState) error {
+				return errors.Join(vp.VP.Load(state), vp.VP.ArmTimer(m.saved.VPs[vp.index].Timer))
+			}
+		}),
+	},
+	{
+		ID: "second-timers-lost", Title: "Timers are lost in the clone of a clone", Requirements: of("CLK-5"), Aim: of("clk/timers"),
+		Also: of("LIFE-3", "LIFE-5"),
+		vm:   secondGeneration(losingTimers),
+	},
+	{
+		ID: "one-timer-lost", Title: "One VP's TSC deadline is not restored", Requirements: of("CLK-5"), Aim: of("clk/timers"),
+		Also: of("LIFE-5"),
+		vm:   restoring(losingTimersOf(func(index int) bool { return index == 1 })),
+	},
+	{
+		ID: "clocks-apart", Title: "The paravirtual clock resumes 10 ms ahead of the TSC, and the guest is not told that it was stopped",
+		Requirements: of("CLK-5"), Aim: of("clk/stable"),
+		vm: restoring(func(m *machine) {
+			m.onThawTime = func() bool { return true }
+			m.onReference = func(t contract.Time) contract.Time {
+				t.Reference += 10 * time.Millisecond
+				return t
+			}
+		}),
+	},
+	{
+		ID: "timers-restarted", Title: "A timer starts again at its full length", Requirements: of("CLK-5"), Aim: of("clk/timers"),
+		vm: restoring(restartingTimers),
+	},
+	{
+		ID: "due-timer-not-saved", Title: "A deadline that has passed by the time of the save is stored as zero",
+		Requirements: of("CLK-5"), Aim: of("clk/timers-due"),
+		Also: of("LIFE-5"),
+		vm:   restoring(droppingDueTimers),
+	},
+	{
+		ID: "due-timer-not-read", Title: "A deadline that passes while the VPs are being stopped is read as zero",
+		Requirements: of("CLK-5"), Aim: of("clk/timers-due"),
+		Also: of("LIFE-5"),
+		vm: restoring(func(m *machine) {
+			m.onTimer = func(deadline uint64) uint64 {
+				if m.isDue(deadline) {
+					return 0
+				}
+				return deadline
+			}
+		}),
+	},
+	{
+		ID: "pause-not-announced", Title: "The guest is not told that it was stopped, so its watchdog counts the pause",
+		Requirements: of("CLK-5"), Aim: of("clk/long-pause"),
+		vm: restoring(func(m *machine) { m.onThawTime = func() bool { return true } }),
+	},
+}

@@ -1,0 +1,51 @@
+package rig
+
+import (
+	"time"
+
+	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+)
+
+// StartHeartbeat has every online VP write to the console several times a second, and returns once that shows.
+// From then on, a console that does not grow is evidence that no VP runs.
+func (vm *VM) StartHeartbeat() {
+	Ask(vm, probe.StartHeartbeat, vm.T.Patience(10*time.Millisecond))
+	written := len(vm.Console())
+	if !Eventually(vm.T, vm.T.Patience(3*time.Second), func() bool { return len(vm.Console()) > written }) {
+		vm.Silentf("the heartbeat of %s does not reach its console", vm.Name)
+	}
+}
+
+// staysQuiet says whether the console does not grow for the time of several heartbeats.
+func (vm *VM) staysQuiet(beats time.Duration) bool {
+	written := len(vm.Console())
+	Sleep(vm.T, vm.T.Patience(beats*10*time.Millisecond))
+	return len(vm.Console()) == written
+}
+
+// PauseQuietly pauses a guest that has a heartbeat, and returns the console's length once the VMM has written all.
+func (vm *VM) PauseQuietly() int {
+	vm.Pause()
+	Eventually(vm.T, Teardown.In(vm.T.Environment), func() bool { return vm.staysQuiet(1) })
+	return len(vm.Console())
+}
+
+// CheckNotResumed checks that no VP has run since PauseQuietly returned written, although a resume was tried.
+func (vm *VM) CheckNotResumed(what string, written int) {
+	t, status := vm.T, vm.Status()
+	harness.Equal(t.FromAdapter(), what+": the VM", adapter.Paused, status.State)
+	if t.Description.Has(adapter.CountRuns) {
+		harness.Equal(t.FromAdapter(), what+": VPs run", 0, status.VPRuns)
+	}
+	vm.staysQuiet(3)
+	t.Must(harness.Equal(t, what+": bytes that the guest wrote to its console", 0, len(vm.Console())-written))
+}
+
+// CheckHeartbeatStops checks that all VPs of a guest that has a heartbeat stop.
+func (vm *VM) CheckHeartbeatStops(checker harness.Checker, what string) {
+	t := vm.T
+	stopped := Eventually(t, t.UnderLoad(Teardown.In(t.Environment)), func() bool { return vm.staysQuiet(20) })
+	t.Must(harness.Equal(checker, what+": the guest stops writing to its console", true, stopped))
+}
