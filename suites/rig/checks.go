@@ -2,7 +2,6 @@ package rig
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
@@ -31,25 +30,6 @@ func (vm *VM) CheckVPs(what string, count int) {
 	}
 	t.Check(what+": APIC IDs", len(ids) == count, fmt.Sprint(count, " different ones"), fmt.Sprintf("%+v", worked))
 	harness.Equal(t, what+": VPs that worked out the right sum", count, working)
-}
-
-// CheckWallClock checks that the wall clock of a clone lies between two of the host's readings. In a proxied
-// guest it also judges the workload's first run, so a clock that is set only after the release does not pass.
-func (vm *VM) CheckWallClock(what string) {
-	Ask(vm, probe.ReadClocks, None) // The first question also pays for the connection.
-	first := time.Now()
-	guest := time.Unix(0, int64(Ask(vm, probe.ReadClocks, None).Wall))
-	vm.T.Within(what+": the wall clock's distance from the host's readings", WallClock, distance(guest, first, time.Now()), vm.restore.Started)
-	if vm.Guest.Proxied {
-		// The workload had work waiting at the boundary, so that run lies between the restore's start and now.
-		ran := vm.FirstRun(vm.from.Before).WallClock
-		vm.T.Within(what+": the same distance in the workload's first run", WallClock, distance(ran, vm.restore.Started, time.Now()), vm.restore.Started)
-	}
-}
-
-// distance returns how far a reading lies outside a bracket.
-func distance(reading, first, last time.Time) time.Duration {
-	return max(first.Sub(reading), reading.Sub(last), 0)
 }
 
 // CountOrError returns err if there is one, and count otherwise, for a check's observed value.

@@ -75,7 +75,12 @@ func undoes(t *harness.T) {
 	vm.CheckCaptureUndone("it", vm.BeginCapture(vm.With(adapter.Controls{FailCall: 1})), adapter.CauseBackend)
 }
 
-func setsClock(t *harness.T) { rig.Template(t, rig.Proxied).Clone().CheckWallClock("it") }
+func setsClock(t *harness.T) {
+	template := rig.Template(t, rig.Proxied)
+	clone := template.Clone()
+	clone.CheckWallClockAs(t.Checker, "it", clone.Restoring().Started)
+	rig.CheckRunTime(t, "it", clone.FirstRun(template.Before), clone.Restoring().Started)
+}
 
 func shakesHands(t *harness.T) { rig.Template(t, rig.Proxied).BeginTraced(rig.RestoreRequest{}) }
 

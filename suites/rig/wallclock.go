@@ -21,3 +21,8 @@ func CheckRunTime(t *harness.T, what string, run probe.Observation, since time.T
 	what += ": the wall clock's distance from the host's readings, in the workload's first run"
 	return t.Within(what, WallClock, distance(run.WallClock, since, time.Now()), since)
 }
+
+// distance returns how far a reading lies outside a bracket.
+func distance(reading, first, last time.Time) time.Duration {
+	return max(first.Sub(reading), reading.Sub(last), 0)
+}
