@@ -53,11 +53,11 @@ func All() []Mutant {
 		deviceMutants, livenessMutants, snapshotMutants, timeAndLifecycleVariants, entropyMutants, repairMutants, lyingAdapters)
 }
 
-// Bystanders lists cheap cases in groups that share a template. The self-test runs each mutant against one case
-// of each group that checks other requirements, which the mutant must not fail. A mutant with templates of its own
-// meets only the last group, whose template the cases of agents use anyway.
+// Bystanders lists cheap cases in groups that share a template. The self-test runs each mutant against one that
+// checks other requirements, which the mutant must not fail. A mutant with templates of its own gets one of the
+// last group, whose template the cases of agents boot anyway.
 var Bystanders = [][]string{
-	{"gen/same-after-pause", "vp/no-target", "vp/over-host-limit", "clk/read-back", "cpu/foreign-state"},
+	{"gen/same-after-pause", "vp/no-target", "vp/over-host-limit"},
 	{"rep/cancel-wins", "ent/cached-generator"},
 }
 

@@ -34,7 +34,7 @@ func selftestCommand() *cobra.Command {
 		Use:   "selftest",
 		Short: "Show that the suite catches deliberately broken VMMs",
 		Long: `Runs each mutant, a broken wrapper around the in-tree VMM or the agent, against the
-cases of its own requirements and a few of others. Only a missed check of its own
+cases of its own requirements and one of another. Only a missed check of its own
 requirement catches it. A survivor exits 1, and so does a missed check of a
 requirement that the mutant does not break. Conforming variants must pass.`,
 		Example: "  clonecheck selftest\n  clonecheck selftest --run 'CLK-|early-thaw' --repeat 5",

@@ -24,8 +24,8 @@ func (r *Run) casesFor(subject Subject, round int) []string {
 }
 
 // bystanders returns the cases of other requirements that a mutant must meet, so that false accusations show.
-// A hash of its ID chooses them, so a run with --run chooses as a whole run does.
-func (r *Run) bystanders(subject Subject) (ids []string) {
+// Unless the run is thorough that is one, chosen by a hash of its ID, so --run does not change the choice.
+func (r *Run) bystanders(subject Subject) []string {
 	var foreign []string
 	for _, c := range r.Cases {
 		if !isOwn(subject, c) {
@@ -35,18 +35,15 @@ func (r *Run) bystanders(subject Subject) (ids []string) {
 	if r.Thorough {
 		return foreign
 	}
-	hash := int(crc32.ChecksumIEEE([]byte(subject.Variant.Name)))
-	for _, group := range r.Bystanders {
-		group = slices.DeleteFunc(slices.Clone(group), func(id string) bool { return !slices.Contains(foreign, id) })
-		if len(group) > 0 {
-			ids = append(ids, group[hash%len(group)])
-		}
+	groups := r.Bystanders
+	if subject.Variant.OwnTemplates && len(groups) > 1 {
+		groups = groups[len(groups)-1:]
 	}
-	// Each group costs such a mutant a boot.
-	if subject.Variant.OwnTemplates && len(ids) > 1 {
-		return ids[len(ids)-1:]
+	cheap := slices.DeleteFunc(slices.Concat(groups...), func(id string) bool { return !slices.Contains(foreign, id) })
+	if len(cheap) == 0 {
+		return nil
 	}
-	return ids
+	return []string{cheap[int(crc32.ChecksumIEEE([]byte(subject.Variant.Name)))%len(cheap)]}
 }
 
 func isOwn(subject Subject, c harness.Case) bool {

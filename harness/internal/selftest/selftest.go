@@ -37,7 +37,7 @@ type Subject struct {
 type Run struct {
 	Cases    []harness.Case
 	Subjects []Subject
-	// Bystanders holds groups of cheap cases. Each mutant meets one of each group that is not of its requirements.
+	// Bystanders holds groups of cheap cases, as mutants.Bystanders does.
 	Bystanders [][]string
 	// Repeat is the number of runs, in each of which every fault must be caught. Zero means one.
 	Repeat int
