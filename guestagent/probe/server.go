@@ -33,6 +33,7 @@ type server struct {
 	patterns    *patternRun
 	samplers    *samplerRun
 	timers      func() ([]TimerResult, error)
+	tickerSleep atomic.Int64
 	tickers     []*ticker
 	stopCounter func() error
 	numbers     numberList

@@ -90,8 +90,12 @@ type ticker struct {
 	wakes atomic.Int64
 }
 
-// StartTickers starts a ticker with the given sleep on each online VP but the probe's own. They never stop.
+// StartTickers starts a ticker with the given sleep on each online VP but the probe's own. They never stop,
+// and a second call only changes their sleep.
 var StartTickers = define("start-tickers", func(s *server, sleep time.Duration) (None, error) {
+	if s.tickerSleep.Store(int64(sleep)); s.tickers != nil {
+		return None{}, nil
+	}
 	vps, err := cpulist.Online()
 	if err != nil {
 		return None{}, err
@@ -103,7 +107,7 @@ var StartTickers = define("start-tickers", func(s *server, sleep time.Duration) 
 	}
 	startOnEach(vps[1:], func(vp int) (None, error) {
 		for {
-			sleepOnVP(sleep)
+			sleepOnVP(time.Duration(s.tickerSleep.Load()))
 			byVP[vp].wakes.Add(1)
 		}
 	})

@@ -131,30 +131,37 @@ func timers(t *harness.T) {
 	checkAll(restore("a clone of a clone", arm(clones[0].vm, 0), policies[:1]))
 }
 
-// timersDue puts the boundary where a timer falls due. Each VP sleeps for a moment again and again, so its deadline
-// is always about to pass: while the VPs are being stopped, or else before they are saved.
+// timersDue has a timer fall due after its VP has stopped: while the other VPs are being stopped, and then between
+// the pause and the save. A hypervisor's time may run on in both.
 func timersDue(t *harness.T) {
-	const sleep, restores, pausesEach = time.Millisecond, 2, 12
+	const pauses, restores = 24, 2
 	vm := rig.Template(t, timerGuest).Raw()
-	rig.Ask(vm, probe.StartTickers, sleep)
-	check := func(what string) {
-		stuck := rig.Ask(vm, probe.StuckTickers, t.UnderLoad(2*rig.Timer.In(t.Environment)))
+	check := func(what string, sleep time.Duration) {
+		stuck := rig.Ask(vm, probe.StuckTickers, 2*sleep+t.UnderLoad(2*rig.Timer.In(t.Environment)))
 		if len(stuck) > 0 {
 			requireEachVPRuns(vm)
 		}
 		t.Must(harness.Equal(t, what+": VPs whose sleep never ends", "[]", fmt.Sprint(stuck)))
 	}
-	check("before any boundary")
-	for restore := range restores {
-		for pause := range pausesEach {
-			vm.Pause()
-			vm.Resume()
-			check(fmt.Sprint("pause ", restore*pausesEach+pause+1))
-		}
+	for pause := range pauses {
+		// A sleep must be about as short as the stopping, yet leave its VP idle. Hosts differ, so it varies.
+		sleep := t.Patience(time.Millisecond) >> (pause % 4)
+		rig.Ask(vm, probe.StartTickers, sleep)
+		check(fmt.Sprint("before pause ", pause+1), sleep)
 		vm.Pause()
-		// A hypervisor's time may run on in a pause. By the save, every VP's deadline and its next tick have passed.
-		rig.Sleep(t, 20*time.Millisecond)
+		vm.Resume()
+		check(fmt.Sprint("pause ", pause+1), sleep)
+	}
+
+	// A VP that is awake at the boundary arms a new timer by itself, so these sleeps are long.
+	sleep := t.Patience(50 * time.Millisecond)
+	rig.Ask(vm, probe.StartTickers, sleep)
+	check("before the snapshots", sleep)
+	for restore := range restores {
+		rig.Sleep(t, sleep/4) // for the VPs to go idle
+		vm.Pause()
+		rig.Sleep(t, sleep)
 		vm = captureQuietly(vm).Raw()
-		check(fmt.Sprint("restore ", restore+1))
+		check(fmt.Sprint("restore ", restore+1), sleep)
 	}
 }
