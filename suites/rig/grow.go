@@ -24,6 +24,8 @@ func (s *Snapshot) RestoreGrown(request RestoreRequest) (*VM, int) {
 		for vp := online; vp < s.Guest.VPs; vp++ {
 			if _, err := TryAsk(clone, probe.SetOnline, probe.Hotplug{VP: vp, Online: true}); errors.Is(err, probe.ErrFailed) {
 				t.For("CPU-1").Failf("VP %d of %s was never started before the boundary, and cannot be now: %v", vp, clone.Name, err)
+			} else if err != nil {
+				clone.Silentf("%s: %v", clone.Name, err)
 			}
 		}
 		return clone, len(clone.Look().Online)

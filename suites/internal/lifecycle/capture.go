@@ -30,7 +30,7 @@ func captureFaults(t *harness.T) {
 				capture.CheckNoSnapshot(f.what)
 			}
 			t.Try(os.RemoveAll(capture.Path))
-			source = f.replaceStopped(baseline, template)
+			source = f.checkNamed().replaceStopped(baseline, template)
 		}
 		return f.status
 	})
@@ -49,7 +49,7 @@ func captureCancelled(t *harness.T) {
 		what := "a cancel before " + phase
 		capture := source.BeginCapture(source.With(adapter.Controls{HoldAt: phase}))
 		source.AwaitHold(capture.Operation, nil)
-		capture.CheckEnds(what+": the time to end", rig.Cancel, source.Cancel())
+		checkCancelEnds(what, source, capture.Operation, captureUndone)
 		source.CheckCaptureUndone(what, capture, adapter.CauseCancelled)
 	}
 	phases := t.Description.SnapshotPhases

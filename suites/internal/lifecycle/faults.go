@@ -9,7 +9,7 @@ import (
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
-// The requirements of this file's cases.
+// The requirements of the cases that make an operation fail.
 const (
 	backendFailures = "LIFE-1"
 	captureUndone   = "LIFE-2"
@@ -37,7 +37,7 @@ func restoreFaults(t *harness.T) {
 	baseline := template.Baseline()
 	sweepState(t, func(controls adapter.Controls) adapter.Status {
 		clone, failure := template.Attempt(rig.Controlled(controls))
-		f := faultIn(clone, controls, failure)
+		f := faultIn(clone, controls, failure).checkNamed()
 		if failure == nil {
 			clone.Destroy()
 		} else if !f.live() || failure.Refused {
@@ -57,7 +57,7 @@ func resumeFaults(t *harness.T) {
 	vm := beating(template)
 	unnamed, _ := sweep(t, func(controls adapter.Controls) adapter.Status {
 		written := vm.PauseQuietly()
-		f := faultIn(vm, controls, rig.Failure(t, t.Target.Resume(t.Context(), vm.With(controls))))
+		f := faultIn(vm, controls, rig.Failure(t, t.Target.Resume(t.Context(), vm.With(controls)))).checkNamed()
 		switch {
 		case f.live():
 			vm = f.replaceStopped(baseline, template)
@@ -88,10 +88,18 @@ func resumeCancelled(t *harness.T) {
 		request := vm.With(adapter.Controls{HoldAt: phase.Name})
 		resume := rig.Go(t, func(ctx context.Context) error { return t.Target.Resume(ctx, request) })
 		vm.AwaitHold(resume, nil)
-		resume.CheckEnds(what+": the time to end", rig.Cancel, vm.Cancel())
+		checkCancelEnds(what, vm, resume, backendFailures)
 		vm.CheckFailed(what, resume.Wait(), adapter.CauseCancelled)
 		checkStillPaused(what, vm, written)
 	}
+}
+
+// checkCancelEnds cancels an operation. A cancel that is slow breaks REP-4, which alone bounds one, and not the
+// case's own requirement.
+func checkCancelEnds(what string, vm *rig.VM, operation *rig.Operation, own string) {
+	vm.T.About("REP-4")
+	operation.CheckEnds(what+": the time to end", rig.Cancel, vm.Cancel())
+	vm.T.About(own)
 }
 
 // checkStillPaused checks that a resume which failed started nothing, and that another one works.
@@ -109,6 +117,7 @@ func undoFails(t *harness.T) {
 	baseline := template.Baseline()
 	checkBoth := func(what string, f fault, controls adapter.Controls) (undoFailed bool) {
 		t.Must(t.FromAdapter().Check(what+": a call was failed", f.hit(), fmt.Sprint("call ", controls.FailCall), fmt.Sprint(f.status.Calls, " calls")))
+		f.vm.CheckFailed(what, f.failure, adapter.CauseBackend)
 		if !f.undoWasFailed(controls) {
 			t.Notef("The undo of %s makes no backend call, so it cannot be made to fail.", what)
 			return false
@@ -124,7 +133,7 @@ func undoFails(t *harness.T) {
 	controls := adapter.Controls{FailCall: max((counted.Status().Calls+1)/2, 1), KeepFailing: true}
 	counted.Destroy()
 	clone, failure := template.Attempt(rig.Controlled(controls))
-	checkBoth("a restore", faultIn(clone, controls, failure), controls)
+	checkBoth("a restore", faultIn(clone, controls, failure).checkNamed(), controls)
 	clone.Destroy()
 	baseline.CheckNothingLeft("a restore", clone)
 

@@ -65,7 +65,8 @@ type fault struct {
 	status  adapter.Status
 }
 
-// faultIn checks how an operation with controls ended. If it had too few calls to be hit, it must have worked.
+// faultIn reads how an operation with controls ended. If it had too few calls to be hit, it must have worked, and
+// if the call was a live one, the VM must stop.
 func faultIn(vm *rig.VM, controls adapter.Controls, failure *adapter.Error) fault {
 	t := vm.T
 	f := fault{vm: vm, failure: failure, status: vm.Status()}
@@ -90,13 +91,16 @@ func faultIn(vm *rig.VM, controls adapter.Controls, failure *adapter.Error) faul
 		t.Must(harness.Equal(t.For(backendFailures).FromAdapter(), f.what+": the VM", adapter.Stopped, now.State))
 		f.failure = cmp.Or(f.failure, now.Error)
 	}
-	checker := t.FromAdapter()
-	if call.Live {
-		checker = checker.For(backendFailures)
+	return f
+}
+
+// checkNamed checks the error that LIFE-1 asks of a restore, a resume or a running VM in which a call failed.
+func (f fault) checkNamed() fault {
+	if call, t := f.status.FailedCall, f.vm.T; call != nil {
+		named := f.failure != nil && f.failure.Cause == adapter.CauseBackend && f.failure.Phase != "" &&
+			(call.VP == nil || f.failure.VP != nil && *f.failure.VP == *call.VP)
+		t.Must(t.For(backendFailures).FromAdapter().Check(f.what+": the error", named, "cause backend, with its phase and VP", rig.Describe(f.failure)))
 	}
-	named := f.failure != nil && f.failure.Cause == adapter.CauseBackend && f.failure.Phase != "" &&
-		(call.VP == nil || f.failure.VP != nil && *f.failure.VP == *call.VP)
-	t.Must(checker.Check(f.what+": the error", named, "cause backend, with its phase and VP", rig.Describe(f.failure)))
 	return f
 }
 
