@@ -6,15 +6,14 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
-	"github.com/clonecheck/clonecheck/harness/internal/hostinfo"
+	"github.com/clonecheck/clonecheck/harness/lab"
 )
 
-// unusableKVM says why an adapter that uses KVM can boot no guest on a host with these CPU flags, or returns
-// nothing. Without VMX or SVM, a /dev/kvm opens and takes every call, but runs only kernels that are made for
-// it. The adapter cannot tell, and its guest would just stay silent.
-func unusableKVM(description adapter.Description, descriptors, flags []string) string {
+// unusableKVM says why an adapter that uses KVM can boot no guest, or returns nothing. The adapter cannot tell
+// a software KVM from a real one, and its guest would just stay silent.
+func unusableKVM(description adapter.Description, descriptors []string, cpuVirtualizes bool) string {
 	usesKVM := description.Backend == "kvm" || slices.Contains(descriptors, "/dev/kvm")
-	if !usesKVM || len(flags) == 0 || slices.Contains(flags, "vmx") || slices.Contains(flags, "svm") {
+	if !usesKVM || cpuVirtualizes {
 		return ""
 	}
 	return "the adapter uses /dev/kvm, and this host's CPU has neither VMX nor SVM behind it; enable (nested) " +
@@ -27,5 +26,5 @@ func (t *targetProcess) checkKVM(description adapter.Description) string {
 	if process, err := procfs.NewProc(t.pid); err == nil {
 		descriptors, _ = process.FileDescriptorTargets() // Another user's process shows none.
 	}
-	return unusableKVM(description, descriptors, hostinfo.Read().Flags)
+	return unusableKVM(description, descriptors, lab.CPUVirtualizes())
 }

@@ -137,9 +137,9 @@ func TestOnlyARepeatedFailureOfASetUpDecidesLaterCases(t *testing.T) {
 }
 
 func TestAKVMWithoutHardwareBehindItIsNamed(t *testing.T) {
-	kvm, mine, plain := adapter.Description{Backend: "kvm"}, adapter.Description{Backend: "mine"}, []string{"sse2"}
-	assert.Contains(t, unusableKVM(kvm, nil, plain), "--lab always")
-	assert.Contains(t, unusableKVM(mine, []string{"/dev/null", "/dev/kvm"}, plain), "neither VMX nor SVM")
-	assert.Empty(t, unusableKVM(mine, []string{"/dev/null"}, plain))
-	assert.Empty(t, unusableKVM(kvm, nil, []string{"sse2", "svm"}))
+	kvm, mine := adapter.Description{Backend: "kvm"}, adapter.Description{Backend: "mine"}
+	assert.Contains(t, unusableKVM(kvm, nil, false), "--lab always")
+	assert.Contains(t, unusableKVM(mine, []string{"/dev/null", "/dev/kvm"}, false), "neither VMX nor SVM")
+	assert.Empty(t, unusableKVM(mine, []string{"/dev/null"}, false))
+	assert.Empty(t, unusableKVM(kvm, nil, true))
 }

@@ -47,7 +47,14 @@ func (m Mode) Choose(openKVM func() error) (inLab bool, problem error) {
 	return m == Auto && errors.Is(problem, backend.ErrAbsent), problem
 }
 
-var hardwareVirtualization = regexp.MustCompile(`(?m)^flags\s*:.* (vmx|svm)\b`)
+var virtualizationFlag = regexp.MustCompile(`(?m)^flags\s*:.* (vmx|svm)\b`)
+
+// CPUVirtualizes says whether this host's CPU has VMX or SVM. Without either, a /dev/kvm is a software one. It
+// opens and takes every call, but runs only guest kernels that are made for it.
+func CPUVirtualizes() bool {
+	cpus, err := os.ReadFile("/proc/cpuinfo")
+	return err != nil || virtualizationFlag.Match(cpus)
+}
 
 // ProbeKVM returns openKVM's error. It wraps backend.ErrAbsent if this host has no KVM that runs ordinary guests.
 func ProbeKVM(openKVM func() error) error {
@@ -58,8 +65,7 @@ func ProbeKVM(openKVM func() error) error {
 	if err != nil {
 		return err
 	}
-	if cpus, _ := os.ReadFile("/proc/cpuinfo"); !hardwareVirtualization.Match(cpus) {
-		// Such a KVM is a software one, which needs guest kernels made for it.
+	if !CPUVirtualizes() {
 		return fmt.Errorf("%w: this CPU has neither VMX nor SVM behind its /dev/kvm", backend.ErrAbsent)
 	}
 	return nil

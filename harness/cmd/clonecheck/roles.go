@@ -10,6 +10,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/cli"
 	"github.com/clonecheck/clonecheck/harness/internal/exit"
 	"github.com/clonecheck/clonecheck/harness/internal/guest"
+	"github.com/clonecheck/clonecheck/harness/internal/selftest"
 	"github.com/clonecheck/clonecheck/harness/internal/targets"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/harness/lab"
@@ -44,6 +45,6 @@ func play(args []string) int {
 func agentOptions() guestagent.Options {
 	params, _ := early.ReadParams() // The guest's init has read them already.
 	// The host has found the same ID in the same program. Without one, this is the mutant that has no fault.
-	mutant, _ := mutants.Find(params["mutant"])
+	mutant, _ := mutants.Find(params[selftest.MutantParam])
 	return mutant.Agent()
 }
