@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/clonecheck/clonecheck/suites"
+	"github.com/clonecheck/clonecheck/suites/internal/cpu"
 	"github.com/clonecheck/clonecheck/suites/mutants"
 )
 
@@ -21,6 +22,7 @@ var update = flag.Bool("update", false, "rewrite the generated parts of the docs
 func TestGeneratedDocsAreCurrent(t *testing.T) {
 	for _, part := range []struct{ file, name, text string }{
 		{"contract.md", "requirements", requirementsTable()},
+		{"contract.md", "msrs", cpu.MSRTable()},
 		{"contract.md", "bounds", boundsTable()},
 		{"contract.md", "trust", trustTable()},
 		{"coverage.md", "coverage", coverage()},
