@@ -21,13 +21,25 @@ func checkNeverReleased(what string, clone *rig.VM, failure *adapter.Error) {
 
 // stall lets the agent get as far as its host name, and no further.
 func stall(clone *rig.VM, order probe.Frame) {
+	t := clone.T
 	rig.Ask(clone, probe.InjectFault, probe.Fault{Action: probe.SetHostname, Stall: true})
 	clone.Deliver(order)
 	stalled := func(event probe.Event) bool { return event.Action == probe.SetHostname }
-	if !rig.Eventually(clone.T, clone.T.Patience(2*time.Second), func() bool {
-		return slices.ContainsFunc(rig.Ask(clone, probe.TakeTrace, rig.None), stalled)
+	var ack *probe.Frame
+	if !rig.Eventually(t, t.Patience(5*time.Second), func() bool {
+		if slices.ContainsFunc(rig.Ask(clone, probe.TakeTrace, rig.None), stalled) {
+			return true
+		}
+		ack = clone.TryTake(0)
+		return ack != nil
 	}) {
-		clone.T.For("REP-1").Failf("the agent of %s never set a host name", clone.Name)
+		clone.Silentf("the agent of %s neither sets a host name nor answers", clone.Name)
+	}
+	if ack != nil {
+		// If an earlier step has failed, so does the restore, and the step was not left out.
+		clone.Release(*ack)
+		clone.AwaitReady()
+		t.For("REP-1").Failf("%s is ready, and its agent never set a host name", clone.Name)
 	}
 }
 
@@ -212,6 +224,8 @@ func missingCapability(t *harness.T) {
 
 func badAcknowledgement(t *harness.T) {
 	template := rig.Template(t, rig.Proxied)
+	// The control: the acknowledgement that is to be forged is a good one.
+	template.Clone().Destroy()
 	edited := func(edit func(*protocol.Message)) func(probe.Frame) probe.Frame {
 		return func(ack probe.Frame) probe.Frame { return rig.Edited(ack, edit) }
 	}

@@ -21,6 +21,10 @@ var Cases = []harness.Case{
 		Requirements: []string{"VP-1"}, Run: noTarget,
 	},
 	{
+		ID: "vp/spare-capacity", Title: "A clone with VPs that were never started runs and answers",
+		Requirements: []string{"LIFE-5"}, Run: spareCapacity,
+	},
+	{
 		ID: "vp/each-target", Title: "Each valid target gives exactly that many working VPs",
 		Requirements: []string{"VP-1"}, Needs: []adapter.Capability{adapter.VPTarget}, Run: eachTarget,
 	},
@@ -48,6 +52,10 @@ var Cases = []harness.Case{
 
 func noTarget(t *harness.T) {
 	rig.Template(t, rig.Plain).Clone().CheckVPs("no target", rig.Plain.Online)
+}
+
+func spareCapacity(t *harness.T) {
+	rig.Template(t, rig.Plain).Clone().CheckWorking("after a restore")
 }
 
 func eachTarget(t *harness.T) {
