@@ -36,7 +36,9 @@ var fieldBugs = []fieldBug{
 	{"deeplethe/forkd/issues/288", "The wall clock stayed behind under the TSC", []string{"wall-clock-not-set", "tsc-not-advanced"}, ""},
 	{cloudHypervisor + "/pull/8383", "Each VP's TSC was written at another moment", []string{"one-tsc-skewed", "no-read-back"},
 		"The lab's VPs share one CPU, so its guests see only a skew of a millisecond or so. Reading back finds any."},
-	{crosvm + "/commit/faea671ab", "The VPs' activity state was not saved", []string{"activity-dropped"}, ""},
+	{crosvm + "/commit/faea671ab", "The VPs' activity state was not saved", []string{"activity-dropped", "halt-dropped"}, ""},
+	{"microsoft/openvmm/pull/4014", "A pending NMI and the interrupt shadow were not saved", []string{"pending-nmi-dropped", "nmi-mask-dropped"},
+		"A guest cannot hold an interrupt shadow until the boundary, so only the NMI is checked."},
 	{firecracker + "/commit/7b56cb27b", "Stock kernels did not bind to the generation ID device", []string{"id-device-unbound"}, ""},
 	{"agent-substrate/substrate/pull/1524", "Clones shared the kernel's generator for a while", []string{"id-not-published", "id-without-notice"}, ""},
 	{"tinylabscom/mvm/issues/3378", "A reseed that failed was reported as done", []string{"repair-error-swallowed", "seed-without-rekey"}, ""},
@@ -61,5 +63,6 @@ var fieldBugs = []fieldBug{
 	{cloudHypervisor + "/issues/8525", "A clone's snapshot lacked the pages that it had never touched", []string{"untouched-pages-omitted"}, ""},
 	{firecracker + "/commit/a34d51c93", "After a plain resume, vsock waited for a reset", []string{"deaf-after-pause"}, ""},
 	{"diggerhq/opencomputer/pull/530", "A source's wall clock lost the time of each snapshot", []string{"source-wall-clock-behind"}, ""},
+	{"vm0-ai/vm0/issues/5961", "A helper in a process group of its own outlived its VM", []string{"helper-leaves-group", "helper-leaves-session"}, ""},
 	{"kernel/hypeman/pull/399", "A failed restore left a process and a socket", []string{"stale-socket", "unreaped-process"}, ""},
 }

@@ -2,6 +2,7 @@ package mutants
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"math/bits"
 	"slices"
@@ -41,14 +42,35 @@ func registersMutant(id, title, aim string, change func(int, *backend.Portable))
 	return Mutant{ID: id, Title: title, Requirements: of("CPU-1"), Aim: of(aim), vm: loading(change)}
 }
 
+// liveRegistersMutant loses state that any code may be using at the boundary, and so may also kill the guest.
+func liveRegistersMutant(id, title, aim string, change func(int, *backend.Portable)) Mutant {
+	mutant := registersMutant(id, title, aim, change)
+	mutant.Also = of("LIFE-5")
+	return mutant
+}
+
+func withoutLowInterrupts(vp int, state *backend.Portable) {
+	if vp > 0 {
+		state.APIC[0x210/16] = 0
+	}
+}
+
+// spoilingCopies is an adapter whose every copy of a snapshot has backend state that makes no sense.
+type spoilingCopies struct{ adapter.Target }
+
+func (s spoilingCopies) Alter(ctx context.Context, r adapter.AlterRequest) error {
+	r.Alterations = append(r.Alterations, adapter.AlterBackendState)
+	return s.Target.Alter(ctx, r)
+}
+
 var cpuMutants = []Mutant{
-	registersMutant("general-dropped", "R12 is not restored", "cpu/busy-registers", func(_ int, s *backend.Portable) {
+	liveRegistersMutant("general-dropped", "R12 is not restored", "cpu/busy-registers", func(_ int, s *backend.Portable) {
 		// The kernel would crash on it, and say nothing of which register it was.
 		if r12 := &s.General.Registers[backend.R12]; inUserMode(s) || *r12>>47 != 0 && *r12>>47 != 1<<17-1 {
 			*r12 = 0
 		}
 	}),
-	registersMutant("segment-base-dropped", "A thread's GS base is not restored", "cpu/busy-registers", func(vp int, s *backend.Portable) {
+	liveRegistersMutant("segment-base-dropped", "A thread's GS base is not restored", "cpu/busy-registers", func(vp int, s *backend.Portable) {
 		if inUserMode(s) {
 			s.Segments.GS.Base = 0
 		} else if int64(s.Segments.GS.Base) < 0 {
@@ -58,15 +80,15 @@ var cpuMutants = []Mutant{
 	registersMutant("x87-dropped", "The x87's registers are not restored", "cpu/busy-registers", func(_ int, s *backend.Portable) {
 		clear(s.XSAVE[x87Registers:sseRegisters])
 	}),
-	registersMutant("sse-upper-halves-dropped", "Vector registers go through a 64-bit interface", "cpu/busy-registers", func(_ int, s *backend.Portable) {
+	liveRegistersMutant("sse-upper-halves-dropped", "Vector registers go through a 64-bit interface", "cpu/busy-registers", func(_ int, s *backend.Portable) {
 		for at := sseRegisters + 8; at < sseEnd; at += 16 {
 			clear(s.XSAVE[at : at+8])
 		}
 	}),
-	registersMutant("avx-dropped", "The upper halves of the AVX registers are not restored", "cpu/busy-registers", func(_ int, s *backend.Portable) {
+	liveRegistersMutant("avx-dropped", "The upper halves of the AVX registers are not restored", "cpu/busy-registers", func(_ int, s *backend.Portable) {
 		clear(s.XSAVE[avxHalves:avxEnd])
 	}),
-	registersMutant("xsave-truncated", "The XSAVE area is cut off before its last components", "cpu/busy-registers", func(_ int, s *backend.Portable) {
+	liveRegistersMutant("xsave-truncated", "The XSAVE area is cut off before its last components", "cpu/busy-registers", func(_ int, s *backend.Portable) {
 		clear(s.XSAVE[avxEnd:])
 	}),
 	{
@@ -78,19 +100,66 @@ var cpuMutants = []Mutant{
 			s.Debug.Address = [4]uint64{}
 		}
 	}),
-	registersMutant("activity-dropped", "A VP that was never started comes back running", "cpu/halted-and-offline", func(_ int, s *backend.Portable) {
-		s.Activity = backend.Running
-	}),
-	registersMutant("xcr0-dropped", "XCR0 loses its highest component", "cpu/system-state", func(_ int, s *backend.Portable) {
-		if s.Activity != backend.AwaitingStartup {
-			const stateBitmap = 512
-			s.XCR0 &^= 1 << (bits.Len64(s.XCR0) - 1)
-			binary.LittleEndian.PutUint64(s.XSAVE[stateBitmap:], binary.LittleEndian.Uint64(s.XSAVE[stateBitmap:])&s.XCR0)
+	{
+		// The VP runs into memory without code and stops the VM, so no guest is left to show what was lost.
+		ID: "activity-dropped", Title: "A VP that was never started comes back running",
+		Requirements: of("LIFE-5"), Also: of("CPU-1"), Aim: of("vp/spare-capacity"),
+		vm: loading(func(_ int, s *backend.Portable) { s.Activity = backend.Running }),
+	},
+	{
+		ID: "idle-apic-disabled", Title: "A VP that awaits start-up comes back with its APIC off, and so never starts",
+		Requirements: of("CPU-1"), Also: of("VP-1"), Aim: of("cpu/halted-and-offline"),
+		vm: loading(func(vp int, s *backend.Portable) {
+			// Only the case's own guest has so many, which spares the other cases Linux's wait of ten seconds.
+			if s.Activity == backend.AwaitingStartup && vp >= 4 {
+				s.Control.APICBase &^= 3 << 10
+			}
+		}),
+	},
+	{
+		// The kernel faults on its next XRSTOR and panics, so it cannot show what was lost either.
+		ID: "xcr0-dropped", Title: "XCR0 loses its highest component", Requirements: of("LIFE-5"), Also: of("CPU-1"), Aim: of("vp/spare-capacity"),
+		vm: loading(func(_ int, s *backend.Portable) {
+			if s.Activity != backend.AwaitingStartup {
+				const stateBitmap = 512
+				s.XCR0 &^= 1 << (bits.Len64(s.XCR0) - 1)
+				binary.LittleEndian.PutUint64(s.XSAVE[stateBitmap:], binary.LittleEndian.Uint64(s.XSAVE[stateBitmap:])&s.XCR0)
+			}
+		}),
+	},
+	registersMutant("control-dropped", "CR0 loses its alignment mask", "cpu/system-state", func(_ int, s *backend.Portable) { s.Control.CR0 &^= 1 << 18 }),
+	{
+		// The second case must not charge LIFE-3 with this loss.
+		ID: "debug-dropped", Title: "The debug address registers are not restored",
+		Requirements: of("CPU-1"), Aim: of("cpu/system-state", "cpu/second-generation"),
+		vm: loading(func(_ int, s *backend.Portable) { s.Debug.Address = [4]uint64{} }),
+	},
+	registersMutant("fixed-mtrr-dropped", "An MSR that Linux leaves at its reset value is missing from a list", "cpu/system-state", withoutMSR(0x26f)),
+	{
+		ID: "counter-runs", Title: "An event counter moves on across the boundary", Kind: Conforming, Requirements: of("CPU-1"), Aim: of("cpu/system-state"),
+		vm: loading(func(_ int, s *backend.Portable) {
+			// The VMM offers no PMU, so the count of SMIs stands in for its counters.
+			const smiCount = 0x34
+			for i := range s.MSRs {
+				if s.MSRs[i].Index == smiCount {
+					s.MSRs[i].Value++
+				}
+			}
+		}),
+	},
+	registersMutant("halt-dropped", "A halted VP comes back running", "cpu/ring-0-state", func(_ int, s *backend.Portable) {
+		if s.Activity == backend.Halted {
+			s.Activity = backend.Running
 		}
 	}),
-	registersMutant("control-dropped", "CR0 loses its alignment mask", "cpu/system-state", func(_ int, s *backend.Portable) { s.Control.CR0 &^= 1 << 18 }),
-	registersMutant("debug-dropped", "The debug address registers are not restored", "cpu/system-state", func(_ int, s *backend.Portable) {
-		s.Debug.Address = [4]uint64{}
+	registersMutant("ldtr-dropped", "The LDT register, which Linux does not use, is not restored", "cpu/ring-0-state", func(_ int, s *backend.Portable) {
+		s.Segments.LDT = backend.Segment{}
+	}),
+	registersMutant("pending-nmi-dropped", "An NMI that was pending is lost", "cpu/pending-nmi", func(_ int, s *backend.Portable) {
+		s.Events.NMIPending = false
+	}),
+	registersMutant("nmi-mask-dropped", "A VP in its NMI handler comes back with NMIs unmasked", "cpu/pending-nmi", func(_ int, s *backend.Portable) {
+		s.Events.NMIMasked = false
 	}),
 	registersMutant("msr-dropped", "One architectural MSR is missing from a list", "cpu/system-state", withoutMSR(0x2ff)),
 	{
@@ -108,13 +177,19 @@ var cpuMutants = []Mutant{
 	registersMutant("apic-dropped", "An entry of the APIC's vector table is not restored", "cpu/system-state", func(_ int, s *backend.Portable) {
 		s.APIC[0x330/16] = 1 << 16
 	}),
-	registersMutant("pending-interrupt-dropped", "Interrupts of the lowest priorities that were pending are lost", "cpu/system-state", func(vp int, s *backend.Portable) {
-		if vp > 0 {
-			s.APIC[0x210/16] = 0
-		}
-	}),
+	registersMutant("pending-interrupt-dropped", "Interrupts of the lowest priorities that were pending are lost", "cpu/system-state", withoutLowInterrupts),
 	{
-		ID: "second-cpuid-wrong", Title: "The clone of a clone gets another CPUID", Requirements: of("CPU-1", "LIFE-3"), Aim: of("cpu/second-generation"),
+		ID: "xapic-interrupt-dropped", Title: "The guest has no x2APIC, and pending interrupts of the lowest priorities are lost",
+		Requirements: of("CPU-1"), Aim: of("cpu/system-state"), spoils: true,
+		vm: func(m *machine) {
+			if m.Boot != nil {
+				m.Boot.Cmdline += " nox2apic"
+			}
+			loading(withoutLowInterrupts)(m)
+		},
+	},
+	{
+		ID: "second-cpuid-wrong", Title: "The clone of a clone gets another CPUID", Requirements: of("LIFE-3"), Aim: of("cpu/second-generation"),
 		vm: secondGeneration(func(m *machine) {
 			m.onNewPartition = func(config *backend.Config) { leaf(&config.CPU, 1, 0).EAX ^= 1 }
 		}),
@@ -160,6 +235,11 @@ var cpuMutants = []Mutant{
 				return vp.VP.Load(state)
 			}
 		}),
+	},
+	{
+		ID: "every-copy-refused", Title: "Each copy that the adapter makes is refused as foreign, changed or not", Kind: Lie,
+		Requirements: of("CPU-3"), Aim: of("cpu/foreign-state"),
+		target: func(inner adapter.Target) adapter.Target { return spoilingCopies{inner} },
 	},
 	{
 		ID: "profile-ignored", Title: "A guest with a profile sees the host's whole CPU", Requirements: of("CPU-4"), Aim: of("cpu/profile-v2", "cpu/profile-v3"),

@@ -3,10 +3,10 @@ package mutants
 import (
 	"context"
 	"crypto/rand"
+	"encoding/hex"
 	"fmt"
 	mathrand "math/rand/v2"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
@@ -42,6 +42,16 @@ func overwriteSeed(seed []byte) {
 	if file, err := os.OpenFile(workload.SeedFile, os.O_WRONLY, 0); err == nil {
 		_, _ = file.Write(seed)
 		file.Close()
+	}
+}
+
+// loggingSeed is a fault that prints each seed on the adapter's standard error.
+func loggingSeed(id, form string, format func(seed []byte) string) Mutant {
+	return Mutant{
+		ID: id, Title: "The log has the seed as " + form, Requirements: of("ENT-4"), Aim: of("ent/seed-secret"),
+		vm: restoring(func(m *machine) {
+			m.editRepair(func(r *protocol.Message) { fmt.Fprintln(os.Stderr, "seed:", format(r.Seed)) })
+		}),
 	}
 }
 
@@ -113,7 +123,7 @@ var entropyMutants = []Mutant{
 		ID: "id-inside-seed", Title: "The seed starts with the generation ID", Requirements: of("ENT-4"), Aim: of("ent/seed-independent"),
 		vm: restoring(func(m *machine) {
 			if m.Restore.Entropy == nil {
-				m.editRepair(func(r *protocol.Message) { r.Seed = slices.Concat(r.Generation[:], r.Seed[len(r.Generation):]) })
+				m.editRepair(func(r *protocol.Message) { copy(r.Seed, r.Generation[:]) })
 			}
 		}),
 	},
@@ -137,6 +147,9 @@ var entropyMutants = []Mutant{
 			}
 		}),
 	},
+	loggingSeed("seed-logged-escaped", "a string with escapes", func(seed []byte) string { return fmt.Sprintf("%+q", seed) }),
+	loggingSeed("seed-logged-as-list", "a list of hex numbers", func(seed []byte) string { return fmt.Sprintf("%#v", seed) }),
+	loggingSeed("seed-logged-as-dump", "a hex dump", hex.Dump),
 	{
 		ID: "workload-not-reseeded", Title: "The workload keeps its parent's seed", Requirements: of("ENT-5"), Aim: of("ent/cached-generator"),
 		agent: agent(seedAtThaw(func([]byte) {})),

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"encoding/binary"
 	"sync"
 	"sync/atomic"
 
@@ -34,9 +35,42 @@ func (m *machine) publishQuietly(then func()) {
 	}
 }
 
+// countingSources holds the generation of each VM whose guest has written records of the console counter.
+var countingSources sync.Map
+
+// publishLate leaves the parent's bytes in the ID, from an offset on, until the clone has written three records.
+// It is late by the guest's progress and not by a time, so that the host's speed does not matter.
+func publishLate(from int) func(*machine) {
+	return restoring(func(m *machine) {
+		const consoleData, recordEnd, lateBy = 0x3f8, '}', 3
+		var device []byte
+		if _, counting := countingSources.Load(m.saved.Generation); counting && m.Restore.SkipRepair {
+			m.after(vmm.PhasePublish, func() {
+				device = m.device()
+				copy(device[from:], m.saved.Generation[from:])
+			})
+		}
+		var records atomic.Int32
+		m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
+			return vp.VP.Run(ctx, watchedBus{Bus: bus, onPort: func(port uint16, data []byte) {
+				if port != consoleData || data[0] != recordEnd {
+					return
+				}
+				countingSources.Store(m.generation, true)
+				if records.Add(1) == lateBy {
+					copy(device, m.generation[:])
+				}
+			}})
+		}
+	})
+}
+
+// idsDrawn counts the IDs of this process.
+var idsDrawn atomic.Uint64
+
 var generationMutants = []Mutant{
 	{
-		ID: "same-id-twice", Title: "Every clone gets the same new ID", Requirements: of("GEN-1"), Aim: of("gen/fresh-id"),
+		ID: "same-id-twice", Title: "Every clone gets the same new ID", Requirements: of("GEN-1"), Also: of("REP-2", "LIFE-6"), Aim: of("gen/fresh-id"),
 		vm: editID(func(m *machine, id []byte, n int, err error) (int, error) {
 			for i := range id {
 				id[i] = m.saved.Generation[i] + 1
@@ -45,8 +79,16 @@ var generationMutants = []Mutant{
 		}),
 	},
 	{
+		ID: "id-from-counter", Title: "IDs come from a counter that every process starts alike", Requirements: of("GEN-1"), Aim: of("gen/fresh-id"),
+		vm: editID(func(m *machine, id []byte, n int, err error) (int, error) {
+			copy(id, m.saved.Generation[:])
+			binary.LittleEndian.PutUint64(id, binary.LittleEndian.Uint64(id)+idsDrawn.Add(1))
+			return n, err
+		}),
+	},
+	{
 		ID: "id-not-published", Title: "The new ID is drawn and reported, but the guest keeps its parent's",
-		Requirements: of("GEN-1"), Aim: of("gen/fresh-id"),
+		Requirements: of("GEN-1"), Also: of("LIFE-5"), Aim: of("gen/fresh-id"),
 		vm: restoring(func(m *machine) { m.publishQuietly(func() { copy(m.device(), m.saved.Generation[:]) }) }),
 	},
 	{
@@ -67,7 +109,12 @@ var generationMutants = []Mutant{
 	},
 	{
 		ID: "id-without-notice", Title: "The ID changes, but the guest is not notified", Requirements: of("GEN-2"), Aim: of("gen/guest-learns"),
-		vm: restoring(func(m *machine) { m.publishQuietly(func() {}) }),
+		vm: restoring(func(m *machine) {
+			// A repair would wait for the kernel's reseed until it counted as a hang.
+			if m.Restore.SkipRepair {
+				m.publishQuietly(func() {})
+			}
+		}),
 	},
 	{
 		ID: "id-device-unbound", Title: "The device has no ACPI ID that the kernel's driver knows",
@@ -83,26 +130,12 @@ var generationMutants = []Mutant{
 	},
 	{
 		ID: "id-after-start", Title: "The ID is put in place just after the VPs start", Requirements: of("GEN-2"), Aim: of("gen/in-place-first"),
-		vm: restoring(func(m *machine) {
-			if !m.Restore.SkipRepair {
-				return // The agent would notice, and so hide the fault from the case.
-			}
-			var device []byte
-			var published sync.Once
-			m.after(vmm.PhasePublish, func() {
-				device = m.device()
-				copy(device, m.saved.Generation[:])
-			})
-			// Late by a number of accesses and not by a time, so that the host's speed does not matter.
-			var accesses atomic.Int32
-			m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
-				return vp.VP.Run(ctx, watchedBus{Bus: bus, onPort: func(uint16, []byte) {
-					if accesses.Add(1) > 60 {
-						published.Do(func() { copy(device, m.generation[:]) })
-					}
-				}})
-			}
-		}),
+		vm: publishLate(0),
+	},
+	{
+		ID: "half-id-after-start", Title: "The second half of the ID is put in place just after the VPs start",
+		Requirements: of("GEN-2"), Aim: of("gen/in-place-first"),
+		vm: publishLate(8),
 	},
 	{
 		ID: "id-changes-on-resume", Title: "A resume gives the VM another ID", Requirements: of("GEN-3"), Aim: of("gen/same-after-pause"),

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,18 +24,34 @@ func leaking(leak func(m *machine)) func(*machine) {
 	return restoring(func(m *machine) { m.onClose = func() { leak(m) } })
 }
 
+// onePhase is an adapter that names a single phase, and passes a cancel on only there or once the VPs run.
+type onePhase struct{ adapter.Target }
+
+func (o onePhase) Describe(ctx context.Context) (adapter.Description, error) {
+	description, err := o.Target.Describe(ctx)
+	description.RestorePhases = description.RestorePhases[:1]
+	return description, err
+}
+
+func (o onePhase) Cancel(ctx context.Context, r adapter.Request) error {
+	if status, err := o.Status(ctx, r); err == nil && !status.Holding && status.VPRuns == 0 {
+		return nil
+	}
+	return o.Target.Cancel(ctx, r)
+}
+
 var repairMutants = []Mutant{
 	{
 		ID: "early-thaw", Title: "The agent thaws the workload once the kernel has its seed",
-		Requirements: of("REP-1"), Aim: of("rep/step-order", "rep/held-until-commit"),
+		Requirements: of("REP-1"), Also: of("REP-5"), Aim: of("rep/step-order", "rep/held-until-commit"),
 		agent: agent(func(s *system) { s.rekey = func() error { return errors.Join(s.System.Rekey(), s.System.Thaw()) } }),
 	},
 	{
-		ID: "never-frozen", Title: "The agent says that the workload is held, and it is not", Requirements: of("REP-1"), Aim: of("rep/held-until-commit"),
+		ID: "never-frozen", Title: "The agent says that the workload is held, and it is not", Requirements: of("REP-1"), Also: of("REP-5"), Aim: of("rep/held-until-commit"),
 		agent: agent(func(s *system) { s.freeze = func(context.Context) error { return nil } }),
 	},
 	{
-		ID: "clock-after-identity", Title: "The agent sets the clock after the identity", Requirements: of("REP-1"), Aim: of("rep/step-order"),
+		ID: "clock-after-identity", Title: "The agent sets the clock after the identity", Requirements: of("REP-1"), Also: of("REP-5", "CLK-7"), Aim: of("rep/step-order"),
 		agent: agent(func(s *system) {
 			var deferred time.Time
 			s.setWallClock = func(now time.Time) error {
@@ -48,7 +65,7 @@ var repairMutants = []Mutant{
 	},
 	{
 		ID: "ready-before-guest", Title: "The host reports readiness as soon as it has sent the commit",
-		Requirements: of("REP-1"), Aim: of("rep/held-until-commit"),
+		Requirements: of("REP-1"), Also: of("REP-3"), Aim: of("rep/held-until-commit"),
 		vm: restoring(func(m *machine) {
 			m.onRequest = func(request *protocol.Message) *protocol.Message {
 				if request.Type == protocol.Commit {
@@ -79,8 +96,8 @@ var repairMutants = []Mutant{
 	{
 		ID: "silence-is-consent", Title: "At the deadline the clone is taken to be ready", Requirements: of("REP-3"), Aim: of("rep/silent-guest"),
 		vm: restoring(func(m *machine) {
-			m.onPhase = func(_ context.Context, _ vmm.Phase, run func() error) error {
-				if err := run(); !errors.Is(err, context.DeadlineExceeded) {
+			m.onPhase = func(_ context.Context, phase vmm.Phase, run func() error) error {
+				if err := run(); phase != vmm.PhaseRepair && phase != vmm.PhaseCommit || !errors.Is(err, context.DeadlineExceeded) {
 					return err
 				}
 				return nil
@@ -102,6 +119,11 @@ var repairMutants = []Mutant{
 				return run()
 			}
 		}),
+	},
+	{
+		ID: "cancel-in-one-phase", Title: "The adapter names the one early phase in which a cancel works", Kind: Lie,
+		Requirements: of("REP-4"), Aim: of("rep/cancel-each-phase"),
+		target: func(inner adapter.Target) adapter.Target { return onePhase{inner} },
 	},
 	{
 		ID: "repair-error-swallowed", Title: "The agent reports a rekey that failed as done", Requirements: of("REP-5"), Aim: of("rep/failed-step"),
@@ -151,6 +173,16 @@ var repairMutants = []Mutant{
 				select {}
 			}()
 		}),
+	},
+	{
+		ID: "helper-leaves-group", Title: "Each clone leaves an orphaned helper in a process group of its own",
+		Requirements: of("REP-6"), Aim: of("rep/nothing-left"),
+		vm: leaking(func(*machine) { orphanHelper(&syscall.SysProcAttr{Setpgid: true}) }),
+	},
+	{
+		ID: "helper-leaves-session", Title: "Each clone leaves a helper that has made itself a daemon",
+		Requirements: of("REP-6"), Aim: of("rep/nothing-left"),
+		vm: leaking(func(*machine) { orphanHelper(&syscall.SysProcAttr{Setsid: true}) }),
 	},
 	{
 		ID: "stale-socket", Title: "A failed restore leaves a socket behind", Requirements: of("REP-6"), Aim: of("rep/cancel-each-phase"),

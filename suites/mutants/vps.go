@@ -2,8 +2,10 @@ package mutants
 
 import (
 	"context"
+	"slices"
 
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
+	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/vmm"
 	"github.com/clonecheck/clonecheck/vmm/contract"
 	"github.com/clonecheck/clonecheck/vmm/snapshot"
@@ -17,7 +19,31 @@ func firstVPs(count int) []int {
 	return vps
 }
 
+// onlyTargets is a VMM that declares a few VP targets, and refuses the others.
+type onlyTargets struct {
+	adapter.Target
+	counts []int
+}
+
+func (o onlyTargets) Describe(ctx context.Context) (adapter.Description, error) {
+	description, err := o.Target.Describe(ctx)
+	description.VPCounts = o.counts
+	return description, err
+}
+
+func (o onlyTargets) Restore(ctx context.Context, r adapter.RestoreRequest) (adapter.RestoreResult, error) {
+	if r.VPs != nil && !slices.Contains(o.counts, *r.VPs) {
+		r.VPs = new(0) // The VMM beneath refuses this one.
+	}
+	return o.Target.Restore(ctx, r)
+}
+
 var vpMutants = []Mutant{
+	{
+		ID: "only-three-or-eight-vps", Title: "The only valid VP targets are 3 and 8", Kind: Conforming,
+		Requirements: of("VP-1", "VP-2", "REP-1"), Aim: of("vp/each-target", "vp/guest-cannot-online", "vp/gap-not-captured", "rep/step-order"),
+		target: func(inner adapter.Target) adapter.Target { return onlyTargets{inner, []int{3, 8}} },
+	},
 	{
 		ID: "all-vps-onlined", Title: "Every clone gets all the VPs of its capacity", Requirements: of("VP-1"), Aim: of("vp/no-target"),
 		vm: restoring(func(m *machine) { m.editRepair(func(r *protocol.Message) { r.VPs = m.saved.Topology.Capacity }) }),
@@ -44,7 +70,7 @@ var vpMutants = []Mutant{
 		vm: restoring(func(m *machine) {
 			m.onPhase = func(ctx context.Context, phase vmm.Phase, run func() error) error {
 				err := run()
-				if err != nil && phase == vmm.PhaseValidate {
+				if err != nil && phase == vmm.PhaseValidate && m.Restore.VPs != nil {
 					if clone, _, err := vmm.Restore(ctx, m.real, m.Snapshot, vmm.RestoreConfig{}); err == nil {
 						clone.Close()
 					}

@@ -32,6 +32,8 @@ func play(args []string) int {
 		err = worker.Serve(worker.Services{Cases: suites.All().Cases, Commands: cli.Commands, OpenBackend: targets.OpenBackend}, args[1:])
 	case len(args) > 0 && args[0] == targets.Role:
 		err = targets.Serve(args[1:], func(id string) (targets.Mutant, error) { return mutants.Find(id) })
+	case len(args) > 0 && args[0] == mutants.HelperRole:
+		err = mutants.RunHelper(args[1:])
 	default:
 		return cli.Main()
 	}
