@@ -72,8 +72,9 @@ var lifecycleMutants = []Mutant{
 	{
 		ID: "cancelled-resume-skips", Title: "A cancelled resume skips its phases and reports success", Requirements: of("LIFE-1"), Aim: of("life/resume-cancelled"),
 		vm: restoring(func(m *machine) {
-			m.onPhase = func(_ context.Context, _ vmm.Phase, run func() error) error {
-				if err := run(); m.starts == 0 || !errors.Is(err, context.Canceled) {
+			m.onPhase = func(_ context.Context, phase vmm.Phase, run func() error) error {
+				resuming := m.starts > 0 && (phase == vmm.PhaseClocks || phase == vmm.PhaseTimers || phase == vmm.PhaseStart)
+				if err := run(); !resuming || !errors.Is(err, context.Canceled) {
 					return err
 				}
 				return nil

@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
@@ -36,7 +37,12 @@ func restoreFaults(t *harness.T) {
 	template, _ := pairTemplate(t)
 	baseline := template.Baseline()
 	sweepState(t, func(controls adapter.Controls) adapter.Status {
-		clone, failure := template.Attempt(rig.Controlled(controls))
+		request := rig.Controlled(controls)
+		if controls.FailCall != countOnly.FailCall {
+			// A VMM that swallows the error may start a guest that never answers, which should not cost a minute.
+			request.TimeoutMS = t.Patience(4 * time.Second).Milliseconds()
+		}
+		clone, failure := template.Attempt(request)
 		f := faultIn(clone, controls, failure).checkNamed()
 		if failure == nil {
 			clone.Destroy()

@@ -72,7 +72,9 @@ func faultIn(vm *rig.VM, controls adapter.Controls, failure *adapter.Error) faul
 	f := fault{vm: vm, failure: failure, status: vm.Status()}
 	call := f.status.FailedCall
 	if call == nil {
-		if failure != nil {
+		if failure != nil && failure.Cause == adapter.CauseDeadline && controls.FailCall != countOnly.FailCall {
+			t.Brokenf("%s did not reach call %d before the case's own deadline: %v", vm.Name, controls.FailCall, failure)
+		} else if failure != nil {
 			t.For(rig.Liveness).FromAdapter().Failf("%s failed although no call was made to: %v", vm.Name, failure)
 		}
 		return f
