@@ -40,7 +40,8 @@ func consoleWorks(vm *rig.VM) bool {
 	return rig.Eventually(vm.T, patience(vm.T), func() bool { return strings.Contains(vm.Console(), mark) })
 }
 
-// checkAlive checks that every VP of a pair runs and that each channel that it had answers. It ends the case if not.
+// checkAlive checks that every online VP runs, and that each channel that the guest had answers. It ends the case if
+// not. The guest has at least a pair of VPs.
 func checkAlive(what string, vm *rig.VM, had channels) {
 	t := vm.T
 	check := func(step string, err error) {
@@ -171,8 +172,9 @@ func earlyBoot(t *harness.T) {
 // interruptInDelivery pauses a guest that is flooded with interrupts until one is caught between the local APIC and
 // its handler. A guest can neither force nor see that state, so the adapter says when it was hit.
 func interruptInDelivery(t *harness.T) {
-	template, had := pairTemplate(t)
-	vm := template.Clone()
+	_, had := pairTemplate(t)
+	// In the lab, one pause in fifty catches a given VP in that state, so there are several.
+	vm, _ := rig.Template(t, rig.Plain).RestoreGrown(rig.RestoreRequest{})
 	rig.Ask(vm, probe.StartTickers, time.Microsecond)
 	const mostPauses = 600
 	for pauses := 1; ; pauses++ {
@@ -189,6 +191,7 @@ func interruptInDelivery(t *harness.T) {
 		vm.Resume()
 	}
 	clone := vm.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: &rig.Before{}}).Raw()
+	rig.Ask(clone, probe.StartTickers, 10*time.Millisecond) // The flood would slow the checks.
 	const what = "a restore with an interrupt in delivery"
 	checkAlive(what, clone, had)
 	// An interrupt that is dropped stays in service, and masks its VP's timer for ever.
