@@ -88,21 +88,27 @@ var StopConsoleCounter = define("stop-console-counter", func(s *server, _ None) 
 })
 
 // StartHeartbeat has each online VP write a dot to the console at an interval, for as long as the guest lives.
-// The dots go straight to the port. The console's driver needs VP 0, and so could not show another VP running alone.
+// The dots go through the kernel's log, which prints on the writer's VP and waits for no interrupt. So they also
+// show a VP that runs alone, or while the devices are stopped.
 var StartHeartbeat = define("start-heartbeat", func(_ *server, interval time.Duration) (None, error) {
 	vps, err := cpulist.Online()
 	if err != nil {
 		return None{}, err
 	}
-	ports, err := os.OpenFile("/dev/port", os.O_WRONLY, 0)
+	// Each byte costs exits, and a timestamp would be most of them.
+	if err := os.WriteFile("/sys/module/printk/parameters/time", []byte("N"), 0); err != nil {
+		return None{}, err
+	}
+	log, err := unix.Open("/dev/kmsg", unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return None{}, fmt.Errorf("%w (the kernel needs CONFIG_DEVPORT)", err)
+		return None{}, fmt.Errorf("opening /dev/kmsg: %w", err)
 	}
 	startOnEach(vps, func(int) (_ None, err error) {
-		const consoleData = 0x3f8
+		// A quiet console still prints an alert.
+		alert := []byte("<1>.\n")
 		for err == nil {
 			sleepOnVP(interval)
-			_, err = ports.WriteAt([]byte{'.'}, consoleData)
+			_, err = unix.Write(log, alert)
 		}
 		return None{}, err
 	})

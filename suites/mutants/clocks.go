@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"sync"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
@@ -27,26 +28,34 @@ func skewing(skewed func(m *machine, index int) bool) func(*machine) {
 	})
 }
 
-// resumingUnchecked has VP 0 run, until it writes to a port, in a resume whose clocks turn out to be wrong.
+// resumingUnchecked has the VPs run, until one writes to the console, in a resume whose clocks turn out to be wrong.
 func resumingUnchecked(m *machine) {
-	var first *processor
-	var devices backend.Bus
+	var buses sync.Map
 	m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
-		if vp.index == 0 {
-			first, devices = vp, bus
-		}
+		buses.Store(vp, bus)
 		return vp.VP.Run(ctx, bus)
 	}
 	m.onPhase = func(ctx context.Context, phase vmm.Phase, run func() error) error {
 		err := run()
-		if err != nil && phase == vmm.PhaseClocks && m.starts > 0 {
-			runtime.LockOSThread()
-			defer runtime.UnlockOSThread()
-			running, stop := context.WithTimeout(ctx, 10*time.Second)
-			defer stop()
-			_ = first.VP.ArmTimer(1) // A deadline in the past wakes the VP.
-			_ = first.VP.Run(running, watchedBus{Bus: devices, onPort: func(uint16, []byte) { stop() }})
+		if err == nil || phase != vmm.PhaseClocks || m.starts == 0 {
+			return err
 		}
+		running, stop := context.WithTimeout(ctx, 20*time.Second)
+		defer stop()
+		var threads sync.WaitGroup
+		for vp, bus := range buses.Range {
+			threads.Go(func() {
+				runtime.LockOSThread()
+				defer runtime.UnlockOSThread()
+				_ = vp.(*processor).VP.ArmTimer(1) // A deadline in the past wakes the VP.
+				_ = vp.(*processor).VP.Run(running, watchedBus{Bus: bus.(backend.Bus), onPort: func(port uint16, _ []byte) {
+					if port == consoleData {
+						stop()
+					}
+				}})
+			})
+		}
+		threads.Wait()
 		return err
 	}
 }
@@ -148,7 +157,7 @@ var clockMutants = []Mutant{
 		vm: restoring(func(m *machine) { m.onReadTSC = func(vp *processor) bool { return vp.index < m.saved.Topology.Online } }),
 	},
 	{
-		ID: "resumed-before-read-back", Title: "A resume lets a VP run before it reads the TSCs back, and the adapter counts no runs",
+		ID: "resumed-before-read-back", Title: "A resume lets the VPs run before it reads the TSCs back, and the adapter counts no runs",
 		Requirements: of("CLK-4"), Aim: of("clk/read-back"),
 		vm: restoring(resumingUnchecked), target: withoutRunCount,
 	},

@@ -53,10 +53,10 @@ func (m *machine) hideTransportReset() {
 	}
 }
 
-// dropKicks keeps the guest's packets from the vsock device whenever deaf says so.
-func (m *machine) dropKicks(deaf func() bool) {
+// dropKicks keeps the guest's packets from the vsock device.
+func (m *machine) dropKicks() {
 	m.watchBus(watchedBus{onMemory: func(address uint64, data []byte) bool {
-		return address&0xfff == queueNotify && data[0] == transmitQueue && deaf()
+		return address&0xfff == queueNotify && data[0] == transmitQueue
 	}})
 }
 
@@ -128,7 +128,7 @@ var deviceMutants = []Mutant{
 		Also: of("LIFE-5"),
 		vm: restoring(func(m *machine) {
 			if m.hadOutgoingConnection() {
-				m.dropKicks(func() bool { return true })
+				m.dropKicks()
 			}
 		}),
 	},

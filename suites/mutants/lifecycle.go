@@ -24,7 +24,7 @@ func afterFailedCapture(spoil func(context.Context, adapter.Target, adapter.Snap
 	})
 }
 
-// outlivingFailure keeps the other VPs in the guest, on threads without names, when one has failed.
+// outlivingFailure puts the VPs back into the guest, on threads without names, when one has failed.
 func outlivingFailure(m *machine) {
 	closing, end := context.WithCancel(context.Background())
 	var strays sync.WaitGroup
@@ -34,7 +34,7 @@ func outlivingFailure(m *machine) {
 	}
 	m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
 		err := vp.VP.Run(ctx, bus)
-		if _, failed := errors.AsType[*vmm.Error](context.Cause(ctx)); failed && err == nil {
+		if _, failed := errors.AsType[*vmm.Error](context.Cause(ctx)); failed || err != nil && live(ctx) {
 			strays.Go(func() {
 				runtime.LockOSThread()
 				defer runtime.UnlockOSThread()
@@ -93,7 +93,7 @@ var lifecycleMutants = []Mutant{
 		}),
 	},
 	{
-		ID: "vp-outlives-failure", Title: "A VM is called stopped when one VP has failed, while another runs on",
+		ID: "vp-outlives-failure", Title: "A VM is called stopped when one VP has failed, but its VPs run on",
 		Requirements: of("LIFE-1"), Aim: of("life/resume-faults"),
 		vm: restoring(outlivingFailure),
 	},

@@ -55,7 +55,7 @@ func refusing(reason string, dislikes func(m *machine, state *backend.VPState) b
 
 var livenessMutants = []Mutant{
 	{
-		ID: "deaf-after-pause", Title: "After a plain pause vsock waits for a reset that was never sent", Requirements: of("LIFE-5"), Aim: of("life/after-pause"),
+		ID: "deaf-after-pause", Title: "After a plain pause the devices never interrupt again", Requirements: of("LIFE-5"), Aim: of("life/after-pause"),
 		vm: restoring(func(m *machine) {
 			afterPause, _ := m.resumes()
 			m.onSendMSI = afterPause

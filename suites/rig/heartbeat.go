@@ -8,20 +8,22 @@ import (
 	"github.com/clonecheck/clonecheck/harness/adapter"
 )
 
+const heartbeat = 15 * time.Millisecond
+
 // StartHeartbeat has every online VP write to the console several times a second, and returns once that shows.
 // From then on, a console that does not grow is evidence that no VP runs.
 func (vm *VM) StartHeartbeat() {
-	Ask(vm, probe.StartHeartbeat, vm.T.Patience(10*time.Millisecond))
+	Ask(vm, probe.StartHeartbeat, vm.T.Patience(heartbeat))
 	written := len(vm.Console())
 	if !Eventually(vm.T, vm.T.Patience(3*time.Second), func() bool { return len(vm.Console()) > written }) {
-		vm.Silentf("the heartbeat of %s does not reach its console", vm.Name)
+		vm.T.Unprovenf("that VPs stop, other than on the adapter's word: the guest's kernel does not print to its console")
 	}
 }
 
 // staysQuiet says whether the console does not grow for the time of several heartbeats.
-func (vm *VM) staysQuiet(beats time.Duration) bool {
+func (vm *VM) staysQuiet(beats int) bool {
 	written := len(vm.Console())
-	Sleep(vm.T, vm.T.Patience(beats*10*time.Millisecond))
+	Sleep(vm.T, vm.T.Patience(time.Duration(beats)*heartbeat))
 	return len(vm.Console()) == written
 }
 
@@ -39,13 +41,13 @@ func (vm *VM) CheckNotResumed(what string, written int) {
 	if t.Description.Has(adapter.CountRuns) {
 		harness.Equal(t.FromAdapter(), what+": VPs run", 0, status.VPRuns)
 	}
-	vm.staysQuiet(3)
+	vm.staysQuiet(2)
 	t.Must(harness.Equal(t, what+": bytes that the guest wrote to its console", 0, len(vm.Console())-written))
 }
 
 // CheckHeartbeatStops checks that all VPs of a guest that has a heartbeat stop.
 func (vm *VM) CheckHeartbeatStops(checker harness.Checker, what string) {
 	t := vm.T
-	stopped := Eventually(t, t.UnderLoad(Teardown.In(t.Environment)), func() bool { return vm.staysQuiet(20) })
+	stopped := Eventually(t, t.UnderLoad(Teardown.In(t.Environment)), func() bool { return vm.staysQuiet(12) })
 	t.Must(harness.Equal(checker, what+": the guest stops writing to its console", true, stopped))
 }
