@@ -43,8 +43,8 @@ func registersMutant(id, title, aim string, change func(int, *backend.Portable))
 }
 
 // liveRegistersMutant loses state that any code may be using at the boundary, and so may also kill the guest.
-func liveRegistersMutant(id, title, aim string, change func(int, *backend.Portable)) Mutant {
-	mutant := registersMutant(id, title, aim, change)
+func liveRegistersMutant(id, title string, change func(int, *backend.Portable)) Mutant {
+	mutant := registersMutant(id, title, "cpu/busy-registers", change)
 	mutant.Also = of("LIFE-5")
 	return mutant
 }
@@ -64,13 +64,13 @@ func (s spoilingCopies) Alter(ctx context.Context, r adapter.AlterRequest) error
 }
 
 var cpuMutants = []Mutant{
-	liveRegistersMutant("general-dropped", "R12 is not restored", "cpu/busy-registers", func(_ int, s *backend.Portable) {
+	liveRegistersMutant("general-dropped", "R12 is not restored", func(_ int, s *backend.Portable) {
 		// The kernel would crash on it, and say nothing of which register it was.
 		if r12 := &s.General.Registers[backend.R12]; inUserMode(s) || *r12>>47 != 0 && *r12>>47 != 1<<17-1 {
 			*r12 = 0
 		}
 	}),
-	liveRegistersMutant("segment-base-dropped", "A thread's GS base is not restored", "cpu/busy-registers", func(vp int, s *backend.Portable) {
+	liveRegistersMutant("segment-base-dropped", "A thread's GS base is not restored", func(vp int, s *backend.Portable) {
 		if inUserMode(s) {
 			s.Segments.GS.Base = 0
 		} else if int64(s.Segments.GS.Base) < 0 {
@@ -80,15 +80,15 @@ var cpuMutants = []Mutant{
 	registersMutant("x87-dropped", "The x87's registers are not restored", "cpu/busy-registers", func(_ int, s *backend.Portable) {
 		clear(s.XSAVE[x87Registers:sseRegisters])
 	}),
-	liveRegistersMutant("sse-upper-halves-dropped", "Vector registers go through a 64-bit interface", "cpu/busy-registers", func(_ int, s *backend.Portable) {
+	liveRegistersMutant("sse-upper-halves-dropped", "Vector registers go through a 64-bit interface", func(_ int, s *backend.Portable) {
 		for at := sseRegisters + 8; at < sseEnd; at += 16 {
 			clear(s.XSAVE[at : at+8])
 		}
 	}),
-	liveRegistersMutant("avx-dropped", "The upper halves of the AVX registers are not restored", "cpu/busy-registers", func(_ int, s *backend.Portable) {
+	liveRegistersMutant("avx-dropped", "The upper halves of the AVX registers are not restored", func(_ int, s *backend.Portable) {
 		clear(s.XSAVE[avxHalves:avxEnd])
 	}),
-	liveRegistersMutant("xsave-truncated", "The XSAVE area is cut off before its last components", "cpu/busy-registers", func(_ int, s *backend.Portable) {
+	liveRegistersMutant("xsave-truncated", "The XSAVE area is cut off before its last components", func(_ int, s *backend.Portable) {
 		clear(s.XSAVE[avxEnd:])
 	}),
 	{

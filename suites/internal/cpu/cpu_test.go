@@ -48,7 +48,8 @@ func TestEachDefinedMSRIsSweptAndNoPatternIsItsResetValue(t *testing.T) {
 			assert.Contains(t, offered, index)
 			assert.True(t, within(steady(sweptMSRs), index), "%#x", index)
 			for vp := 0; vp < 16 && group.pattern != nil; vp++ {
-				assert.NotEqual(t, group.reset, group.wanted(vp, index, group.reset), "%#x on VP %d", index, vp)
+				pattern := group.wanted(vp, index, group.reset)
+				assert.NotEqual(t, group.reset, pattern, "%#x on VP %d", index, vp)
 			}
 		}
 	}

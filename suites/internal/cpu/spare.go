@@ -39,12 +39,10 @@ func awaitSpare(vm *rig.VM, holds func(probe.SpareVP) bool) (spare probe.SpareVP
 }
 
 // prepareSpare waits for a step before the boundary. A VP that fails there shows nothing about restores.
-func prepareSpare(source *rig.VM, step string, holds func(probe.SpareVP) bool) probe.SpareVP {
-	spare, held := awaitSpare(source, holds)
-	if !held {
+func prepareSpare(source *rig.VM, step string, holds func(probe.SpareVP) bool) {
+	if spare, held := awaitSpare(source, holds); !held {
 		source.T.Unavailablef("before any boundary, the probe's ring-0 program did not %s (halts: %d, wakes: %d, NMIs: %d)", step, spare.Halts, spare.Wakes, spare.NMIs)
 	}
-	return spare
 }
 
 // settledSpare reads the spare VP once it has had time to run.

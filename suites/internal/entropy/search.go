@@ -82,7 +82,7 @@ func escape(text string) (decoded string, length int) {
 			return string(value), 3
 		}
 	case text[0] == '\\' && len(text) >= 2:
-		if strings.Contains(`'"/`, text[1:2]) {
+		if strings.ContainsAny(text[1:2], `'"/`) {
 			return text[1:2], 2
 		}
 		value, multibyte, tail, err := strconv.UnquoteChar(text, 0)
