@@ -50,7 +50,7 @@ At a terminal, ` + console.EscapeHelp,
 		Example: `  clonecheck vm boot --program ls --program cat -- sh
   echo 'echo hello' | clonecheck vm boot -- sh
   clonecheck vm boot --control vm.sock --vps 4 --online 1 --hooks hooks -- ./server`,
-		RunE: func(cmd *cobra.Command, args []string) error { return f.boot(cmd, args) },
+		RunE: f.boot,
 	}
 	f.register(cmd, "end", listenUsage)
 	return cmd
