@@ -59,7 +59,8 @@ func (p *partition) Time() (contract.Time, error) {
 			leader, offset = v, other
 		}
 	}
-	return p.readClocks(leader, offset)
+	now, err := p.readClocks(leader, offset)
+	return now.Time, err
 }
 
 // firstVP returns the VP that stands for the partition's TSC, and its offset.
@@ -72,17 +73,28 @@ func (p *partition) firstVP() (*vp, uint64, error) {
 	return vps[0], offset, err
 }
 
+// reading is both clocks at one instant.
+type reading struct {
+	contract.Time
+	// realtime is the host's wall clock at that instant, or zero if KVM does not give it.
+	realtime uint64
+}
+
 // readClocks pairs kvm-clock with the TSC of v, whose offset is given.
-func (p *partition) readClocks(v *vp, offset uint64) (contract.Time, error) {
+func (p *partition) readClocks(v *vp, offset uint64) (reading, error) {
 	host := &p.offer.host
 	mayBeScaled := host.ScalesTSC && p.cpu.TSCKilohertz != host.CPU.TSCKilohertz
 	var clock abi.ClockData
 	if !mayBeScaled {
 		if err := abi.Transfer(p.file, abi.GetClock, &clock); err != nil {
-			return contract.Time{}, err
+			return reading{}, err
 		}
 		if clock.Flags&abi.ClockHostTSC != 0 {
-			return contract.Time{TSC: clock.HostTSC + offset, Reference: time.Duration(clock.Clock)}, nil
+			now := reading{Time: contract.Time{TSC: clock.HostTSC + offset, Reference: time.Duration(clock.Clock)}}
+			if clock.Flags&abi.ClockRealtime != 0 {
+				now.realtime = clock.Realtime
+			}
+			return now, nil
 		}
 	}
 
@@ -91,14 +103,14 @@ func (p *partition) readClocks(v *vp, offset uint64) (contract.Time, error) {
 	for range maxBrackets {
 		before, err := v.readMSR(msrTSC)
 		if err != nil {
-			return contract.Time{}, err
+			return reading{}, err
 		}
 		if err := abi.Transfer(p.file, abi.GetClock, &clock); err != nil {
-			return contract.Time{}, err
+			return reading{}, err
 		}
 		after, err := v.readMSR(msrTSC)
 		if err != nil {
-			return contract.Time{}, err
+			return reading{}, err
 		}
 		if width := after - before; width <= narrowest {
 			narrowest, best = width, contract.Time{TSC: before + width/2, Reference: time.Duration(clock.Clock)}
@@ -107,7 +119,7 @@ func (p *partition) readClocks(v *vp, offset uint64) (contract.Time, error) {
 			break
 		}
 	}
-	return best, nil
+	return reading{Time: best}, nil
 }
 
 // between returns the time from one TSC reading to another.
@@ -128,9 +140,9 @@ func (p *partition) TSCBaseFor(t contract.Time) (uint64, error) {
 	return t.TSC - (now - offset), nil
 }
 
-// SetReferenceTime cannot name an instant to KVM, which takes the value as that of a moment inside the
-// call. So it aims ahead by the usual delay, measures the miss and tries again, which also covers being
-// preempted. It passes no flags: with KVM_CLOCK_REALTIME, KVM would add time of its own.
+// SetReferenceTime measures each try's miss, and tries again. KVM takes a plain value as that of a moment inside
+// the call, so such a try aims ahead by the usual delay. Where a reading names its instant by the host's wall
+// clock, the next try gives the value for that instant, and no delay matters.
 func (p *partition) SetReferenceTime(t contract.Time) error {
 	v, offset, err := p.firstVP()
 	if err != nil {
@@ -138,6 +150,7 @@ func (p *partition) SetReferenceTime(t contract.Time) error {
 	}
 	var lead, miss time.Duration
 	var delays []time.Duration
+	var got reading
 	for try := range maxTries {
 		now, err := v.readMSR(msrTSC)
 		if err != nil {
@@ -149,16 +162,23 @@ func (p *partition) SetReferenceTime(t contract.Time) error {
 		}
 		// The lead is not negative either, so the clock is never behind t.
 		clock := abi.ClockData{Clock: uint64(t.Reference + elapsed + lead)}
+		// Every other try stays plain, in case KVM is slow between its own readings of the two host clocks.
+		anchored := got.realtime != 0 && try%2 == 1
+		if anchored {
+			clock = abi.ClockData{Clock: uint64(t.Reference + p.between(t.TSC, got.TSC)), Flags: abi.ClockRealtime, Realtime: got.realtime}
+		}
 		if err := abi.Transfer(p.file, abi.SetClock, &clock); err != nil {
 			return err
 		}
-		got, err := p.readClocks(v, offset)
-		if err != nil {
+		if got, err = p.readClocks(v, offset); err != nil {
 			return err
 		}
 		miss = got.Reference - t.Reference - p.between(t.TSC, got.TSC)
 		if miss.Abs() <= closeEnough || try >= patientTries && miss.Abs() <= tolerable {
 			return nil
+		}
+		if anchored {
+			continue
 		}
 		// The lower median of the latest few ignores cold starts and preemptions, and follows a change of load.
 		delays = append(delays, lead-miss)

@@ -46,6 +46,18 @@ func preempting(next intercept) intercept {
 	}
 }
 
+// erratic delays each setting of kvm-clock by another amount, as a tracer does.
+func erratic() intercept {
+	calls := 0
+	return func(c call) (int, error) {
+		if c.request == abi.SetClock {
+			calls++
+			time.Sleep(time.Duration(calls) * 200 * time.Microsecond)
+		}
+		return c.pass()
+	}
+}
+
 // pvclock is struct pvclock_vcpu_time_info, from which a guest computes kvm-clock.
 type pvclock struct {
 	Version, _      uint32
@@ -75,6 +87,7 @@ func TestTheGuestsClocksAgree(t *testing.T) {
 		}{
 			"plain":                  {kernel: call.pass},
 			"preempted":              {kernel: preempting(call.pass)},
+			"traced":                 {kernel: erratic()},
 			"brackets":               {kernel: withoutHostTSC},
 			"preempted in a bracket": {kernel: preempting(withoutHostTSC)},
 			"another rate":           {kernel: call.pass, rateError: 100},
@@ -131,7 +144,6 @@ func TestAClockThatWillNotBeSetIsAnError(t *testing.T) {
 	labtest.Run(t, func(t *testing.T) {
 		b, host := mustOpen(t, func(c call) (int, error) {
 			if c.request == abi.SetClock {
-				require.Zero(t, abi.View[abi.ClockData](c.data).Flags)
 				return 0, nil
 			}
 			return c.pass()

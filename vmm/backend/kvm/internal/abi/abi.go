@@ -114,6 +114,7 @@ var (
 const (
 	CPUIDSignificantIndex = 1
 	SRegs2PDPTRsValid     = 1
+	ClockRealtime         = 1 << 2
 	ClockHostTSC          = 1 << 3
 	PMUCapDisable         = 1
 	VCPUTSCCtrl           = 0

@@ -31,7 +31,7 @@ var capabilities = []Capability{
 var constants = map[string]uintptr{
 	"KVM_API_VERSION": APIVersion, "sizeof(struct kvm_xsave)": XSAVESize,
 	"KVM_CPUID_FLAG_SIGNIFCANT_INDEX": CPUIDSignificantIndex, "KVM_SREGS2_FLAGS_PDPTRS_VALID": SRegs2PDPTRsValid,
-	"KVM_CLOCK_HOST_TSC": ClockHostTSC, "KVM_PMU_CAP_DISABLE": PMUCapDisable,
+	"KVM_CLOCK_REALTIME": ClockRealtime, "KVM_CLOCK_HOST_TSC": ClockHostTSC, "KVM_PMU_CAP_DISABLE": PMUCapDisable,
 	"KVM_VCPU_TSC_CTRL": VCPUTSCCtrl, "KVM_VCPU_TSC_OFFSET": VCPUTSCOffset,
 	"KVM_VCPUEVENT_VALID_NMI_PENDING": EventsValidNMIPending, "KVM_VCPUEVENT_VALID_SHADOW": EventsValidShadow,
 	"KVM_VCPUEVENT_VALID_SMM": EventsValidSMM, "KVM_X86_SHADOW_INT_MOV_SS": ShadowMovSS, "KVM_X86_SHADOW_INT_STI": ShadowSTI,
