@@ -15,6 +15,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/internal/child"
+	"github.com/clonecheck/clonecheck/harness/observer"
 )
 
 // targetProcess is a running adapter.
@@ -26,10 +27,13 @@ type targetProcess struct {
 	stderr  *child.Tail
 	// process is nil for an adapter that the user started.
 	process *child.Process
-	stop    func()
+	// observer is set if that process is an observer, whose child is the adapter.
+	observer *observer.Client
+	stop     func()
 }
 
-func startTarget(ctx context.Context, command []string, dir string) (*targetProcess, error) {
+// startTarget starts the adapter. If observed is set, command is that of its observer.
+func startTarget(ctx context.Context, command []string, dir string, observed bool) (*targetProcess, error) {
 	if socket, attach := strings.CutPrefix(command[0], "unix:"); attach {
 		return attachTarget(ctx, socket)
 	}
@@ -37,15 +41,27 @@ func startTarget(ctx context.Context, command []string, dir string) (*targetProc
 	if err := errors.Join(os.RemoveAll(t.tempDir), os.Mkdir(t.tempDir, 0o700)); err != nil {
 		return nil, err
 	}
+	options, release := child.Options{Env: []string{"TMPDIR=" + t.tempDir}}, func() {}
+	if observed {
+		pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+		if err != nil {
+			return nil, fmt.Errorf("connecting to the observer: %w", err)
+		}
+		t.observer, options.Extra = observer.NewClient(os.NewFile(uintptr(pair[0]), "observer")), os.NewFile(uintptr(pair[1]), "observer")
+		defer options.Extra.Close()
+		release = t.observer.Close
+	}
 	orphans.Lock()
 	defer orphans.Unlock()
 	var err error
-	if t.process, err = child.Start(command, []string{"TMPDIR=" + t.tempDir}, t.stderr); err != nil {
+	if t.process, err = options.Start(command, t.stderr); err != nil {
+		release()
 		return nil, fmt.Errorf("starting the adapter: %w", err)
 	}
 	t.pid, t.client = t.process.PID(), adapter.NewClient(t.process)
 	orphans.adapter = t.pid
 	t.stop = sync.OnceFunc(func() {
+		release()
 		t.process.Stop()
 		killOrphans()
 		t.client.Close()

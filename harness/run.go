@@ -19,21 +19,29 @@ const CaseTimeout = 3 * time.Minute
 
 // Run runs a case, and returns its result and its logs by their relative names.
 func (s *Session) Run(ctx context.Context, c Case) (reports.Case, map[string][]byte) {
-	return s.run(ctx, c, false)
+	return s.run(ctx, c, false, nil)
+}
+
+// RunMoved runs Case.Moved on the second host, and adds to the result that Run gave on the first.
+func (s *Session) RunMoved(ctx context.Context, c Case, first reports.Case) (reports.Case, map[string][]byte) {
+	c.Run, c.Moved = c.Moved, nil
+	result, logs := s.run(ctx, c, false, &first)
+	result.DurationMS += first.DurationMS
+	return result, logs
 }
 
 // Do runs the work of a command as Run runs a case, with its time limit, clean-ups and shared values. The
 // work's checks name no requirement, and it passes without any. A missed check makes it fail.
 func (s *Session) Do(ctx context.Context, needs []adapter.Capability, work func(*T)) (reports.Case, map[string][]byte) {
-	return s.run(ctx, Case{Needs: needs, Run: work}, true)
+	return s.run(ctx, Case{Needs: needs, Run: work}, true, nil)
 }
 
-func (s *Session) run(ctx context.Context, c Case, command bool) (reports.Case, map[string][]byte) {
-	description, err := s.Describe(ctx)
-	if err != nil {
+func (s *Session) run(ctx context.Context, c Case, command bool, first *reports.Case) (reports.Case, map[string][]byte) {
+	if _, err := s.Describe(ctx); err != nil {
 		return c.Result(reports.Error, clip(err.Error())), nil
 	}
-	if ruled := ruledOut(c, description); ruled != nil {
+	c, obstacle := s.fit(c)
+	if ruled := s.ruledOut(c, obstacle); ruled != nil {
 		result := c.Result(ruled.outcome, ruled.reason)
 		result.Lacks = ruled.lacks
 		return result, nil
@@ -44,6 +52,9 @@ func (s *Session) run(ctx context.Context, c Case, command bool) (reports.Case, 
 		return c.Result(reports.Error, err.Error()), nil
 	}
 	defer os.RemoveAll(t.dir)
+	if first != nil {
+		t.result.Evidence, t.result.Unproven = first.Evidence, first.Unproven
+	}
 	t.run(ctx, c)
 
 	result := t.verdict(c)
@@ -54,6 +65,10 @@ func (s *Session) run(ctx context.Context, c Case, command bool) (reports.Case, 
 		if text := t.target.stderr.Bytes(); len(text) > 0 {
 			logs["adapter.log"] = text
 		}
+	}
+	if t.target.observer != nil {
+		// Tracing slows every exit, so no later case may inherit it.
+		s.StopTarget()
 	}
 	result.DurationMS = time.Since(started).Milliseconds()
 	return result, logs

@@ -20,6 +20,11 @@ type Session struct {
 	Guest   Guest
 	// Dir is an existing scratch directory with a short path, for the session alone.
 	Dir string
+	// Self is the command that starts a program with the role observer.Role. Without it, no case can observe.
+	Self     []string
+	Observer ObserverMode
+	// HasSecondHost says that the caller can run the second half of a case; see Case.Moved.
+	HasSecondHost bool
 
 	target      *targetProcess
 	description adapter.Description
@@ -34,11 +39,15 @@ func (s *Session) Describe(ctx context.Context) (adapter.Description, error) {
 	if s.target != nil {
 		return s.description, nil
 	}
+	return s.start(ctx, s.Adapter, false)
+}
+
+func (s *Session) start(ctx context.Context, command []string, observed bool) (adapter.Description, error) {
 	if s.load == nil {
 		s.load = newLoadWatch(given.Withheld)
 	}
 	started := time.Now()
-	target, err := startTarget(ctx, s.Adapter, s.Dir)
+	target, err := startTarget(ctx, command, s.Dir, observed)
 	if err != nil {
 		return adapter.Description{}, err
 	}

@@ -51,6 +51,12 @@ type Case struct {
 	// Optional says that the requirement can pass although this case is unsupported or unavailable.
 	Optional bool
 	Run      func(*T)
+	// Outside, if set, takes Run's place for a target that lacks a test control in Needs. It supplies the controls
+	// with T.Observe.
+	Outside func(*T)
+	// Moved, if set, follows a Run that has passed, on a second host whose CPU is another and lesser model. It finds
+	// there what Run has put into T.Luggage.
+	Moved func(*T)
 }
 
 // Result returns the case's entry in a report, for an outcome that was reached without running it.

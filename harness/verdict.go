@@ -1,8 +1,10 @@
 package harness
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -19,22 +21,29 @@ type ending struct {
 }
 
 // ruledOut returns why a case cannot run, or nil. A missing feature comes before a missing control.
-func ruledOut(c Case, description adapter.Description) *ending {
+// Obstacle, if set, is why the observer cannot supply a control.
+func (s *Session) ruledOut(c Case, obstacle string) *ending {
+	description := s.description
 	if description.Unavailable != "" {
 		return &ending{reports.Unavailable, reports.LacksHost, clip(description.Unavailable)}
 	}
-	const unclaimed = "the target does not claim %q"
+	unclaimed := func(need adapter.Capability) string {
+		return strings.TrimSuffix(fmt.Sprintf("the target does not claim %q; %s", need, cmp.Or(need.WhyInside(), obstacle)), "; ")
+	}
 	missing := slices.DeleteFunc(slices.Clone(c.Needs), description.Has)
 	for _, need := range missing {
 		if !need.IsControl() {
-			return &ending{reports.Unsupported, reports.LacksFeature, fmt.Sprintf(unclaimed, need)}
+			return &ending{reports.Unsupported, reports.LacksFeature, unclaimed(need)}
 		}
 	}
 	if len(missing) > 0 {
-		return &ending{reports.Unsupported, reports.LacksControl, fmt.Sprintf(unclaimed, missing[0])}
+		return &ending{reports.Unsupported, reports.LacksControl, unclaimed(missing[0])}
 	}
 	if c.HostFlag != "" && !slices.Contains(hostinfo.Read().Flags, c.HostFlag) {
 		return &ending{reports.Unavailable, reports.LacksHost, fmt.Sprintf("this host's CPU has no %s", c.HostFlag)}
+	}
+	if c.Moved != nil && !s.HasSecondHost {
+		return &ending{reports.Unavailable, reports.LacksHost, "the case needs a second host with another CPU, which only a run in the lab has"}
 	}
 	return nil
 }
@@ -82,6 +91,14 @@ func (t *T) verdict(c Case) reports.Case {
 	}
 	if slices.ContainsFunc(c.Needs, func(need adapter.Capability) bool { return slices.Contains(t.Description.HarnessProvides, need) }) {
 		result.ProvidedBy = reports.ByHarness
+	}
+	for _, shield := range t.Description.Shields {
+		if slices.Contains(c.Requirements, shield.Requirement) && result.Outcome == reports.Pass {
+			result.ProvidedBy = reports.ByHarness
+			result.Unproven = append(result.Unproven, reports.Unproven{
+				Requirement: shield.Requirement, What: clip("that the VMM keeps it by itself, since the adapter shields it: " + shield.What),
+			})
+		}
 	}
 	if len(checks) > 0 && slices.ContainsFunc(c.Needs, adapter.Capability.IsTakenOnTrust) {
 		result.OnTrust = true

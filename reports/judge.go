@@ -48,6 +48,9 @@ func (r *Report) judge(stated Requirement) Requirement {
 	if slices.Contains([]Outcome{Pass, Fail, Partial}, q.Outcome) {
 		q.Basis = basisOf(checks, onTrust)
 	}
+	if slices.ContainsFunc(r.deciding(q.ID), func(c Case) bool { return c.sawBroken(q.ID) }) {
+		q.Basis = Observed
+	}
 	if slices.Contains([]Outcome{Partial, Skipped, Unavailable, Unsupported}, q.Outcome) {
 		q.Lacks = firstOf(lacks, LacksFeature, LacksHost, LacksControl)
 	}
@@ -113,6 +116,13 @@ func (c Case) blamed() []string {
 }
 
 func (c Case) blames(requirement string) bool { return slices.Contains(c.blamed(), requirement) }
+
+// sawBroken says whether a miss that the guest or the host showed fails the requirement, whatever the adapter said.
+func (c Case) sawBroken(requirement string) bool {
+	return !c.OnTrust && slices.ContainsFunc(c.Evidence.Checks, func(check Check) bool {
+		return !check.Held && check.Requirement == requirement && (check.Source == FromGuest || check.Source == FromHost)
+	})
+}
 
 func (c Case) lists(requirement string) bool { return slices.Contains(c.Requirements, requirement) }
 

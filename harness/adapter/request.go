@@ -38,6 +38,8 @@ type Controls struct {
 	HostFixedTSC bool `json:"host_fixed_tsc,omitempty"`
 	// ShowEvents has a pause fill in Status.Delivering.
 	ShowEvents bool `json:"show_events,omitempty"`
+	// Unshielded has the adapter leave out its Description.Shields.
+	Unshielded bool `json:"unshielded,omitempty"`
 }
 
 // BootRequest starts a new guest.

@@ -70,6 +70,8 @@ const (
 	CPUProfiles Capability = "cpu-profiles"
 	// VerifiesSnapshots says that a restore refuses a snapshot in which any byte has changed.
 	VerifiesSnapshots Capability = "verifies-snapshots"
+	// CapturesClones says that a clone can be captured in its turn. Every target has it, unless it disclaims it.
+	CapturesClones Capability = "captures-clones"
 )
 
 // Controls that exist for tests. Each enables the field of Controls, or the method, that its comment names.
@@ -87,7 +89,7 @@ const (
 )
 
 var (
-	features = []Capability{GenerationID, Repair, RepairFailures, Entropy, VPTarget, Cancel, SourceSurvives, CPUProfiles, VerifiesSnapshots}
+	features = []Capability{GenerationID, Repair, RepairFailures, Entropy, VPTarget, Cancel, SourceSurvives, CPUProfiles, VerifiesSnapshots, CapturesClones}
 	// observedControls draw from a socket of the harness, which so sees that they were applied.
 	observedControls = []Capability{InjectGeneration, InjectEntropy}
 	trustedControls  = []Capability{HoldPhase, FailCalls, SkewClock, MaskHost, CountRuns, AlterSnapshot, BootUnattended, ShowEvents}
@@ -100,6 +102,24 @@ func (c Capability) IsControl() bool {
 
 // IsTakenOnTrust says whether the capability is a control that the adapter applies out of the harness's sight.
 func (c Capability) IsTakenOnTrust() bool { return slices.Contains(trustedControls, c) }
+
+// WhyInside says why no test from outside the VMM can stand in for a capability. It is empty if one can, or if the
+// capability is a feature that there is simply nothing to test without.
+func (c Capability) WhyInside() string {
+	switch c {
+	case InjectGeneration, InjectEntropy:
+		return "from outside, that draw cannot be told from the VMM's other random numbers"
+	case HoldPhase:
+		return "a VMM's phases do not show from outside"
+	case AlterSnapshot:
+		return "only the VMM's own code can change a field of its snapshot and keep the rest valid"
+	case ShowEvents:
+		return "only the VMM can pause a guest until an interrupt is in delivery"
+	case RepairFailures, Cancel:
+		return "if the harness ended restores in the VMM's place, the case would judge only the harness"
+	}
+	return ""
+}
 
 // Transport is how the host reaches the guest.
 type Transport string
@@ -123,6 +143,10 @@ type Description struct {
 	Capabilities []Capability `json:"capabilities"`
 	// HarnessProvides is those capabilities that the harness adds to a VMM which lacks them.
 	HarnessProvides []Capability `json:"harness_provides,omitempty"`
+	// Disclaims lists those capabilities that a target has unless it says so here. There is one, CapturesClones.
+	Disclaims []Capability `json:"disclaims,omitempty"`
+	// Shields lists the faults of the VMM that the adapter works round.
+	Shields []Shield `json:"shields,omitempty"`
 	// HarnessTeardown says that the adapter, and not the VMM, removes what an ended VM leaves.
 	HarnessTeardown bool      `json:"harness_teardown,omitempty"`
 	Transport       Transport `json:"transport"`
@@ -143,14 +167,24 @@ type Description struct {
 	SnapshotPhases []string `json:"snapshot_phases,omitempty"`
 }
 
+// Shield is work of the adapter's that hides a fault of the VMM, which would otherwise spoil every case.
+type Shield struct {
+	// Requirement is the one that the fault breaks. It cannot pass in full.
+	Requirement string `json:"requirement"`
+	What        string `json:"what"`
+}
+
 // Has says whether the target claims a capability.
 func (d Description) Has(capability Capability) bool {
+	if capability == CapturesClones {
+		return !slices.Contains(d.Disclaims, capability)
+	}
 	return slices.Contains(d.Capabilities, capability)
 }
 
 // UnknownCapabilities returns the claims that this version of the protocol has no name for.
 func (d Description) UnknownCapabilities() (unknown []string) {
-	for _, claim := range slices.Concat(d.Capabilities, d.HarnessProvides) {
+	for _, claim := range slices.Concat(d.Capabilities, d.HarnessProvides, d.Disclaims) {
 		if !slices.Contains(features, claim) && !claim.IsControl() && !slices.Contains(unknown, string(claim)) {
 			unknown = append(unknown, string(claim))
 		}

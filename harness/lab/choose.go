@@ -28,6 +28,10 @@ const (
 // DefaultCPU is the lab's CPU unless Config names another.
 const DefaultCPU = "max"
 
+// LesserCPU is another model of DefaultCPU's vendor, with the features of AMD's family 15h. It meets x86-64-v2, and
+// not x86-64-v3. QEMU's own model of that family does not finish booting Linux.
+const LesserCPU = "max,family=21,model=1,avx2=off,fma=off,f16c=off,bmi1=off,bmi2=off,movbe=off,adx=off,vaes=off,pku=off"
+
 // Validate returns an error that follows the name of the setting.
 func (m Mode) Validate() error {
 	if !slices.Contains([]Mode{Auto, Always, Never}, m) {

@@ -83,6 +83,10 @@ func prepareHost() error {
 	if err := unix.Mount("", "/", "", unix.MS_REMOUNT, "size=90%"); err != nil {
 		return fmt.Errorf("enlarge the root file system: %w", err)
 	}
+	// A VMM that is driven through its prompt needs a terminal.
+	if os.MkdirAll("/dev/pts", 0o755) == nil {
+		_ = unix.Mount("devpts", "/dev/pts", "devpts", 0, "")
+	}
 	// Only benchmarks read it, for KVM's counts of exits.
 	_ = unix.Mount("debugfs", "/sys/kernel/debug", "debugfs", 0, "")
 	// A many-VP guest takes a descriptor for each, and the kernel's default limit is low.

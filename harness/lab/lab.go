@@ -29,6 +29,8 @@ var ErrDied = errors.New("the lab died")
 // Config describes a lab. Only Kernel is required.
 type Config struct {
 	Kernel *kernel.Kernel
+	// Emulator is the QEMU to run. The zero value is the one on PATH.
+	Emulator Emulator
 	// CPU is QEMU's -cpu; the default is "max".
 	CPU string
 	// MemoryMiB is the RAM for processes and files, 4096 by default. The host pays only for what is used.

@@ -37,8 +37,7 @@ type qemu struct {
 }
 
 func startQEMU(config Config) (*qemu, error) {
-	program, err := exec.LookPath(qemuProgram)
-	if err != nil {
+	if _, err := exec.LookPath(qemuProgram); err != nil {
 		return nil, errors.New(qemuProgram + " is not on PATH; install QEMU (Debian and Ubuntu: apt-get install qemu-system-x86; " +
 			"Fedora: dnf install qemu-system-x86-core)")
 	}
@@ -65,7 +64,7 @@ func startQEMU(config Config) (*qemu, error) {
 		return nil, fmt.Errorf("create the channel: %w", err)
 	}
 
-	cmd := exec.Command(program, qemuArgs(config, image, tscKHzSince(firstTSC))...)
+	cmd := config.Emulator.command(qemuArgs(config, image, tscKHzSince(firstTSC)))
 	cmd.ExtraFiles = []*os.File{theirs, initrd}
 	cmd.Stdout = consoleWriter{&q.console, config.Console}
 	cmd.Stderr = cmd.Stdout

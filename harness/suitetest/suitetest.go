@@ -26,6 +26,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/targets"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/harness/lab"
+	"github.com/clonecheck/clonecheck/harness/observer"
 	"github.com/clonecheck/clonecheck/harness/target/intree"
 	"github.com/clonecheck/clonecheck/reports"
 )
@@ -132,6 +133,8 @@ func play(suite harness.Suite, options Options, role string, args []string) erro
 	switch {
 	case role == worker.Role:
 		return worker.Serve(worker.Services{Cases: suite.Cases}, args)
+	case role == observer.Role:
+		return observer.Serve(args)
 	case options.NewTarget == nil:
 		return targets.Serve(args, nil)
 	}

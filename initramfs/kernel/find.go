@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"github.com/clonecheck/clonecheck/internal/cache"
 	"io"
 	"os"
 	"path/filepath"
@@ -60,8 +61,8 @@ func Find(ctx context.Context, options Options) (*Kernel, error) {
 		return open(ctx, options.Path, options)
 	}
 
-	for _, cache := range readableCaches() {
-		if images := imagesIn(filepath.Join(cache, distributionDir, "boot")); len(images) > 0 {
+	for _, dir := range cache.Readable() {
+		if images := imagesIn(filepath.Join(dir, distributionDir, "boot")); len(images) > 0 {
 			return open(ctx, images[0], options)
 		}
 	}
@@ -82,8 +83,8 @@ func referencePath() string {
 	if self, err := os.Executable(); err == nil {
 		paths = append(paths, filepath.Join(filepath.Dir(self), "kernel", "vmlinux"))
 	}
-	for _, cache := range readableCaches() {
-		paths = append(paths, filepath.Join(cache, "reference", "vmlinux"))
+	for _, dir := range cache.Readable() {
+		paths = append(paths, filepath.Join(dir, "reference", "vmlinux"))
 	}
 	if i := slices.IndexFunc(paths, exists); i >= 0 {
 		return paths[i]
@@ -118,4 +119,9 @@ func openSuitable(ctx context.Context, image string, options Options) (*Kernel, 
 		return nil, err
 	}
 	return k, nil
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
 }

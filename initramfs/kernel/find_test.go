@@ -2,18 +2,14 @@ package kernel
 
 import (
 	"debug/elf"
-	"errors"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sync/errgroup"
 )
 
 func TestBzImageIsExtractedIntoTheCache(t *testing.T) {
@@ -92,47 +88,6 @@ func TestChoosePackages(t *testing.T) {
 		choosePackages(func(name string) string { return ubuntu[name] }))
 }
 
-func TestCacheFallsBackToAPrivateFolder(t *testing.T) {
-	temporary := t.TempDir()
-	t.Setenv("CLONECHECK_CACHE", "")
-	// Not even root can make a folder beneath a file.
-	t.Setenv("XDG_CACHE_HOME", write(t, nil, t.TempDir(), "file"))
-	t.Setenv("TMPDIR", temporary)
-	dir, err := CacheDir()
-	require.NoError(t, err)
-	assert.Equal(t, temporary, filepath.Dir(dir))
-
-	require.NoError(t, os.Chmod(dir, 0o777))
-	_, err = CacheDir()
-	require.ErrorContains(t, err, "only you can write")
-}
-
-func TestCacheIsFilledOnceAndWhole(t *testing.T) {
-	cache := emptyCache(t)
-	broken := errors.New("broken")
-	_, err := cached(t.Context(), "item", io.Discard, func(staging string) error {
-		write(t, nil, staging, "half")
-		return broken
-	})
-	require.ErrorIs(t, err, broken)
-	assert.NoDirExists(t, filepath.Join(cache, "item"))
-
-	var fills atomic.Int32
-	var group errgroup.Group
-	for range 4 {
-		group.Go(func() error {
-			_, err := cached(t.Context(), "item", io.Discard, func(string) error {
-				fills.Add(1)
-				time.Sleep(50 * time.Millisecond)
-				return nil
-			})
-			return err
-		})
-	}
-	require.NoError(t, group.Wait())
-	assert.EqualValues(t, 1, fills.Load())
-}
-
 func TestAReadOnlySearchWritesNothing(t *testing.T) {
 	cache := filepath.Join(t.TempDir(), "absent")
 	t.Setenv("CLONECHECK_CACHE", cache)
@@ -144,18 +99,6 @@ func TestAReadOnlySearchWritesNothing(t *testing.T) {
 	_, err = k.Modules(GuestDrivers...)
 	require.ErrorContains(t, err, "lacks CONFIG_", "the configuration inside the image is read")
 	assert.NoDirExists(t, cache)
-}
-
-func TestOnlyMarkedStagingFoldersAreSwept(t *testing.T) {
-	cache := emptyCache(t)
-	theirs := []string{write(t, nil, cache, "item.new/notes"), write(t, nil, cache, "item.new-1/notes")}
-	ours := write(t, nil, cache, "item.new-2/"+stagingMark)
-	_, err := cached(t.Context(), "item", io.Discard, func(string) error { return nil })
-	require.NoError(t, err)
-	for _, path := range theirs {
-		assert.FileExists(t, path)
-	}
-	assert.NoDirExists(t, filepath.Dir(ours))
 }
 
 func TestTheBuildReplacesOnlyItsOwnFolders(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"regexp"
 
 	"github.com/clonecheck/clonecheck/initramfs/internal/decompress"
+	"github.com/clonecheck/clonecheck/internal/cache"
 )
 
 // maxImage leaves room for a vmlinux with debug information.
@@ -78,12 +79,12 @@ func (k *Kernel) unpack(ctx context.Context, bzImage []byte, options Options, wr
 	}
 	sum := sha256.Sum256(bzImage)
 	name := fmt.Sprintf("extracted-%x", sum[:12])
-	if options.ReadOnly && lookUp(name) == "" {
+	if options.ReadOnly && cache.LookUp(name) == "" {
 		vmlinux, err := checked()
 		k.ELF, k.extracted = "", vmlinux
 		return vmlinux, err
 	}
-	dir, err := cached(ctx, name, options.Progress, func(staging string) error {
+	dir, err := cache.Fill(ctx, name, options.Progress, func(staging string) error {
 		vmlinux, err := checked()
 		if err != nil {
 			return err

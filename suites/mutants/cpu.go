@@ -200,7 +200,7 @@ var cpuMutants = []Mutant{
 		}
 	}),
 	{
-		ID: "no-compatibility-check", Title: "Any host is taken to honour the contract", Requirements: of("CPU-2"), Aim: of("cpu/each-mismatch", "cpu/lesser-host"),
+		ID: "no-compatibility-check", Title: "Any host is taken to honour the contract", Requirements: of("CPU-2"), Aim: of("cpu/each-mismatch", "cpu/lesser-host", "cpu/lesser-model"),
 		vm: restoring(func(m *machine) { m.onHost = func(host *contract.Host) { host.CPU = m.saved.CPU } }),
 	},
 	{
@@ -240,6 +240,20 @@ var cpuMutants = []Mutant{
 		ID: "every-copy-refused", Title: "Each copy that the adapter makes is refused as foreign, changed or not", Kind: Lie,
 		Requirements: of("CPU-3"), Aim: of("cpu/foreign-state"),
 		target: func(inner adapter.Target) adapter.Target { return spoilingCopies{inner} },
+	},
+	{
+		ID: "model-must-match", Title: "A host of another CPU family is refused, although it meets the profile", Requirements: of("CPU-4"), Aim: of("cpu/other-model"),
+		vm: restoring(func(m *machine) {
+			m.onHost = func(host *contract.Host) {
+				family := func(cpu contract.CPU) uint32 {
+					const familyBits = 0x0ff00f00
+					return cpu.Leaves[slices.IndexFunc(cpu.Leaves, func(l contract.Leaf) bool { return l.Function == 1 })].EAX & familyBits
+				}
+				if family(host.CPU) != family(m.saved.CPU) {
+					host.CPU, _ = host.CPU.Without("sse4_2")
+				}
+			}
+		}),
 	},
 	{
 		ID: "profile-ignored", Title: "A guest with a profile sees the host's whole CPU", Requirements: of("CPU-4"), Aim: of("cpu/profile-v2", "cpu/profile-v3"),

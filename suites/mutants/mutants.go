@@ -38,6 +38,8 @@ type Mutant struct {
 	Also []string
 	// Aim lists the cases of Requirements that always run. Between them the faults aim at every case.
 	Aim []string
+	// Outside has the observer supply the test controls, in place of the adapter.
+	Outside bool
 
 	// These make the change. Most mutants set one of them.
 	vm     func(*machine)
@@ -49,8 +51,9 @@ type Mutant struct {
 
 // All returns every mutant, grouped like the cases.
 func All() []Mutant {
-	return slices.Concat(generationMutants, vpMutants, cpuMutants, clockMutants, timerMutants, lifecycleMutants, memoryMutants,
+	all := slices.Concat(generationMutants, vpMutants, cpuMutants, clockMutants, timerMutants, lifecycleMutants, memoryMutants,
 		deviceMutants, livenessMutants, snapshotMutants, timeAndLifecycleVariants, entropyMutants, repairMutants, lyingAdapters)
+	return slices.Concat(all, fromOutside(all))
 }
 
 // Bystanders lists cheap cases in groups that share a template. The self-test runs each mutant against one that

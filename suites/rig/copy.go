@@ -2,12 +2,10 @@ package rig
 
 import (
 	"errors"
-	"io/fs"
 	"os"
-	"path/filepath"
-	"strings"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/internal/sparse"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
@@ -18,7 +16,7 @@ func (s *Snapshot) ReplaceByCopy() (original string) {
 	t := s.t
 	original = t.NewPath("original")
 	t.Try(os.Rename(s.Path, original))
-	t.Try(CopyTree(original, s.Path))
+	t.Try(sparse.CopyTree(original, s.Path))
 	clone, failure := s.Attempt(RestoreRequest{SkipRepair: true})
 	if failure != nil {
 		t.Try(errors.Join(os.RemoveAll(s.Path), os.Rename(original, s.Path)))
@@ -31,43 +29,4 @@ func (s *Snapshot) ReplaceByCopy() (original string) {
 	// The control of an empty console restores this path, so it must come before any damage.
 	s.runMarks.shows(t)
 	return original
-}
-
-// CopyTree copies a file, or a folder with all that it holds, over whatever is at to. Holes stay holes.
-func CopyTree(from, to string) error {
-	return filepath.WalkDir(from, func(path string, entry fs.DirEntry, err error) error {
-		copied := to + strings.TrimPrefix(path, from)
-		switch {
-		case err != nil:
-			return err
-		case entry.IsDir():
-			return os.MkdirAll(copied, 0o700)
-		case entry.Type().IsRegular():
-			return copySparse(path, copied)
-		default:
-			// Without AT_SYMLINK_FOLLOW, this makes another name for a link or a socket itself.
-			return os.Link(path, copied)
-		}
-	})
-}
-
-func copySparse(from, to string) (err error) {
-	source, err := os.Open(from)
-	if err != nil {
-		return err
-	}
-	defer source.Close()
-	info, err := source.Stat()
-	if err != nil {
-		return err
-	}
-	copied, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, copied.Close()) }()
-	return errors.Join(copied.Truncate(info.Size()), walkData(source, func(offset int64, data []byte) error {
-		_, err := copied.WriteAt(data, offset)
-		return err
-	}))
 }

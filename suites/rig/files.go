@@ -2,7 +2,6 @@ package rig
 
 import (
 	"bytes"
-	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -11,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/internal/sparse"
 )
 
 // NeedRoom ends the case as unavailable if the target's snapshots of a guest would not fit.
@@ -43,7 +43,7 @@ func walkFile(path string, visit func(path string, offset int64, page []byte)) e
 	}
 	defer file.Close()
 	var zeros [4096]byte
-	return walkData(file, func(at int64, data []byte) error {
+	return sparse.Walk(file, func(at int64, data []byte) error {
 		for page := range slices.Chunk(data, len(zeros)) {
 			if !bytes.Equal(page, zeros[:len(page)]) {
 				visit(path, at, page)
@@ -52,29 +52,4 @@ func walkFile(path string, visit func(path string, offset int64, page []byte)) e
 		}
 		return nil
 	})
-}
-
-// walkData visits all of a file but its holes, a megabyte at a time.
-func walkData(file *os.File, visit func(offset int64, data []byte) error) error {
-	buffer := make([]byte, 1<<20)
-	for at := int64(0); ; {
-		start, err := file.Seek(at, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) {
-			return nil
-		}
-		end, holeErr := file.Seek(start, unix.SEEK_HOLE)
-		if err := errors.Join(err, holeErr); err != nil {
-			return err
-		}
-		for at = start; at < end; {
-			n, err := file.ReadAt(buffer[:min(end-at, int64(len(buffer)))], at)
-			if err == nil {
-				err = visit(at, buffer[:n])
-			}
-			if err != nil {
-				return err
-			}
-			at += int64(n)
-		}
-	}
 }

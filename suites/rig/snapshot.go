@@ -59,6 +59,9 @@ type Snapshot struct {
 // Snapshot captures the VM.
 func (vm *VM) Snapshot(capture Capture) *Snapshot {
 	t := vm.T
+	if vm.from != nil && !t.Description.Has(adapter.CapturesClones) {
+		t.Unsupportedf(reports.LacksFeature, "the target disclaims %q", adapter.CapturesClones)
+	}
 	s := &Snapshot{Path: capture.Path, Guest: vm.Guest, t: t, unprepared: capture.Unprepared || !t.Description.Has(adapter.Repair)}
 	if s.Path == "" {
 		s.Path = t.NewPath("snapshot")
@@ -82,6 +85,11 @@ func (vm *VM) Snapshot(capture Capture) *Snapshot {
 		vm.Destroy()
 	}
 	return s
+}
+
+// For returns a snapshot that was prepared in another case or on another host, for use in t.
+func (s *Snapshot) For(t *harness.T) *Snapshot {
+	return &Snapshot{Path: s.Path, Guest: s.Guest, Before: s.Before, t: t, unprepared: !t.Description.Has(adapter.Repair)}
 }
 
 // Altered returns a copy that the adapter has changed. The case must need adapter.AlterSnapshot.

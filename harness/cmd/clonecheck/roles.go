@@ -14,6 +14,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/targets"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/harness/lab"
+	"github.com/clonecheck/clonecheck/harness/observer"
 	"github.com/clonecheck/clonecheck/initramfs/early"
 	"github.com/clonecheck/clonecheck/suites"
 	"github.com/clonecheck/clonecheck/suites/mutants"
@@ -32,6 +33,8 @@ func play(args []string) int {
 		err = worker.Serve(worker.Services{Cases: suites.All().Cases, Commands: cli.Commands, OpenBackend: targets.OpenBackend}, args[1:])
 	case len(args) > 0 && args[0] == targets.Role:
 		err = targets.Serve(args[1:], func(id string) (targets.Mutant, error) { return mutants.Find(id) })
+	case len(args) > 0 && args[0] == observer.Role:
+		err = observer.Serve(args[1:])
 	case len(args) > 0 && args[0] == mutants.HelperRole:
 		err = mutants.RunHelper(args[1:])
 	default:

@@ -33,24 +33,35 @@ type Process struct {
 
 // Start runs command with more environment variables.
 func Start(command, env []string, stderr io.Writer) (*Process, error) {
-	return StartIn("", command, env, stderr)
+	return Options{Env: env}.Start(command, stderr)
 }
 
-// StartIn is Start with a working directory.
-func StartIn(dir string, command, env []string, stderr io.Writer) (*Process, error) {
-	return start(dir, command, env, stderr, syscall.SIGKILL, grace)
+// Options are the rarer ways to start a child. The caller still owns the files.
+type Options struct {
+	Dir string
+	// Env adds to this process's environment.
+	Env []string
+	// Extra, if set, becomes descriptor 3.
+	Extra *os.File
+	// Terminal, if set, becomes standard input and output. What the Process reads is then written to descriptor 3.
+	Terminal *os.File
+}
+
+// Start runs command.
+func (o Options) Start(command []string, stderr io.Writer) (*Process, error) {
+	return o.start(command, stderr, syscall.SIGKILL, grace)
 }
 
 // StartKeeper runs a command that has children of its own to stop. Killing it would orphan their children,
 // so it outlives its parent, and must itself exit within KeeperGrace of the end of its input.
 func StartKeeper(command []string, stderr io.Writer) (*Process, error) {
-	return start("", command, nil, stderr, 0, KeeperGrace)
+	return Options{}.start(command, stderr, 0, KeeperGrace)
 }
 
-func start(dir string, command, env []string, stderr io.Writer, orphaned syscall.Signal, grace time.Duration) (*Process, error) {
+func (o Options) start(command []string, stderr io.Writer, orphaned syscall.Signal, grace time.Duration) (*Process, error) {
 	cmd := exec.Command(command[0], command[1:]...)
-	cmd.Dir = dir
-	cmd.Env, cmd.Stderr, cmd.WaitDelay = append(os.Environ(), env...), stderr, time.Second
+	cmd.Dir = o.Dir
+	cmd.Env, cmd.Stderr, cmd.WaitDelay = append(os.Environ(), o.Env...), stderr, time.Second
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: orphaned}
 	theirInput, input, err := os.Pipe()
 	if err != nil {
@@ -63,6 +74,12 @@ func start(dir string, command, env []string, stderr io.Writer, orphaned syscall
 	}
 	defer theirOutput.Close()
 	cmd.Stdin, cmd.Stdout = theirInput, theirOutput
+	if o.Terminal != nil {
+		cmd.Stdin, cmd.Stdout, o.Extra = o.Terminal, o.Terminal, theirOutput
+	}
+	if o.Extra != nil {
+		cmd.ExtraFiles = []*os.File{o.Extra}
+	}
 
 	p := &Process{cmd: cmd, input: input, output: output, exited: make(chan struct{}), grace: grace}
 	started := make(chan error)

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/internal/exit"
 	"github.com/clonecheck/clonecheck/harness/internal/runner"
 	"github.com/clonecheck/clonecheck/reports"
@@ -37,6 +38,8 @@ func runCommand() *cobra.Command {
 	flags := cmd.Flags()
 	listVar(flags, &plan.Run, "run", "|", "run only the cases whose ID or requirement matches this regular expression")
 	listVar(flags, &plan.Skip, "skip", "|", "leave out the cases whose ID or requirement matches this one")
+	flags.StringVar((*string)(&f.Observer), "observer", string(harness.ObserveAuto),
+		"supply test controls by tracing the VMM's KVM calls: auto (those that its adapter lacks), always or never")
 	flags.StringVar(&plan.Shard, "shard", "", "run part I of N, as I/N")
 	flags.IntVar(&plan.Repeat, "repeat", 1, "run each case this often; one failure fails it")
 	flags.StringVar(&plan.Out, "out", "out", "the folder for reports and logs")

@@ -12,7 +12,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness/internal/hostinfo"
 	"github.com/clonecheck/clonecheck/harness/internal/targets"
-	"github.com/clonecheck/clonecheck/initramfs/kernel"
+	"github.com/clonecheck/clonecheck/internal/cache"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/vmm/backend"
 )
@@ -57,7 +57,7 @@ func (h Host) Examine(ctx context.Context, out io.Writer) bool {
 	needsLab := errors.Is(kvmErr, backend.ErrAbsent)
 	hasLab := e.lab(ctx, needsLab)
 	hasScratch := e.scratch()
-	e.room("cache", kernel.CacheLocation(), "CLONECHECK_CACHE", cacheMiB)
+	e.room("cache", cache.Location(), "CLONECHECK_CACHE", cacheMiB)
 	hasKernel := e.kernel(ctx)
 	e.peers(ctx)
 

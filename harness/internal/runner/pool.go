@@ -87,7 +87,7 @@ func (p *Pool) work(ctx context.Context, index int) error {
 					return err
 				}
 			}
-			result, err := client.RunCase(ctx, job)
+			result, err := p.Site.RunCase(ctx, client, job)
 			if err != nil && ctx.Err() != nil {
 				return context.Cause(ctx)
 			}

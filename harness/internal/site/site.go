@@ -27,9 +27,13 @@ type Options struct {
 	Target targets.Choice
 	// LabCPU is QEMU's -cpu for the lab, or empty.
 	LabCPU string
+	// Observer is empty for its default.
+	Observer harness.ObserverMode
 	// Kernel is as for kernel.Options.Path.
 	Kernel string
 	Image  guest.Config
+	// JudgesCPU is for a command whose guests need XSAVE, for which the lab may fetch another QEMU.
+	JudgesCPU bool
 	// NoGuest is for a command that only restores.
 	NoGuest bool
 	// MemoryMiB is the guest's RAM. Zero means the usual amount, or as much more as leaves SpareMiB beside the files.
@@ -68,6 +72,9 @@ func Open(ctx context.Context, options Options) (*Site, error) {
 // Resolve finds every mistake in the options that can be found without a VM. It downloads nothing.
 func Resolve(ctx context.Context, options Options) (_ *Site, err error) {
 	options.LabCPU = cmp.Or(options.LabCPU, lab.DefaultCPU)
+	if err := options.Observer.Validate(); err != nil {
+		return nil, fmt.Errorf("--observer %w", err)
+	}
 	s := &Site{options: options, Workers: 1, GuestInfo: reports.Guest{Agent: options.Image.AgentName()}}
 	if s.Target, err = targets.Resolve(ctx, options.Target); err != nil {
 		return nil, err
@@ -168,6 +175,10 @@ func (s *Site) configureLab(ctx context.Context) (err error) {
 		Kernel: host, CPU: s.options.LabCPU, Programs: s.Target.Programs,
 		Files: slices.DeleteFunc(files, func(path string) bool { return path == "" }),
 	}
+	// The in-tree VMM works round the fault of the installed one.
+	if s.options.JudgesCPU && !s.Target.InTree {
+		s.Place.Lab.Emulator = lab.EmulatorWithXSAVE(ctx, s.options.Progress)
+	}
 	// The suite keeps several templates and clones at once.
 	s.SizeLab(8 * max(s.Guest.MemoryMiB, harness.DefaultMemoryMiB))
 	// Each lab takes one core.
@@ -192,11 +203,35 @@ func (s *Site) Close() {
 
 // Attach starts a worker with the target's adapter. The caller must stop it.
 func (s *Site) Attach(ctx context.Context) (*worker.Client, worker.Hello, error) {
-	client, err := worker.Start(ctx, s.Place)
+	return s.attachAt(ctx, s.Place)
+}
+
+// RunCase runs a job on a worker from Attach, and its second half, if it has one, in a lab with a lesser CPU.
+func (s *Site) RunCase(ctx context.Context, client *worker.Client, job worker.Job) (worker.Result, error) {
+	first, err := client.RunCase(ctx, job)
+	if err != nil || first.Luggage == "" {
+		return first, err
+	}
+	place, lesser := s.Place, *s.Place.Lab
+	place.Lab, lesser.CPU = &lesser, lab.LesserCPU
+	second, _, err := s.attachAt(ctx, place)
+	if err != nil {
+		return worker.Result{}, fmt.Errorf("on the second host: %w", err)
+	}
+	defer second.Stop()
+	if err := client.Carry(ctx, first.Luggage, second, s.Place.Scratch); err != nil {
+		return worker.Result{}, err
+	}
+	job.First = &first.Case
+	return second.RunCase(ctx, job)
+}
+
+func (s *Site) attachAt(ctx context.Context, place worker.Place) (*worker.Client, worker.Hello, error) {
+	client, err := worker.Start(ctx, place)
 	if err != nil {
 		return nil, worker.Hello{}, err
 	}
-	hello, err := client.Attach(ctx, s.Target.Adapter, s.Guest)
+	hello, err := client.Attach(ctx, s.Target.Adapter, s.Guest, s.options.Observer)
 	if err != nil {
 		client.Stop()
 		return nil, hello, fmt.Errorf("%w%s", err, s.KVMAdvice(hello))

@@ -33,7 +33,7 @@ var portsDrivers = []kernel.Driver{
 func (c Choice) resolveInTree(config intree.Config) (*Target, error) {
 	t := &Target{
 		Report:  reports.Target{Name: "clonecheck", Version: version.String(), Backend: config.Backend, Note: config.Note},
-		Adapter: []string{worker.Self, Role, c.Name},
+		Adapter: []string{worker.Self, Role, c.Name}, InTree: true,
 	}
 	if config.Model == vmm.ModelPorts {
 		t.Drivers = portsDrivers

@@ -12,6 +12,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/child"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/cloudhypervisor"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/firecracker"
+	"github.com/clonecheck/clonecheck/harness/internal/targets/openvmm"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/qemu"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/harness/lab"
@@ -43,6 +44,11 @@ var peers = map[string]peer{
 		program: "firecracker", install: "get a release from github.com/firecracker-microvm/firecracker",
 		checkSettings: firecracker.CheckSettings,
 		serve:         func(program, settings, _ string) error { return firecracker.Serve(program, settings) },
+	},
+	"openvmm": {
+		program: "openvmm", install: "build it from github.com/microsoft/openvmm",
+		checkSettings: openvmm.CheckSettings,
+		serve:         func(program, settings, _ string) error { return openvmm.Serve(program, settings) },
 	},
 	"cloud-hypervisor": {
 		program: "cloud-hypervisor", install: "get a release from github.com/cloud-hypervisor/cloud-hypervisor",

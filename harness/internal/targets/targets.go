@@ -38,6 +38,8 @@ type Target struct {
 	Report reports.Target
 	// Adapter is the command that starts the adapter.
 	Adapter []string
+	// InTree says that it is this project's VMM.
+	InTree bool
 	// Drivers are what its guests need beyond kernel.GuestDrivers.
 	Drivers []kernel.Driver
 	// Unavailable, if set, is why this host cannot run it.
@@ -130,7 +132,7 @@ func (c Choice) Each() (each []Choice, err error) {
 	names := strings.Split(c.Name, ",")
 	chosenPeers := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !slices.Contains(PeerNames(), name) })
 	if len(chosenPeers) != 1 && c.VMMPath+c.VMMConfig != "" {
-		return nil, errors.New("--vmm-path and --vmm-config need exactly one of QEMU, Firecracker and Cloud Hypervisor in --target; put the programs on PATH")
+		return nil, errors.New("--vmm-path and --vmm-config need exactly one VMM of another project in --target; put the programs on PATH")
 	}
 	for _, name := range names {
 		if strings.HasPrefix(name, "unix:") {

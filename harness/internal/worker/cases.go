@@ -28,6 +28,10 @@ type attachParams struct {
 	Adapter []string
 	Guest   harness.Guest
 	Dir     string
+	// Self starts the worker's own program.
+	Self     []string
+	Observer harness.ObserverMode
+	InLab    bool
 }
 
 // Hello describes a worker's target and host.
@@ -42,6 +46,8 @@ type Job struct {
 	// Round counts the repetitions. Each has templates of its own.
 	Round   int
 	Variant Variant
+	// First, if set, is the result of the case's first half, and makes this job its second.
+	First *reports.Case
 }
 
 // LogFolder is a name for the job's logs that no other job has.
@@ -61,22 +67,26 @@ type Variant struct {
 	Cmdline     string
 	// OwnTemplates says that the variant boots or captures differently, and so cannot share snapshots.
 	OwnTemplates bool
+	// Outside has the observer take the place of the target's own controls.
+	Outside bool
 }
 
 // Result is a finished job, with its logs by their relative names.
 type Result struct {
 	Case reports.Case
 	Logs map[string][]byte
+	// Luggage, if set, says that the case is only half done. It is the folder to take to the second host.
+	Luggage string
 }
 
 // Attach starts the adapter. It must come before any case or command.
-func (c *Client) Attach(ctx context.Context, command []string, guest harness.Guest) (Hello, error) {
+func (c *Client) Attach(ctx context.Context, command []string, guest harness.Guest, observer harness.ObserverMode) (Hello, error) {
 	if command[0] == Self {
 		command = slices.Concat(c.self, command[1:])
 	}
 	ctx, _, cancel := c.watchForHang(ctx)
 	defer cancel()
-	return call(ctx, c, attachMethod, attachParams{Adapter: command, Guest: guest, Dir: c.dir})
+	return call(ctx, c, attachMethod, attachParams{Adapter: command, Guest: guest, Dir: c.dir, Self: c.self, Observer: observer, InLab: c.lab != nil})
 }
 
 // RunCase runs a job. After an error the worker is of no more use.
@@ -84,6 +94,19 @@ func (c *Client) RunCase(ctx context.Context, job Job) (Result, error) {
 	ctx, _, cancel := c.watchForHang(ctx)
 	defer cancel()
 	return call(ctx, c, caseMethod, job)
+}
+
+// Carry copies a folder from this worker's lab to the same path in another's, by way of scratch on this host.
+func (c *Client) Carry(ctx context.Context, folder string, to *Client, scratch string) error {
+	dir, err := os.MkdirTemp(scratch, "")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	if err := c.lab.CopyOut(ctx, folder, dir); err != nil {
+		return err
+	}
+	return to.lab.CopyIn(ctx, dir, folder)
 }
 
 // caseService runs cases and commands against one adapter.
@@ -141,7 +164,17 @@ func (s *caseService) runCase(ctx context.Context, job Job) (result Result, err 
 	if err != nil {
 		return result, err
 	}
-	result.Case, result.Logs = session.Run(ctx, s.cases[index])
+	c := s.cases[index]
+	if job.First != nil {
+		result.Case, result.Logs = session.RunMoved(ctx, c, *job.First)
+		return result, nil
+	}
+	if err := os.RemoveAll(session.Luggage()); err != nil {
+		return result, err
+	}
+	if result.Case, result.Logs = session.Run(ctx, c); c.Moved != nil && result.Case.Outcome == reports.Pass {
+		result.Luggage = session.Luggage()
+	}
 	return result, nil
 }
 
@@ -164,6 +197,10 @@ func (s *caseService) sessionFor(job Job) (*harness.Session, error) {
 		session = &s.own
 	}
 	session.Adapter = slices.Concat(s.Adapter, job.Variant.AdapterArgs)
+	session.Self, session.Observer, session.HasSecondHost = s.Self, s.Observer, s.InLab
+	if job.Variant.Outside {
+		session.Observer = harness.ObserveAlways
+	}
 	session.Guest = s.Guest
 	session.Guest.Cmdline += " " + job.Variant.Cmdline
 	return session, os.MkdirAll(session.Dir, 0o700)

@@ -31,6 +31,10 @@ func neverBackwards(t *harness.T) {
 	source := rig.Boot(t, anySource)
 	offered := rig.Ask(source, probe.UseClockSource, "")
 	for i, name := range offered.Available {
+		if i > 0 && !t.Description.Has(adapter.CapturesClones) {
+			source.Destroy()
+			source = rig.Boot(t, anySource)
+		}
 		useSource(source, name)
 		rig.Ask(source, probe.StartSamplers, rig.None)
 		snapshot := captureQuietly(source)
@@ -51,7 +55,7 @@ func neverBackwards(t *harness.T) {
 
 // negativePause lets a VMM refuse the snapshot or restore it, as long as no clock goes back.
 func negativePause(t *harness.T) {
-	source := rig.Template(t, rig.Plain).Clone()
+	source := rig.Template(t, rig.Plain).Source(rig.RestoreRequest{})
 	vps := len(source.Look().Online)
 	rig.Ask(source, probe.StartSamplers, rig.None)
 	snapshot := captureQuietly(source)

@@ -32,7 +32,7 @@ var Cases = []harness.Case{
 	},
 	{
 		ID: "clk/read-back", Title: "A TSC that the hypervisor did not take stops any VP from starting",
-		Requirements: []string{"CLK-4"}, Needs: []adapter.Capability{adapter.SkewClock}, Run: readBack,
+		Requirements: []string{"CLK-4"}, Needs: []adapter.Capability{adapter.SkewClock}, Run: readBack, Outside: readBackOutside,
 	},
 	{
 		ID: "clk/timers", Title: "Timers on idle VPs fire on time after a restore and after a pause",

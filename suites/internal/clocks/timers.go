@@ -128,14 +128,16 @@ func timers(t *harness.T) {
 	}
 	checkAll(paused)
 
-	checkAll(restore("a clone of a clone", arm(clones[0].vm, 0), policies[:1]))
+	if rig.CapturesClones(t) {
+		checkAll(restore("a clone of a clone", arm(clones[0].vm, 0), policies[:1]))
+	}
 }
 
 // timersDue has a timer fall due after its VP has stopped: while the other VPs are being stopped, and then between
 // the pause and the save. A hypervisor's time may run on in both.
 func timersDue(t *harness.T) {
 	const pauses, restores = 24, 2
-	vm := rig.Template(t, timerGuest).Raw()
+	vm := rig.Template(t, timerGuest).Source(rig.RestoreRequest{SkipRepair: true})
 	check := func(what string, sleep time.Duration) {
 		stuck := rig.Ask(vm, probe.StuckTickers, 2*sleep+t.UnderLoad(2*rig.Timer.In(t.Environment)))
 		if len(stuck) > 0 {
@@ -162,6 +164,8 @@ func timersDue(t *harness.T) {
 		vm.Pause()
 		rig.Sleep(t, sleep)
 		vm = captureQuietly(vm).Raw()
-		check(fmt.Sprint("restore ", restore+1), sleep)
+		if check(fmt.Sprint("restore ", restore+1), sleep); !rig.CapturesClones(t) {
+			return
+		}
 	}
 }

@@ -33,9 +33,13 @@ func wallClock(t *harness.T) {
 func sourceWallClock(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
 	for i, policy := range t.Description.ClockPolicies {
-		source := template.Restore(under(policy))
+		source := template.Source(under(policy))
 		// A VMM whose clocks count the pause need not set a clock that was right before it.
-		t.Must(source.CheckWallClockAs(t.For("CLK-6"), policy.Name+", before any snapshot", source.Restoring().Started))
+		if restore := source.Restoring(); restore != nil {
+			t.Must(source.CheckWallClockAs(t.For("CLK-6"), policy.Name+", before any snapshot", restore.Started))
+		} else {
+			rig.Ask(source, probe.SetWall, time.Now())
+		}
 		checkAfterLongCapture(policy.Name+", a slow snapshot", source)
 		for n := 2; n <= 3 && i == 0; n++ {
 			began := time.Now()

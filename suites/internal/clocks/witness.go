@@ -67,7 +67,9 @@ func stable(t *harness.T) {
 	}
 	checkAll(paused)
 
-	checkAll(restore("a clone of a clone", clones[0].vm, policies[:1]))
+	if rig.CapturesClones(t) {
+		checkAll(restore("a clone of a clone", clones[0].vm, policies[:1]))
+	}
 }
 
 // longPause keeps busy guests stopped for longer than their lockup detector allows. Linux excuses an idle VP.
@@ -76,7 +78,7 @@ func longPause(t *harness.T) {
 	// No running VP must wait that long for the host.
 	limit := (t.Patience(time.Second) + time.Second).Truncate(2 * time.Second)
 	stop := func(what string, policy adapter.ClockPolicy) witness {
-		vm := template.Restore(under(policy))
+		vm := template.Source(under(policy))
 		if !rig.Ask(vm, probe.WatchLockups, limit) {
 			t.Unprovenf("that a long pause trips no watchdog: the guest's kernel has no soft lockup detector")
 		}

@@ -58,14 +58,20 @@ func eachMismatch(t *harness.T) {
 	template.CheckCopyRestores(rig.Controlled(adapter.Controls{HostFixedTSC: true}), adapter.CauseCPU)
 }
 
-func lesserHost(t *harness.T) {
-	template := rig.Template(t, rig.Plain)
+// optionalFeatures returns those that the snapshot's guest has.
+func optionalFeatures(t *harness.T, template *rig.Snapshot) []string {
 	clone := template.Clone()
 	features := among(optional, guestFlags(clone), true)
 	clone.Destroy()
 	if len(features) == 0 {
 		t.Unsupportedf(reports.LacksFeature, "the target gives its guests none of %v", optional)
 	}
+	return features
+}
+
+func lesserHost(t *harness.T) {
+	template := rig.Template(t, rig.Plain)
+	features := optionalFeatures(t, template)
 	baseline := template.Baseline()
 	for _, feature := range features {
 		what := "a host without " + feature
@@ -83,18 +89,25 @@ func foreignState(t *harness.T) {
 	template.CheckCopyRestores(rig.RestoreRequest{}, adapter.CauseBackendState)
 }
 
-func profile(t *harness.T, name string, promised []string) {
+// captureProfile boots a guest with a profile, checks its features, and returns its snapshot and its CPUID.
+func captureProfile(t *harness.T, name string, promised []string, capture rig.Capture) (*rig.Snapshot, probe.Leaves) {
 	source := rig.Boot(t, rig.Guest{VPs: 1, Profile: name})
 	flags := guestFlags(source)
 	beyond := among(optional, promised, false)
 	harness.Equal(t, "features of the profile that the guest lacks", "[]", fmt.Sprint(among(promised, flags, false)))
 	harness.Equal(t, "features beyond the profile that the guest has", "[]", fmt.Sprint(among(beyond, flags, true)))
+	if !t.HasSecondHost() {
+		t.Unprovenf("a restore on another CPU model: only a run in the lab has a second host, so the clone's features were only masked")
+	}
 	before := rig.Ask(source, probe.ReadCPUID, 0)
-	snapshot := source.Snapshot(rig.Capture{Last: true})
+	return source.Snapshot(capture), before
+}
 
+func profile(t *harness.T, name string, promised []string) {
+	snapshot, before := captureProfile(t, name, promised, rig.Capture{Last: true})
+	beyond := among(optional, promised, false)
 	clone := snapshot.CheckRestores("on a host with nothing beyond the profile", rig.Controlled(adapter.Controls{HostWithout: beyond}))
 	harness.Equal(t, "changes in CPUID", "[]", fmt.Sprint(changes(before, rig.Ask(clone, probe.ReadCPUID, 0), "leaf %s")))
-	t.Unprovenf("a restore on another CPU model: the clone ran on the source's CPU, with features masked by the adapter")
 	checkOnline(clone, 1)
 	clone.Destroy()
 	t.About("CPU-2")

@@ -54,7 +54,11 @@ var Cases = []harness.Case{
 	},
 	{
 		ID: "cpu/lesser-host", Title: "A host that lacks any one feature of the guest's is refused",
-		Requirements: []string{"CPU-2"}, Needs: []adapter.Capability{adapter.MaskHost}, Run: lesserHost,
+		Requirements: []string{"CPU-2"}, Needs: []adapter.Capability{adapter.MaskHost}, Run: lesserHost, Outside: lesserHostOutside,
+	},
+	{
+		ID: "cpu/lesser-model", Title: "A second host whose CPU really lacks features of the guest's is refused",
+		Requirements: []string{"CPU-2"}, Optional: true, Run: leaveWhole, Moved: refusedOnArrival,
 	},
 	{
 		ID: "cpu/foreign-state", Title: "Another backend's state, an unknown version and unsupported state are refused",
@@ -62,10 +66,18 @@ var Cases = []harness.Case{
 	},
 	{
 		ID: "cpu/profile-v2", Title: "A guest with profile x86-64-v2 restores on a host that is masked down to it",
-		Requirements: []string{"CPU-4"}, Needs: profiles, Run: func(t *harness.T) { profile(t, "x86-64-v2", levelTwo) },
+		Requirements: []string{"CPU-4"}, Needs: profiles,
+		Run:     func(t *harness.T) { profile(t, "x86-64-v2", levelTwo) },
+		Outside: func(t *harness.T) { profileOutside(t, "x86-64-v2", levelTwo) },
 	},
 	{
 		ID: "cpu/profile-v3", Title: "A guest with profile x86-64-v3 restores on a host that is masked down to it",
-		Requirements: []string{"CPU-4"}, Needs: profiles, HostFlag: "avx2", Run: func(t *harness.T) { profile(t, "x86-64-v3", levelThree) },
+		Requirements: []string{"CPU-4"}, Needs: profiles, HostFlag: "avx2",
+		Run:     func(t *harness.T) { profile(t, "x86-64-v3", levelThree) },
+		Outside: func(t *harness.T) { profileOutside(t, "x86-64-v3", levelThree) },
+	},
+	{
+		ID: "cpu/other-model", Title: "A guest with profile x86-64-v2 restores on a second host whose CPU is another model",
+		Requirements: []string{"CPU-4"}, Needs: []adapter.Capability{adapter.CPUProfiles}, Optional: true, Run: leaveWithProfile, Moved: restoredOnArrival,
 	},
 }

@@ -169,6 +169,10 @@ func secondGeneration(t *harness.T) {
 	inChild, systemKept := booted.checkKept(child)
 
 	t.About("LIFE-3")
+	if !t.Description.Has(adapter.CapturesClones) {
+		t.Unprovenf("that a second restore keeps the registers: the target cannot capture a clone")
+		return
+	}
 	if !patternsKept || !systemKept {
 		t.Unprovenf("that a second restore keeps the registers which the first already loses")
 	}

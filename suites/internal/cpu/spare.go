@@ -18,7 +18,7 @@ const settle = 50 * time.Millisecond
 // startSpare returns a source whose spare VP has loaded the returned patterns in ring 0, and has halted. The
 // source may be a clone, because all that is judged is set after its restore.
 func startSpare(t *harness.T) (*rig.VM, map[string]uint32) {
-	source := rig.Template(t, rig.Proxied).Clone()
+	source := rig.Template(t, rig.Proxied).Source(rig.RestoreRequest{})
 	checkOnline(source, rig.Proxied.Online)
 	patterns, err := rig.TryAsk(source, probe.StartSpareVP, rig.None)
 	if errors.Is(err, probe.ErrFailed) {

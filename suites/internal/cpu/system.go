@@ -98,7 +98,7 @@ func requireXSAVE(t *harness.T, cpuid probe.Leaves) {
 	switch {
 	case cpuid["1.0"][2]&osxsave != 0:
 	case t.Environment == reports.Emulated:
-		t.Unavailablef("the guest has no XSAVE; a lab on QEMU 7.2 hides it from the guests of most VMMs, and one on QEMU 10 does not")
+		t.Unavailablef("the guest has no XSAVE, which a lab on an old QEMU hides from most VMMs; put QEMU 10 first on PATH")
 	default:
 		t.Unsupportedf(reports.LacksFeature, "the target does not offer its guests XSAVE")
 	}

@@ -116,7 +116,9 @@ func seedReachesKernel(t *harness.T) {
 	}
 	template := rig.Template(t, rig.Proxied)
 	check("a clone", template)
-	check("a clone of a clone", check("its sibling", template).Snapshot(rig.Capture{Last: true}))
+	if sibling := check("its sibling", template); rig.CapturesClones(t) {
+		check("a clone of a clone", sibling.Snapshot(rig.Capture{Last: true}))
+	}
 }
 
 func freshSeed(t *harness.T) {

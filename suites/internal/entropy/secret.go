@@ -27,7 +27,10 @@ func seedSecret(t *harness.T) {
 	clone := restoreTraced(template, rig.RestoreRequest{})
 	addJSON("the restore's result and status", clone.Result, clone.Status())
 	addJSON("the guest's kernel log", clone.KernelLog(0))
-	second := clone.Snapshot(rig.Capture{Last: true})
+	second := template
+	if rig.CapturesClones(t) {
+		second = clone.Snapshot(rig.Capture{Last: true})
+	}
 
 	// A failure is where secrets are most often printed.
 	failed, order := template.BeginTraced(rig.RestoreRequest{})

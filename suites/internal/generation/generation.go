@@ -68,7 +68,11 @@ func freshID(t *harness.T) {
 		rig.RestartAdapter(t)
 		check(template.Raw()).Destroy()
 	}
-	second := check(template.Clone()).Snapshot(rig.Capture{Last: true})
+	child := check(template.Clone())
+	if !rig.CapturesClones(t) {
+		return
+	}
+	second := child.Snapshot(rig.Capture{Last: true})
 	check(second.Raw())
 	check(second.Raw())
 }
@@ -81,15 +85,16 @@ func idFromSource(t *harness.T) {
 		clone := snapshot.CheckRestores("a "+label, rig.Controlled(adapter.Controls{GenerationSource: source.Path}))
 		harness.Equal(t, "the ID that a "+label+" reads", want, clone.Look().Generation)
 		harness.Equal(t.FromHost(), "draws for a "+label, 1, source.Draws())
-		if label == "clone" {
-			snapshot = clone.Snapshot(rig.Capture{Last: true})
+		if label != "clone" || !rig.CapturesClones(t) {
+			return
 		}
+		snapshot = clone.Snapshot(rig.Capture{Last: true})
 	}
 }
 
 func badSource(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
-	second := template.Clone().Snapshot(rig.Capture{Last: true})
+	second := template.Source(rig.RestoreRequest{}).Snapshot(rig.Capture{Last: true})
 	baseline := template.Baseline()
 	for _, bad := range []struct {
 		what     string
@@ -98,7 +103,7 @@ func badSource(t *harness.T) {
 	}{
 		{"zero", template, make([]byte, 16)},
 		{"the parent's ID", template, template.Before.Generation[:]},
-		{"the ID of a parent that is a clone", second, second.Before.Generation[:]},
+		{"the ID of a later parent", second, second.Before.Generation[:]},
 		{"15 bytes", template, rig.Known("short", 15)},
 		{"nothing", template, nil},
 	} {
@@ -139,12 +144,14 @@ func guestLearns(t *harness.T) {
 	check("without repair", template.Raw(), template.Before)
 	clone := template.Clone()
 	check("a clone", clone, template.Before)
-	second := clone.Snapshot(rig.Capture{Last: true})
-	check("a clone of a clone", second.Raw(), second.Before)
+	if rig.CapturesClones(t) {
+		second := clone.Snapshot(rig.Capture{Last: true})
+		check("a clone of a clone", second.Raw(), second.Before)
+	}
 }
 
 func inPlaceFirst(t *harness.T) {
-	source := rig.Template(t, rig.Plain).Clone()
+	source := rig.Template(t, rig.Plain).Source(rig.RestoreRequest{})
 	before := source.Before()
 	source.StartConsoleCounter(before)
 	snapshot := source.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: &before})

@@ -14,7 +14,7 @@ import (
 func captureFaults(t *harness.T) {
 	template, _ := pairTemplate(t)
 	baseline := template.Baseline()
-	source := beating(template)
+	source := beatingSource(template)
 	var worked rig.Capturing
 	sweepState(t, func(controls adapter.Controls) adapter.Status {
 		capture := source.BeginCapture(source.With(controls))
@@ -43,7 +43,7 @@ func captureFaults(t *harness.T) {
 
 func captureCancelled(t *harness.T) {
 	template, _ := pairTemplate(t)
-	source := template.Clone()
+	source := template.Source(rig.RestoreRequest{})
 	t.Must(t.FromAdapter().Check("phases that the target names", len(t.Description.SnapshotPhases) > 0, "some", t.Description.SnapshotPhases))
 	for _, phase := range t.Description.SnapshotPhases {
 		what := "a cancel before " + phase
@@ -67,7 +67,7 @@ func checkTimesOut(what string, source *rig.VM, request adapter.Request) {
 }
 
 func prepareFails(t *harness.T) {
-	source := rig.Template(t, rig.Proxied).Clone()
+	source := rig.Template(t, rig.Proxied).Source(rig.RestoreRequest{})
 	rig.Ask(source, probe.InstallHook, rig.None)
 	rig.Ask(source, probe.InjectFault, probe.Fault{Action: probe.PreSnapshotHook})
 	source.CheckCaptureUndone("a hook that fails", source.BeginCapture(source.Request(0)), adapter.CauseGuest)
@@ -79,7 +79,7 @@ func prepareFails(t *harness.T) {
 
 func badDestination(t *harness.T) {
 	template, _ := pairTemplate(t)
-	source := template.Clone()
+	source := template.Source(rig.RestoreRequest{})
 	file := t.NewPath("file")
 	t.Try(os.WriteFile(file, nil, 0o600))
 	// Prepared first, so that there is something to undo.

@@ -69,7 +69,7 @@ func connections(t *harness.T) {
 		t.Unsupportedf(reports.LacksFeature, "the transport %q has no connections", t.Description.Transport)
 	}
 	template, had := pairTemplate(t)
-	source := template.Clone()
+	source := template.Source(rig.RestoreRequest{})
 	// What fails without old connections too is no fault of theirs.
 	t.About(rig.Liveness)
 	checkAlive("a restore without connections", source, channels{outgoing: had.outgoing})

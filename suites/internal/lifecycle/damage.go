@@ -11,6 +11,8 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/observer"
+	"github.com/clonecheck/clonecheck/internal/sparse"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
@@ -21,15 +23,21 @@ type damaged struct {
 	t        *harness.T
 	baseline *rig.ResourceUsage
 	original string
+	// watcher is set if the observer counts the VPs that run.
+	watcher *rig.Watcher
 	// files has the size of each file that is not empty, by its path within the snapshot.
 	files map[string]int64
 }
 
 func copyToDamage(t *harness.T) *damaged {
 	template, _ := pairTemplate(t)
-	d := &damaged{t: t, baseline: template.Baseline(), files: map[string]int64{}}
-	d.Snapshot = template.Clone().Snapshot(rig.Capture{Last: true, RunMarks: true})
+	d := &damaged{t: t, files: map[string]int64{}}
+	d.Snapshot = template.Source(rig.RestoreRequest{}).Snapshot(rig.Capture{Last: true, RunMarks: true})
 	d.original = d.ReplaceByCopy()
+	if t.WouldObserve(adapter.CountRuns) {
+		d.watcher, _ = d.TryObserve(observer.Host{})
+	}
+	d.baseline = template.Baseline()
 	t.Try(fs.WalkDir(os.DirFS(d.Path), ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.Type().IsRegular() {
 			return err
@@ -48,6 +56,15 @@ func copyToDamage(t *harness.T) *damaged {
 
 // checkRefused leaves the repair out, so that a VMM which runs a broken guest does not then wait for its agent.
 func (d *damaged) checkRefused(what string) {
+	if d.watcher != nil {
+		o := d.watcher.Restore(d.Snapshot, observer.Faults{})
+		// The damage is the same whatever a VMM calls it.
+		d.t.Must(o.CheckRefused(what))
+		if o.VM.Destroy(); !o.AdapterExited() {
+			d.baseline.CheckNothingLeft(what, o.VM)
+		}
+		return
+	}
 	// A VMM may learn of the damage only from its hypervisor, or have no finer causes than its own failure.
 	d.CheckRefused(d.baseline, what, rig.RestoreRequest{SkipRepair: true}, adapter.CauseSnapshot, adapter.CauseBackendState, adapter.CauseBackend)
 }
@@ -66,7 +83,7 @@ func damagedSnapshot(t *harness.T) {
 		d.checkRefused(fmt.Sprintf("%q cut to half", name))
 		t.Try(os.Remove(path))
 		d.checkRefused(fmt.Sprintf("%q missing", name))
-		t.Try(rig.CopyTree(filepath.Join(d.original, name), path))
+		t.Try(sparse.CopyTree(filepath.Join(d.original, name), path))
 	}
 	d.checkMended()
 }

@@ -51,7 +51,7 @@ func pauseInTransfer(vm *rig.VM) (pauses int, hit bool) {
 func accessOnce(t *harness.T) {
 	const restores, hitsEach = 3, 3
 	template, _ := pairTemplate(t)
-	vm := template.Clone()
+	vm := template.Source(rig.RestoreRequest{})
 	before := vm.Before()
 	vm.StartConsoleCounter(before)
 	var text string
@@ -71,7 +71,9 @@ func accessOnce(t *harness.T) {
 		}
 		snapshot := vm.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: &before})
 		text += vm.Console()
-		vm = snapshot.Raw()
+		if vm = snapshot.Raw(); !rig.CapturesClones(t) {
+			break
+		}
 	}
 	awaitOutput(vm)
 	rig.Ask(vm, probe.StopConsoleCounter, rig.None)

@@ -23,13 +23,30 @@ func beating(template *rig.Snapshot) *rig.VM {
 	return vm
 }
 
+// beatingSource is beating for a guest that is to be captured.
+func beatingSource(template *rig.Snapshot) *rig.VM {
+	vm := template.Source(rig.RestoreRequest{})
+	vm.StartHeartbeat()
+	return vm
+}
+
+// canUndoCaptures begins the part of a case that is about LIFE-2, and says whether the target has such a part.
+func canUndoCaptures(t *harness.T) bool {
+	t.About(captureUndone)
+	survives := t.Description.Has(adapter.SourceSurvives)
+	if !survives {
+		t.Unprovenf("that a capture is undone: the target's sources never carry on")
+	}
+	return survives
+}
+
 // replaceStopped checks that all VPs have stopped with the one VP or interrupt that failed. Such a VM cannot
 // carry on, so it returns another.
 func (f fault) replaceStopped(baseline *rig.ResourceUsage, template *rig.Snapshot) *rig.VM {
 	f.vm.CheckHeartbeatStops(f.vm.T.For(backendFailures), f.what)
 	f.vm.Destroy()
 	baseline.CheckNothingLeft(f.what, f.vm)
-	return beating(template)
+	return beatingSource(template)
 }
 
 func restoreFaults(t *harness.T) {
@@ -143,8 +160,10 @@ func undoFails(t *harness.T) {
 	clone.Destroy()
 	baseline.CheckNothingLeft("a restore", clone)
 
-	t.About(captureUndone)
-	source := beating(template)
+	if !canUndoCaptures(t) {
+		return
+	}
+	source := beatingSource(template)
 	source.Prepare()
 	source.Pause()
 	controls.FailCall = 1

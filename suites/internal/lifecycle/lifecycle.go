@@ -16,19 +16,19 @@ var (
 var Cases = []harness.Case{
 	{
 		ID: "life/restore-faults", Title: "Each backend call of a restore fails in turn",
-		Requirements: []string{"LIFE-1", "REP-6"}, Needs: sweeping, Run: restoreFaults,
+		Requirements: []string{"LIFE-1", "REP-6"}, Needs: sweeping, Run: restoreFaults, Outside: restoreFaultsOutside,
 	},
 	{
 		ID: "life/resume-faults", Title: "Each backend call of a resume fails in turn",
-		Requirements: []string{"LIFE-1"}, Needs: sweeping, Run: resumeFaults,
+		Requirements: []string{"LIFE-1"}, Needs: sweeping, Run: resumeFaults, Outside: resumeFaultsOutside,
 	},
 	{
 		ID: "life/resume-cancelled", Title: "A resume that is cancelled in any phase starts no VP",
-		Requirements: []string{"LIFE-1"}, Needs: []adapter.Capability{adapter.HoldPhase, adapter.Cancel}, Run: resumeCancelled,
+		Requirements: []string{"LIFE-1"}, Needs: []adapter.Capability{adapter.HoldPhase, adapter.Cancel}, Optional: true, Run: resumeCancelled,
 	},
 	{
 		ID: "life/capture-faults", Title: "Each backend call of a capture fails in turn",
-		Requirements: []string{"LIFE-2"}, Needs: sweepingSources, Run: captureFaults,
+		Requirements: []string{"LIFE-2"}, Needs: sweepingSources, Run: captureFaults, Outside: captureFaultsOutside,
 	},
 	{
 		ID: "life/capture-cancelled", Title: "A capture that is cancelled in any phase, or times out, is undone",
@@ -36,7 +36,7 @@ var Cases = []harness.Case{
 	},
 	{
 		ID: "life/undo-fails", Title: "When the undo fails too, the VM is stopped and both errors are reported",
-		Requirements: []string{"LIFE-1", "LIFE-2"}, Needs: sweepingSources, Run: undoFails,
+		Requirements: []string{"LIFE-1", "LIFE-2"}, Needs: sweeping, Run: undoFails, Outside: undoFailsOutside,
 	},
 	{
 		ID: "life/bad-destination", Title: "A snapshot that cannot be written harms neither the source nor another snapshot",
@@ -52,7 +52,7 @@ var Cases = []harness.Case{
 	},
 	{
 		ID: "life/clone-of-clone", Title: "A snapshot of a clone has that clone's VPs, and its clones get their own clock",
-		Requirements: []string{"LIFE-3"}, Needs: []adapter.Capability{adapter.VPTarget, adapter.RepairFailures}, Run: cloneOfClone,
+		Requirements: []string{"LIFE-3"}, Needs: []adapter.Capability{adapter.CapturesClones, adapter.VPTarget, adapter.RepairFailures}, Run: cloneOfClone,
 	},
 	{
 		ID: "life/access-once", Title: "Console output that spans boundaries is neither lost nor repeated",
@@ -88,7 +88,7 @@ var Cases = []harness.Case{
 	},
 	{
 		ID: "life/interrupt-in-delivery", Title: "A snapshot that catches an interrupt in delivery restores",
-		Requirements: []string{"LIFE-5"}, Needs: []adapter.Capability{adapter.ShowEvents}, Optional: true, Run: interruptInDelivery,
+		Requirements: []string{"LIFE-5"}, Needs: []adapter.Capability{adapter.ShowEvents, adapter.CapturesClones}, Optional: true, Run: interruptInDelivery,
 	},
 	{
 		ID: "life/restores-at-once", Title: "Restores that overlap all succeed, each with its own ID and seed",

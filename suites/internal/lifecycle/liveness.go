@@ -108,11 +108,15 @@ func leaveConnectionsOpen(vm *rig.VM, had channels) (crossed func()) {
 }
 
 // checkAcross takes a guest across a boundary twice: with all its devices idle, and then with connections open too.
-func checkAcross(t *harness.T, what string, cross func(*rig.VM, *rig.Before) *rig.VM) {
+func checkAcross(t *harness.T, what string, captures bool, cross func(*rig.VM, *rig.Before) *rig.VM) {
 	template, had := pairTemplate(t)
 	vm := template.Clone()
 	checkAlive("a restore", vm, had)
 	for _, open := range []bool{false, true} {
+		if captures && !t.Description.Has(adapter.CapturesClones) {
+			vm.Destroy()
+			vm = rig.Boot(t, pair)
+		}
 		before, crossed := vm.Before(), func() {}
 		if vm.Disconnect(); open {
 			what, crossed = what+" with connections open", leaveConnectionsOpen(vm, had)
@@ -125,7 +129,7 @@ func checkAcross(t *harness.T, what string, cross func(*rig.VM, *rig.Before) *ri
 }
 
 func afterPause(t *harness.T) {
-	checkAcross(t, "a pause", func(vm *rig.VM, _ *rig.Before) *rig.VM {
+	checkAcross(t, "a pause", false, func(vm *rig.VM, _ *rig.Before) *rig.VM {
 		vm.Pause()
 		vm.Resume()
 		return vm
@@ -135,14 +139,14 @@ func afterPause(t *harness.T) {
 // Both snapshots below leave the handshake out. Its traffic would keep the devices from being idle.
 
 func afterSnapshot(t *harness.T) {
-	checkAcross(t, "a snapshot", func(vm *rig.VM, before *rig.Before) *rig.VM {
+	checkAcross(t, "a snapshot", true, func(vm *rig.VM, before *rig.Before) *rig.VM {
 		vm.Snapshot(rig.Capture{Unprepared: true, Before: before})
 		return vm
 	})
 }
 
 func afterRestore(t *harness.T) {
-	checkAcross(t, "a restore of an idle guest", func(vm *rig.VM, before *rig.Before) *rig.VM {
+	checkAcross(t, "a restore of an idle guest", true, func(vm *rig.VM, before *rig.Before) *rig.VM {
 		return vm.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: before}).Raw()
 	})
 }
@@ -153,6 +157,9 @@ func earlyBoot(t *harness.T) {
 	vm := rig.BeginBoot(t, pair)
 	// The guest runs for longer each time, so that the boundaries fall into different stages of its boot.
 	runs := []time.Duration{0, 25 * time.Millisecond, 100 * time.Millisecond}
+	if !rig.CapturesClones(t) {
+		runs = runs[len(runs)-1:]
+	}
 	for _, run := range runs {
 		rig.Sleep(t, t.Patience(run))
 		vm.Pause()
@@ -162,7 +169,7 @@ func earlyBoot(t *harness.T) {
 	vm.FinishBoot()
 	// The agent starts after the probe, and nothing says when it is up.
 	had.agent = false
-	checkAlive("three pauses and restores during the boot", vm, had)
+	checkAlive("pauses and restores during the boot", vm, had)
 	// The probe counts the reseeds of only those restores that came after its own start.
 	if vm.Look().ForkReseeds >= len(runs) {
 		t.Unprovenf("that a snapshot early in the boot works: the guest had booted before the first one")

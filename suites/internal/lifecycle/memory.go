@@ -31,6 +31,15 @@ func checkMemory(checker harness.Checker, what string, vm *rig.VM, want probe.St
 	vm.T.Must(harness.Equal(checker, what+": pages that differ", 0, rig.Ask(vm, probe.CheckMemory, want)))
 }
 
+// secondGeneration says whether the case can go on to a snapshot of a clone, which LIFE-3 promises.
+func secondGeneration(t *harness.T) bool {
+	can := t.Description.Has(adapter.CapturesClones)
+	if !can {
+		t.Unprovenf("that memory survives a snapshot of a clone: the target cannot capture one")
+	}
+	return can
+}
+
 func privateMemory(t *harness.T) {
 	const ofParent, ofFirst, ofSecond, ofLaterParent = 1, 2, 3, 4
 	const written = 256
@@ -43,13 +52,15 @@ func privateMemory(t *harness.T) {
 	snapshot := parent.Snapshot(rig.Capture{Last: !survives})
 	files := digestTree(t, snapshot.Path)
 
-	first := snapshot.Clone()
+	// This is the fault that an adapter is most likely to shield the other cases from.
+	bare := rig.Controlled(adapter.Controls{Unshielded: len(t.Description.Shields) > 0})
+	first := snapshot.Restore(bare)
 	checkMemory(t.For(rig.Liveness), "a clone", first, probe.Stamps{Rest: ofParent})
 	// Twice what the second clone writes, so that a page which reaches that one is not overwritten there.
 	rig.Ask(first, probe.FillMemory, probe.Fill{Key: ofFirst, Pages: 2 * written})
 	t.Must(harness.Equal(t.FromHost(), "the snapshot's files after a clone's write", files, digestTree(t, snapshot.Path)))
 	// The second clone reads none of the pattern, so its snapshot must keep pages that it never touched.
-	second := snapshot.Clone()
+	second := snapshot.Restore(bare)
 	rig.Ask(second, probe.FillMemory, probe.Fill{Key: ofSecond, Pages: written})
 	if survives {
 		checkMemory(t.Checker, "the parent after its clones' writes", parent, probe.Stamps{Rest: ofParent})
@@ -59,6 +70,9 @@ func privateMemory(t *harness.T) {
 	first.Destroy()
 	parent.Destroy()
 
+	if !secondGeneration(t) {
+		return
+	}
 	ofClone := second.Snapshot(rig.Capture{Last: true})
 	harness.Equal(t.FromHost(), "the snapshot's files after a snapshot of its clone", files, digestTree(t, snapshot.Path))
 	// The second snapshot must stand alone.
@@ -77,7 +91,9 @@ func highMemory(t *harness.T) {
 	vm = vm.Snapshot(rig.Capture{Last: true}).Clone()
 	checkMemory(t.For(rig.Liveness), "a clone", vm, probe.Stamps{Rest: 1})
 
-	t.About(clonesPrivate)
+	if t.About(clonesPrivate); !secondGeneration(t) {
+		return
+	}
 	rig.Ask(vm, probe.FillMemory, probe.Fill{Key: 2, Pages: pages / 2})
 	const what = "a clone of a clone"
 	vm = vm.Snapshot(rig.Capture{Last: true}).CheckRestores(what, rig.RestoreRequest{})

@@ -190,8 +190,9 @@ func identity(t *harness.T) {
 	_, got := observe(template, rig.RestoreRequest{Identity: assigned})
 	harness.Equal(t, "the identity that the host assigned", assigned, got)
 	observe(template, rig.RestoreRequest{})
-	child, _ := observe(template, rig.RestoreRequest{})
-	observe(child.Snapshot(rig.Capture{Last: true}), rig.RestoreRequest{})
+	if child, _ := observe(template, rig.RestoreRequest{}); rig.CapturesClones(t) {
+		observe(child.Snapshot(rig.Capture{Last: true}), rig.RestoreRequest{})
+	}
 }
 
 func nothingLeft(t *harness.T) {

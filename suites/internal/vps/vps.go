@@ -8,6 +8,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/observer"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
@@ -38,7 +39,7 @@ var Cases = []harness.Case{
 	},
 	{
 		ID: "vp/over-host-limit", Title: "A capacity above the host's limit is refused",
-		Requirements: []string{"VP-2"}, Needs: []adapter.Capability{adapter.MaskHost}, Run: overHostLimit,
+		Requirements: []string{"VP-2"}, Needs: []adapter.Capability{adapter.MaskHost}, Run: overHostLimit, Outside: overHostLimitOutside,
 	},
 	{
 		ID: "vp/bad-saved-state", Title: "VP state that is missing, duplicated or at odds with the topology is refused",
@@ -111,6 +112,17 @@ func overHostLimit(t *harness.T) {
 	template.CheckRestores("a limit of exactly the capacity", rig.Controlled(adapter.Controls{HostMaxVPs: rig.Plain.VPs}))
 }
 
+func overHostLimitOutside(t *harness.T) {
+	template := rig.Template(t, rig.Plain)
+	w := template.Observe()
+	w.On(observer.Host{MaxVPs: rig.Plain.VPs - 1})
+	o := w.Restore(template, observer.Faults{})
+	o.CheckRefused("a limit below the capacity", "vp", "cpu", "processor")
+	o.VM.Destroy()
+	w.On(observer.Host{MaxVPs: rig.Plain.VPs})
+	w.Restore(template, observer.Faults{}).CheckRestored("a limit of exactly the capacity")
+}
+
 func badSavedState(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
 	baseline := template.Baseline()
@@ -121,7 +133,7 @@ func badSavedState(t *harness.T) {
 }
 
 func gapNotCaptured(t *harness.T) {
-	source := rig.Template(t, rig.Plain).Clone()
+	source := rig.Template(t, rig.Plain).Source(rig.RestoreRequest{})
 	rig.Ask(source, probe.SetOnline, probe.Hotplug{VP: rig.Plain.Online, Online: true})
 	rig.Ask(source, probe.SetOnline, probe.Hotplug{VP: 1})
 	capture := source.BeginCapture(source.Request(0))

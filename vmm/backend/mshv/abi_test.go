@@ -12,18 +12,18 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/clonecheck/clonecheck/initramfs/kernel"
+	"github.com/clonecheck/clonecheck/internal/cache"
 )
 
 func findHeader(t *testing.T) string {
-	cache, err := kernel.CacheDir()
+	dir, err := cache.Dir()
 	require.NoError(t, err)
-	for _, path := range []string{"/usr/include/linux/mshv.h", filepath.Join(cache, "include/linux/mshv.h")} {
+	for _, path := range []string{"/usr/include/linux/mshv.h", filepath.Join(dir, "include/linux/mshv.h")} {
 		if _, err := os.Stat(path); err == nil {
 			return path
 		}
 	}
-	require.FailNow(t, "linux/mshv.h is missing", "run: CLONECHECK_CACHE=%s vmm/backend/mshv/fetch-header", cache)
+	require.FailNow(t, "linux/mshv.h is missing", "run: CLONECHECK_CACHE=%s vmm/backend/mshv/fetch-header", dir)
 	return ""
 }
 

@@ -25,6 +25,9 @@ import (
 // ControlSocket is where a VMM is told to listen for commands, relative to its VM's directory.
 const ControlSocket = "control.sock"
 
+// ScratchDir is a folder in the VM's directory that goes when the VM does.
+const ScratchDir = "scratch"
+
 // VMM is what differs from one VMM to the next.
 type VMM struct {
 	// Description has what the VMM does by itself. The version and the harness's share are filled in.
@@ -36,6 +39,14 @@ type VMM struct {
 	Upgrade string
 	// TakesRequest says whether the user's settings may name a request. Nil allows none.
 	TakesRequest func(name string) bool
+	// Profiles lists the CPU profiles that it can be configured for.
+	Profiles []string
+	// Prompted says that it is driven by typing at a terminal. Its console must then go to descriptor 3.
+	Prompted bool
+	// Env adds to its environment.
+	Env []string
+	// Stage, if set, puts what a clone needs at its start into the VM's ScratchDir, whose path it is given.
+	Stage func(scratch string, r adapter.RestoreRequest) error
 	// Args are the process's arguments, for a clone too. It runs in the VM's directory, with the console on
 	// its standard output.
 	Args func(boot adapter.BootRequest, restoring bool) []string

@@ -37,12 +37,14 @@ type Process struct {
 	stderr     child.Tail
 	transcript io.Writer
 	logs       []*os.File
+	prompt     prompt
 	// drained is closed once the whole console is in its file.
 	drained chan struct{}
 	once    sync.Once
 }
 
-func start(dir string, command []string) (_ *Process, err error) {
+// start runs the VMM. Stage, which may be nil, is as in VMM.
+func (v VMM) start(dir string, command []string, stage func(scratch string) error) (_ *Process, err error) {
 	p := &Process{drained: make(chan struct{})}
 	if p.dir, err = os.Open(dir); err != nil {
 		return nil, err
@@ -50,7 +52,7 @@ func start(dir string, command []string) (_ *Process, err error) {
 	p.Dir = fmt.Sprintf("/proc/self/fd/%d", p.dir.Fd())
 	defer func() {
 		if err != nil {
-			p.closeFiles()
+			p.release()
 		}
 	}()
 	var console, log io.Writer
@@ -61,7 +63,23 @@ func start(dir string, command []string) (_ *Process, err error) {
 		}
 		p.logs, *writer = append(p.logs, file), vmlog.Capped(file)
 	}
-	if p.child, err = child.StartIn(dir, command, nil, io.MultiWriter(&p.stderr, log)); err != nil {
+	scratch := filepath.Join(dir, ScratchDir)
+	if err := os.Mkdir(scratch, 0o700); err != nil {
+		return nil, err
+	}
+	if stage != nil {
+		if err := stage(scratch); err != nil {
+			return nil, err
+		}
+	}
+	options := child.Options{Dir: dir, Env: v.Env}
+	if v.Prompted {
+		if options.Terminal, err = p.prompt.open(); err != nil {
+			return nil, err
+		}
+		defer options.Terminal.Close()
+	}
+	if p.child, err = options.Start(command, io.MultiWriter(&p.stderr, log, &p.prompt)); err != nil {
 		return nil, err
 	}
 	go func() {
@@ -132,11 +150,13 @@ func (p *Process) stop() {
 		for _, name := range leftovers {
 			os.Remove(filepath.Join(p.Dir, name))
 		}
-		p.closeFiles()
+		p.release()
 	})
 }
 
-func (p *Process) closeFiles() {
+func (p *Process) release() {
+	os.RemoveAll(filepath.Join(p.Dir, ScratchDir))
+	p.prompt.close()
 	p.dir.Close()
 	for _, file := range p.logs {
 		file.Close()

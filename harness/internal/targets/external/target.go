@@ -64,8 +64,14 @@ func (t *Target) Describe(ctx context.Context) (d adapter.Description, err error
 	d = t.vmm.Description
 	d.Protocol, d.SeedBytes, d.HarnessProvides = adapter.Protocol, seedBytes, provided
 	d.Capabilities = slices.Concat(d.Capabilities, provided, []adapter.Capability{adapter.BootUnattended})
+	if len(t.vmm.Profiles) > 0 {
+		d.Capabilities = append(d.Capabilities, adapter.CPUProfiles)
+	}
 	d.HarnessTeardown = true
 	d.Note = "The harness plays the host's side of the repair handshake, ends each VM's process and removes its sockets."
+	for _, shield := range d.Shields {
+		d.Note += fmt.Sprintf(" The adapter shields the VMM from a fault against %s: %s.", shield.Requirement, shield.What)
+	}
 	if t.settingsPath != "" {
 		d.Note += " The VMM has the settings in " + filepath.Base(t.settingsPath) + "."
 	}
@@ -76,8 +82,11 @@ func (t *Target) Describe(ctx context.Context) (d adapter.Description, err error
 // Boot implements adapter.Target.
 func (t *Target) Boot(ctx context.Context, r adapter.BootRequest) error {
 	return t.create(ctx, r.Request, func(ctx context.Context, v *vm) error {
+		if r.CPUProfile != "" && !slices.Contains(t.vmm.Profiles, r.CPUProfile) {
+			return fmt.Errorf("there is no CPU profile %q", r.CPUProfile)
+		}
 		v.origin = origin{Boot: r}
-		if err := t.launch(ctx, v, r.Dir, false); err != nil {
+		if err := t.launch(ctx, v, r.Dir, nil); err != nil {
 			return err
 		}
 		if err := v.phase(ctx, phaseStart, func(ctx context.Context) error { return v.machine.Boot(ctx, r) }); err != nil || r.SkipAgent {
@@ -109,7 +118,7 @@ func (t *Target) Restore(ctx context.Context, r adapter.RestoreRequest) (result 
 		if err != nil {
 			return err
 		}
-		if err := t.launch(ctx, v, r.Dir, true); err != nil {
+		if err := t.launch(ctx, v, r.Dir, &r); err != nil {
 			return err
 		}
 		if err := v.phase(ctx, phaseLoad, func(ctx context.Context) (err error) {
@@ -132,9 +141,14 @@ func (t *Target) Restore(ctx context.Context, r adapter.RestoreRequest) (result 
 	return result, err
 }
 
-func (t *Target) launch(ctx context.Context, v *vm, dir string, restoring bool) error {
+// launch starts the process of a new guest, or of a clone if restore is set.
+func (t *Target) launch(ctx context.Context, v *vm, dir string, restore *adapter.RestoreRequest) error {
 	began := v.elapsed()
-	process, err := start(dir, slices.Concat([]string{t.program}, t.vmm.Args(v.origin.Boot, restoring), t.settings.Args))
+	var stage func(string) error
+	if restore != nil && t.vmm.Stage != nil {
+		stage = func(scratch string) error { return t.vmm.Stage(scratch, *restore) }
+	}
+	process, err := t.vmm.start(dir, slices.Concat([]string{t.program}, t.vmm.Args(v.origin.Boot, restore != nil), t.settings.Args), stage)
 	if err != nil {
 		return err
 	}

@@ -40,6 +40,7 @@ var vmm = external.VMM{
 		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}, {Name: realtime, Advances: []string{"kvm-clock"}}},
 	},
 	Banner: "Firecracker", Oldest: [2]int{1, 16}, Upgrade: "get a release from github.com/firecracker-microvm/firecracker",
+	Profiles: slices.Sorted(maps.Keys(profiles)),
 	TakesRequest: func(name string) bool {
 		return slices.Contains([]string{"machine-config", "boot-source", "vsock", "snapshot/create", "snapshot/load"}, name) || extraDevice.MatchString(name)
 	},
@@ -73,6 +74,9 @@ func (m machine) Boot(ctx context.Context, r adapter.BootRequest) error {
 		if extraDevice.MatchString(name) {
 			requests = append(requests, request{name: name})
 		}
+	}
+	if r.CPUProfile != "" {
+		requests = append(requests, request{"cpu-config", template(r.CPUProfile)})
 	}
 	for _, next := range requests {
 		if err := m.Put(ctx, next.name, next.body); err != nil {

@@ -6,8 +6,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -24,6 +26,14 @@ func Serve(program, settings, accelerator string) error {
 // CheckSettings says what is wrong with the file of --vmm-config, as far as that shows without the VMM.
 func CheckSettings(path string) error { return describe("").CheckSettings(path) }
 
+const levelTwo = "qemu64,enforce=on,svm=off,cx16=on,lahf-lm=on,popcnt=on,pni=on,ssse3=on,sse4.1=on,sse4.2=on"
+
+// models has the -cpu of each profile. Without "enforce", QEMU drops what the host lacks and only warns.
+var models = map[string]string{
+	"x86-64-v2": levelTwo,
+	"x86-64-v3": levelTwo + ",avx=on,avx2=on,bmi1=on,bmi2=on,f16c=on,fma=on,abm=on,movbe=on,xsave=on",
+}
+
 func describe(accelerator string) external.VMM {
 	return external.VMM{
 		Description: adapter.Description{
@@ -32,8 +42,9 @@ func describe(accelerator string) external.VMM {
 			ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}},
 		},
 		Banner: "QEMU emulator version", Oldest: [2]int{6, 0}, Upgrade: "upgrade QEMU, or name a newer one with --vmm-path",
-		Args:   func(boot adapter.BootRequest, restoring bool) []string { return args(accelerator, boot, restoring) },
-		Attach: attach,
+		Profiles: slices.Sorted(maps.Keys(models)),
+		Args:     func(boot adapter.BootRequest, restoring bool) []string { return args(accelerator, boot, restoring) },
+		Attach:   attach,
 	}
 }
 
@@ -46,7 +57,7 @@ func args(accelerator string, boot adapter.BootRequest, restoring bool) []string
 		accel += ",thread=single"
 	}
 	list := []string{
-		"-machine", "q35,sata=off,smbus=off", "-accel", accel, "-cpu", "max",
+		"-machine", "q35,sata=off,smbus=off", "-accel", accel, "-cpu", cmp.Or(models[boot.CPUProfile], "max"),
 		"-smp", strconv.Itoa(boot.VPs), "-m", strconv.Itoa(boot.MemoryMiB),
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-S",
 		"-device", "vmgenid,guid=auto",

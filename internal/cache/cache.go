@@ -1,4 +1,5 @@
-package kernel
+// Package cache keeps what clonecheck downloads or unpacks, such as kernels, from one run to the next.
+package cache
 
 import (
 	"context"
@@ -16,9 +17,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// CacheLocation returns the folder that kernels are kept in, which may not exist yet: $CLONECHECK_CACHE,
+// Location returns the cache's folder, which may not exist yet: $CLONECHECK_CACHE,
 // else clonecheck in the user's cache folder, else, if that is read-only, a private temporary folder.
-func CacheLocation() string {
+func Location() string {
 	if dir := os.Getenv("CLONECHECK_CACHE"); dir != "" {
 		return dir
 	}
@@ -28,9 +29,9 @@ func CacheLocation() string {
 	return temporaryCache()
 }
 
-// CacheDir creates the folder that CacheLocation names, and returns its absolute path.
-func CacheDir() (string, error) {
-	dir := CacheLocation()
+// Dir creates the folder that Location names, and returns its absolute path.
+func Dir() (string, error) {
+	dir := Location()
 	var err error
 	if dir == temporaryCache() {
 		err = errors.Join(os.MkdirAll(dir, 0o700), checkPrivate(dir))
@@ -77,22 +78,22 @@ func checkPrivate(dir string) error {
 	return nil
 }
 
-// readableCaches lists where to look for a kernel. A read-only home may hold one all the same.
-func readableCaches() []string {
+// Readable lists where to look for an entry. A read-only home may hold one all the same.
+func Readable() []string {
 	var dirs []string
 	if dir := homeCache(); dir != "" && os.Getenv("CLONECHECK_CACHE") == "" {
 		dirs = append(dirs, dir)
 	}
-	dir, err := filepath.Abs(CacheLocation())
-	if err == nil && !slices.Contains(dirs, dir) && (CacheLocation() != temporaryCache() || checkPrivate(dir) == nil) {
+	dir, err := filepath.Abs(Location())
+	if err == nil && !slices.Contains(dirs, dir) && (Location() != temporaryCache() || checkPrivate(dir) == nil) {
 		dirs = append(dirs, dir)
 	}
 	return dirs
 }
 
-// lookUp returns the cache's folder of that name, or "".
-func lookUp(name string) string {
-	for _, cache := range readableCaches() {
+// LookUp returns the cache's folder of that name, or "".
+func LookUp(name string) string {
+	for _, cache := range Readable() {
 		if dir := filepath.Join(cache, name); exists(dir) {
 			return dir
 		}
@@ -100,13 +101,13 @@ func lookUp(name string) string {
 	return ""
 }
 
-// cached returns the cache's folder of that name. If there is none, fill makes its contents in a
+// Fill returns the cache's folder of that name. If there is none, fill makes its contents in a
 // staging folder, under a lock, and a rename publishes it.
-func cached(ctx context.Context, name string, progress io.Writer, fill func(staging string) error) (string, error) {
-	if dir := lookUp(name); dir != "" {
+func Fill(ctx context.Context, name string, progress io.Writer, fill func(staging string) error) (string, error) {
+	if dir := LookUp(name); dir != "" {
 		return dir, nil
 	}
-	cache, err := CacheDir()
+	cache, err := Dir()
 	if err != nil {
 		return "", err
 	}

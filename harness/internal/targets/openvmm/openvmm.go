@@ -1,0 +1,110 @@
+// Package openvmm puts OpenVMM behind the adapter protocol, through its prompt, since its RPC interfaces can neither
+// save nor restore. docs/other-vmms.md describes its configuration.
+package openvmm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/internal/targets/external"
+	"github.com/clonecheck/clonecheck/internal/sparse"
+)
+
+// Serve answers the harness on standard input and output. Settings is the file of --vmm-config, or empty.
+func Serve(program, settings string) error { return external.Serve(vmm, program, settings) }
+
+// CheckSettings says what is wrong with the file of --vmm-config, as far as that shows without the VMM.
+func CheckSettings(path string) error { return vmm.CheckSettings(path) }
+
+// The entries of a VM's scratch folder.
+const (
+	memoryFile  = "memory"
+	restoredDir = "restored"
+	savedLink   = "saved"
+)
+
+var vmm = external.VMM{
+	Description: adapter.Description{
+		Name: "openvmm", Backend: "kvm", Disclaims: []adapter.Capability{adapter.CapturesClones},
+		Shields:   []adapter.Shield{{Requirement: "LIFE-3", What: "a clone writes into its snapshot's memory, so each gets a copy of the snapshot"}},
+		Transport: adapter.Serial, GenerationDevice: "none", Cmdline: "console=ttyS0", MaxVPs: 255,
+		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}},
+	},
+	Banner: "openvmm", Oldest: [2]int{0, 1}, Upgrade: "build it from github.com/microsoft/openvmm",
+	Prompted: true,
+	// The prompt would otherwise edit lines, and add to the user's own history. Commands are answered at this level.
+	Env:   []string{"TERM=dumb", "XDG_STATE_HOME=/proc/self/cwd/" + external.ScratchDir, "OPENVMM_LOG=info"},
+	Stage: stage,
+	Args:  args,
+	Attach: func(_ context.Context, process *external.Process, _ external.Settings) (external.Machine, error) {
+		return machine{process}, nil
+	},
+}
+
+func stage(scratch string, r adapter.RestoreRequest) error {
+	if r.Controls.Unshielded {
+		return os.Symlink(r.Snapshot, filepath.Join(scratch, restoredDir))
+	}
+	return sparse.CopyTree(r.Snapshot, filepath.Join(scratch, restoredDir))
+}
+
+// args builds the same machine for a clone as for its source, since a snapshot does not describe it.
+func args(boot adapter.BootRequest, restoring bool) []string {
+	list := []string{
+		// A restore always turns --hv on, so without it CPUID would change.
+		"--hypervisor", "kvm", "--hv", "--no-vmbus", "--single-process", "--paused", "--processors", strconv.Itoa(boot.VPs),
+		// A virtio console or vsock would make a save fail.
+		"--com1", "file=/proc/self/fd/3", "--com2", "listen=" + adapter.AgentSerialSocket, "--com3", "listen=" + adapter.ProbeSerialSocket,
+	}
+	memory := fmt.Sprintf("size=%dM", boot.MemoryMiB)
+	if restoring {
+		return append(list, "--memory", memory, "--restore-snapshot", filepath.Join(external.ScratchDir, restoredDir))
+	}
+	return append(list, "--memory", memory+",file="+filepath.Join(external.ScratchDir, memoryFile),
+		"--kernel", boot.Kernel, "--initrd", boot.Initramfs, "--cmdline", boot.Cmdline)
+}
+
+type machine struct{ process *external.Process }
+
+// The log lines that end each command.
+var (
+	paused  = regexp.MustCompile(`pause complete|already paused|^error:`)
+	resumed = regexp.MustCompile(`resumed complete|already running|^error:`)
+	saved   = regexp.MustCompile(`snapshot saved|^error:`)
+)
+
+func (m machine) command(ctx context.Context, command string, answer *regexp.Regexp) error {
+	line, err := m.process.Type(ctx, command, answer)
+	if reason, failed := strings.CutPrefix(line, "error: "); failed {
+		return errors.New(reason)
+	}
+	return err
+}
+
+func (m machine) Boot(ctx context.Context, _ adapter.BootRequest) error { return m.Resume(ctx) }
+func (m machine) Pause(ctx context.Context) error                       { return m.command(ctx, "pause", paused) }
+func (m machine) Resume(ctx context.Context) error                      { return m.command(ctx, "resume", resumed) }
+func (m machine) Close()                                                {}
+
+// Load waits for the prompt, which comes once the snapshot that the arguments name is loaded.
+func (m machine) Load(ctx context.Context, _, _ string) (protocol.Generation, error) {
+	return protocol.Generation{}, m.Pause(ctx)
+}
+
+// Save names the folder by a link, which needs no quoting at the prompt.
+func (m machine) Save(ctx context.Context, dir string) error {
+	link := filepath.Join(external.ScratchDir, savedLink)
+	if err := os.Symlink(dir, filepath.Join(m.process.Dir, link)); err != nil {
+		return err
+	}
+	defer os.Remove(filepath.Join(m.process.Dir, link))
+	return m.command(ctx, "save-snapshot "+link, saved)
+}

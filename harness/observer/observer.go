@@ -1,0 +1,66 @@
+// Package observer watches and disturbs the KVM ioctls of a VMM's whole process tree, with no help from the VMM
+// or its adapter. A seccomp filter stops each of those calls for a tracer, which is a process of its own.
+package observer
+
+// NoVP is the VP of a call that is made on the system or on a VM.
+const NoVP = -1
+
+// Host is how KVM is made to fall short of itself. It holds from the adapter's start, because a VMM may ask once.
+type Host struct {
+	// Without lists CPU features, named as in /proc/cpuinfo, that KVM does not report.
+	Without []string
+	// WithoutMSR, unless it is zero, is an MSR that KVM neither lists nor takes.
+	WithoutMSR uint32
+	// MaxVPs, unless it is zero, is KVM's limit of VPs in a VM.
+	MaxVPs int
+	// Clocks also stops the calls with which a VMM pairs its clocks: KVM_GET_CLOCK, KVM_SET_CLOCK and KVM_GET_MSRS.
+	// The delay can spoil that pairing, so they are otherwise neither seen nor failed.
+	Clocks bool
+}
+
+// Faults is what goes wrong during one watch.
+type Faults struct {
+	// Fail is a call of an earlier watch. The call with its name, VP and Nth fails with Errno.
+	Fail *Call
+	// KeepFailing fails every call after that one too.
+	KeepFailing bool
+	// SkewVP takes every TSC that is written to that VP as SkewTicks more, without an error.
+	SkewVP *int
+}
+
+// SkewTicks is seconds on any CPU. KVM itself evens out TSCs that are written less than a second apart.
+const SkewTicks = 1 << 34
+
+// Call is one ioctl.
+type Call struct {
+	Request
+	// VP is KVM's ID of the vCPU, or NoVP.
+	VP int
+	// Nth counts the watch's calls with this name and VP, from 1.
+	Nth int
+	// Late marks a call that came after its VP was let in, or for NoVP after any was.
+	Late bool `json:",omitempty"`
+}
+
+// Record is what a watch has seen so far.
+type Record struct {
+	// Calls leaves out interrupts, and the runs of a VP that has been let in.
+	Calls []Call
+	// Entered lists the VPs that were let into the guest: those with a KVM_RUN that was not told to exit at once.
+	Entered []int
+	// Entries counts those runs. Inside counts the ones that have not returned, if the watch has a Fail.
+	Entries, Inside int
+	// MSRs lists the MSRs that were written.
+	MSRs []uint32
+
+	// Failed says that Faults.Fail was reached. Live says that it was a run, or that a VP had been let in by then.
+	Failed, Live bool
+	// Repeated says that later calls have done the work of the failed one.
+	Repeated bool
+	// Skewed says that Faults.SkewVP was given a wrong TSC, and ReadBack that the VMM then read its offset, or gave
+	// the wrong value to another VP.
+	Skewed, ReadBack bool
+
+	// AdapterEnded says that the adapter's own process is gone.
+	AdapterEnded bool
+}

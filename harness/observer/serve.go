@@ -1,0 +1,51 @@
+package observer
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/creachadair/jrpc2"
+	"github.com/creachadair/jrpc2/channel"
+	"github.com/creachadair/jrpc2/handler"
+	"golang.org/x/sys/unix"
+)
+
+// CannotTrace begins the error of an observer that this host does not allow to work.
+const CannotTrace = "this host does not let the observer trace the adapter"
+
+// Serve is an observer's whole life. Args are those after Role. It returns once the command has ended and the
+// client has gone. Whatever the command has started is killed when this process exits.
+func Serve(args []string) error {
+	var host Host
+	if len(args) < 2 || json.Unmarshal([]byte(args[0]), &host) != nil {
+		return errors.New("this command is for clonecheck's own use")
+	}
+	const controlFD = 3
+	unix.CloseOnExec(controlFD)
+	control := os.NewFile(controlFD, "control")
+
+	kvm := &interposer{host: host}
+	kvm.begin(Faults{})
+	ended := make(chan error, 1)
+	if err := trace(args[1:], host.unseen(), kvm, func(err error) {
+		kvm.adapterEnded()
+		ended <- err
+	}); err != nil {
+		return fmt.Errorf("%s: %w", CannotTrace, err)
+	}
+	// The harness learns of the adapter's end from these pipes, so no copy may stay open here.
+	os.Stdin.Close()
+	os.Stdout.Close()
+
+	_ = jrpc2.NewServer(handler.Map{
+		watchMethod: handler.New(func(_ context.Context, faults Faults) error {
+			kvm.begin(faults)
+			return nil
+		}),
+		recordMethod: handler.New(func(context.Context) (Record, error) { return kvm.seen() }),
+	}, nil).Start(channel.Line(control, control)).Wait()
+	return <-ended
+}

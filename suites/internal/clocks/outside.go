@@ -1,0 +1,57 @@
+package clocks
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/observer"
+	"github.com/clonecheck/clonecheck/suites/rig"
+)
+
+var clockWords = []string{"tsc", "clock"}
+
+func readBackOutside(t *harness.T) {
+	template := rig.Template(t, rig.Plain)
+	w := template.Observe()
+	// From the last, because a VMM may take VP 0's TSC as the one that the others must have.
+	for _, vp := range slices.Backward(slices.Sorted(slices.Values(w.Control.Entered))) {
+		what := fmt.Sprint("a wrong TSC on VP ", vp)
+		switch o := w.Restore(template, observer.Faults{SkewVP: &vp}); {
+		case !o.Skewed:
+			o.CheckRestored(what + " that was never written").Destroy()
+			t.Unprovenf("that VP %d's TSC is verified: the observer saw it set neither as an MSR nor as an offset", vp)
+		case o.Failure == nil && o.ReadBack && evenedOut(o.VM, vp):
+			t.Notef("With %s, the VMM reads it back and gives the other VPs the same.", what)
+			o.VM.Destroy()
+		default:
+			t.Must(o.CheckRefused(what, clockWords...))
+			o.VM.Destroy()
+		}
+	}
+
+	clone := w.Clone(template)
+	clone.Pause()
+	if o := w.Resume(clone, observer.Faults{SkewVP: new(1)}); o.Skewed && o.Failure != nil {
+		o.CheckRefused("a wrong TSC in a resume", clockWords...)
+	}
+}
+
+// evenedOut says whether a VMM that has read a wrong TSC back has mended the skew, as far as the guest can tell.
+func evenedOut(clone *rig.VM, skewed int) bool {
+	if skewed >= rig.Plain.Online {
+		clone.T.Unprovenf("that VP %d's TSC is verified: the VMM reads it back and carries on, and the guest cannot read it", skewed)
+		return true
+	}
+	handoffs, err := rig.TryAsk(clone, probe.PassClocks, 1)
+	worst := int64(0)
+	for _, h := range handoffs {
+		worst = min(worst, h.TSC)
+	}
+	even := err == nil && len(handoffs) > 0 && worst > -observer.SkewTicks/2
+	if even {
+		clone.T.Check(fmt.Sprint("a wrong TSC on VP ", skewed, ": the VPs agree all the same"), true, "no skew", "no skew")
+	}
+	return even
+}
