@@ -183,25 +183,25 @@ func restoreFaultsOutside(t *harness.T) {
 func resumeFaultsOutside(t *harness.T) {
 	template, _ := pairTemplate(t)
 	w := template.ObserveOn(everyCall)
-	resume := func(faults observer.Faults) *rig.Watched {
-		vm := w.Clone(template)
-		vm.Pause()
-		return w.Resume(vm, faults)
-	}
-	control, judge := resume(observer.Faults{}), startJudge{t: t}
+	vm := w.Clone(template)
+	vm.Pause()
+	control, judge := w.Resume(vm, observer.Faults{}), startJudge{t: t}
 	control.Reached()
-	rig.Ask(control.VM, probe.Connections, rig.None)
-	calls := starting(control.Refresh().Record)
-	control.VM.Destroy()
-	sweepOutside(t, calls, func(what string, call observer.Call) (*rig.Watched, bool) {
-		o := resume(observer.Faults{Fail: &call})
+	rig.Ask(vm, probe.Work, 1)
+	sweepOutside(t, starting(control.Refresh().Record), func(what string, call observer.Call) (*rig.Watched, bool) {
+		vm.Pause()
+		o := w.Resume(vm, observer.Faults{Fail: &call})
 		if !o.Reached() {
 			w.End()
-			o.VM.Destroy()
 			return nil, true
 		}
 		right := judge.judge(what, call, o)
-		o.VM.Destroy()
+		// A VM that is sound serves for the next call too, since a new one costs more than all the rest.
+		w.End()
+		if !right || o.Live || o.AdapterExited() || o.Failure != nil && t.Target.Resume(t.Context(), vm.Request(0)) != nil {
+			vm.Destroy()
+			vm = w.Clone(template)
+		}
 		return o, right
 	})
 	judge.checkNamed()
