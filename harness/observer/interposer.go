@@ -166,7 +166,7 @@ func (w *watch) fails(p *pending, enters bool) bool {
 		return w.Failed && w.KeepFailing
 	}
 	if p.Name == w.Fail.Name && p.VP == w.Fail.VP && p.Nth == w.Fail.Nth {
-		w.Failed, w.Live, w.lost = true, enters || len(w.Entered) > 0, p.work()
+		w.Failed, w.Live, w.lost = true, enters || p.Late, p.work()
 	}
 	return w.Failed
 }

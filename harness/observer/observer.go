@@ -53,7 +53,7 @@ type Record struct {
 	// MSRs lists the MSRs that were written.
 	MSRs []uint32
 
-	// Failed says that Faults.Fail was reached. Live says that it was a run, or that a VP had been let in by then.
+	// Failed says that Faults.Fail was reached. Live says that it was a call of the running machine: a run, or a late one.
 	Failed, Live bool
 	// Repeated says that later calls have done the work of the failed one.
 	Repeated bool

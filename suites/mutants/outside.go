@@ -9,9 +9,9 @@ import (
 	"github.com/clonecheck/clonecheck/harness/adapter"
 )
 
-// seenFromOutside gives the case that must also catch a fault with the observer's controls.
+// seenFromOutside gives the case that must also catch a fault with the observer's controls. The fault
+// host-limit-on-online is not among them: under the observer KVM itself refuses the VP, which is a sound refusal.
 var seenFromOutside = [][2]string{
-	{"host-limit-on-online", "vp/over-host-limit"},
 	{"no-compatibility-check", "cpu/lesser-host"},
 	{"profile-ignored", "cpu/profile-v2"},
 	{"no-read-back", "clk/read-back"},
