@@ -99,12 +99,15 @@ func (c Checker) Within(what string, bound Bound, observed time.Duration, since 
 	limit := bound.In(t.Environment)
 	if observed > limit {
 		const form = "%s was %v, over the bound of %v, but the host itself stalled for %v meanwhile"
-		if stall := t.load.longestStall(since); stall >= max(observed-limit, limit/2) {
+		stall := t.load.stalledWithin(observed, since)
+		if stall >= max(observed-limit, limit/2) {
 			t.Brokenf(form, what, observed, limit, stall)
 		}
-		if lost := time.Duration(float64(observed) * t.load.withheldShare(since)); lost >= observed-limit {
+		lost := time.Duration(float64(observed) * t.load.withheldShare(since))
+		if lost >= observed-limit {
 			t.Brokenf(form, what, observed, limit, lost)
 		}
+		t.Notef("The host does not explain %s: it stalled for %v, and withheld %v.", what, stall.Round(time.Millisecond), lost.Round(time.Millisecond))
 	}
 	return c.Check(what, observed <= limit, fmt.Sprintf("at most %v (%s)", limit, bound.Name), observed.Round(time.Microsecond))
 }

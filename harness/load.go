@@ -11,6 +11,8 @@ import (
 
 const (
 	loadTick = 100 * time.Millisecond
+	// longStall is far more than a busy scheduler keeps a thread waiting.
+	longStall = 250 * time.Millisecond
 	// meterTick is how often the meter is read. In a lab it changes once a second.
 	meterTick = 500 * time.Millisecond
 	// recently is the span from which the host's present load is judged.
@@ -70,17 +72,29 @@ func (w *loadWatch) tick() {
 	}
 }
 
-func (w *loadWatch) longestStall(since time.Time) (longest time.Duration) {
+// stalledWithin returns the most time that stalls took from any one span of that length since a moment. A stalled
+// host may run for an instant and stall again, so long stalls add up. Short ones are only jitter, and do not.
+func (w *loadWatch) stalledWithin(span time.Duration, since time.Time) (most time.Duration) {
 	// A stall that has only just ended may not have been seen yet.
 	w.tick()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, stall := range w.stalls {
-		if stall.at.After(since) {
-			longest = max(longest, stall.value)
+	for i, first := range w.stalls {
+		if !first.at.After(since) {
+			continue
 		}
+		sum, end := first.value, first.at.Add(span-first.value)
+		for _, next := range w.stalls[i+1:] {
+			if next.at.After(end) {
+				break
+			}
+			if next.value >= longStall {
+				sum += next.value
+			}
+		}
+		most = max(most, sum)
 	}
-	return longest
+	return most
 }
 
 // withheldShare returns the share of time, below 1, that was withheld between the last reading before

@@ -61,8 +61,21 @@ func TestAStallThatHasJustEndedIsSeen(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		began, watch := time.Now(), newLoadWatch(busyFrom(time.Now()))
 		time.Sleep(time.Minute)
-		assert.Equal(t, time.Minute-loadTick, watch.longestStall(began))
+		assert.Equal(t, time.Minute-loadTick, watch.stalledWithin(time.Second, began))
 	})
+}
+
+func TestLongStallsAddUpWithinOneMeasurement(t *testing.T) {
+	began := time.Now()
+	at := func(ms, lengthMS time.Duration) reading {
+		return reading{began.Add(ms * time.Millisecond), lengthMS * time.Millisecond}
+	}
+	watch := &loadWatch{
+		last: began.Add(time.Hour), withheld: []reading{{at: began.Add(time.Hour)}},
+		stalls: []reading{at(1500, 1400), at(1700, 50), at(3200, 1500), at(9000, 1600)},
+	}
+	assert.Equal(t, 2900*time.Millisecond, watch.stalledWithin(3250*time.Millisecond, began))
+	assert.Equal(t, 1600*time.Millisecond, watch.stalledWithin(2*time.Second, began))
 }
 
 func TestWaitsCountTheTimeThatWasGiven(t *testing.T) {
