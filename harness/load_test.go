@@ -67,8 +67,8 @@ func TestAStallThatHasJustEndedIsSeen(t *testing.T) {
 
 func TestLongStallsAddUpWithinOneMeasurement(t *testing.T) {
 	began := time.Now()
-	at := func(ms, lengthMS time.Duration) reading {
-		return reading{began.Add(ms * time.Millisecond), lengthMS * time.Millisecond}
+	at := func(end, length int) reading {
+		return reading{began.Add(time.Duration(end) * time.Millisecond), time.Duration(length) * time.Millisecond}
 	}
 	watch := &loadWatch{
 		last: began.Add(time.Hour), withheld: []reading{{at: began.Add(time.Hour)}},

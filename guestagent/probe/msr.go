@@ -71,6 +71,18 @@ type msrs struct {
 }
 
 // withMSRs runs on the VP itself, which spares the kernel an IPI for each access.
+// Interrupt returns once a VP has answered an interrupt from the kernel. It runs no thread there.
+var Interrupt = define("interrupt", func(_ *server, vp int) (None, error) {
+	const efer = 0xc0000080
+	file, err := os.Open(fmt.Sprintf("/dev/cpu/%d/msr", vp))
+	if err != nil {
+		return None{}, err
+	}
+	defer file.Close()
+	_, err = file.ReadAt(make([]byte, 8), efer)
+	return None{}, err
+})
+
 func withMSRs(vp int, use func(*msrs) error) error {
 	file, err := os.OpenFile(fmt.Sprintf("/dev/cpu/%d/msr", vp), os.O_RDWR, 0)
 	if err != nil {

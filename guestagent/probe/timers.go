@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -24,6 +25,10 @@ type TimerResult struct {
 // rearm one that was lost.
 const TimersMark = "[timers fired]"
 
+// lateUnit is the interval of a timer. The kernel counts the intervals that have begun when the thread wakes, and arms
+// none before that. A reading in Go would include the thread's wait for the runtime, which in a new clone is long.
+const lateUnit = time.Millisecond
+
 // ArmTimers puts a thread to sleep on each online VP until the given time from now has passed. It returns
 // the deadline, on the monotonic clock.
 var ArmTimers = define("arm-timers", func(s *server, delay time.Duration) (time.Duration, error) {
@@ -40,14 +45,17 @@ var ArmTimers = define("arm-timers", func(s *server, delay time.Duration) (time.
 		timer, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC)
 		if err == nil {
 			defer unix.Close(timer)
-			err = unix.TimerfdSettime(timer, unix.TFD_TIMER_ABSTIME, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(deadline))}, nil)
+			err = unix.TimerfdSettime(timer, unix.TFD_TIMER_ABSTIME, &unix.ItimerSpec{
+				Value: unix.NsecToTimespec(int64(deadline)), Interval: unix.NsecToTimespec(int64(lateUnit)),
+			}, nil)
 		}
 		armed.Done()
 		// Its waking then waits for nothing but the timer.
+		expirations := make([]byte, 8)
 		if err = errors.Join(err, takeVP()); err == nil {
-			err = readFully(timer, make([]byte, 8))
+			err = readFully(timer, expirations)
 		}
-		late := readClock(unix.CLOCK_MONOTONIC) - deadline
+		late := lateUnit * time.Duration(binary.NativeEndian.Uint64(expirations))
 		if err = errors.Join(err, yieldVP()); err == nil && int(fired.Add(1)) == len(vps) {
 			err = printToConsole(TimersMark)
 		}

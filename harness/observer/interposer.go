@@ -9,9 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Errno is the error of a failed call. KVM never returns it, so a VMM can take it for no known limit, and a message
+// ErrInjected is the error of a failed call. KVM never returns it, so a VMM can take it for no known limit, and a message
 // that has it can only come from the call.
-const Errno = unix.EUCLEAN
+const ErrInjected = unix.EUCLEAN
 
 // mostCalls limits Record.Calls.
 const mostCalls = 2000
@@ -151,7 +151,7 @@ func (w *watch) see(p *pending) unix.Errno {
 		}
 	}
 	if w.fails(p, enters) {
-		return Errno
+		return ErrInjected
 	}
 	if enters {
 		w.enter(p)

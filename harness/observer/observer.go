@@ -20,7 +20,7 @@ type Host struct {
 
 // Faults is what goes wrong during one watch.
 type Faults struct {
-	// Fail is a call of an earlier watch. The call with its name, VP and Nth fails with Errno.
+	// Fail is a call of an earlier watch. The call with its name, VP and Nth fails with ErrInjected.
 	Fail *Call
 	// KeepFailing fails every call after that one too.
 	KeepFailing bool

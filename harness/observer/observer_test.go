@@ -116,7 +116,7 @@ func (b *bench) names() (names []string) {
 	return names
 }
 
-var unharmed, failed = unix.ENOTTY.Error(), Errno.Error()
+var unharmed, failed = unix.ENOTTY.Error(), ErrInjected.Error()
 
 func TestTheWholeTreesKVMCallsAreSeenAndNoOthers(t *testing.T) {
 	for host, want := range map[*Host][]string{

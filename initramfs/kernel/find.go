@@ -5,11 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"github.com/clonecheck/clonecheck/internal/cache"
 	"io"
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/clonecheck/clonecheck/internal/cache"
 )
 
 // Kernel is an x86-64 Linux kernel on this host.

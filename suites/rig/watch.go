@@ -93,6 +93,8 @@ type Watched struct {
 	VM *VM
 	// Failure is the operation's error, or else why its VM or its adapter has ended. It is nil for success.
 	Failure *adapter.Error
+	// Succeeded says that the operation itself returned success, whatever came after.
+	Succeeded bool
 
 	watcher *Watcher
 	// logged is how much the adapter had written to its standard error before, and lastWords what it wrote until it
@@ -109,6 +111,7 @@ func (w *Watcher) Do(faults observer.Faults, operation func() (*VM, error)) *Wat
 	o := &Watched{watcher: w, logged: len(t.TargetLog())}
 	var err error
 	o.VM, err = operation()
+	o.Succeeded = err == nil
 	if _, reported := errors.AsType[*adapter.Error](err); reported || !o.exited(err) {
 		o.Failure = Failure(t, err)
 	}

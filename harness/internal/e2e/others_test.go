@@ -3,6 +3,7 @@ package e2e_test
 import (
 	"encoding/json"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -77,7 +78,7 @@ func TestQEMURestoresClones(t *testing.T) {
 
 // recorded returns the --target of a script that records the traffic of an adapter, and a check of that record.
 func (s *site) recorded(command string) (target string, check func(methods ...string)) {
-	target = "exec:" + s.write("recorder", "#!/bin/sh\ntee requests | "+command+" | tee responses\n")
+	target = "exec:" + s.write("recorder", "#!/bin/sh\ntee requests.$$ | "+command+" | tee responses.$$\n")
 	return target, func(methods ...string) {
 		text, err := os.ReadFile(inCheckout(s.T, "harness/adapter/protocol.schema.json"))
 		require.NoError(s, err)
@@ -94,11 +95,17 @@ func (s *site) recorded(command string) (target string, check func(methods ...st
 			assert.NoError(s, resolved.Validate(value), "%s", message)
 		}
 		results := map[string]string{"describe": "Description", "restore": "RestoreResult", "status": "Status"}
-		asked, answered := map[int]string{}, map[string]bool{}
-		for _, name := range []string{"requests", "responses"} {
-			text, err := os.ReadFile(filepath.Join(s.dir, name))
+		answered := map[string]bool{}
+		// A case may restart the adapter, so each process has a record of its own.
+		records, err := fs.Glob(os.DirFS(s.dir), "requests.*")
+		require.NoError(s, err)
+		for _, name := range records {
+			requests, err := os.ReadFile(filepath.Join(s.dir, name))
 			require.NoError(s, err)
-			for line := range strings.Lines(string(text)) {
+			responses, err := os.ReadFile(filepath.Join(s.dir, "responses"+filepath.Ext(name)))
+			require.NoError(s, err)
+			asked := map[int]string{}
+			for line := range strings.Lines(string(requests) + string(responses)) {
 				validate("", []byte(line))
 				var message struct {
 					ID     int

@@ -87,7 +87,12 @@ func (w watched) check() {
 }
 
 // requireEachVPRuns tells a lost timer from a VP that does not run at all, which fails LIFE-5.
-func requireEachVPRuns(vm *rig.VM) { rig.Ask(vm, probe.Work, 1) }
+// Each VP only answers the kernel's interrupt, because a thread there might itself wait for the lost timer.
+func requireEachVPRuns(vm *rig.VM) {
+	for vp := range timerGuest.VPs {
+		rig.Ask(vm, probe.Interrupt, vp)
+	}
+}
 
 func timers(t *harness.T) {
 	policies := t.Description.ClockPolicies

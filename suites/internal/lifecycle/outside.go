@@ -77,7 +77,7 @@ func sweepOutside(t *harness.T, calls []observer.Call, attempt func(what string,
 			break
 		}
 	}
-	t.Notef("The observer failed %d of the operation's %d KVM calls, with %q.", failed, len(calls), observer.Errno.Error())
+	t.Notef("The observer failed %d of the operation's %d KVM calls, with %q.", failed, len(calls), observer.ErrInjected.Error())
 	if failed == 0 {
 		t.Unavailablef("none of the operation's %d KVM calls came again, so none could be failed", len(calls))
 	}
@@ -103,9 +103,11 @@ type startJudge struct {
 func (j *startJudge) judge(what string, call observer.Call, o *rig.Watched) bool {
 	host := j.t.FromHost()
 	lost := !o.Repeated && (call.Effect == observer.Loads || call.Effect == observer.Runs)
+	// A VMM that has said that the VM runs may begin a VP with a run that exits at once. Its failure is a later one too.
+	live := o.Live || o.Succeeded && call.Effect == observer.Runs
 	var right bool
 	switch {
-	case o.Live && (lost || o.Failure != nil):
+	case live && (lost || o.Failure != nil):
 		stopped := o.AllStop()
 		if !stopped && o.Repeated && o.Failure == nil {
 			return allWork(what, o.VM)
@@ -134,13 +136,13 @@ var vagueWords = strings.Fields("KVM GET SET CREATE CHECK ENABLE HAS X86 USER ST
 func namesCall(o *rig.Watched, call observer.Call) bool {
 	words := slices.DeleteFunc(strings.Split(call.Name, "_"), func(word string) bool { return slices.Contains(vagueWords, word) })
 	for _, form := range []string{"error %d", "errno %d", "code: %d", "(%d)"} {
-		words = append(words, fmt.Sprintf(form, int(observer.Errno)))
+		words = append(words, fmt.Sprintf(form, int(observer.ErrInjected)))
 	}
 	if call.Name == "KVM_CHECK_EXTENSION" {
 		// A VMM takes the failure for a missing capability.
 		words = append(words, "capab", "KVM_CAP", "support", "require")
 	}
-	return o.Names(append(words, observer.Errno.Error(), "EUCLEAN", call.Name, cmp.Or(call.Subject, call.Name))...)
+	return o.Names(append(words, observer.ErrInjected.Error(), "EUCLEAN", call.Name, cmp.Or(call.Subject, call.Name))...)
 }
 
 // checkNamed is one check for the whole sweep, since a VMM tends to lose the cause of many calls in one place.
@@ -198,7 +200,7 @@ func resumeFaultsOutside(t *harness.T) {
 		right := judge.judge(what, call, o)
 		// A VM that is sound serves for the next call too, since a new one costs more than all the rest.
 		w.End()
-		if !right || o.Live || o.AdapterExited() || o.Failure != nil && t.Target.Resume(t.Context(), vm.Request(0)) != nil {
+		if !right || o.Live || call.Effect == observer.Runs || o.AdapterExited() || o.Failure != nil && t.Target.Resume(t.Context(), vm.Request(0)) != nil {
 			vm.Destroy()
 			vm = w.Clone(template)
 		}
