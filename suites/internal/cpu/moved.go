@@ -76,7 +76,7 @@ func refusedOnArrival(t *harness.T) {
 	if o.Failure == nil && len(o.Entered) == 0 {
 		t.Unsupportedf(reports.LacksControl, "the observer sees no VP of a clone that was restored")
 	}
-	o.CheckRefused(what, append(lacking, "xsave", "cpuid")...)
+	o.CheckRefused(what, append(lacking, "xsave", cpuidWord)...)
 }
 
 func leaveWithProfile(t *harness.T) {

@@ -13,6 +13,9 @@ import (
 // msrTSCAux holds each VP's number in Linux, and some CPUs lack it.
 const msrTSCAux = 0xc0000103
 
+// cpuidWord names a mismatch as well as the feature's own name does. Some VMMs give only its leaf and bit.
+const cpuidWord = "cpuid"
+
 func lesserHostOutside(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
 	features := optionalFeatures(t, template)
@@ -24,7 +27,7 @@ func lesserHostOutside(t *harness.T) {
 		o.VM.Destroy()
 	}
 	for _, feature := range features {
-		refused(observer.Host{Without: []string{feature}}, feature, feature)
+		refused(observer.Host{Without: []string{feature}}, feature, feature, cpuidWord)
 	}
 	if slices.Contains(w.Control.MSRs, msrTSCAux) {
 		refused(observer.Host{WithoutMSR: msrTSCAux}, "the MSR TSC_AUX", "msr", "tsc_aux", fmt.Sprintf("%x", msrTSCAux))
@@ -40,5 +43,5 @@ func profileOutside(t *harness.T, name string, promised []string) {
 	clone.Destroy()
 	t.About("CPU-2")
 	w.On(observer.Host{Without: promised[:1]})
-	w.Restore(snapshot, observer.Faults{}).CheckRefused("on a host below the profile", promised[0])
+	w.Restore(snapshot, observer.Faults{}).CheckRefused("on a host below the profile", promised[0], cpuidWord)
 }

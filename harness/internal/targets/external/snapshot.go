@@ -52,6 +52,10 @@ func (v *vm) snapshot(ctx context.Context, r adapter.SnapshotRequest) error {
 	// The undo has its own deadline, because the operation's may be what failed.
 	undoing, cancel := given.WithTimeout(v.life, undoTimeout)
 	defer cancel()
+	if failure, ok := errors.AsType[*adapter.Error](err); ok && failure.Phase == phaseQuiesce {
+		// A pause that failed may have stopped some VPs. A VMM that thinks they run refuses this, which does no harm.
+		_ = v.machine.Resume(undoing)
+	}
 	if undo := errors.Join(os.RemoveAll(r.Path), v.resume(undoing)); undo != nil {
 		if failure, ok := errors.AsType[*adapter.Error](err); ok {
 			failure.Undo = undo.Error()
