@@ -70,7 +70,6 @@ type msrs struct {
 	apicPage []byte
 }
 
-// withMSRs runs on the VP itself, which spares the kernel an IPI for each access.
 // Interrupt returns once a VP has answered an interrupt from the kernel. It runs no thread there.
 var Interrupt = define("interrupt", func(_ *server, vp int) (None, error) {
 	const efer = 0xc0000080
@@ -83,6 +82,7 @@ var Interrupt = define("interrupt", func(_ *server, vp int) (None, error) {
 	return None{}, err
 })
 
+// withMSRs runs on the VP itself, which spares the kernel an IPI for each access.
 func withMSRs(vp int, use func(*msrs) error) error {
 	file, err := os.OpenFile(fmt.Sprintf("/dev/cpu/%d/msr", vp), os.O_RDWR, 0)
 	if err != nil {

@@ -72,6 +72,7 @@ func (w *watch) skew(p *pending, address uint64) {
 	var value uint64
 	if p.ok(p.read(address, &value)) {
 		p.replace(address, value, value+SkewTicks)
-		w.Skewed, w.wrongTSC = true, value+SkewTicks
+		// A VMM may write a TSC when it makes the VP, and again when it loads it. Only the last write counts.
+		w.Skewed, w.ReadBack, w.wrongTSC = true, false, value+SkewTicks
 	}
 }

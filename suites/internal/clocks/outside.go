@@ -23,7 +23,6 @@ func readBackOutside(t *harness.T) {
 			o.CheckRestored(what + " that was never written").Destroy()
 			t.Unprovenf("that VP %d's TSC is verified: the observer saw it set neither as an MSR nor as an offset", vp)
 		case o.Failure == nil && o.ReadBack && evenedOut(o.VM, vp):
-			t.Notef("With %s, the VMM reads it back and gives the other VPs the same.", what)
 			o.VM.Destroy()
 		default:
 			t.Must(o.CheckRefused(what, clockWords...))
