@@ -94,12 +94,23 @@ func connections(t *harness.T) {
 	restored, limit := clone.Restoring().Ended, t.UnderLoad(2*rig.Connection.In(t.Environment))
 	open, err := rig.TryAskFor(clone, limit, probe.Connections, rig.None)
 	t.Must(t.Check("the first new connection to the guest", err == nil, "success", cmp.Or[any](err, "success")))
+	// They ended after the start of the last look that found one, and before the end of the first that found none.
+	var least time.Duration
 	rig.Eventually(t, limit, func() bool {
-		open = rig.Ask(clone, probe.Connections, rig.None)
+		if looked := time.Since(restored); open != 1 {
+			if open = rig.Ask(clone, probe.Connections, rig.None); open != 1 {
+				least = looked
+			}
+		}
 		return open == 1
 	})
+	most, bound := time.Since(restored), rig.Connection.In(t.Environment)
 	t.Must(harness.Equal(t, "old connections still open", 0, open-1))
-	t.Within("the time until they had ended", rig.Connection, time.Since(restored), restored)
+	if least <= bound && most > bound {
+		t.Unprovenf("that old connections end within %v: the guest took until %v to say that they had", bound, most.Round(time.Millisecond))
+	} else {
+		t.Within("the time until they had ended", rig.Connection, most, restored)
+	}
 	if had.outgoing {
 		listenForGuest(clone, echoPort, echo)
 		err := echoFailure(clone)
