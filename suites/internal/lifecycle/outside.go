@@ -62,12 +62,12 @@ func describeCall(call observer.Call) string {
 	return text
 }
 
-// sweepOutside fails calls in turn. Attempt says whether the VMM did right, and returns nil if the call did not come.
-func sweepOutside(t *harness.T, calls []observer.Call, attempt func(what string, call observer.Call) (o *rig.Watched, right bool)) {
+// sweepOutside fails calls in turn. Attempt says whether the call came, and whether the VMM then did right.
+func sweepOutside(t *harness.T, calls []observer.Call, attempt func(what string, call observer.Call) (reached, right bool)) {
 	sample, failed, misses := sampleKinds(calls), 0, 0
 	for _, call := range sample {
-		o, right := attempt(describeCall(call), call)
-		if o == nil {
+		reached, right := attempt(describeCall(call), call)
+		if !reached {
 			continue
 		}
 		if failed++; !right {
@@ -164,19 +164,19 @@ func restoreFaultsOutside(t *harness.T) {
 	template, _ := pairTemplate(t)
 	w := template.ObserveOn(everyCall)
 	baseline, judge := template.Baseline(), startJudge{t: t}
-	sweepOutside(t, starting(w.Control), func(what string, call observer.Call) (*rig.Watched, bool) {
+	sweepOutside(t, starting(w.Control), func(what string, call observer.Call) (reached, right bool) {
 		o := w.Restore(template, observer.Faults{Fail: &call})
 		if !o.Reached() {
 			w.End()
 			o.VM.Destroy()
-			return nil, true
+			return false, true
 		}
-		right := judge.judge(what, call, o)
+		right = judge.judge(what, call, o)
 		o.VM.Destroy()
 		if !o.AdapterExited() {
 			baseline.CheckNothingLeft(what, o.VM)
 		}
-		return o, right
+		return true, right
 	})
 	judge.checkNamed()
 	rig.During(t, rig.NothingLeft, func() { w.Restore(template, observer.Faults{}).CheckRestored("after the sweep") })
@@ -190,21 +190,21 @@ func resumeFaultsOutside(t *harness.T) {
 	control, judge := w.Resume(vm, observer.Faults{}), startJudge{t: t}
 	control.Reached()
 	rig.Ask(vm, probe.Work, 1)
-	sweepOutside(t, starting(control.Refresh().Record), func(what string, call observer.Call) (*rig.Watched, bool) {
+	sweepOutside(t, starting(control.Refresh().Record), func(what string, call observer.Call) (reached, right bool) {
 		vm.Pause()
 		o := w.Resume(vm, observer.Faults{Fail: &call})
 		if !o.Reached() {
 			w.End()
-			return nil, true
+			return false, true
 		}
-		right := judge.judge(what, call, o)
+		right = judge.judge(what, call, o)
 		// A VM that is sound serves for the next call too, since a new one costs more than all the rest.
 		w.End()
 		if !right || o.Live || call.Effect == observer.Runs || o.AdapterExited() || o.Failure != nil && t.Target.Resume(t.Context(), vm.Request(0)) != nil {
 			vm.Destroy()
 			vm = w.Clone(template)
 		}
-		return o, right
+		return true, right
 	})
 	judge.checkNamed()
 }
@@ -244,18 +244,18 @@ func captureFaultsOutside(t *harness.T) {
 	t.Try(os.RemoveAll(dir))
 	// A run that fails stops the VM, which LIFE-1 judges.
 	calls := slices.DeleteFunc(control.Calls, func(call observer.Call) bool { return call.Effect == observer.Runs })
-	sweepOutside(t, calls, func(what string, call observer.Call) (*rig.Watched, bool) {
+	sweepOutside(t, calls, func(what string, call observer.Call) (reached, right bool) {
 		o, dir := watchCapture(w, source, observer.Faults{Fail: &call})
 		defer os.RemoveAll(dir)
 		if w.End(); !o.Reached() {
-			return nil, true
+			return false, true
 		}
-		right := checkCaptureSurvived(what, call, o, dir)
+		right = checkCaptureSurvived(what, call, o, dir)
 		if !right {
 			source.Destroy()
 			source = runningSource(t, w, template)
 		}
-		return o, right
+		return true, right
 	})
 }
 
