@@ -38,9 +38,10 @@ func (e Emulator) command(args []string) *exec.Cmd {
 	return cmd
 }
 
-// withXSAVE is the first major version that is known to show a guest's XSETBV to KVM. Without that, Linux finds
-// XSAVE broken and turns it off, unless the VMM has set XCR0 beforehand.
-const withXSAVE = 10
+// soundVersion is the first major version that is known to be free of two faults. An older QEMU drops the interrupt
+// shadow when it enters a guest, so an idle VP can miss its wake-up and sleep until its next timer. It also hides a
+// guest's XSETBV from KVM, so Linux turns XSAVE off unless the VMM has set XCR0 beforehand.
+const soundVersion = 10
 
 var qemuVersion = regexp.MustCompile(`version (\d+)\.`)
 
@@ -53,31 +54,46 @@ func (e Emulator) major() (major int) {
 	return major
 }
 
-// EmulatorWithXSAVE returns a QEMU on which every VMM's guests have XSAVE. Debian 12 has one only in its backports,
-// which is unpacked into the cache. Elsewhere, or if that fails, it returns the one on PATH, and the cases that need
-// XSAVE say so if they lack it.
-func EmulatorWithXSAVE(ctx context.Context, progress io.Writer) Emulator {
+// Old says whether the emulator runs, and may have the faults that soundVersion is free of.
+func (e Emulator) Old() bool {
+	major := e.major()
+	return major > 0 && major < soundVersion
+}
+
+// FindEmulator returns the QEMU on PATH, unless it is old and a newer one can be had. Debian 12 has one in its
+// backports, which is unpacked into the cache.
+func FindEmulator(ctx context.Context, progress io.Writer) Emulator {
+	if !(Emulator{}).Old() {
+		return Emulator{}
+	}
+	newer, err := cachedBackport(ctx, progress)
+	if err != nil {
+		fmt.Fprintf(progress, "warning: on a QEMU before %d, a guest in the lab may stall or lack XSAVE. Put a newer one first on PATH; %v.\n",
+			soundVersion, err)
+	}
+	return newer
+}
+
+func cachedBackport(ctx context.Context, progress io.Writer) (Emulator, error) {
 	const release, fetchTimeout = "bookworm", 30 * time.Minute
 	system, _ := os.ReadFile("/etc/os-release")
-	if installed := (Emulator{}).major(); installed == 0 || installed >= withXSAVE ||
-		!bytes.Contains(system, []byte("VERSION_CODENAME="+release+"\n")) || apt.Missing() != "" {
-		return Emulator{}
+	if !bytes.Contains(system, []byte("VERSION_CODENAME="+release+"\n")) || apt.Missing() != "" {
+		return Emulator{}, errors.New("clonecheck can fetch one only on Debian 12")
 	}
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	root, err := cache.Fill(ctx, "lab-qemu", progress, func(staging string) error {
-		fmt.Fprintf(progress, "The installed QEMU hides XSAVE from guests in the lab. Downloading a newer one from %s-backports into %s; nothing is installed.\n",
+		fmt.Fprintf(progress, "The installed QEMU is too old for the lab. Downloading a newer one from %s-backports into %s; nothing is installed.\n",
 			release, cache.Location())
 		return fetchBackport(ctx, release, staging)
 	})
-	if err == nil && (Emulator{root}).major() < withXSAVE {
-		err = fmt.Errorf("the one in %s no longer runs; remove that folder", root)
-	}
 	if err != nil {
-		fmt.Fprintf(progress, "warning: the lab uses the installed QEMU, so CPU-1 may be unavailable: %v\n", err)
-		return Emulator{}
+		return Emulator{}, fmt.Errorf("the download failed: %w", err)
 	}
-	return Emulator{root}
+	if (Emulator{root}).major() < soundVersion {
+		return Emulator{}, fmt.Errorf("the one in %s no longer runs, so remove that folder", root)
+	}
+	return Emulator{root}, nil
 }
 
 func fetchBackport(ctx context.Context, release, root string) error {
@@ -92,7 +108,7 @@ func fetchBackport(ctx context.Context, release, root string) error {
 		// This gets the libraries too that the system lacks, or has in too old a version.
 		err = archive.Unpack(ctx, "install", "--download-only", "--yes", "--no-install-recommends", "--target-release", release+"-backports", "qemu-system-x86")
 	}
-	if err == nil && (Emulator{root}).major() < withXSAVE {
+	if err == nil && (Emulator{root}).major() < soundVersion {
 		err = errors.New("the backports have no QEMU that is new enough and runs here")
 	}
 	return err

@@ -6,8 +6,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
@@ -106,6 +104,5 @@ func (p Plan) check(ctx context.Context, run *Run) (_ *site.Site, err error) {
 	if err := p.checkListIsOurs(); err != nil {
 		return nil, err
 	}
-	p.Site.JudgesCPU = slices.ContainsFunc(run.Selected, func(c harness.Case) bool { return strings.HasPrefix(c.ID, "cpu/") })
 	return site.Resolve(ctx, p.Site)
 }

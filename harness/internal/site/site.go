@@ -32,8 +32,6 @@ type Options struct {
 	// Kernel is as for kernel.Options.Path.
 	Kernel string
 	Image  guest.Config
-	// JudgesCPU is for a command whose guests need XSAVE, for which the lab may fetch another QEMU.
-	JudgesCPU bool
 	// NoGuest is for a command that only restores.
 	NoGuest bool
 	// MemoryMiB is the guest's RAM. Zero means the usual amount, or as much more as leaves SpareMiB beside the files.
@@ -172,12 +170,8 @@ func (s *Site) configureLab(ctx context.Context) (err error) {
 	}
 	files := slices.Concat(s.Target.Files, []string{s.Guest.Kernel, s.Guest.BzImage, s.Guest.Initramfs})
 	s.Place.Lab = &lab.Config{
-		Kernel: host, CPU: s.options.LabCPU, Programs: s.Target.Programs,
+		Kernel: host, Emulator: lab.FindEmulator(ctx, s.options.Progress), CPU: s.options.LabCPU, Programs: s.Target.Programs,
 		Files: slices.DeleteFunc(files, func(path string) bool { return path == "" }),
-	}
-	// The in-tree VMM works round the fault of the installed one.
-	if s.options.JudgesCPU && !s.Target.InTree {
-		s.Place.Lab.Emulator = lab.EmulatorWithXSAVE(ctx, s.options.Progress)
 	}
 	// The suite keeps several templates and clones at once.
 	s.SizeLab(8 * max(s.Guest.MemoryMiB, harness.DefaultMemoryMiB))

@@ -49,6 +49,9 @@ func startSession(files []string) (*session, error) {
 	}
 
 	config := lab.Config{Kernel: &found.Kernel, Files: append([]string{found.Kernel.ELF}, found.Modules...)}
+	if config.Emulator = lab.FindEmulator(context.Background(), os.Stderr); config.Emulator.Old() {
+		s.env = append(s.env, oldEmulatorVariable+"=1")
+	}
 	if found.Kernel.BzImage != "" {
 		config.Files = append(config.Files, found.Kernel.BzImage)
 	}
@@ -169,3 +172,8 @@ func (q *quoted) Write(p []byte) (int, error) {
 	}
 	return len(p), nil
 }
+
+const oldEmulatorVariable = "CLONECHECK_LAB_IS_OLD"
+
+// OnOldEmulator says whether the test runs in a lab whose QEMU is old, as lab.Emulator.Old has it.
+func OnOldEmulator() bool { return os.Getenv(oldEmulatorVariable) != "" }

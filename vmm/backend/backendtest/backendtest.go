@@ -50,6 +50,13 @@ func RunGuest(t *testing.T, open func() (backend.Backend, error)) {
 	runChecks(t, open, guestChecks)
 }
 
+// RunShadow checks that a VP keeps its interrupt shadow. Run leaves that out, because QEMU 7.2's emulation of SVM
+// fails it for every backend.
+func RunShadow(t *testing.T, open func() (backend.Backend, error)) {
+	t.Helper()
+	runChecks(t, open, []check{{"Shadow", checkShadow}})
+}
+
 type check struct {
 	name string
 	run  func(*suite)

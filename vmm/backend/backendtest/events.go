@@ -118,6 +118,22 @@ func checkHalted(s *suite) {
 	}
 }
 
+// checkShadow stops a VP between STI and HLT, with an interrupt waiting. If that came before the HLT, Linux's idle
+// loop would sleep with work to do.
+func checkShadow(s *suite) {
+	m := s.boot(s.host.CPU, sleeper(&payload{}))
+	m.edit(0, func(state *backend.Portable) {
+		state.General.RIP += uint64(len(opSTI))
+		state.General.RFLAGS |= interruptsEnabled
+		state.Events.InterruptShadow = true
+	})
+	m.interrupt(0, 0x44)
+	m = m.clone()
+	m.run(0, nil)
+	s.Equal(uint64(0x44), m.word(eventSlot))
+	s.Equal(entry(0)+uint64(len(opSTI)+len(opHLT)), m.word(stackSlot), "the return address")
+}
+
 // checkStartup takes a snapshot before the INIT, and another between it and the start-up IPI.
 func checkStartup(s *suite) {
 	const initIPI, startupIPI, outAL = 0x4500, 0x4600, 0xe6

@@ -26,6 +26,15 @@ func TestBackend(t *testing.T) {
 	labtest.Run(t, func(t *testing.T) { backendtest.Run(t, Open) })
 }
 
+func TestInterruptShadow(t *testing.T) {
+	labtest.Run(t, func(t *testing.T) {
+		if labtest.OnOldEmulator() {
+			t.Skip("this lab's QEMU drops the shadow")
+		}
+		backendtest.RunShadow(t, Open)
+	})
+}
+
 // call is an ioctl on its way to the kernel.
 type call struct {
 	fd      int

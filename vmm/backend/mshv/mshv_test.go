@@ -34,6 +34,7 @@ func openOn(t *testing.T, d driver) backend.Backend {
 func TestBackendOnModel(t *testing.T) {
 	driver := strictModel(t)
 	backendtest.Run(t, func() (backend.Backend, error) { return open(driver) })
+	backendtest.RunShadow(t, func() (backend.Backend, error) { return open(driver) })
 }
 
 // TestBackendOnThisHost is the only test that can reach a hypervisor.
@@ -45,6 +46,7 @@ func TestBackendOnThisHost(t *testing.T) {
 	}
 	Diagnose(t.Context(), func(step string, err error) { assert.NoError(t, err, step) })
 	backendtest.Run(t, Open)
+	backendtest.RunShadow(t, Open)
 }
 
 func TestOpenGivesTheFix(t *testing.T) {
