@@ -14,7 +14,7 @@ import (
 )
 
 // Of this guest's VPs, two are busy, two are halted, one is taken offline and one never starts.
-var mixed = rig.Guest{VPs: 6, Online: 5}
+var mixed = rig.Guest{VPs: 6, Online: busyVPs}
 
 const mixedOnline, busyVPs = 4, 2
 
@@ -30,10 +30,14 @@ func planFor(t *harness.T, online int) (plan probe.PatternPlan) {
 	return plan
 }
 
-// unthrottle comes first in a guest that is to hold patterns.
-func unthrottle(source *rig.VM) {
+// startVPs comes first in a guest that is to hold patterns, which boots with only its busy VPs. Early in a boot every
+// VP takes every tick, and in the lab many of them leave no time for the boot itself.
+func startVPs(source *rig.VM, count int) {
 	if failures := rig.Ask(source, probe.Unthrottle, busyVPs); len(failures) > 0 {
 		source.T.Notef("The guest may take a VP from its busy thread: %q", failures)
+	}
+	for vp := busyVPs; vp < count; vp++ {
+		rig.Ask(source, probe.SetOnline, probe.Hotplug{VP: vp, Online: true})
 	}
 }
 
@@ -48,7 +52,7 @@ func holdPatterns(source *rig.VM, plan probe.PatternPlan) {
 
 func mixedTemplate(t *harness.T) (*rig.Snapshot, system) {
 	return rig.TemplateWith(t, "patterns", mixed, func(source *rig.VM) (rig.Capture, system) {
-		unthrottle(source)
+		startVPs(source, mixedOnline+1)
 		rig.Ask(source, probe.SetOnline, probe.Hotplug{VP: mixedOnline})
 		before := markSystem(source, mixedOnline, sweptMSRs)
 		holdPatterns(source, planFor(t, mixedOnline))
@@ -187,8 +191,8 @@ func secondGeneration(t *harness.T) {
 
 func manyVPs(t *harness.T) {
 	const vps = 16
-	source := rig.Boot(t, rig.Guest{VPs: vps})
-	unthrottle(source)
+	source := rig.Boot(t, rig.Guest{VPs: vps, Online: busyVPs})
+	startVPs(source, vps)
 	view := source.Before()
 	before := markSystem(source, vps, nil)
 	holdPatterns(source, planFor(t, vps))
