@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -28,6 +29,8 @@ const HookDir = "/etc/clonecheck/hooks"
 type Options struct {
 	// Workload is a command to start in the held cgroup. Run returns when it exits.
 	Workload []string
+	// Adjust, if set, may change that command before it starts, such as its user or its directory.
+	Adjust func(*exec.Cmd)
 	// Hooks run after the one that leaves the workload's seed, and before those in HookDir.
 	Hooks []repair.Hook
 	// Wrap, if set, stands between the agent and the machine.
@@ -44,6 +47,10 @@ func Run(options Options) error {
 	if _, isGuest := params["agent"]; !isGuest {
 		return errors.New("this machine was not booted as a guest: add clonecheck.agent to the guest's kernel command line")
 	}
+	hookTimeout, err := time.ParseDuration(params.Get("hook-timeout", "0"))
+	if err != nil {
+		return fmt.Errorf("clonecheck.hook-timeout: %w", err)
+	}
 	group, err := cgroup.Open(params.Get("cgroup", cgroup.DefaultName))
 	if err != nil {
 		return err
@@ -58,10 +65,10 @@ func Run(options Options) error {
 	if err := workload.LeaveSeed(workload.SeedFile, nil); err != nil {
 		return err
 	}
-	agent := New(system, slices.Concat([]repair.Hook{leaveSeed}, options.Hooks, []repair.Hook{repair.DirectoryHook(HookDir)})...)
+	agent := New(system, slices.Concat([]repair.Hook{leaveSeed}, options.Hooks, []repair.Hook{within(hookTimeout, repair.DirectoryHook(HookDir))})...)
 
 	ended := make(chan error, 2)
-	if err := agent.supervise(group, options.Workload, ended); err != nil {
+	if err := agent.supervise(group, options, ended); err != nil {
 		return err
 	}
 	// Listening comes last: a host takes the first answer to mean that the workload has started.
@@ -72,6 +79,17 @@ func Run(options Options) error {
 	defer listener.Close()
 	go func() { ended <- agent.Serve(listener) }()
 	return <-ended
+}
+
+func within(timeout time.Duration, hook repair.Hook) repair.Hook {
+	if timeout == 0 {
+		return hook
+	}
+	return func(ctx context.Context, event repair.Event) error {
+		ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("it did not end within %v", timeout))
+		defer cancel()
+		return hook(ctx, event)
+	}
 }
 
 func leaveSeed(_ context.Context, event repair.Event) error {
@@ -105,13 +123,16 @@ func (n narrowed) Capabilities() []protocol.Step {
 
 // supervise starts the workload, if there is one, and reports its end. It also reaps the orphans that
 // come to PID 1.
-func (a *Agent) supervise(group cgroup.Group, command []string, ended chan<- error) error {
+func (a *Agent) supervise(group cgroup.Group, options Options, ended chan<- error) error {
 	exits := make(chan os.Signal, 1)
 	signal.Notify(exits, unix.SIGCHLD)
 	workloadPID := 0
-	if len(command) > 0 {
+	if command := options.Workload; len(command) > 0 {
 		cmd := exec.Command(command[0], command[1:]...)
 		cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+		if options.Adjust != nil {
+			options.Adjust(cmd)
+		}
 		if err := group.Start(cmd); err != nil {
 			return fmt.Errorf("starting the workload: %w", err)
 		}

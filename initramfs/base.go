@@ -12,7 +12,7 @@ import (
 
 	"github.com/u-root/u-root/pkg/cpio"
 
-	"github.com/clonecheck/clonecheck/initramfs/internal/decompress"
+	"github.com/clonecheck/clonecheck/internal/decompress"
 )
 
 // maxBase bounds a base image, packed and unpacked.

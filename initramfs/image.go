@@ -16,7 +16,7 @@ import (
 	"github.com/u-root/u-root/pkg/ldd"
 
 	"github.com/clonecheck/clonecheck/initramfs/early"
-	"github.com/clonecheck/clonecheck/initramfs/internal/decompress"
+	"github.com/clonecheck/clonecheck/internal/decompress"
 )
 
 // maxSymlinks is the kernel's own limit for one path.
@@ -32,6 +32,7 @@ type Image struct {
 	base     string
 	baseSize Size
 	modules  int
+	quota    *quota // nil for no limit
 	err      error
 }
 
@@ -42,6 +43,7 @@ type node struct {
 	hostPath string
 	offset   int64
 	implied  bool // a parent folder that nobody added by name
+	charged  bool // counted by the quota
 	inBase   bool // a folder or link of the base image, which is not written again
 }
 
@@ -84,8 +86,11 @@ func (i *Image) AddHostFile(path, hostPath string) error {
 	if !stat.Mode().IsRegular() {
 		return i.keep(fmt.Errorf("%s is not a regular file", hostPath))
 	}
-	info := cpio.Info{Mode: cpio.S_IFREG | permissions(stat.Mode()), FileSize: uint64(stat.Size())}
-	return i.keep(i.put(path, &node{info: info, hostPath: hostPath}))
+	return i.keep(i.put(path, onHost(hostPath, stat)))
+}
+
+func onHost(path string, stat fs.FileInfo) *node {
+	return &node{info: cpio.Info{Mode: cpio.S_IFREG | permissions(stat.Mode()), FileSize: uint64(stat.Size())}, hostPath: path}
 }
 
 // AddProgram adds an executable and, if it is linked dynamically, its interpreter and libraries at
@@ -166,14 +171,10 @@ func (i *Image) put(name string, n *node) error {
 		return errors.New("only a folder can be the root of the image")
 	}
 	if i.nodes[key].is(cpio.S_IFDIR) && !n.is(cpio.S_IFDIR) {
-		for other := range i.nodes {
-			if strings.HasPrefix(other, key+"/") {
-				delete(i.nodes, other)
-			}
-		}
+		i.remove(key)
 	}
 	i.nodes[key] = n
-	return nil
+	return i.quota.charge(n)
 }
 
 // resolve returns the key for name, making its parent folders. It follows links among them because

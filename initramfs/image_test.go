@@ -186,7 +186,7 @@ func TestBadInputWritesNothing(t *testing.T) {
 		"not an initramfs":     func(i *Image) error { return i.SetBase(text) },
 		"build it again":       func(i *Image) error { return i.SetBase(hostFile(t, "cut", gzipped(mergedUsr(t))[:60])) },
 		"other than a cpio":    func(i *Image) error { return i.SetBase(hostFile(t, "tgz", gzipped(containerExport(t)))) },
-		"uncompressed tar":     func(i *Image) error { return i.AddTar("/", text) },
+		"whole tar file":       func(i *Image) error { return i.AddTar("/", text) },
 		"not a whole":          func(i *Image) error { return i.AddTar("/", hostFile(t, "cut", containerExport(t)[:3*512+2])) },
 		"install the kernel":   func(i *Image) error { return i.AddModules([]string{text}) },
 		"console is not a":     func(i *Image) error { return i.AddFile("/dev/console/a", nil, 0) },

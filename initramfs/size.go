@@ -21,7 +21,8 @@ func (i *Image) Size() Size {
 		if !counted[n] {
 			counted[n] = true
 			size.Packed += n.info.FileSize
-			size.Unpacked += inPages(n.info.FileSize)
+			// tmpfs allows as many inodes as pages, and each takes about 1 KiB.
+			size.Unpacked += inPages(max(n.info.FileSize, 1)) + 1<<10
 		}
 	}
 	return size

@@ -2,6 +2,7 @@ package initramfs
 
 import (
 	"archive/tar"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/u-root/u-root/pkg/cpio"
 )
@@ -20,6 +22,8 @@ const maxSparseFile = 1 << 30
 // AddTree adds a host folder's files, folders and symbolic links beneath path, owned by root.
 // Sockets, pipes and devices are left out: they mean nothing in another machine.
 func (i *Image) AddTree(path, hostDir string) error {
+	// linked has the first node of each file with several names.
+	linked := map[[2]uint64]*node{}
 	// The slash makes the walk enter hostDir if it is itself a link, and fail if it is a file.
 	err := filepath.WalkDir(hostDir+"/", func(hostPath string, entry fs.DirEntry, err error) error {
 		if err != nil {
@@ -32,7 +36,16 @@ func (i *Image) AddTree(path, hostDir string) error {
 		name := filepath.Join(path, relative)
 		switch entry.Type() {
 		case 0:
-			return i.AddHostFile(name, hostPath)
+			stat, err := entry.Info()
+			if err != nil {
+				return err
+			}
+			inode := stat.Sys().(*syscall.Stat_t)
+			n := cmp.Or(linked[[2]uint64{inode.Dev, inode.Ino}], onHost(hostPath, stat))
+			if inode.Nlink > 1 {
+				linked[[2]uint64{inode.Dev, inode.Ino}] = n
+			}
+			return i.put(name, n)
 		case fs.ModeDir:
 			stat, err := entry.Info()
 			if err != nil {
@@ -57,31 +70,50 @@ func (i *Image) AddTree(path, hostDir string) error {
 // AddTar adds the members of an uncompressed tar file, such as `docker export` writes, beneath
 // path. It keeps modes, owners, links and devices.
 func (i *Image) AddTar(path, tarFile string) error {
+	members := 0
+	err := eachMember(tarFile, func(header *tar.Header, contents io.Reader, file *os.File) error {
+		members++
+		return i.addMember(path, header, contents, file)
+	})
+	if err == nil && members == 0 {
+		err = notTar(tarFile, io.EOF)
+	}
+	return i.keep(err)
+}
+
+func notTar(tarFile string, cause error) error {
+	return fmt.Errorf("%s is not a whole tar file (%w); make one with 'docker export' or 'tar -cf'", tarFile, cause)
+}
+
+// eachMember gives visit the file too, whose position is then the start of the member's contents.
+func eachMember(tarFile string, visit func(header *tar.Header, contents io.Reader, file *os.File) error) error {
 	file, err := os.Open(tarFile)
 	if err != nil {
-		return i.keep(err)
+		return err
 	}
 	defer file.Close()
-	archive := tar.NewReader(file)
-	for members := 0; ; members++ {
+	for archive := tar.NewReader(file); ; {
 		header, err := archive.Next()
-		if errors.Is(err, io.EOF) && members > 0 {
+		switch {
+		case errors.Is(err, io.EOF):
 			return nil
-		}
-		if err != nil {
-			return i.keep(fmt.Errorf("%s is not a whole, uncompressed tar file (%w); make one with 'docker export' or 'tar -cf'", tarFile, err))
-		}
-		if header.Typeflag == tar.TypeXGlobalHeader {
-			continue
-		}
-		n, err := i.tarNode(path, header, archive, file)
-		if err == nil {
-			err = i.put(beneath(path, header.Name), n)
-		}
-		if err != nil {
-			return i.keep(fmt.Errorf("member %q of %s: %w", header.Name, tarFile, err))
+		case err != nil:
+			return notTar(tarFile, err)
+		case header.Typeflag == tar.TypeXGlobalHeader:
+		default:
+			if err := visit(header, archive, file); err != nil {
+				return fmt.Errorf("member %q of %s: %w", header.Name, tarFile, err)
+			}
 		}
 	}
+}
+
+func (i *Image) addMember(root string, header *tar.Header, contents io.Reader, file *os.File) error {
+	n, err := i.tarNode(root, header, contents, file)
+	if err != nil {
+		return err
+	}
+	return i.put(beneath(root, header.Name), n)
 }
 
 // beneath joins the two so that no ".." in name leaves root.

@@ -2,7 +2,6 @@ package initramfs
 
 import (
 	"bufio"
-	"bytes"
 	"crypto/sha256"
 	"fmt"
 	"io"
@@ -88,16 +87,10 @@ func (i *Image) write(w io.Writer) error {
 }
 
 func (n *node) writeWithContents(archive cpio.RecordWriter, record cpio.Record) error {
-	record.ReaderAt = bytes.NewReader(n.data)
-	if n.hostPath != "" {
-		file, err := os.Open(n.hostPath)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		record.ReaderAt = io.NewSectionReader(file, n.offset, int64(n.info.FileSize))
-	}
-	return archive.WriteRecord(record)
+	return n.read(func(contents *io.SectionReader) error {
+		record.ReaderAt = contents
+		return archive.WriteRecord(record)
+	})
 }
 
 func writeBase(w io.Writer, base string) error {

@@ -8,6 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/clonecheck/clonecheck/guestagent/internal/seccomp"
+	"github.com/clonecheck/clonecheck/guestagent/probe/inspect"
 	"github.com/clonecheck/clonecheck/initramfs/early"
 )
 
@@ -44,8 +46,8 @@ func Main() {
 	os.Exit(0)
 }
 
-// Start starts the probe if the kernel command line has clonecheck.probe=ADDRESS. With clonecheck.proxy too,
-// the calling process and all that it starts from now on are traced. It is for a guest's PID 1.
+// Start starts the probe if the kernel command line has clonecheck.probe=ADDRESS. With clonecheck.proxy or
+// clonecheck.survey too, the calling process and all that it starts from now on are traced. It is for a guest's PID 1.
 func Start() error {
 	params, err := early.ReadParams()
 	if err != nil || params["probe"] == "" {
@@ -67,15 +69,21 @@ func Start() error {
 	if err := onVP(0, cmd.Start); err != nil {
 		return fmt.Errorf("starting the probe: %w", err)
 	}
-	if params["proxy"] == "" {
+	var filter []unix.SockFilter
+	switch {
+	case params["proxy"] != "":
+		filter = agentFilter()
+	case params["survey"] != "":
+		filter = inspect.Filter()
+	default:
 		return nil
 	}
-	listener, err := installFilter()
+	listener, err := seccomp.Install(filter)
 	if err != nil {
 		return err
 	}
-	defer unix.Close(listener)
-	return os.NewSyscallError("sendmsg", unix.Sendmsg(pair[0], []byte{0}, unix.UnixRights(listener), nil, 0))
+	defer unix.Close(int(listener))
+	return os.NewSyscallError("sendmsg", unix.Sendmsg(pair[0], []byte{0}, unix.UnixRights(int(listener)), nil, 0))
 }
 
 func self(name string) (*exec.Cmd, error) {

@@ -13,6 +13,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/internal/genid"
 	"github.com/clonecheck/clonecheck/guestagent/internal/kmsg"
 	"github.com/clonecheck/clonecheck/guestagent/internal/transport"
+	"github.com/clonecheck/clonecheck/guestagent/probe/inspect"
 	"github.com/clonecheck/clonecheck/initramfs/early"
 )
 
@@ -38,6 +39,8 @@ type server struct {
 	stopCounter func() error
 	numbers     numberList
 	memory      []byte
+	draws       *inspect.Tracer
+	survey      []byte
 }
 
 func serve(params early.Params) (err error) {
@@ -56,6 +59,16 @@ func serve(params early.Params) (err error) {
 	if address := params["proxy"]; address != "" {
 		go func() { failed <- s.trace() }()
 		go func() { failed <- s.relay(address) }()
+	}
+	if params["survey"] != "" {
+		calls, err := receiveListener()
+		if err == nil {
+			s.draws, err = inspect.NewTracer()
+		}
+		if err != nil {
+			return err
+		}
+		go func() { failed <- s.draws.Serve(calls) }()
 	}
 	go func() { failed <- acceptAll(listener, s.answer) }()
 	return <-failed

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -14,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/guestagent"
+	"github.com/clonecheck/clonecheck/guestagent/internal/seccomp"
 	"github.com/clonecheck/clonecheck/guestagent/repair"
 	"github.com/clonecheck/clonecheck/initramfs/early"
 )
@@ -104,33 +106,65 @@ func runHook(early.Params) error {
 	return nil
 }
 
-// trace serves the seccomp filter that PID 1 sends on the first extra descriptor.
-func (s *server) trace() error {
+var (
+	tracedSyscalls = map[uint32]Action{
+		unix.SYS_CLOCK_SETTIME: SetWallClock,
+		unix.SYS_SETTIMEOFDAY:  SetWallClock,
+		unix.SYS_SETHOSTNAME:   SetHostname,
+		unix.SYS_MOUNT:         Mount,
+	}
+	tracedIoctls = map[uint32]Action{
+		unix.RNDADDENTROPY: AddEntropy,
+		unix.RNDRESEEDCRNG: Rekey,
+		preSnapshotRequest: PreSnapshotHook,
+		postRestoreRequest: PostRestoreHook,
+	}
+)
+
+func actionOf(call *seccomp.Call) Action {
+	if call.Number == unix.SYS_IOCTL {
+		return tracedIoctls[uint32(call.Args[1])]
+	}
+	return tracedSyscalls[call.Number]
+}
+
+func agentFilter() []unix.SockFilter {
+	var rules []seccomp.Rule
+	for number := range tracedSyscalls {
+		rules = append(rules, seccomp.Notify(number))
+	}
+	for request := range tracedIoctls {
+		rules = append(rules, seccomp.Notify(unix.SYS_IOCTL, seccomp.Test{Argument: 1, Mask: math.MaxUint32, Value: request}))
+	}
+	return seccomp.Filter(rules...)
+}
+
+// receiveListener takes the listener of the filter that PID 1 sends on the first extra descriptor.
+func receiveListener() (seccomp.Listener, error) {
 	const fromInit = 3
 	control := make([]byte, unix.CmsgSpace(4))
 	_, length, _, _, err := unix.Recvmsg(fromInit, make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC)
 	if err != nil || length < unix.CmsgLen(4) {
-		return fmt.Errorf("receiving the seccomp listener: %w", errors.Join(err, unix.EBADMSG))
+		return 0, fmt.Errorf("receiving the seccomp listener: %w", errors.Join(err, unix.EBADMSG))
 	}
-	listener := int(binary.NativeEndian.Uint32(control[unix.CmsgLen(0):]))
+	return seccomp.Listener(binary.NativeEndian.Uint32(control[unix.CmsgLen(0):])), nil
+}
+
+// trace serves agentFilter.
+func (s *server) trace() error {
+	listener, err := receiveListener()
+	if err != nil {
+		return err
+	}
 	random, err := os.Open("/dev/urandom")
 	if err != nil {
 		return err
 	}
-	for {
-		call, err := receiveCall(listener)
-		if errors.Is(err, unix.EINTR) || errors.Is(err, unix.ENOENT) {
-			continue
-		}
-		if err != nil {
-			return err
-		}
-		s.traceCall(listener, random, call)
-	}
+	return listener.Serve(func(call *seccomp.Call) { s.traceCall(listener, random, call) })
 }
 
-func (s *server) traceCall(listener int, random *os.File, call *tracedCall) {
-	event := Event{Action: call.action()}
+func (s *server) traceCall(listener seccomp.Listener, random *os.File, call *seccomp.Call) {
+	event := Event{Action: actionOf(call)}
 	event.Before, _ = s.look()
 	t := &s.tracer
 	t.mu.Lock()
@@ -157,15 +191,19 @@ func (s *server) traceCall(listener int, random *os.File, call *tracedCall) {
 	if result != nil {
 		event.Error = result.Error()
 	}
+	answer := func(call *seccomp.Call) error { return listener.Return(call, 0, result) }
+	if passOn {
+		answer = listener.PassOn
+	}
 	// A call that a signal cut short is made again, and is recorded then.
-	if answerCall(listener, call, passOn, result) == nil {
+	if answer(call) == nil {
 		t.events = append(t.events, event)
 	}
 }
 
 // feedKernel does what the kernel would have done with the caller's ioctl.
-func feedKernel(random *os.File, call *tracedCall) (seed []byte, err error) {
-	process := fmt.Sprintf("/proc/%d/", call.PID)
+func feedKernel(random *os.File, call *seccomp.Call) (seed []byte, err error) {
+	process := fmt.Sprintf("/proc/%d/", call.TID)
 	var file unix.Stat_t
 	if err := unix.Stat(process+"fd/"+strconv.Itoa(int(int32(call.Args[0]))), &file); err != nil {
 		return nil, unix.EBADF
@@ -176,7 +214,7 @@ func feedKernel(random *os.File, call *tracedCall) (seed []byte, err error) {
 	if !isAdmin(readLine(process + "status")) {
 		return nil, unix.EPERM
 	}
-	if call.action() == Rekey {
+	if actionOf(call) == Rekey {
 		return nil, unix.IoctlSetInt(int(random.Fd()), unix.RNDRESEEDCRNG, 0)
 	}
 	memory, err := os.Open(process + "mem")
@@ -194,7 +232,7 @@ func feedKernel(random *os.File, call *tracedCall) (seed []byte, err error) {
 		return nil, unix.EFAULT
 	}
 	binary.NativeEndian.PutUint32(info[4:], uint32(len(info)-headerSize))
-	return info[headerSize:], ioctl(int(random.Fd()), unix.RNDADDENTROPY, &info[0])
+	return info[headerSize:], seccomp.Ioctl(int(random.Fd()), unix.RNDADDENTROPY, &info[0])
 }
 
 func isAdmin(status string) bool {

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -83,14 +84,59 @@ func programHook(path string) Hook {
 				"CLONECHECK_MACHINE_ID="+event.Identity.MachineID,
 				"CLONECHECK_BOOT_ID="+event.Identity.BootID)
 		}
-		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+		complaints, lastWords, err := relayErrors()
+		if err != nil {
+			return err
+		}
+		cmd.Stdout, cmd.Stderr = os.Stdout, complaints
 		// A script's children go with it when the host gives up.
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 		cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 		cmd.WaitDelay = time.Second
-		if err := cmd.Run(); err != nil {
-			return fmt.Errorf("%s hook %s: %w", event.Kind, path, errors.Join(err, context.Cause(ctx)))
+		err = cmd.Run()
+		complaints.Close()
+		if err == nil {
+			return nil
 		}
-		return nil
+		if ctx.Err() != nil {
+			err = context.Cause(ctx)
+		}
+		if said := lastWords(); said != "" {
+			err = fmt.Errorf("%w; its standard error ends with %q", err, said)
+		}
+		return fmt.Errorf("%s hook %s: %w", event.Kind, path, err)
 	}
+}
+
+// relayErrors returns a file whose content goes on to standard error, for as long as any process has it open: a
+// hook may start a daemon. LastWords returns the end of that content, once the file has been closed.
+func relayErrors() (file *os.File, lastWords func() string, err error) {
+	relay, file, err := os.Pipe()
+	if err != nil {
+		return nil, nil, err
+	}
+	const kept = 240
+	var last atomic.Pointer[[]byte]
+	last.Store(new([]byte))
+	drained := make(chan struct{})
+	go func() {
+		defer close(drained)
+		defer relay.Close()
+		for part := make([]byte, 4096); ; {
+			n, err := relay.Read(part)
+			if err != nil {
+				return
+			}
+			text := slices.Concat(*last.Load(), part[:n])
+			last.Store(new(text[max(0, len(text)-kept):]))
+			_, _ = os.Stderr.Write(part[:n]) // A hook must not fail for the console.
+		}
+	}()
+	return file, func() string {
+		select {
+		case <-drained:
+		case <-time.After(time.Second):
+		}
+		return strings.TrimSpace(string(*last.Load()))
+	}, nil
 }

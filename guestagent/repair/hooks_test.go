@@ -43,12 +43,19 @@ func TestProgramsRunByNameWithTheirEvent(t *testing.T) {
 }
 
 func TestAProgramThatFailsOrCannotRunStopsTheRest(t *testing.T) {
-	dir, log := hookDir(t, map[string]string{"a": "exit 3", "b": "echo b"})
+	dir, log := hookDir(t, map[string]string{"a": "echo no key >&2; exit 3", "b": "echo b"})
 	run := func() error { return DirectoryHook(dir)(t.Context(), Event{Kind: PostRestore}) }
-	require.ErrorContains(t, run(), "post-restore hook "+dir+"/a: exit status 3")
+	require.ErrorContains(t, run(), "post-restore hook "+dir+`/a: exit status 3; its standard error ends with "no key"`)
 	require.NoError(t, os.Chmod(filepath.Join(dir, "a"), 0o600))
 	require.ErrorIs(t, run(), os.ErrPermission)
 	assert.Empty(t, log())
+}
+
+func TestADaemonMayKeepItsHooksStandardError(t *testing.T) {
+	dir, log := hookDir(t, map[string]string{"a": `(until [ -e "$LOG.go" ]; do sleep 0.05; done; echo >&2; echo alive) &`})
+	require.NoError(t, DirectoryHook(dir)(t.Context(), Event{Kind: PostRestore}))
+	require.NoError(t, os.WriteFile(os.Getenv("LOG")+".go", nil, 0o600))
+	assert.Eventually(t, func() bool { return log() == "alive" }, time.Minute, time.Millisecond)
 }
 
 func TestAProgramAndItsChildrenEndWithTheRequest(t *testing.T) {

@@ -12,6 +12,9 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
+	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -66,6 +69,17 @@ func Start(ctx context.Context, config Config) (*Lab, error) {
 	}
 	config.CPU = cmp.Or(config.CPU, DefaultCPU)
 	config.MemoryMiB = cmp.Or(config.MemoryMiB, 4096)
+	// A packed file would take its size three times: in QEMU, in the lab's archive, and unpacked.
+	var large []string
+	config.Files = slices.DeleteFunc(slices.Clone(config.Files), func(path string) bool {
+		const largestPacked = 128 << 20
+		info, err := os.Stat(path)
+		isLarge := err == nil && filepath.IsAbs(path) && info.Size() > largestPacked
+		if isLarge {
+			large = append(large, path)
+		}
+		return isLarge
+	})
 	machine, err := startQEMU(config)
 	if err != nil {
 		return nil, fmt.Errorf("start the lab: %w", err)
@@ -87,6 +101,12 @@ func Start(ctx context.Context, config Config) (*Lab, error) {
 		}
 	}
 	l.watching.Go(l.reportWithheld)
+	for _, path := range large {
+		if err := l.CopyIn(ctx, path, path); err != nil {
+			_ = l.Close()
+			return nil, fmt.Errorf("start the lab: %w", err)
+		}
+	}
 	return l, nil
 }
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/clonecheck/clonecheck/initramfs/internal/decompress"
+	"github.com/clonecheck/clonecheck/internal/decompress"
 )
 
 // Driver is something that a kernel must have.

@@ -13,8 +13,8 @@ import (
 	"path/filepath"
 	"regexp"
 
-	"github.com/clonecheck/clonecheck/initramfs/internal/decompress"
 	"github.com/clonecheck/clonecheck/internal/cache"
+	"github.com/clonecheck/clonecheck/internal/decompress"
 )
 
 // maxImage leaves room for a vmlinux with debug information.

@@ -10,7 +10,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/clonecheck/clonecheck/initramfs/internal/decompress"
+	"github.com/clonecheck/clonecheck/internal/decompress"
 )
 
 // Modules returns the module files that give the kernel those drivers, each after the ones that it

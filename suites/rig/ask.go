@@ -69,8 +69,36 @@ func TryAsk[Argument, Result any](vm *VM, op probe.Op[Argument, Result], argumen
 }
 
 // TryAskFor is TryAsk with a time-out.
-func TryAskFor[Argument, Result any](vm *VM, patience time.Duration, op probe.Op[Argument, Result], argument Argument) (result Result, err error) {
+func TryAskFor[Argument, Result any](vm *VM, patience time.Duration, op probe.Op[Argument, Result], argument Argument) (Result, error) {
 	ctx, cancel := vm.T.WithTimeout(patience)
+	defer cancel()
+	return call(ctx, vm, op, argument)
+}
+
+// TryAskRunning is TryAskFor for a long wait, which it gives up once the VM has stopped.
+func TryAskRunning[Argument, Result any](vm *VM, patience time.Duration, op probe.Op[Argument, Result], argument Argument) (Result, error) {
+	limited, cancel := vm.T.WithTimeout(patience)
+	defer cancel()
+	ctx, giveUp := context.WithCancelCause(limited)
+	defer giveUp(nil)
+	target := vm.T.Target
+	go func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(2 * time.Second):
+			}
+			if status, err := target.Status(context.WithoutCancel(ctx), adapter.Request{VM: vm.Name}); err == nil && status.State == adapter.Stopped {
+				giveUp(errors.New("the guest has stopped"))
+			}
+		}
+	}()
+	return call(ctx, vm, op, argument)
+}
+
+func call[Argument, Result any](ctx context.Context, vm *VM, op probe.Op[Argument, Result], argument Argument) (result Result, err error) {
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(vm.lost, cancel)()
 	defer func(started time.Time) { vm.logProbeCall(op, started, err) }(time.Now())

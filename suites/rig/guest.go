@@ -33,6 +33,8 @@ type Guest struct {
 	Without string
 	// Profile names a CPU profile, and Cmdline is added to the kernel command line.
 	Profile, Cmdline string
+	// BootTimeout replaces the usual time, which suits a small image.
+	BootTimeout time.Duration
 }
 
 // The guests that most cases share.
@@ -110,7 +112,7 @@ func Boot(t *harness.T, g Guest) *VM {
 func (vm *VM) bootRequest() adapter.BootRequest {
 	t, g := vm.T, vm.Guest
 	return adapter.BootRequest{
-		Request: adapter.Request{VM: vm.Name}, Dir: vm.Dir,
+		Request: adapter.Request{VM: vm.Name, TimeoutMS: g.BootTimeout.Milliseconds()}, Dir: vm.Dir,
 		Kernel: t.Guest.Kernel, BzImage: t.Guest.BzImage, Initramfs: t.Guest.Initramfs, Cmdline: g.cmdline(t),
 		MemoryMiB: cmp.Or(g.MemoryMiB, t.Guest.MemoryMiB, harness.DefaultMemoryMiB), VPs: g.VPs, CPUProfile: g.Profile,
 	}

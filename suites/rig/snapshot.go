@@ -43,6 +43,8 @@ type Capture struct {
 	RunMarks bool
 	// Path is the directory to create. Empty means one that is removed after the case.
 	Path string
+	// Timeout replaces the usual time, which suits a small guest.
+	Timeout time.Duration
 }
 
 // Snapshot is a snapshot, with what is known of its source.
@@ -79,7 +81,7 @@ func (vm *VM) Snapshot(capture Capture) *Snapshot {
 		vm.Disconnect()
 	}
 	vm.must(Liveness, "capturing", t.Target.Snapshot(t.Context(), adapter.SnapshotRequest{
-		Request: vm.Request(0), Path: s.Path, SkipPrepare: s.unprepared, StayPaused: capture.Last,
+		Request: vm.Request(capture.Timeout), Path: s.Path, SkipPrepare: s.unprepared, StayPaused: capture.Last,
 	}))
 	if capture.Last {
 		vm.Destroy()
@@ -89,7 +91,7 @@ func (vm *VM) Snapshot(capture Capture) *Snapshot {
 
 // For returns a snapshot that was prepared in another case or on another host, for use in t.
 func (s *Snapshot) For(t *harness.T) *Snapshot {
-	return &Snapshot{Path: s.Path, Guest: s.Guest, Before: s.Before, t: t, unprepared: !t.Description.Has(adapter.Repair)}
+	return &Snapshot{Path: s.Path, Guest: s.Guest, Before: s.Before, t: t, unprepared: s.unprepared || !t.Description.Has(adapter.Repair)}
 }
 
 // Altered returns a copy that the adapter has changed. The case must need adapter.AlterSnapshot.

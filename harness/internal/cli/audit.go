@@ -7,29 +7,31 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/clonecheck/clonecheck/harness/internal/site"
-	"github.com/clonecheck/clonecheck/harness/internal/worker"
-	"github.com/clonecheck/clonecheck/suites/commands/audit"
+	"github.com/clonecheck/clonecheck/harness/internal/auditor"
+	"github.com/clonecheck/clonecheck/harness/internal/exit"
+	"github.com/clonecheck/clonecheck/reports/auditreport"
 )
-
-var auditCall = worker.Command[audit.Plan, audit.Result]{Name: "audit", Run: audit.Run}
 
 type auditFlags struct {
 	siteFlags
-	plan audit.Plan
+	plan auditor.Plan
 }
 
 func auditCommand() *cobra.Command {
 	var f auditFlags
 	cmd := &cobra.Command{
-		Use:   "audit --rootfs TAR|DIR [flags] -- COMMAND [ARG]...",
-		Short: "List what repeats in clones of your own files and workload",
-		Long: `Runs COMMAND in your root file system, from RAM, and clones it twice without repair and twice with
-it. It compares identity files, host keys, seeds, and the files and commands that you name.
-Exits 1 if any is the same in both repaired clones.`,
-		Example: `  docker export "$(docker create myimage)" > root.tar
-  clonecheck audit --rootfs root.tar --until listening --check 'app token' -- app serve
-  clonecheck audit --rootfs root --hooks hooks --file '/var/lib/app/*.id' -- /usr/bin/app`,
+		Use:   "audit --image ARCHIVE | --rootfs TAR|DIR [flags] [-- COMMAND [ARG]...]",
+		Short: "Find what repeats in clones of your own image",
+		Long: `Boots your image twice, from RAM, and clones it with and without repair. It finds the keys,
+secrets and IDs in files that repeat, and the processes that keep random state or an identity
+from before the snapshot. Each finding has a recipe.
+
+Exit codes: 0 nothing repeats or is suspected; 1 something does or is; 2 wrong usage, a failed
+boot, hook or restore, or a check that proves nothing; 3 this host cannot run the audit.`,
+		Example: `  docker save myimage > image.tar
+  clonecheck audit --image image.tar
+  clonecheck audit --image image.tar --hooks hooks --check 'app token' --out out/audit
+  clonecheck audit --rootfs debian --init`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			f.Image.Workload, f.SpareMiB = args, 256
 			return f.execute(cmd)
@@ -37,14 +39,18 @@ Exits 1 if any is the same in both repaired clones.`,
 	}
 	f.register(cmd)
 	flags := cmd.Flags()
-	flags.StringVar(&f.Image.Root, "rootfs", "", "your root file system: a folder, or an uncompressed tar file")
+	flags.StringVar(&f.plan.Image, "image", "", "your container image: the archive of docker save, or an OCI archive or layout")
+	flags.StringVar(&f.plan.RootFS, "rootfs", "", "your root file system: a folder, or a tar file, which may be compressed")
+	flags.BoolVar(&f.plan.OwnInit, "init", false, "boot the image's /sbin/init, or COMMAND, as PID 1")
 	flags.StringVar(&f.Image.Hooks, "hooks", "", "a folder of hooks to add to it")
-	flags.StringArrayVar(&f.plan.Commands, "check", nil, "a command whose output must differ between clones; may be repeated")
-	flags.StringArrayVar(&f.plan.Files, "file", nil, "a file, folder or pattern in the guest that must differ; may be repeated")
-	flags.StringArrayVar(&f.plan.Allowed, "allow", nil, "a file, pattern or command that may repeat; may be repeated")
-	flags.StringVar(&f.plan.Until, "until", "", "capture once the workload has written this text")
-	flags.DurationVar(&f.plan.Delay, "for", time.Second, "capture this long after the start, or after the text of --until")
-	flags.DurationVar(&f.plan.Settle, "settle", 0, "let each clone run this long before it is read")
+	flags.StringArrayVar((*[]string)(&f.plan.Commands), "check", nil, "a command whose tokens must differ between clones; may be repeated")
+	flags.StringArrayVar((*[]string)(&f.plan.Files), "file", nil, "a file, folder or pattern in the guest that must differ; may be repeated")
+	flags.StringArrayVar((*[]string)(&f.plan.Allowed), "allow", nil, "a file, pattern, command or process that may repeat; may be repeated")
+	flags.StringVar(&f.plan.Until, "until", "", "capture once the workload has written this text (default: once the guest is idle)")
+	flags.DurationVar(&f.plan.Delay, "for", time.Second, "capture this much later")
+	flags.DurationVar(&f.plan.Settle, "settle", 0, "let each clone run at least this long before it is read")
+	flags.DurationVar(&f.plan.HookTimeout, "timeout", 0, "the time for the hooks of one event (default: 15s, or 1m under emulation)")
+	flags.StringVar(&f.plan.Out, "out", "", "a folder for audit.json, junit.xml, audit.html and the logs")
 	flags.Lookup("memory").Usage = "RAM in MiB (default: room for the files, and 256 more)"
 	_ = flags.MarkHidden("initramfs")
 	_ = flags.MarkHidden("agent")
@@ -53,21 +59,35 @@ Exits 1 if any is the same in both repaired clones.`,
 
 func (f *auditFlags) execute(cmd *cobra.Command) error {
 	switch {
-	case f.Image.Root == "" || len(f.Image.Workload) == 0:
-		return errors.New("name your files and a command that keeps running: clonecheck audit --rootfs TAR|DIR -- COMMAND")
+	case (f.plan.RootFS == "") == (f.plan.Image == ""):
+		return errors.New("name either your image or your files: clonecheck audit --image ARCHIVE, or clonecheck audit --rootfs TAR|DIR -- COMMAND")
 	case f.Image.Initramfs != "" || f.Image.Agent != "":
 		return errors.New("an audit uses the reference agent; to test --initramfs or --agent, use `clonecheck run`")
 	}
-	if err := f.plan.Validate(); err != nil {
+	f.plan.Site = f.options(cmd)
+	result, err := f.plan.Execute(cmd.Context())
+	if result == nil {
 		return err
 	}
-	result, err := site.Call(cmd.Context(), f.options(cmd), auditCall, f.plan, nil)
+	if result.Error == "" {
+		fmt.Fprint(cmd.OutOrStdout(), result)
+	}
 	if err != nil {
 		return err
 	}
-	fmt.Fprint(cmd.OutOrStdout(), result)
-	if err = repeatingError(result.Repeating()); err == nil && len(result.NotAudited) > 0 {
-		err = errors.New("the audit is incomplete; correct the files and commands that were not audited")
+	if f.plan.Out != "" {
+		fmt.Fprintf(cmd.OutOrStdout(), "The result is in %s.\n", f.plan.Out)
 	}
-	return err
+	switch findings := result.Findings(); result.Outcome {
+	case auditreport.Pass:
+		return nil
+	case auditreport.Findings:
+		return exit.Failed.Wrap(fmt.Errorf("the audit has findings (%d), the first of them %s", len(findings), findings[0].Name))
+	case auditreport.Incomplete:
+		return errors.New("the audit is incomplete; correct the files and commands that were not audited")
+	case auditreport.Unavailable:
+		return exit.Unavailable.New(result.Error)
+	default:
+		return errors.New(result.Error)
+	}
 }

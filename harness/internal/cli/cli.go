@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/clonecheck/clonecheck/harness/internal/auditor"
 	"github.com/clonecheck/clonecheck/harness/internal/benchmark"
 	"github.com/clonecheck/clonecheck/harness/internal/exit"
 	"github.com/clonecheck/clonecheck/harness/internal/interrupt"
@@ -17,7 +18,7 @@ import (
 )
 
 // Commands lists what this package calls in a worker, besides cases and VMs.
-var Commands = []worker.AnyCommand{demoCall, auditCall, benchmark.Call, soakCall}
+var Commands = []worker.AnyCommand{demoCall, auditor.Call, benchmark.Call, soakCall}
 
 // Main runs the command line and returns its exit code.
 func Main() int {

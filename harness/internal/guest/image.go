@@ -9,6 +9,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent"
 	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/internal/rootfs"
 	"github.com/clonecheck/clonecheck/initramfs"
 	"github.com/clonecheck/clonecheck/initramfs/kernel"
 )
@@ -34,8 +35,8 @@ type plan struct {
 	// Agent runs as a child, with Workload as its arguments.
 	Agent    string   `json:",omitempty"`
 	Workload []string `json:",omitempty"`
-	// EnterRoot has the reference agent work under rootPath.
-	EnterRoot bool `json:",omitempty"`
+	// Root has the reference agent work under rootPath.
+	Root *rootPlan `json:",omitempty"`
 	// ByHand marks a guest of `vm`. Its console takes input, and it may have no workload.
 	ByHand bool `json:",omitempty"`
 }
@@ -46,8 +47,9 @@ type Config struct {
 	Initramfs string
 	// Agent is the user's own agent.
 	Agent string
-	// Root is the user's own root file system, as a folder or a tar file, for the reference agent.
-	Root string
+	// Root is the user's own root file system, for the reference agent. With OwnInit, Workload is its PID 1.
+	Root    *rootfs.Root
+	OwnInit bool
 	// Workload is a command in the guest, for the agent to start.
 	Workload []string
 	// Hooks is a directory of hooks on the host.
@@ -93,17 +95,20 @@ func Assemble(config Config) (_ *Image, err error) {
 		}
 		start.Init, start.Agent = "", agentPath
 	}
-	hookDir := guestagent.HookDir
-	if config.Root != "" {
-		if err := addRoot(image, config.Root); err != nil {
-			return nil, fmt.Errorf("--rootfs: %w", err)
-		}
-		start.EnterRoot, hookDir = true, rootPath+hookDir
-	}
 	if config.Hooks != "" {
-		if err := image.AddTree(hookDir, config.Hooks); err != nil {
+		files := image
+		if config.Root != nil {
+			files = config.Root.Files
+		}
+		if err := files.AddTree(guestagent.HookDir, config.Hooks); err != nil {
 			return nil, fmt.Errorf("--hooks: %w", err)
 		}
+	}
+	if root := config.Root; root != nil {
+		if err := image.Graft(rootPath, root.Files); err != nil {
+			return nil, err
+		}
+		start.Root = &rootPlan{OwnInit: config.OwnInit, Env: root.Env, Dir: root.Dir, User: root.User, PackedBytes: int(image.Size().Packed)}
 	}
 	if config.Host != nil {
 		if start.Workload, err = addHostFiles(image, config, hooks); err != nil {

@@ -22,6 +22,10 @@ import (
 // is part of a guest. Options, which may be nil, is called only there.
 func Main(options func() guestagent.Options) {
 	probe.Main()
+	if isBesideInit() {
+		fmt.Fprintln(os.Stderr, "clonecheck guest:", runBesideInit())
+		os.Exit(1)
+	}
 	if early.Role() != "guest" {
 		return
 	}
@@ -45,7 +49,7 @@ func run(options func() guestagent.Options) error {
 	if err == nil {
 		err = json.Unmarshal(text, &start)
 	}
-	if err := errors.Join(err, nameTemplate(), os.Setenv("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")); err != nil {
+	if err := errors.Join(err, nameTemplate("template"), os.Setenv("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")); err != nil {
 		return err
 	}
 	if start.ByHand {
@@ -53,12 +57,17 @@ func run(options func() guestagent.Options) error {
 			return fmt.Errorf("turning on the console's flow control: %w", err)
 		}
 	}
+	if start.Root != nil {
+		start.Root.wipeArchive()
+	}
 	if err := probe.Start(); err != nil {
 		return err
 	}
 	switch {
 	case start.Init != "":
 		return fmt.Errorf("running the image's %s: %w", start.Init, syscall.Exec(start.Init, []string{start.Init}, os.Environ()))
+	case start.Root != nil && start.Root.OwnInit:
+		return start.Root.becomeInit(start.Workload)
 	case start.Agent != "":
 		return superviseAgent(append([]string{start.Agent}, start.Workload...))
 	}
@@ -70,10 +79,13 @@ func run(options func() guestagent.Options) error {
 	if start.ByHand && len(start.Workload) == 0 {
 		chosen.Wrap = func(system repair.System) repair.System { return withoutWorkload{system} }
 	}
-	if !start.EnterRoot {
+	if start.Root == nil {
 		return guestagent.Run(chosen)
 	}
-	if err := enterRoot(); err != nil {
+	if err := start.Root.enter(rootPath); err != nil {
+		return err
+	}
+	if chosen.Adjust, err = start.Root.asImageSays(); err != nil {
 		return err
 	}
 	return cmp.Or(guestagent.Run(chosen), errors.New("the workload exited, and must keep running to be cloned"))
@@ -95,8 +107,8 @@ func enableFlowControl() error {
 }
 
 // nameTemplate gives the guest an identity, as any init system would, for its clones to inherit.
-func nameTemplate() error {
-	if err := errors.Join(unix.Sethostname([]byte("template")), os.MkdirAll("/etc", 0o755)); err != nil {
+func nameTemplate(hostname string) error {
+	if err := errors.Join(unix.Sethostname([]byte(hostname)), os.MkdirAll("/etc", 0o755)); err != nil {
 		return err
 	}
 	if id, _ := os.ReadFile("/etc/machine-id"); len(id) > 0 {

@@ -55,7 +55,7 @@ func Open(dir string, layout Layout) (*Folder, error) {
 
 func (f *Folder) checkOwnership() error {
 	foreign := func(name string) error {
-		return fmt.Errorf("the output folder %s has a %q that clonecheck did not make; move it away, or give --out another folder", f.Dir, name)
+		return fmt.Errorf("the output folder %s has a %q that clonecheck did not make for this command; move it away, or give --out another folder", f.Dir, name)
 	}
 	for _, name := range f.layout.Results {
 		path := filepath.Join(f.Dir, name)

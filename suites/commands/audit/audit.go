@@ -2,131 +2,178 @@
 package audit
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
+	"os"
 	"path"
-	"slices"
+	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
-	"github.com/clonecheck/clonecheck/guestagent/workload"
+	"github.com/clonecheck/clonecheck/guestagent/probe/inspect"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/reports/auditreport"
 	"github.com/clonecheck/clonecheck/suites/commands/internal/clones"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
-// Plan is what the user asks of an audit.
-type Plan struct {
-	// The snapshots are taken Delay after the console has shown Until. Each clone is read after Settle.
-	Until         string
-	Delay, Settle time.Duration
-	// Files are patterns, on top of the usual ones.
-	Files, Commands []string
-	// Allowed lists the files, patterns and commands that may repeat.
-	Allowed []string
+// Answer is a result, even of an audit that broke, with the logs of its VMs.
+type Answer struct {
+	Result auditreport.Result
+	Logs   map[string][]byte
 }
 
-// maxWait keeps the waits of an audit well within the time of a case.
-const maxWait = 20 * time.Second
+// boot is one cold boot of the guest: a reading before its snapshot, and one of each clone.
+type boot struct {
+	source inspect.Report
+	clones [2]inspect.Report
+}
 
-// Validate names the flag that is wrong.
-func (p Plan) Validate() error {
-	if min(p.Delay, p.Settle) < 0 || max(p.Delay, p.Settle) > maxWait {
-		return fmt.Errorf("--for and --settle take 0s to %v; for a slow start, use --until", maxWait)
+type auditor struct {
+	Plan
+	session *harness.Session
+	survey  inspect.Plan
+	answer  Answer
+	// restless says that a guest was read before it had become idle.
+	restless bool
+}
+
+// Run boots the user's guest twice. It clones the first boot without repair, and the second with it.
+func Run(ctx context.Context, session *harness.Session, plan Plan, progress func(string)) (Answer, error) {
+	a := &auditor{Plan: plan, session: session, answer: Answer{Logs: map[string][]byte{}}}
+	a.survey = inspect.Plan{Key: rand.Text(), Dir: plan.Dir, Env: plan.Env}
+	for _, s := range plan.subjects() {
+		a.survey.Patterns = append(a.survey.Patterns, s.pattern)
 	}
-	for _, pattern := range p.Files {
-		if _, err := path.Match(pattern, ""); err != nil || !path.IsAbs(pattern) {
-			return fmt.Errorf("--file %q is not an absolute path or pattern", pattern)
-		}
+	var raw, repaired boot
+	// The repaired one comes first, so that a hook that fails is soon known.
+	if a.clone(ctx, &repaired, true, progress) && a.clone(ctx, &raw, false, progress) {
+		a.answer.Result = plan.judge(&raw, &repaired, a.restless)
 	}
-	return nil
+	return a.answer, nil
 }
 
-// subject is one sort of thing that should be each clone's own.
-type subject struct {
-	kind string
-	// from is patterns or commands.
-	from []string
-	// named says that the user asked for each, so that finding nothing is a mistake.
-	named bool
-}
-
-const commandKind = "command"
-
-var usual = []subject{
-	{kind: "identity", from: []string{
-		"/proc/sys/kernel/hostname", "/proc/sys/kernel/random/boot_id", "/etc/hostname", "/etc/machine-id",
-		"/var/lib/dbus/machine-id", "/etc/hostid", "/etc/iscsi/initiatorname.iscsi", "/etc/nvme/hostnqn",
-		"/etc/nvme/hostid", "/var/lib/cloud/data/instance-id",
-	}},
-	{kind: "key", from: []string{
-		"/etc/ssh/ssh_host_*_key", "/etc/dropbear/*_host_key", "/etc/ssl/private", "/etc/pki/tls/private",
-		"/etc/wireguard/*key", "/etc/krb5.keytab", "/var/lib/systemd/credential.secret",
-	}},
-	{kind: "seed", from: []string{
-		"/proc/sys/kernel/random/uuid", workload.SeedFile, "/var/lib/systemd/random-seed",
-		"/var/lib/urandom/random-seed", "/var/lib/random-seed", "/var/lib/seedrng", "/root/.rnd",
-	}},
-}
-
-// pair is the samples of two clones of one snapshot.
-type pair [2][]probe.Sample
-
-// verdict compares one file or command, and returns a reason if either clone could not read it.
-func (p pair) verdict(name string, isCommand bool) (verdict, trouble string) {
-	var found [2]probe.Sample
-	for i, samples := range p {
-		if index := slices.IndexFunc(samples, func(s probe.Sample) bool { return s.Name == name }); index >= 0 {
-			found[i] = samples[index]
-		}
-		if found[i].Error != "" {
-			return "fails", found[i].Error
-		}
-		// A file may be removed to good effect, but silence tells nothing about a command.
-		if isCommand && found[i].Digest == "" {
-			return clones.Absent, "it wrote nothing"
-		}
+// clone says whether all went well. It keeps one snapshot at a time, since each is as large as the image.
+func (a *auditor) clone(ctx context.Context, into *boot, repair bool, progress func(string)) bool {
+	folder, how := "no-repair", "without repair"
+	if repair {
+		folder, how = "repaired", "with repair"
 	}
-	return clones.Compare(found[0].Digest, found[1].Digest), ""
-}
-
-// Run clones the user's guest twice without repair and twice with it.
-func Run(ctx context.Context, session *harness.Session, plan Plan, _ func(string)) (Result, error) {
-	return harness.Perform(ctx, session, clones.Needs, plan.audit)
-}
-
-func (p Plan) audit(t *harness.T) Result {
-	survey := probe.SurveyPlan{Commands: p.Commands, Patience: t.Patience(10 * time.Second)}
-	subjects := append(slices.Clone(usual), subject{"file", p.Files, true})
-	for _, s := range subjects {
-		survey.Patterns = append(survey.Patterns, s.from...)
-	}
-	subjects = append(subjects, subject{commandKind, p.Commands, true})
-
-	unprepared, prepared := clones.CaptureBoth(t, func() *rig.VM { return p.boot(t) })
-	read := func(clone *rig.VM, _ *rig.Snapshot) []probe.Sample {
-		rig.Sleep(t, p.Settle)
-		samples, err := rig.TryAskFor(clone, time.Duration(2+len(p.Commands))*survey.Patience, probe.Survey, survey)
-		if err != nil {
-			t.Brokenf("reading %s: %v; its console ends with %q", clone.Name, err, consoleEnd(clone))
+	step := func(name, doing string, work func(*harness.T)) bool {
+		progress(doing)
+		done, logs := a.session.Do(ctx, clones.Needs, work)
+		for log, content := range logs {
+			a.answer.Logs[path.Join(folder, name, path.Base(log))] = content
 		}
-		return samples
+		result := &a.answer.Result
+		switch done.Outcome {
+		case reports.Pass:
+			return true
+		case reports.Unsupported, reports.Unavailable:
+			result.Outcome, result.Error = auditreport.Unavailable, done.Reason
+		default:
+			result.Outcome, result.Error = auditreport.Broken, done.Reason
+		}
+		return false
 	}
-	return p.judge(subjects, clones.ReadTwo(unprepared, read), clones.ReadTwo(prepared, read))
+
+	var snapshot *rig.Snapshot
+	dir := filepath.Join(a.session.Dir, "audit-"+folder)
+	defer os.RemoveAll(dir)
+	ok := step("source", "Booting the guest, to clone it "+how+".", func(t *harness.T) {
+		source := a.start(t)
+		into.source = a.read(source, a.survey)
+		snapshot = a.capture(source, dir, repair)
+	})
+	for i := range into.clones {
+		ok = ok && step(fmt.Sprint("clone-", i+1), fmt.Sprintf("Reading clone %d.", i+1), func(t *harness.T) {
+			clone := snapshot.For(t).Restore(adapter.RestoreRequest{Request: adapter.Request{TimeoutMS: a.timeout(t).Milliseconds()}})
+			rig.Sleep(t, a.Settle)
+			// Signals from hooks are handled now, and what they ended starts again.
+			a.awaitIdle(clone, 10*time.Second)
+			survey := a.survey
+			survey.Commands, survey.SearchMemory = a.Commands, repair
+			into.clones[i] = a.read(clone, survey)
+		})
+	}
+	return ok
 }
 
-func (p Plan) boot(t *harness.T) *rig.VM {
-	source := rig.Boot(t, rig.Guest{VPs: 1})
+func (a *auditor) hookTimeout(t *harness.T) time.Duration {
+	return cmp.Or(a.HookTimeout, t.Patience(15*time.Second))
+}
+
+// timeout bounds a boot, a snapshot, a restore or a survey, each of which may go through all of the image.
+func (a *auditor) timeout(t *harness.T) time.Duration {
+	const bytesPerSecond = 10 << 20
+	image, err := os.Stat(t.Guest.Initramfs)
+	t.Try(err)
+	return t.Patience(time.Duration(30+image.Size()/bytesPerSecond)*time.Second) + a.hookTimeout(t)
+}
+
+func (a *auditor) start(t *harness.T) *rig.VM {
+	cmdline := fmt.Sprintf("%s clonecheck.hook-timeout=%dms", probe.SurveyParameter, a.hookTimeout(t).Milliseconds())
+	if a.OwnInit {
+		// The guest has no disks to wait for, and a login prompt would take the console from the agent.
+		cmdline += " fstab=no systemd.getty_auto=no"
+	}
+	source := rig.Boot(t, rig.Guest{VPs: 1, Cmdline: cmdline, BootTimeout: a.timeout(t)})
 	stopped := func() bool { return source.Status().State == adapter.Stopped }
-	if !rig.Eventually(t, t.Patience(time.Minute), func() bool { return strings.Contains(source.Console(), p.Until) || stopped() }) {
-		t.Brokenf("the workload never wrote %q; its console ends with %q", p.Until, consoleEnd(source))
+	if !rig.Eventually(t, t.Patience(time.Minute), func() bool { return strings.Contains(source.Console(), a.Until) || stopped() }) {
+		t.Brokenf("the workload never wrote %q; its console ends with %q", a.Until, consoleEnd(source))
 	}
-	if rig.Eventually(t, p.Delay, stopped) {
+	if a.Until == "" {
+		a.awaitIdle(source, 45*time.Second)
+	}
+	if rig.Eventually(t, a.Delay, stopped) {
 		t.Brokenf("the guest stopped before its snapshot; its console ends with %q", consoleEnd(source))
 	}
 	return source
+}
+
+func (a *auditor) awaitIdle(vm *rig.VM, onHardware time.Duration) {
+	patience := vm.T.Patience(onHardware)
+	a.restless = !ask(vm, patience+vm.T.Patience(15*time.Second), probe.AwaitIdle, patience) || a.restless
+}
+
+// capture marks the boundary while the workload is held, where there is a repair.
+func (a *auditor) capture(source *rig.VM, dir string, repair bool) *rig.Snapshot {
+	t := source.T
+	if repair {
+		if failure := rig.Failure(t, t.Target.Prepare(t.Context(), source.Request(a.timeout(t)))); failure != nil {
+			t.Brokenf("preparing the guest for its snapshot failed: %v", failure)
+		}
+	}
+	ask(source, a.timeout(t), probe.MarkBoundary, rig.None)
+	return source.Snapshot(rig.Capture{Unprepared: !repair, Last: true, Before: &rig.Before{}, Path: dir, Timeout: a.timeout(t)})
+}
+
+func (a *auditor) read(vm *rig.VM, survey inspect.Plan) (report inspect.Report) {
+	t := vm.T
+	survey.Patience = t.Patience(10 * time.Second)
+	packed, err := probe.Pack(survey)
+	t.Try(err)
+	ask(vm, a.timeout(t)+time.Duration(3*len(survey.Commands))*survey.Patience, probe.Survey, packed)
+	packed = nil
+	for part := []byte{0}; len(part) > 0; packed = append(packed, part...) {
+		part = ask(vm, a.timeout(t), probe.TakeSurvey, rig.None)
+	}
+	t.Try(probe.Unpack(packed, &report))
+	return report
+}
+
+// ask gives up once the guest has stopped, as it does when its workload exits.
+func ask[Argument, Result any](vm *rig.VM, patience time.Duration, op probe.Op[Argument, Result], argument Argument) Result {
+	result, err := rig.TryAskRunning(vm, patience, op, argument)
+	if err != nil {
+		vm.T.Brokenf("reading %s: %v; its console ends with %q", vm.Name, err, consoleEnd(vm))
+	}
+	return result
 }
 
 func consoleEnd(vm *rig.VM) string {

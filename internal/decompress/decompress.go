@@ -1,7 +1,8 @@
-// Package decompress undoes the compressions that Linux uses for its image and its modules.
+// Package decompress undoes the compressions of kernels, modules and tar files.
 package decompress
 
 import (
+	"bufio"
 	"bytes"
 	"compress/bzip2"
 	"errors"
@@ -21,17 +22,26 @@ const maxModule = 256 << 20
 // ErrUnknownFormat means that the data starts with the magic number of no supported compression.
 var ErrUnknownFormat = errors.New("not compressed with gzip, xz, zstd, lz4 or bzip2")
 
-// Reader picks a decoder by the magic number at the start of data.
-func Reader(data []byte) (io.ReadCloser, error) {
-	source := bytes.NewReader(data)
-	starts := func(magic string) bool { return bytes.HasPrefix(data, []byte(magic)) }
+// Reader decodes the first stream of data, which other bytes may follow.
+func Reader(data []byte) (io.ReadCloser, error) { return decoder(data, bytes.NewReader(data), false) }
+
+// Stream decodes a whole file, which a parallel compressor writes as several streams.
+func Stream(file io.Reader) (io.ReadCloser, error) {
+	source := bufio.NewReaderSize(file, 1<<20)
+	head, _ := source.Peek(6) // A short file has no magic number.
+	return decoder(head, source, true)
+}
+
+// decoder picks one by the magic number in head.
+func decoder(head []byte, source io.Reader, multistream bool) (io.ReadCloser, error) {
+	starts := func(magic string) bool { return bytes.HasPrefix(head, []byte(magic)) }
 	switch {
 	case starts("\x1f\x8b"):
 		r, err := gzip.NewReader(source)
 		if err != nil {
 			return nil, err
 		}
-		r.Multistream(false)
+		r.Multistream(multistream)
 		return r, nil
 	case starts("\xfd7zXZ\x00"):
 		// This decoder has the x86 branch filter that kernels are compressed with.
@@ -39,7 +49,7 @@ func Reader(data []byte) (io.ReadCloser, error) {
 		if err != nil {
 			return nil, err
 		}
-		r.Multistream(false)
+		r.Multistream(multistream)
 		return io.NopCloser(r), nil
 	case starts("\x28\xb5\x2f\xfd"):
 		r, err := zstd.NewReader(source, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(256<<20))

@@ -1,0 +1,59 @@
+package inspect
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func makeTree(t *testing.T, files, links map[string]string) string {
+	root := t.TempDir()
+	for name, content := range files {
+		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(root, name)), 0o755))
+		require.NoError(t, os.WriteFile(filepath.Join(root, name), []byte(content), 0o644))
+	}
+	for name, target := range links {
+		require.NoError(t, os.Symlink(target, filepath.Join(root, name)))
+	}
+	return root
+}
+
+func byName(t *testing.T, r *reader, root string, unpacked span) map[string]File {
+	files, _, err := r.readFiles(root, unpacked)
+	require.NoError(t, err)
+	found := map[string]File{}
+	for _, file := range files {
+		found[strings.TrimPrefix(file.Name, root)] = file
+	}
+	return found
+}
+
+func TestAPatternFollowsLinksToFoldersButNoLoop(t *testing.T) {
+	root := makeTree(t,
+		map[string]string{"srv/caf\xe9": "one", "vol/keys/secret": "two"},
+		map[string]string{"srv/keys": "../vol/keys", "srv/loop": ".", "srv/dangling": "nowhere", "srv/proc": "/proc"})
+	found := byName(t, newReader(root+"/srv"), root, span{to: time.Now().Add(time.Hour)})
+	assert.Len(t, found, 2)
+	assert.NotZero(t, found["/srv/keys/secret"].Digest)
+	assert.NotZero(t, found["/srv/caf\xe9"].Digest)
+}
+
+func TestWrittenFilesAreFoundWithoutAPattern(t *testing.T) {
+	const id = "0f3a9c1e5b7d2468"
+	root := makeTree(t, map[string]string{
+		"state": id, "nodes/" + id: "", "pid": "4711\n", "app.log": id,
+		"history": strings.Repeat("Jan 15 08:00:00 saw "+id+"\n", 4),
+	}, nil)
+	assert.Empty(t, byName(t, newReader(), root, span{to: time.Now().Add(time.Hour)}), "these came with the image")
+	found := byName(t, newReader(), root, span{})
+	assert.Len(t, found, 4)
+	for name, isLog := range map[string]bool{"/state": false, "/nodes/" + id: false, "/app.log": true, "/history": true} {
+		assert.NotEmpty(t, found[name].Fields, name)
+		assert.Equal(t, isLog, found[name].Log, name)
+	}
+}

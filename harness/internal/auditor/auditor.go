@@ -1,0 +1,121 @@
+// Package auditor takes an audit from the user's image to its output folder.
+package auditor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/clonecheck/clonecheck/harness/internal/exit"
+	"github.com/clonecheck/clonecheck/harness/internal/output"
+	"github.com/clonecheck/clonecheck/harness/internal/rootfs"
+	"github.com/clonecheck/clonecheck/harness/internal/scratch"
+	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/version"
+	"github.com/clonecheck/clonecheck/harness/internal/worker"
+	"github.com/clonecheck/clonecheck/reports/auditreport"
+	"github.com/clonecheck/clonecheck/suites/commands/audit"
+)
+
+// Call is the audit in a worker.
+var Call = worker.Command[audit.Plan, audit.Answer]{Name: "audit", Run: audit.Run}
+
+// Plan is what the user asks for.
+type Plan struct {
+	audit.Plan
+	Site site.Options
+	// One of RootFS and Image is set. Out may be empty.
+	RootFS, Image, Out string
+}
+
+var layout = output.Layout{Results: auditreport.Files, Wrote: auditreport.Wrote, Logs: "audit-logs"}
+
+// Execute returns an error for a mistake in the plan, and for an output folder that cannot be written.
+func (p Plan) Execute(ctx context.Context) (*auditreport.Result, error) {
+	if err := p.Validate(); err != nil {
+		return nil, err
+	}
+	unpacked, err := scratch.New()
+	if err != nil {
+		return nil, err
+	}
+	defer unpacked.Close()
+	if err := p.openRoot(ctx, unpacked.Path); err != nil {
+		return nil, err
+	}
+	place, err := site.Resolve(ctx, p.Site)
+	if err != nil {
+		return nil, err
+	}
+	var folder *output.Folder
+	if p.Out != "" {
+		if folder, err = output.Open(p.Out, layout); err != nil {
+			return nil, err
+		}
+		defer folder.Close()
+	}
+	answer := p.run(ctx, place)
+	result := &answer.Result
+	result.Suite, result.Image, result.Target = version.String(), cmp.Or(p.Image, p.RootFS), p.Site.Target.Name
+	if folder == nil {
+		return result, nil
+	}
+	result.Logs, err = folder.SaveLogs("", answer.Logs)
+	return result, errors.Join(err, folder.Explain(result.Write(p.Out)))
+}
+
+func (p *Plan) openRoot(ctx context.Context, scratch string) (err error) {
+	guest := &p.Site.Image
+	if p.Image != "" {
+		if guest.Root, err = rootfs.OpenImage(ctx, p.Image, scratch); err != nil {
+			return fmt.Errorf("--image: %w", err)
+		}
+	} else if guest.Root, err = rootfs.Open(ctx, p.RootFS, scratch); err != nil {
+		return fmt.Errorf("--rootfs: %w", err)
+	}
+	// As with `docker run`, a command replaces the image's and follows its entry point.
+	switch root := guest.Root; {
+	case p.OwnInit && len(guest.Workload) == 0:
+		guest.Workload = []string{"/sbin/init"}
+	case p.OwnInit:
+	case len(guest.Workload) == 0:
+		guest.Workload = slices.Concat(root.Entrypoint, root.Command)
+	default:
+		guest.Workload = slices.Concat(root.Entrypoint, guest.Workload)
+	}
+	if len(guest.Workload) == 0 {
+		return errors.New("name a command that keeps running, after --, or give --init: clonecheck audit --rootfs TAR|DIR -- COMMAND")
+	}
+	if guest.OwnInit = p.OwnInit; p.OwnInit {
+		// The reference kernel lacks much that an init needs.
+		p.Site.Kernel = cmp.Or(p.Site.Kernel, "distribution")
+	}
+	p.Dir, p.Env = guest.Root.Dir, guest.Root.Env
+	return nil
+}
+
+// run turns every failure into a result, so that CI has one to show.
+func (p Plan) run(ctx context.Context, place *site.Site) (answer audit.Answer) {
+	if place.Target.Unavailable != "" {
+		return audit.Answer{Result: auditreport.Result{Outcome: auditreport.Unavailable, Error: place.Target.Unavailable}}
+	}
+	err := p.FindKeys(p.Site.Image.Root.Files)
+	if err == nil {
+		err = place.Prepare(ctx)
+	}
+	if err == nil {
+		defer place.Close()
+		// The lab holds the archive, one guest and its snapshot, of which each takes under half of the guest's RAM.
+		place.SizeLab(3 * place.Guest.MemoryMiB / 2)
+		answer, err = site.CallAt(ctx, place, Call, p.Plan, func(line string) { fmt.Fprintln(p.Site.Progress, line) })
+	}
+	if err != nil {
+		answer.Result = auditreport.Result{Outcome: auditreport.Broken, Error: err.Error()}
+		if exit.Of(err) == exit.Unavailable {
+			answer.Result.Outcome = auditreport.Unavailable
+		}
+	}
+	return answer
+}

@@ -1,0 +1,66 @@
+package auditreport
+
+import (
+	"encoding/xml"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/clonecheck/clonecheck/reports"
+)
+
+type counts struct {
+	Failures int `xml:"failures,attr"`
+	Errors   int `xml:"errors,attr"`
+}
+
+func written(t *testing.T, r Result) (dir, html string, junit counts) {
+	dir = t.TempDir()
+	require.NoError(t, r.Write(dir))
+	page, err := os.ReadFile(filepath.Join(dir, htmlFile))
+	require.NoError(t, err)
+	document, err := os.ReadFile(filepath.Join(dir, junitFile))
+	require.NoError(t, err)
+	require.NoError(t, xml.Unmarshal(document, &junit))
+	return dir, string(page), junit
+}
+
+func TestJUnitIsGreenOnlyForAPass(t *testing.T) {
+	rows := func(verdicts ...Verdict) (list []Row) {
+		for _, verdict := range verdicts {
+			list = append(list, Row{Name: "name", Repaired: verdict})
+		}
+		return list
+	}
+	for want, r := range map[counts]Result{
+		{0, 0}: {Rows: rows(Differs, Renewed, Allowed, Note, Absent)},
+		{3, 0}: {Rows: rows(Repeats, Suspect, Missing)},
+		{0, 1}: {NotAudited: []string{"date: it proves nothing"}},
+		{1, 1}: {Rows: rows(Repeats), Error: "a hook failed"},
+	} {
+		_, _, got := written(t, r)
+		assert.Equal(t, want, got)
+	}
+}
+
+func TestAGuestsTextStaysText(t *testing.T) {
+	const hostile = "<script>\x1b[2J"
+	r := Result{Image: hostile, Outcome: Findings, Rows: []Row{{Name: hostile, Repaired: Repeats, Detail: hostile}}, NotExamined: []string{hostile}}
+	_, html, _ := written(t, r)
+	assert.NotContains(t, html, "<script>")
+	assert.NotContains(t, html+r.String(), "\x1b")
+}
+
+func TestOnlyAnAuditsFilesAreItsOwn(t *testing.T) {
+	dir, _, _ := written(t, Result{})
+	for _, name := range Files {
+		path := filepath.Join(dir, name)
+		assert.True(t, Wrote(path), name)
+		assert.False(t, reports.Wrote(path), name)
+		require.NoError(t, os.WriteFile(path, []byte(`<testsuite name="mine" tests="1"/>`), 0o644))
+		assert.False(t, Wrote(path), name)
+	}
+}

@@ -1,0 +1,201 @@
+package audit
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/guestagent/probe/inspect"
+)
+
+// sign is what shows that a process has renewed something.
+type sign int
+
+const (
+	// byRestart takes no sign from a process that lives on.
+	byRestart sign = iota
+	// byReading takes any new reading, because that replaces the old one.
+	byReading
+	// byReseeding takes a reading of the agent's seed, or a new draw that comes only with repair.
+	byReseeding
+	// byDrawing takes a new draw like the old one. One that comes without repair too must have displaced it.
+	byDrawing
+	// bySeedOrDrawing is byDrawing for a program that may follow the agent's seed.
+	bySeedOrDrawing
+	// harmless needs no renewal.
+	harmless
+)
+
+// holder is a part of a process that keeps what it has read.
+type holder struct {
+	// name ends the row's name, and keeps says what repeats.
+	name, keeps string
+	renewal     sign
+	recipe      string
+}
+
+const restart = "Only a restart helps: have a post-restore hook end the process, and its supervisor start it again."
+
+// runtimes have generators that nothing can reseed, some of them seeded without a call that could be traced. The
+// keys are the starts of the names of their programs or libraries.
+var runtimes = []struct {
+	files []string
+	holder
+}{
+	{[]string{"node", "libnode.so"}, holder{
+		"Node.js", "the generators of Math.random and crypto.randomBytes, and the store of crypto.randomUUID", byRestart, restart,
+	}},
+	{[]string{"libjvm.so"}, holder{
+		"JVM", "the generators of Math.random, java.util.Random, ThreadLocalRandom, and a SecureRandom that is a DRBG or SHA1PRNG", byRestart, restart,
+	}},
+	{[]string{"redis-server", "redis-check-rdb", "valkey-server", "valkey-check-rdb"}, holder{
+		"Redis", "run_id, the replication ID, and the generator of later IDs and of ACL GENPASS", byRestart, restart,
+	}},
+	{[]string{"libcoreclr.so"}, holder{".NET", "the generators of System.Random", byRestart, restart}},
+	{[]string{"beam.smp"}, holder{"Erlang", "the generators of the rand module", byRestart, restart}},
+}
+
+var goRuntime = holder{
+	"Go", "the runtime's generator, behind the functions of math/rand and math/rand/v2", byRestart,
+	restart + " If it draws only from crypto/rand and workload.Source, and keeps no key from before, give --allow.",
+}
+
+// runtimeOf returns nil for a process with no such runtime.
+func runtimeOf(process inspect.Process) *holder {
+	for _, runtime := range runtimes {
+		for _, file := range runtime.files {
+			isIt := func(name string) bool { return name == file || strings.HasPrefix(name, file+".") }
+			if isIt(path.Base(process.Program)) || slices.ContainsFunc(process.Libraries, isIt) {
+				return &runtime.holder
+			}
+		}
+	}
+	if process.IsGo {
+		return &goRuntime
+	}
+	return nil
+}
+
+// cryptoLibraries each have a generator that takes new entropy when it is reseeded.
+var cryptoLibraries = map[string]string{
+	"libcrypto": "OpenSSL", "libgnutls": "GnuTLS", "libgcrypt": "Libgcrypt", "libfreeblpriv3": "NSS", "libmbedcrypto": "Mbed TLS",
+}
+
+var hardening = holder{name: "hardening", keeps: "keys that harden malloc and hash tables", renewal: harmless}
+
+func isPython(library string) bool {
+	return strings.HasPrefix(strings.TrimPrefix(library, "lib"), "python")
+}
+
+// isHardening knows the draws by their size and flags.
+func isHardening(use inspect.Use) bool {
+	const mallocKey, hashKeys, pythonHashSecret = 8, 16, 24
+	switch stem, _, _ := strings.Cut(use.Library, ".so"); {
+	case use.Source != inspect.Getrandom:
+		return false
+	case use.Size == mallocKey && use.Flags == unix.GRND_NONBLOCK && (use.First || use.InLibc):
+		return true
+	case use.Size == pythonHashSecret && use.Flags == unix.GRND_NONBLOCK && isPython(stem):
+		return true
+	default:
+		return use.Size == hashKeys && use.Flags&unix.GRND_INSECURE != 0 || stem == "libexpat"
+	}
+}
+
+// holderOf says what keeps a reading. It returns false if nothing is likely to.
+func holderOf(process inspect.Process, reading inspect.Reading) (holder, bool) {
+	switch reading.Source {
+	case inspect.Seed:
+		return holder{}, false
+	case inspect.Uname, inspect.Hostname, inspect.MachineID, inspect.BootID:
+		return identityHolder(process, reading)
+	}
+	stem, _, _ := strings.Cut(reading.Library, ".so")
+	const twisterState = 624 * 4
+	isTwister := reading.Size == twisterState && (isPython(stem) || strings.HasPrefix(stem, "_random."))
+	switch runtime := runtimeOf(process); {
+	case reading.Through != "":
+		// A child's own generator and its temporary names end with it.
+		return holder{
+			"output of " + reading.Through, "whatever it made of the output of " + reading.Through, byRestart, restart,
+		}, !isHardening(reading.Use) && !isTwister && (reading.Size != 8 || reading.Flags != unix.GRND_NONBLOCK)
+	case isHardening(reading.Use):
+		return hardening, true
+	case runtime != nil:
+		return *runtime, true
+	case strings.HasPrefix(stem, "libsystemd"):
+		return holder{name: "invocation IDs", keeps: "systemd's IDs of what ran before the snapshot", renewal: harmless}, true
+	case isTwister:
+		return holder{"random", "the generator of Python's random module", byReseeding, "Call random.seed() in a signal handler, and have a post-restore hook send that signal."}, true
+	case cryptoLibraries[stem] != "":
+		return cryptoHolder(process, cryptoLibraries[stem]), true
+	}
+	drawn := holder{
+		cmp.Or(sizeOf(reading.Use), path.Base(string(reading.Source))), "a key, an ID or a generator's seed, if it kept what it drew", bySeedOrDrawing,
+		"Have it draw again on a signal from a post-restore hook, or restart it. If it keeps nothing of the draw, give --allow.",
+	}
+	if isPython(stem) {
+		// It has many users of one call, of which the seed may renew any one.
+		drawn.renewal = byDrawing
+	}
+	return drawn, true
+}
+
+func cryptoHolder(process inspect.Process, library string) holder {
+	h := holder{library, "the generator of " + library + ", and the keys that it has made", byReading, "Have it reseed " + library + " and make its keys again, or restart it."}
+	switch program := path.Base(process.Program); {
+	case isPython(program) && library == "OpenSSL":
+		h.keeps = "the generator of ssl.RAND_bytes and of TLS"
+		h.recipe = `Call ssl.RAND_add(b"clone", 0) in a signal handler, and have a post-restore hook send that signal. Make each server's SSLContext again.`
+	case program == "nginx":
+		// A reload makes new ticket keys from the old generator.
+		h.keeps, h.renewal, h.recipe = "the generator of "+library+", and its TLS session-ticket keys", byRestart, restart+" A reload is not enough."
+	case program == "sshd":
+		h.recipe = "Have a post-restore hook send it SIGHUP, on which it starts afresh."
+	}
+	return h
+}
+
+func identityHolder(process inspect.Process, reading inspect.Reading) (holder, bool) {
+	what := string(reading.Source)
+	if reading.Source == inspect.Uname {
+		what = string(inspect.Hostname)
+	}
+	h := holder{what, "the source's " + what, byReading, "Have it read the " + what + " again on a signal from a post-restore hook, or restart it."}
+	if reading.Source != inspect.Uname {
+		return h, true
+	}
+	if path.Base(process.Program) == "bash" && reading.Through == "" {
+		return holder{name: "HOSTNAME", keeps: "the source's host name in a variable that bash always sets", renewal: harmless}, true
+	}
+	// Most callers want the kernel's version. gethostname makes the call from within the C library.
+	return h, reading.Held || reading.InLibc && reading.Through == "" || reading.Before == 0
+}
+
+func sizeOf(use inspect.Use) string {
+	if use.Size == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%d bytes", use.Size)
+}
+
+// describe says what was read, and by which code.
+func describe(use inspect.Use) string {
+	text := string(use.Source)
+	switch {
+	case use.Source == inspect.Uname:
+		text = "the " + string(inspect.Hostname)
+	case use.Size > 0:
+		text = sizeOf(use) + " from " + text
+	case !path.IsAbs(text):
+		text = "the " + text
+	}
+	if by := cmp.Or(use.Through, use.Library); by != "" {
+		text += " in " + by
+	}
+	return text
+}

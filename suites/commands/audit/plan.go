@@ -1,0 +1,118 @@
+package audit
+
+import (
+	"fmt"
+	"io"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/clonecheck/clonecheck/guestagent/probe/inspect"
+	"github.com/clonecheck/clonecheck/initramfs"
+	"github.com/clonecheck/clonecheck/reports"
+)
+
+// Names is a list whose entries need not be UTF-8, which JSON would demand.
+type Names []string
+
+// MarshalText implements encoding.TextMarshaler.
+func (n Names) MarshalText() (text []byte, _ error) {
+	for _, name := range n {
+		text = strconv.AppendQuote(text, name)
+	}
+	return text, nil
+}
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (n *Names) UnmarshalText(text []byte) error {
+	for rest := string(text); rest != ""; {
+		quoted, err := strconv.QuotedPrefix(rest)
+		if err != nil {
+			return err
+		}
+		name, _ := strconv.Unquote(quoted) // QuotedPrefix has checked it.
+		*n, rest = append(*n, name), rest[len(quoted):]
+	}
+	return nil
+}
+
+// Plan is what the user asks of an audit.
+type Plan struct {
+	// A snapshot is taken Delay after the console has shown Until, or without that after the guest has become idle.
+	// Each clone is read once it is idle, and after Settle.
+	Until         string
+	Delay, Settle time.Duration
+	// HookTimeout is zero for the default.
+	HookTimeout time.Duration
+	// Files are patterns, on top of the usual ones.
+	Files, Commands Names
+	// Allowed lists the files, patterns, commands and processes that may repeat.
+	Allowed Names
+	// Dir and Env are the image's, for the commands.
+	Dir string
+	Env Names
+	// OwnInit says that the image's init is PID 1.
+	OwnInit bool
+	// Keys and SampleKeys are set by FindKeys.
+	Keys, SampleKeys Names
+}
+
+// These keep each step of an audit within the time of a case.
+const (
+	maxWait        = 20 * time.Second
+	maxHookTimeout = 2 * time.Minute
+	maxKeys        = 2000
+)
+
+// Validate names the flag that is wrong.
+func (p *Plan) Validate() error {
+	if min(p.Delay, p.Settle) < 0 || max(p.Delay, p.Settle) > maxWait {
+		return fmt.Errorf("--for and --settle take 0s to %v; for a slow start, use --until", maxWait)
+	}
+	if p.HookTimeout < 0 || p.HookTimeout > maxHookTimeout {
+		return fmt.Errorf("--timeout takes up to %v", maxHookTimeout)
+	}
+	for _, pattern := range p.Files {
+		if _, err := path.Match(pattern, ""); err != nil || !path.IsAbs(pattern) {
+			return fmt.Errorf("--file %q is not an absolute path or pattern", pattern)
+		}
+	}
+	return nil
+}
+
+// FindKeys lists the image's private keys. The guest would be slow to read every file.
+func (p *Plan) FindKeys(files *initramfs.Image) error {
+	// A sample is public already: it is among the tests or the manuals of a package.
+	sample := regexp.MustCompile(`(?i)(^/usr/(lib|share|include|local/(go|lib|share))|/(node_modules|site-packages|dist-packages|pkg/mod|gems))/` +
+		`(.*[/_.-])?(tests?|testdata|testing|fixtures?|examples?|samples?|docs?|man)[/_.-]`)
+	content := make([]byte, inspect.MaxKeyFile)
+	return files.EachFile(func(name string, file *io.SectionReader) error {
+		magic := content[:len(inspect.ProgramMagic)]
+		if n, _ := file.ReadAt(magic, 0); string(magic[:n]) == inspect.ProgramMagic {
+			return nil
+		}
+		n, err := io.ReadFull(file, content[:min(file.Size(), inspect.MaxKeyFile)])
+		switch {
+		case err != nil:
+			return fmt.Errorf("reading %s: %w", name, err)
+		case inspect.Keys(content[:n]) == nil:
+		case sample.MatchString(name):
+			p.SampleKeys = append(p.SampleKeys, name)
+		case len(p.Keys) == maxKeys:
+			return fmt.Errorf("the image has private keys in more than %d files, such as %s", maxKeys, name)
+		default:
+			p.Keys = append(p.Keys, name)
+		}
+		return nil
+	})
+}
+
+// allows also takes a name as a report spells it.
+func (p *Plan) allows(name string) bool {
+	return slices.ContainsFunc(p.Allowed, func(pattern string) bool {
+		matched, _ := path.Match(pattern, name) // A command need not be a valid pattern.
+		return matched || pattern == name || pattern == reports.Printable(name)
+	})
+}
