@@ -163,6 +163,8 @@ func (j *judgement) fileRow(name, kind string) row {
 	case kind != foundKind || r.Repaired != auditreport.Repeats:
 	case files[0][name].Log:
 		r.Repaired, r.Detail = auditreport.Note, "It is a log, and has IDs from before the snapshot."
+	case strings.HasPrefix(name, "/tmp/hsperfdata_"):
+		r.Repaired, r.Detail = auditreport.Note, "It has a JVM's counters."
 	case strings.HasPrefix(name, "/run/systemd/"):
 		r.Repaired, r.Detail = auditreport.Note, "It has systemd's IDs of what ran before the snapshot."
 	}

@@ -125,12 +125,15 @@ func (g *group) row(name string) row {
 		r.Detail += fmt.Sprintf(" Before the snapshot it read %s.", strings.Join(read[:min(len(read), 4)], "; "))
 	}
 	pids := slices.Sorted(maps.Keys(g.pids))
-	lives := fmt.Sprintf(" PID %s lives on with no sign of renewal", strings.Trim(fmt.Sprint(pids[:min(len(pids), 8)]), "[]"))
+	lives := fmt.Sprintf(" It lives on as PID %d, with no sign of renewal", pids[0])
+	if len(pids) > 1 {
+		lives = fmt.Sprintf(" It lives on in %d processes from PID %d, with no sign of renewal", len(pids), pids[0])
+	}
 	switch {
 	case g.renewal == harmless:
 		r.Repaired = auditreport.Note
 	case g.held[0] && g.held[1]:
-		r.Repaired, r.Detail = auditreport.Repeats, r.Detail+lives+", and has that value in its memory in both clones."
+		r.Repaired, r.Detail = auditreport.Repeats, r.Detail+lives+", and what it read is in its memory in both clones."
 	default:
 		r.Repaired, r.Detail = auditreport.Suspect, r.Detail+lives+"."
 	}
