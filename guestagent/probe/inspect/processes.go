@@ -89,12 +89,12 @@ func (t *Tracer) record(call *seccomp.Call, use Use, value []byte) {
 	if !ok {
 		return
 	}
-	use.Library, use.InLibc = caller.caller(call.IP)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.old != nil && !t.old[process.processID] {
 		return
 	}
+	use.Library, use.InLibc = caller.caller(call.IP)
 	if use.Source == Getrandom {
 		use.First, t.families[process.family] = !t.families[process.family], true
 	}

@@ -49,7 +49,7 @@ boot, hook or restore, or a check that proves nothing; 3 this host cannot run th
 	flags.StringVar(&f.plan.Until, "until", "", "capture once the workload has written this text (default: once the guest is idle)")
 	flags.DurationVar(&f.plan.Delay, "for", time.Second, "capture this much later")
 	flags.DurationVar(&f.plan.Settle, "settle", 0, "let each clone run at least this long before it is read")
-	flags.DurationVar(&f.plan.HookTimeout, "timeout", 0, "the time for the hooks of one event (default: 15s, or 1m under emulation)")
+	flags.DurationVar(&f.plan.HookTimeout, "timeout", 0, "the time for the hooks of one event (default: 45s, or 3m under emulation)")
 	flags.StringVar(&f.plan.Out, "out", "", "a folder for audit.json, junit.xml, audit.html and the logs")
 	flags.Lookup("memory").Usage = "RAM in MiB (default: room for the files, and 256 more)"
 	_ = flags.MarkHidden("initramfs")

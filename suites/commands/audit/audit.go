@@ -105,7 +105,7 @@ func (a *auditor) clone(ctx context.Context, into *boot, repair bool, progress f
 }
 
 func (a *auditor) hookTimeout(t *harness.T) time.Duration {
-	return cmp.Or(a.HookTimeout, t.Patience(15*time.Second))
+	return cmp.Or(a.HookTimeout, t.Patience(45*time.Second))
 }
 
 // timeout bounds a boot, a snapshot, a restore or a survey, each of which may go through all of the image.

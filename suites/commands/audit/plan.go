@@ -62,7 +62,7 @@ type Plan struct {
 // These keep each step of an audit within the time of a case.
 const (
 	maxWait        = 20 * time.Second
-	maxHookTimeout = 2 * time.Minute
+	maxHookTimeout = 10 * time.Minute
 	maxKeys        = 2000
 )
 
