@@ -20,7 +20,7 @@ var keyForms = []struct {
 	pattern func() *regexp.Regexp
 }{
 	// PEM, OpenSSH and PGP, also with the escaped line ends of a JSON string.
-	{"PRIVATE KEY", lazily(`^PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[nr])+(?:[\w-]+: [^\n\\]*(?:\s|\\[nr])+)*((?:[A-Za-z0-9+/=]{4}(?:\s|\\[nr])*){11,})`)},
+	{"PRIVATE KEY", lazily(`^PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[nr])+(?:[\w-]+: [^\n\\]*(?:\s|\\[nr])+)*((?:[A-Za-z0-9+/=\s]|\\[nr])+)-----END`)},
 	{"Private-Lines: ", lazily(`^Private-Lines: \d+\s+([A-Za-z0-9+/=\s]{40,})Private-MAC`)},
 	{"AGE-SECRET-KEY-1", lazily(`^AGE-SECRET-KEY-1([0-9A-Z]{58})`)},
 	{"PrivateKey", lazily(`^PrivateKey\s*=\s*([A-Za-z0-9+/]{43}=)`)},
@@ -46,7 +46,7 @@ func Keys(content []byte) (keys [][]byte) {
 		from(content, []byte(form.word), func(rest []byte) {
 			if found := form.pattern().FindSubmatch(rest); found != nil {
 				// A sample in a manual is one letter over and over.
-				if key := []byte(lineEnds.Replace(string(found[1]))); variety(key) >= 16 {
+				if key := []byte(lineEnds.Replace(string(found[1]))); len(key) >= 43 && variety(key) >= 16 {
 					keys = append(keys, key)
 				}
 			}

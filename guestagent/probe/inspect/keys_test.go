@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"encoding/pem"
 	"math/big"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -42,6 +43,7 @@ func TestKeysAreKnownByTheirContent(t *testing.T) {
 		"indented in YAML":    "key: |\n  " + strings.ReplaceAll(text, "\n", "\n  "),
 		"in JSON":             string(must(json.Marshal(map[string]string{"private_key": text}))),
 		"in a kubeconfig":     "client-key-data: " + base64.StdEncoding.EncodeToString([]byte(text)) + "\n",
+		"in OpenSSH's width":  regexp.MustCompile(`[^-]{70}`).ReplaceAllString(strings.ReplaceAll(armoured("OPENSSH PRIVATE KEY", wrapped, nil), "\n", ""), "\n$0"),
 		"with headers":        armoured("RSA PRIVATE KEY", wrapped, map[string]string{"Proc-Type": "4,ENCRYPTED", "DEK-Info": "AES-128-CBC,00"}),
 	} {
 		assert.Equal(t, plain, Keys([]byte(content)), form)

@@ -132,7 +132,11 @@ func (j *judgement) judgeFiles() {
 	for _, name := range slices.SortedFunc(maps.Keys(kinds), func(a, b string) int {
 		return cmp.Or(slices.Index(fileKinds, kinds[a])-slices.Index(fileKinds, kinds[b]), strings.Compare(a, b))
 	}) {
-		j.add(j.fileRow(name, kinds[name]))
+		r := j.fileRow(name, kinds[name])
+		// What a clone has made for itself, or has dropped, needs no row.
+		if r.Kind != foundKind || r.Repaired != auditreport.Absent && (r.Repaired != auditreport.Differs || r.Raw != auditreport.Absent) {
+			j.add(r)
+		}
 	}
 	for i, s := range j.subjects() {
 		if s.kind == namedKind && !matched[i] {
