@@ -2,6 +2,7 @@ package rig_test
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -99,6 +100,10 @@ func (f *fakeTarget) Restore(_ context.Context, r adapter.RestoreRequest) (resul
 	refused := r.VPs != nil || f.has("no-restore")
 	if !f.has("no-console") && (!refused || f.has("runs-then-refuses")) {
 		writeConsole(r.Dir, probe.RunMark)
+	}
+	if f.has("hangs") {
+		// The harness itself would give this cause, after a long wait.
+		return result, cmp.Or[error](f.start(r.VM, r.Dir, true), &adapter.Error{Message: "it had not ended", Cause: harness.CauseHang})
 	}
 	if !refused {
 		return result, f.start(r.VM, r.Dir, true)

@@ -93,6 +93,11 @@ func TestAConformingTargetPassesEachCheck(t *testing.T) {
 	}
 }
 
+func TestARestoreThatHangsSaysWhetherItsGuestLives(t *testing.T) {
+	assert.Contains(t, run(t, newSession(t, "hangs"), pauses).Reason, "the guest's probe answers: VPs [0] are online")
+	assert.Contains(t, run(t, newSession(t, "hangs", "deaf-clone"), restores).Reason, "does not answer either")
+}
+
 func TestEachFaultIsBlamedOnItsOwnRequirement(t *testing.T) {
 	wrongCause := func(t *harness.T) {
 		vm, failure := rig.Template(t, rig.Plain).Attempt(badTarget)

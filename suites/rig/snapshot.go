@@ -206,6 +206,7 @@ func (s *Snapshot) Raw() *VM { return s.Restore(adapter.RestoreRequest{SkipRepai
 // AwaitReady waits for a restore that Begin started. If it fails, LIFE-5 fails and the case ends.
 func (vm *VM) AwaitReady() {
 	if failure := vm.restore.Wait(); failure != nil {
+		vm.explainHang(failure)
 		vm.T.For(Liveness).FromAdapter().Failf("restoring %s failed: %v", vm.Name, failure)
 	}
 	vm.recordTimeline()
@@ -224,6 +225,7 @@ func (s *Snapshot) CheckRestoresAs(checker harness.Checker, what string, request
 	what += ": the restore works"
 	vm, failure := s.Attempt(request)
 	if failure != nil {
+		vm.explainHang(failure)
 		if !reflect.ValueOf(request).IsZero() {
 			s.Raw().Destroy()
 		}
