@@ -49,13 +49,15 @@ jobs:
       - name: Write the job summary
         if: ${{ !cancelled() }}
         run: |
-          summary="$RUNNER_TEMP/conformance/$TARGET/summary.md"
-          if [ -f "$summary" ]; then cat "$summary" >>"$GITHUB_STEP_SUMMARY"; fi
+          for summary in "$RUNNER_TEMP"/conformance/*/summary.md; do
+            if [ -f "$summary" ]; then cat "$summary" >>"$GITHUB_STEP_SUMMARY"; fi
+          done
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:
-          name: report-${{ matrix.runner }}-${{ matrix.target }}
-          path: ${{ runner.temp }}/conformance/${{ matrix.target }}
+          # A target such as exec:./adapter is no name for an artifact.
+          name: report-${{ strategy.job-index }}
+          path: ${{ runner.temp }}/conformance
           if-no-files-found: error
           overwrite: true
 
@@ -65,6 +67,9 @@ jobs:
     if: ${{ !cancelled() && needs.run.result != 'skipped' }}
     runs-on: ubuntu-latest
     timeout-minutes: 15
+    outputs:
+      # Pages refuses a name that an earlier attempt has used too.
+      site: github-pages-${{ github.run_attempt }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -78,10 +83,11 @@ jobs:
           path: out/reports
       - name: Merge the reports
         run: |
-          mapfile -t reports < <(find out/reports -maxdepth 2 -name report.json)
+          mapfile -t reports < <(find out/reports -maxdepth 3 -name report.json)
           go run ./harness/cmd/clonecheck matrix "${reports[@]}" --out out/site
       - uses: actions/upload-pages-artifact@v3
         with:
+          name: github-pages-${{ github.run_attempt }}
           path: out/site
 
   publish:
@@ -98,3 +104,5 @@ jobs:
     steps:
       - id: deploy
         uses: actions/deploy-pages@v4
+        with:
+          artifact_name: ${{ needs.merge.outputs.site }}

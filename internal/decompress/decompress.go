@@ -19,6 +19,9 @@ import (
 // maxModule is well above the largest module of any distribution.
 const maxModule = 256 << 20
 
+// largestWindow is twice what Linux compresses itself with.
+const largestWindow = 256 << 20
+
 // ErrUnknownFormat means that the data starts with the magic number of no supported compression.
 var ErrUnknownFormat = errors.New("not compressed with gzip, xz, zstd, lz4 or bzip2")
 
@@ -45,14 +48,14 @@ func decoder(head []byte, source io.Reader, multistream bool) (io.ReadCloser, er
 		return r, nil
 	case starts("\xfd7zXZ\x00"):
 		// This decoder has the x86 branch filter that kernels are compressed with.
-		r, err := xz.NewReader(source, 0)
+		r, err := xz.NewReader(source, largestWindow)
 		if err != nil {
 			return nil, err
 		}
 		r.Multistream(multistream)
 		return io.NopCloser(r), nil
 	case starts("\x28\xb5\x2f\xfd"):
-		r, err := zstd.NewReader(source, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(256<<20))
+		r, err := zstd.NewReader(source, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(largestWindow))
 		if err != nil {
 			return nil, err
 		}

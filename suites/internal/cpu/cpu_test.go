@@ -41,6 +41,13 @@ func everyMSR() map[uint32]definedMSR {
 	}, 0x508})
 }
 
+func TestTheSweepReadsNoWriteOnlyAPICRegister(t *testing.T) {
+	for _, index := range []uint32{0x80b, 0x831, selfIPI} {
+		assert.False(t, within(steady(sweptMSRs), index), "%#x", index)
+	}
+	assert.True(t, within(steady(sweptMSRs), 0x83e))
+}
+
 func TestEachDefinedMSRIsSweptAndNoPatternIsItsResetValue(t *testing.T) {
 	offered := everyMSR()
 	for _, group := range definedMSRs {

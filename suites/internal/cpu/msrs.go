@@ -170,6 +170,8 @@ var movingMSRs = []struct {
 	{"branch records", []span{{0x1c9, 0x1c9}, {0x1db, 0x1de}}},
 	{"frequency and temperature", []span{{0x198, 0x198}, {0x19c, 0x19c}, {0x1b1, 0x1b1}, {0xc0010063, 0xc0010063}}},
 	{"interrupts on their way", []span{{0x80a, 0x80a}, {0x810, 0x827}, {0x830, 0x830}, {0x40000071, 0x40000071}}},
+	// Before Linux 6.3, Intel's APIC virtualisation lets a guest read back what it last wrote to these.
+	{"APIC registers that cannot be read", []span{{0x80b, 0x80b}, {0x831, 0x831}, {selfIPI, selfIPI}}},
 	{"the thread's own segment bases", []span{{0xc0000100, 0xc0000100}, {0xc0000102, 0xc0000102}}},
 	{"Hyper-V's idle register, which halts its reader", []span{{0x400000f0, 0x400000f0}}},
 }

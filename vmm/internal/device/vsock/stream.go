@@ -34,7 +34,8 @@ func (c *Conn) Read(p []byte) (int, error) {
 func (c *Conn) consume(p []byte) int {
 	n := copy(p, c.received.Next(len(p)))
 	c.consumed += uint32(n)
-	if c.phase == established && c.consumed-c.reported >= window/2 {
+	// Linux sends no more than its own buffer holds, however much room there is here.
+	if c.phase == established && n > 0 && c.consumed-c.reported >= min(window, c.guestWindow)/2 {
 		c.queue(opCreditUpdate, 0)
 		c.device.serve()
 	}

@@ -102,6 +102,19 @@ func TestGuestKeepsToCredit(t *testing.T) {
 	})
 }
 
+// Linux sends no more than its own buffer holds, and never asks for credit.
+func TestAGuestWithASmallBufferGetsCredit(t *testing.T) {
+	scenario(t, func(t *testing.T, g *guest) {
+		conn, opened := g.connect()
+		all := opened.Reply(vt.Data, make([]byte, 4096))
+		all.Window = 4096
+		g.Send(all)
+		_, err := io.ReadFull(conn, all.Payload)
+		require.NoError(t, err)
+		assert.Equal(t, all.Window, g.expect(vt.CreditUpdate).Consumed)
+	})
+}
+
 func TestDeadlinesAndClose(t *testing.T) {
 	scenario(t, func(t *testing.T, g *guest) {
 		conn, _ := g.connect()
