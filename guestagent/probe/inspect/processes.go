@@ -91,7 +91,7 @@ func (t *Tracer) record(call *seccomp.Call, use Use, value []byte) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.old != nil && !t.old[process.processID] {
+	if !t.isOld(process) {
 		return
 	}
 	use.Library, use.InLibc = caller.caller(call.IP)
@@ -144,11 +144,16 @@ func (t *Tracer) MarkBoundary() error {
 	living, err := t.living()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.old = map[processID]bool{}
+	t.old = map[processID]family{}
 	for _, process := range living {
-		t.old[process.processID] = true
+		t.old[process.processID] = process.family
 	}
 	return err
+}
+
+// isOld is false for a process that has started, or executed a program, since the boundary. The caller holds mu.
+func (t *Tracer) isOld(process status) bool {
+	return t.old == nil || t.old[process.processID] == process.family
 }
 
 // holding is a reading with the values to look for.
@@ -166,7 +171,7 @@ func (t *Tracer) holdings(living []status) (map[processID]map[Use]*holding, erro
 	}
 	held := map[processID]map[Use]*holding{}
 	for _, process := range living {
-		if t.old == nil || t.old[process.processID] {
+		if t.isOld(process) {
 			held[process.processID] = map[Use]*holding{}
 		}
 	}

@@ -78,7 +78,7 @@ type Tracer struct {
 	// families has those that have drawn.
 	families map[family]bool
 	// old holds the processes that lived at the boundary. It is nil before one.
-	old        map[processID]bool
+	old        map[processID]family
 	overflowed bool
 }
 

@@ -55,6 +55,7 @@ var runtimes = []struct {
 	{[]string{"redis-server", "redis-check-rdb", "valkey-server", "valkey-check-rdb"}, holder{
 		"Redis", "run_id, the replication ID, and the generator of later IDs and of ACL GENPASS", byRestart, restart,
 	}},
+	{[]string{"sshd"}, holder{"OpenSSH", "its generators and its host keys", byRestart, "Have a post-restore hook send it SIGHUP, on which it starts afresh."}},
 	{[]string{"libcoreclr.so"}, holder{".NET", "the generators of System.Random", byRestart, restart}},
 	{[]string{"beam.smp"}, holder{"Erlang", "the generators of the rand module", byRestart, restart}},
 }
@@ -154,8 +155,6 @@ func cryptoHolder(process inspect.Process, library string) holder {
 	case program == "nginx":
 		// A reload makes new ticket keys from the old generator.
 		h.keeps, h.renewal, h.recipe = "the generator of "+library+", and its TLS session-ticket keys", byRestart, restart+" A reload is not enough."
-	case program == "sshd":
-		h.recipe = "Have a post-restore hook send it SIGHUP, on which it starts afresh."
 	}
 	return h
 }
@@ -166,14 +165,16 @@ func identityHolder(process inspect.Process, reading inspect.Reading) (holder, b
 		what = string(inspect.Hostname)
 	}
 	h := holder{what, "the source's " + what, byReading, "Have it read the " + what + " again on a signal from a post-restore hook, or restart it."}
-	if reading.Source != inspect.Uname {
-		return h, true
+	switch program := path.Base(process.Program); {
+	case program == "systemd":
+		h.recipe = "Have a post-restore hook send it SIGTERM, on which it executes itself again."
+	case strings.HasPrefix(program, "systemd-"):
+		h.recipe = "Have a post-restore hook end it. systemd starts it again."
+	case reading.Source == inspect.Uname && reading.Through == "" && (program == "bash" || program == "agetty"):
+		h = holder{name: "prompt", keeps: "the source's host name, which it always reads for its prompt", renewal: harmless}
 	}
-	if path.Base(process.Program) == "bash" && reading.Through == "" {
-		return holder{name: "HOSTNAME", keeps: "the source's host name in a variable that bash always sets", renewal: harmless}, true
-	}
-	// Most callers want the kernel's version. gethostname makes the call from within the C library.
-	return h, reading.Held || reading.InLibc && reading.Through == "" || reading.Before == 0
+	// Most callers of uname want the kernel's version. gethostname makes the call from within the C library.
+	return h, reading.Source != inspect.Uname || reading.Held || reading.InLibc && reading.Through == "" || reading.Before == 0
 }
 
 func sizeOf(use inspect.Use) string {

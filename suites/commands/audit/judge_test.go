@@ -140,7 +140,7 @@ func TestProcesses(t *testing.T) {
 		"nginx was reloaded":            {program: "/sbin/nginx", row: "app:OpenSSL", use: draw("libcrypto.so.3", 48, 0), again: []int{4, 5}, want: auditreport.Suspect},
 		"the kernel's version":          {row: "app:host name", use: inspect.Use{Source: inspect.Uname}},
 		"the host name in memory":       {row: "app:host name", use: inspect.Use{Source: inspect.Uname}, held: true, want: auditreport.Repeats},
-		"bash's own variable":           {program: "/bin/bash", row: "app:HOSTNAME", use: inspect.Use{Source: inspect.Uname}, held: true, want: auditreport.Note},
+		"bash's own variable":           {program: "/bin/bash", row: "app:prompt", use: inspect.Use{Source: inspect.Uname}, held: true, want: auditreport.Note},
 		"the machine ID is read afresh": {row: "app:machine ID", use: inspect.Use{Source: inspect.MachineID}, held: true, again: []int{4, 5}, want: auditreport.Renewed},
 	} {
 		each := func(i int) inspect.Report {
