@@ -43,8 +43,8 @@ func (vm *VM) Disconnect() {
 }
 
 // awaitProbe asks again and again, because a serial line loses what comes before the guest has opened it.
-func (vm *VM) awaitProbe() (err error) {
-	Eventually(vm.T, vm.T.Patience(30*time.Second), func() bool {
+func (vm *VM) awaitProbe(atLeast time.Duration) (err error) {
+	Eventually(vm.T, max(vm.T.Patience(30*time.Second), atLeast), func() bool {
 		_, err = TryAskFor(vm, vm.T.Patience(time.Second), probe.Connections, None)
 		return err == nil || vm.Status().State == adapter.Stopped
 	})

@@ -21,7 +21,9 @@ func BeginBoot(t *harness.T, g Guest) *VM {
 
 // FinishBoot waits for a guest from BeginBoot, or a clone of one, and starts its workload.
 func (vm *VM) FinishBoot() {
-	err := vm.awaitProbe()
+	// A clone faults on each small page that its boot touches. On a busy host that has made a boot eight times as slow.
+	const slowdown = 10
+	err := vm.awaitProbe(slowdown * bootsOf(vm.T).slowest)
 	if err == nil {
 		err = vm.startWorkload()
 	}

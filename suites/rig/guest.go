@@ -72,8 +72,14 @@ func (g Guest) cmdline(t *harness.T) string {
 // bootHistory spares each case the time-out of a guest that can never boot.
 type bootHistory struct {
 	succeeded bool
+	// slowest is the longest that a boot has taken.
+	slowest time.Duration
 	// failures holds the reasons why guests of an ordinary size and CPU did not boot.
 	failures []string
+}
+
+func bootsOf(t *harness.T) *bootHistory {
+	return harness.Shared(t, "boot history", func(string) *bootHistory { return &bootHistory{} })
 }
 
 // Boot starts a guest and its workload, which has run once when it returns. Booting is no part of the contract,
@@ -84,22 +90,22 @@ func Boot(t *harness.T, g Guest) *VM {
 	} else if g.VPs > most {
 		t.Unavailablef("the target allows %d VPs on this host, and this case needs %d", most, g.VPs)
 	}
-	history := harness.Shared(t, "boot history", func(string) *bootHistory { return &bootHistory{} })
+	history := bootsOf(t)
 	if !history.succeeded && len(history.failures) >= 2 {
 		t.Brokenf("%s (in two earlier cases)", history.failures[1])
 	}
 	vm := newVM(t, "source", g)
-	request := vm.bootRequest()
+	request, started := vm.bootRequest(), time.Now()
 	err := t.Target.Boot(t.Context(), request)
 	if failure := Failure(t, err); failure == nil {
-		err = vm.awaitProbe()
+		err = vm.awaitProbe(0)
 	}
 	if err == nil {
 		err = vm.startWorkload()
 	}
 	reason := vm.explainBoot(request.MemoryMiB, err)
 	if reason == "" {
-		history.succeeded = true
+		history.succeeded, history.slowest = true, max(history.slowest, time.Since(started))
 		return vm
 	}
 	if g.MemoryMiB == 0 && g.Profile == "" && g.VPs <= Plain.VPs && t.Context().Err() == nil {

@@ -83,14 +83,14 @@ func (r *reader) series(texts [][]byte) (fields []Field) {
 	}
 	for _, words := range places {
 		var values []string
-		var numbers []int
+		var numbers []float64
 		for _, w := range words {
 			values = append(values, string(w.text))
-			if number, err := strconv.Atoi(string(w.text)); err == nil {
+			if number, err := strconv.ParseFloat(string(w.whole), 64); err == nil {
 				numbers = append(numbers, number)
 			}
 		}
-		isCounter := len(numbers) == len(words) && (slices.IsSorted(numbers) || slices.IsSortedFunc(numbers, func(a, b int) int { return cmp.Compare(b, a) }))
+		isCounter := len(numbers) == len(words) && (slices.IsSorted(numbers) || slices.IsSortedFunc(numbers, func(a, b float64) int { return cmp.Compare(b, a) }))
 		if len(words) == len(texts) && !isCounter && len(slices.Compact(slices.Sorted(slices.Values(values)))) >= 3 {
 			fields = append(fields, Field{Digest: r.digest([]byte(strings.Join(values, " "))), Line: words[0].line, Column: words[0].column})
 		}

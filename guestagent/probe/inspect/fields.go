@@ -20,7 +20,9 @@ type Field struct {
 
 // word is a run of letters and digits, or a UUID.
 type word struct {
-	text         []byte
+	text []byte
+	// whole starts with the digits before the point, if text follows one.
+	whole        []byte
 	line, column int
 	// clock says that it is a time stamp, or its fraction of a second.
 	clock bool
@@ -74,7 +76,10 @@ func (r *reader) eachWord(text []byte, visit func(word)) {
 		if end-at == 8 && end < len(text) && text[end] == '-' && uuid().Match(text[at:min(at+uuidLength, len(text))]) {
 			end = at + uuidLength
 		}
-		w := word{text: text[at:end], line: line, column: at - lineStart + 1}
+		w := word{text: text[at:end], whole: text[at:end], line: line, column: at - lineStart + 1}
+		if at > 0 && text[at-1] == '.' {
+			w.whole = text[len(bytes.TrimRight(text[:at-1], "0123456789")):end]
+		}
 		isFraction := at == previousEnd+1 && (text[at-1] == '.' || text[at-1] == ',') && isNumber(bytes.TrimSuffix(w.text, []byte("Z")))
 		isSeconds := end-at == 2 && at >= 2 && text[at-1] == ':' && isDigit(text[at-2])
 		if w.clock = isFraction || isSeconds || r.isTime(w.text); w.clock && !isFraction {

@@ -62,7 +62,7 @@ func TestADigestDependsOnTheKey(t *testing.T) {
 func TestShortWordsCountOnlyAsASeriesThatLooksDrawn(t *testing.T) {
 	runs := func(values ...int) (texts [][]byte) {
 		for i, value := range values {
-			texts = append(texts, fmt.Appendf(nil, "run %d at 08:00:%02d threw %d\n", 100+i, (57+i)%60, value))
+			texts = append(texts, fmt.Appendf(nil, "run %d at 08:00:%02d, up %.2f, threw %d\n", 100+i, (57+i)%60, 0.37*float64(i), value))
 		}
 		return texts
 	}

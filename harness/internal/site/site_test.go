@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/internal/rootfs"
 	"github.com/clonecheck/clonecheck/harness/internal/targets"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/harness/lab"
@@ -20,10 +21,11 @@ func TestTheGuestIsSizedForItsFiles(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, harness.DefaultMemoryMiB, s.options.MemoryMiB)
 
-	options.Image.Root = t.TempDir()
-	big := filepath.Join(options.Image.Root, "big")
+	big := filepath.Join(t.TempDir(), "big")
 	require.NoError(t, os.WriteFile(big, nil, 0o644))
 	require.NoError(t, os.Truncate(big, 115<<20))
+	options.Image.Root, err = rootfs.Open(t.Context(), filepath.Dir(big), t.TempDir())
+	require.NoError(t, err)
 	s, err = Resolve(t.Context(), options)
 	require.NoError(t, err)
 	assert.Greater(t, s.options.MemoryMiB, s.image.LeastMemoryMiB())
