@@ -28,12 +28,13 @@ const maxSymlinks = 40
 // Host files are read by WriteFile. Each Add method returns its error, and WriteFile returns the
 // first of them again, so an image with a part missing is never written.
 type Image struct {
-	nodes    map[string]*node // by path without the leading slash; hard links share a node
-	base     string
-	baseSize Size
-	modules  int
-	quota    *quota // nil for no limit
-	err      error
+	nodes      map[string]*node // by path without the leading slash; hard links share a node
+	base       string
+	baseSize   Size
+	modules    int
+	quota      *quota // nil for no limit
+	compressed bool
+	err        error
 }
 
 // node is an inode. Its contents are data, or info.FileSize bytes of hostPath from offset.

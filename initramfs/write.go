@@ -3,6 +3,7 @@ package initramfs
 import (
 	"bufio"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -11,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/google/renameio/v2"
+	"github.com/klauspost/compress/zstd"
 	"github.com/u-root/u-root/pkg/cpio"
 )
 
@@ -34,12 +36,19 @@ func (i *Image) WriteFile(path string) (digest string, err error) {
 	return fmt.Sprintf("sha256:%x", hash.Sum(nil)), nil
 }
 
+// Compress has the image written with zstd, for a kernel with CONFIG_RD_ZSTD. It must have no base.
+func (i *Image) Compress() { i.compressed = true }
+
 // Stream writes the image to w. Like WriteFile, it returns the first error of any Add method.
 func (i *Image) Stream(w io.Writer) error {
 	// A container's export has an empty file in the console's place.
 	i.addConsole()
 	if i.err != nil {
 		return i.err
+	}
+	if i.compressed {
+		compressor, _ := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest)) // The option is valid.
+		return errors.Join(i.write(compressor), compressor.Close())
 	}
 	buffered := bufio.NewWriterSize(w, 1<<18)
 	if err := i.write(buffered); err != nil {

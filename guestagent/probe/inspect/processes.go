@@ -120,10 +120,12 @@ func pipedTo(process status) (ancestors []processID) {
 	if output, _ := os.Readlink(thread(process.pid).file("fd/1")); !strings.HasPrefix(output, "pipe:") {
 		return nil
 	}
-	for ok := true; len(ancestors) < 3; ancestors = append(ancestors, process.processID) {
-		if process, ok = thread(process.parent).status(); !ok {
+	for range 3 {
+		parent, ok := thread(process.parent).status()
+		if !ok {
 			break
 		}
+		process, ancestors = parent, append(ancestors, parent.processID)
 	}
 	return ancestors
 }

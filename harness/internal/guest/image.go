@@ -70,7 +70,10 @@ func (c Config) AgentName() string {
 }
 
 // Image is a guest's files but for its kernel's modules.
-type Image struct{ files *initramfs.Image }
+type Image struct {
+	files   *initramfs.Image
+	hasRoot bool
+}
 
 // Assemble checks the user's files and lists them. It writes nothing.
 func Assemble(config Config) (_ *Image, err error) {
@@ -108,7 +111,7 @@ func Assemble(config Config) (_ *Image, err error) {
 		if err := image.Graft(rootPath, root.Files); err != nil {
 			return nil, err
 		}
-		start.Root = &rootPlan{OwnInit: config.OwnInit, Env: root.Env, Dir: root.Dir, User: root.User, PackedBytes: int(image.Size().Packed)}
+		start.Root = &rootPlan{OwnInit: config.OwnInit, Env: root.Env, Dir: root.Dir, User: root.User}
 	}
 	if config.Host != nil {
 		if start.Workload, err = addHostFiles(image, config, hooks); err != nil {
@@ -119,7 +122,7 @@ func Assemble(config Config) (_ *Image, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Image{image}, errors.Join(image.AddFile(planPath, planText, 0o644), image.AddProgram(initPath, "/proc/self/exe"))
+	return &Image{image, config.Root != nil}, errors.Join(image.AddFile(planPath, planText, 0o644), image.AddProgram(initPath, "/proc/self/exe"))
 }
 
 // LeastMemoryMiB estimates the RAM in which the guest can boot. Linux holds the archive while it unpacks it,
@@ -137,6 +140,11 @@ func (i *Image) Write(k *kernel.Kernel, dir string) (guest harness.Guest, digest
 		return guest, "", err
 	}
 	_ = i.files.AddModules(modules) // WriteFile repeats its error.
+	// The host holds a large root's archive twice, as a file and in the guest's RAM.
+	const large = 128 << 20
+	if _, lacking := k.Modules(kernel.Driver{Option: "RD_ZSTD"}); lacking == nil && i.hasRoot && i.files.Size().Packed > large {
+		i.files.Compress()
+	}
 	guest = harness.Guest{Kernel: k.ELF, BzImage: k.BzImage, Initramfs: filepath.Join(dir, "guest.cpio"), Cmdline: cmdline}
 	if digest, err = i.files.WriteFile(guest.Initramfs); err != nil {
 		return guest, "", fmt.Errorf("packing the guest: %w; if the disk is at fault, point TMPDIR at a folder with free space", err)

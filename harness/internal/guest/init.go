@@ -58,7 +58,7 @@ func run(options func() guestagent.Options) error {
 		}
 	}
 	if start.Root != nil {
-		start.Root.wipeArchive()
+		wipeArchive()
 	}
 	if err := probe.Start(); err != nil {
 		return err

@@ -3,6 +3,7 @@ package guest
 import (
 	"cmp"
 	"crypto/rand"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -26,14 +27,18 @@ type rootPlan struct {
 	OwnInit   bool
 	Env       []string
 	Dir, User string
-	// PackedBytes is the size of the archive that Linux has freed.
-	PackedBytes int
 }
 
 // wipeArchive zeroes the memory that held the initramfs, which would otherwise double each snapshot. Linux hands
 // out the pages that it freed last.
-func (r *rootPlan) wipeArchive() {
-	if memory, err := unix.Mmap(-1, 0, r.PackedBytes, unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE); err == nil {
+func wipeArchive() {
+	const ramdiskSize = 0x21c
+	params, _ := os.ReadFile("/sys/kernel/boot_params/data")
+	if len(params) < ramdiskSize+4 {
+		return
+	}
+	size := int(binary.LittleEndian.Uint32(params[ramdiskSize:]))
+	if memory, err := unix.Mmap(-1, 0, size, unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE); err == nil {
 		_ = unix.Munmap(memory)
 	}
 }

@@ -108,12 +108,10 @@ func (a *auditor) hookTimeout(t *harness.T) time.Duration {
 	return cmp.Or(a.HookTimeout, t.Patience(45*time.Second))
 }
 
-// timeout bounds a boot, a snapshot, a restore or a survey, each of which may go through all of the image.
+// timeout bounds a boot, a snapshot, a restore or a survey, each of which may go through all of the guest's memory.
 func (a *auditor) timeout(t *harness.T) time.Duration {
-	const bytesPerSecond = 10 << 20
-	image, err := os.Stat(t.Guest.Initramfs)
-	t.Try(err)
-	return t.Patience(time.Duration(30+image.Size()/bytesPerSecond)*time.Second) + a.hookTimeout(t)
+	const mebibytesPerSecond = 30
+	return t.Patience(time.Duration(30+t.Guest.MemoryMiB/mebibytesPerSecond)*time.Second) + a.hookTimeout(t)
 }
 
 func (a *auditor) start(t *harness.T) *rig.VM {
