@@ -142,8 +142,10 @@ func (i *Image) Write(k *kernel.Kernel, dir string) (guest harness.Guest, digest
 	_ = i.files.AddModules(modules) // WriteFile repeats its error.
 	// The host holds a large root's archive twice, as a file and in the guest's RAM.
 	const large = 128 << 20
-	if _, lacking := k.Modules(kernel.Driver{Option: "RD_ZSTD"}); lacking == nil && i.hasRoot && i.files.Size().Packed > large {
-		i.files.Compress()
+	if i.hasRoot && i.files.Size().Packed > large {
+		if _, lacking := k.Modules(kernel.Driver{Option: "RD_ZSTD"}); lacking == nil {
+			i.files.Compress()
+		}
 	}
 	guest = harness.Guest{Kernel: k.ELF, BzImage: k.BzImage, Initramfs: filepath.Join(dir, "guest.cpio"), Cmdline: cmdline}
 	if digest, err = i.files.WriteFile(guest.Initramfs); err != nil {
