@@ -229,6 +229,9 @@ func (v *observedVP) compare(e *exit, after *backend.Portable) {
 	if err == nil {
 		want := before
 		want.RIP += uint64(i.Length)
+		// A fault may set the resume flag, and an instruction that completes clears it.
+		const resumeFlag = 1 << 16
+		want.RFLAGS &^= resumeFlag
 		operand := &want.Registers[i.Register]
 		if !i.Store {
 			*operand = i.Loaded(*operand, data)
