@@ -132,6 +132,10 @@ func qemuArgs(config Config, image string, tscKHz uint64) []string {
 	// Emulated, string copies go byte by byte, and a fifth level of paging slows every nested walk. The
 	// caller's own features come later, and so win.
 	cpu := slices.Insert(strings.Split(config.CPU, ","), 1, "erms=off", "fsrm=off", "la57=off")
+	if cpu[0] == DefaultCPU {
+		// QEMU's versions differ in these, and KVM derives features from them that a stored snapshot needs.
+		cpu = slices.Insert(cpu, 1, "family=15", "model=107", "stepping=1")
+	}
 	return []string{
 		"-machine", "q35,sata=off,smbus=off", "-accel", "tcg,thread=single", "-cpu", strings.Join(cpu, ","),
 		// With more than one CPU, QEMU's SVM makes guests triple-fault.

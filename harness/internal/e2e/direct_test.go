@@ -21,7 +21,7 @@ func cloneACloneDirectly(t *testing.T, snapshot string) {
 	defer cancel()
 	found, err := kernel.Find(ctx, kernel.Options{Fetch: true})
 	require.NoError(t, err)
-	host, err := lab.Start(ctx, lab.Config{Kernel: found, Programs: []string{clonecheck}})
+	host, err := lab.Start(ctx, lab.Config{Kernel: found, Emulator: lab.FindEmulator(ctx, os.Stderr), Programs: []string{clonecheck}})
 	require.NoError(t, err)
 	defer host.Close()
 	require.NoError(t, host.CopyIn(ctx, snapshot, "/tmp/first"))
