@@ -20,6 +20,10 @@ var requirements = []harness.Requirement{
 		Text: "Pause and resume keep the ID, and so does a source that carries on after a snapshot.",
 	},
 	{
+		ID: "GEN-4", Level: reports.Extended, Title: "User space can learn of a restore",
+		Text: "User space can learn of a restore without privilege, from a VMClock device. Its generation counter and disruption marker differ from the parent's before any VP runs, and no reader sees a half-written page. A pause leaves the generation counter alone. Siblings may share the values.",
+	},
+	{
 		ID: "ENT-1", Level: reports.Core, Title: "A fresh seed reaches the guest's kernel",
 		Text: "For each restore the host draws a seed of at least 32 bytes from its operating system. The guest gives exactly those bytes to its kernel, once, and forces a rekey before it is ready.",
 	},

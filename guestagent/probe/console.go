@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/guestagent/internal/cpulist"
+	"github.com/clonecheck/clonecheck/guestagent/internal/vmclock"
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 )
 
@@ -37,9 +38,29 @@ var Print = define("print", func(_ *server, text string) (None, error) { return 
 // GenerationDigest stands for all 16 bytes of an ID in the console counter's records.
 func GenerationDigest(id protocol.Generation) uint32 { return crc32.ChecksumIEEE(id[:]) }
 
-// StartConsoleCounter has a VP write "{N:XXXXXXXX}" to the console without a break, where N counts from 0 and
+// VMClockDigest stands for a reading of the VMClock in those records.
+func VMClockDigest(reading vmclock.Reading) uint32 {
+	return crc32.ChecksumIEEE(fmt.Append(nil, reading))
+}
+
+// CountGeneration has a VP write "{N:XXXXXXXX}" to the console without a break, where N counts from 0 and
 // the rest is the GenerationDigest in hex. A record has left the guest before the ID is read for the next.
-var StartConsoleCounter = define("start-console-counter", func(s *server, vp int) (None, error) {
+var CountGeneration = define("count-generation", func(s *server, vp int) (None, error) {
+	return s.startCounter(vp, func() uint32 {
+		var id protocol.Generation
+		if s.device != nil {
+			id, _ = s.device.Read()
+		}
+		return GenerationDigest(id)
+	})
+})
+
+// CountVMClock is CountGeneration with the VMClockDigest.
+var CountVMClock = define("count-vmclock", func(s *server, vp int) (None, error) {
+	return s.startCounter(vp, func() uint32 { return VMClockDigest(s.vmclock.Read()) })
+})
+
+func (s *server) startCounter(vp int, digest func() uint32) (None, error) {
 	console, err := openConsole()
 	if err != nil {
 		return None{}, err
@@ -47,11 +68,7 @@ var StartConsoleCounter = define("start-console-counter", func(s *server, vp int
 	var stop atomic.Bool
 	wait := startOnEach([]int{vp}, func(int) (_ None, err error) {
 		for n := 0; !stop.Load() && err == nil; n++ {
-			var id protocol.Generation
-			if s.device != nil {
-				id, _ = s.device.Read()
-			}
-			err = writeAndDrain(console, fmt.Appendf(nil, "{%d:%08x}", n, GenerationDigest(id)))
+			err = writeAndDrain(console, fmt.Appendf(nil, "{%d:%08x}", n, digest()))
 		}
 		return None{}, errors.Join(err, unix.Close(console))
 	})
@@ -61,7 +78,7 @@ var StartConsoleCounter = define("start-console-counter", func(s *server, vp int
 		return err
 	}
 	return None{}, nil
-})
+}
 
 func writeAndDrain(tty int, text []byte) error {
 	for {

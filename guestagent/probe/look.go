@@ -6,6 +6,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/internal/cpulist"
 	"github.com/clonecheck/clonecheck/guestagent/internal/kmsg"
+	"github.com/clonecheck/clonecheck/guestagent/internal/vmclock"
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 )
 
@@ -13,6 +14,9 @@ import (
 type View struct {
 	// Generation is zero if there is no device.
 	Generation protocol.Generation
+	// VMClock is zero if there is no device, or if VMClockError says why it cannot be read.
+	VMClock      vmclock.Reading `json:",omitzero"`
+	VMClockError string          `json:",omitempty"`
 	// ForkReseeds counts the kernel's messages that it has reseeded for a virtual machine fork.
 	ForkReseeds int
 	Online      []int
@@ -29,6 +33,7 @@ func (s *server) look() (view View, err error) {
 	if s.device != nil {
 		view.Generation, errs[0] = s.device.Read()
 	}
+	view.VMClock, view.VMClockError = s.vmclock.Read(), s.vmclockError
 	var records []kmsg.Record
 	records, errs[1] = s.kernelLog()
 	for _, record := range records {

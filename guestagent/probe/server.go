@@ -13,6 +13,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/internal/genid"
 	"github.com/clonecheck/clonecheck/guestagent/internal/kmsg"
 	"github.com/clonecheck/clonecheck/guestagent/internal/transport"
+	"github.com/clonecheck/clonecheck/guestagent/internal/vmclock"
 	"github.com/clonecheck/clonecheck/guestagent/probe/inspect"
 	"github.com/clonecheck/clonecheck/initramfs/early"
 )
@@ -21,6 +22,9 @@ import (
 type server struct {
 	params early.Params
 	device *genid.Device // nil without a generation ID
+	// vmclock is nil without the device, and vmclockError says why if there is one.
+	vmclock      vmclock.Device
+	vmclockError string
 
 	logMu   sync.Mutex
 	log     *kmsg.Log
@@ -47,6 +51,9 @@ func serve(params early.Params) (err error) {
 	s := &server{params: params}
 	if s.device, err = genid.Open(params.Get("id", "acpi")); err != nil && !errors.Is(err, genid.ErrNoDevice) {
 		return err
+	}
+	if s.vmclock, err = vmclock.Open(); err != nil && !errors.Is(err, vmclock.ErrNoDevice) {
+		s.vmclockError = err.Error()
 	}
 	if s.log, err = kmsg.Open(); err != nil {
 		return err

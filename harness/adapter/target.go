@@ -53,6 +53,8 @@ type Capability string
 const (
 	// GenerationID is a generation ID device.
 	GenerationID Capability = "generation-id"
+	// VMClock is a VMClock device with a generation counter.
+	VMClock Capability = "vmclock"
 	// Repair is the host's side of the handshake.
 	Repair Capability = "repair"
 	// RepairFailures is ending a restore on a deadline, a failed step, a bad acknowledgement or a missing
@@ -89,7 +91,7 @@ const (
 )
 
 var (
-	features = []Capability{GenerationID, Repair, RepairFailures, Entropy, VPTarget, Cancel, SourceSurvives, CPUProfiles, VerifiesSnapshots, CapturesClones}
+	features = []Capability{GenerationID, VMClock, Repair, RepairFailures, Entropy, VPTarget, Cancel, SourceSurvives, CPUProfiles, VerifiesSnapshots, CapturesClones}
 	// observedControls draw from a socket of the harness, which so sees that they were applied.
 	observedControls = []Capability{InjectGeneration, InjectEntropy}
 	trustedControls  = []Capability{HoldPhase, FailCalls, SkewClock, MaskHost, CountRuns, AlterSnapshot, BootUnattended, ShowEvents}

@@ -38,17 +38,23 @@ func (m *machine) publishQuietly(then func()) {
 // countingSources holds the generation of each VM whose guest has written records of the console counter.
 var countingSources sync.Map
 
-// publishLate leaves the parent's bytes in the ID, from an offset on, until the clone has written three records.
-// It is late by the guest's progress and not by a time, so that the host's speed does not matter.
+// publishLate leaves the parent's bytes in the ID, from an offset on.
 func publishLate(from int) func(*machine) {
+	return lateBy3Records(func(m *machine) (mend func()) {
+		device := m.device()
+		copy(device[from:], m.saved.Generation[from:])
+		return func() { copy(device, m.generation[:]) }
+	})
+}
+
+// lateBy3Records spoils what was published, until the clone has written three records of a console counter. It is
+// late by the guest's progress and not by a time, so that the host's speed does not matter.
+func lateBy3Records(spoil func(*machine) (mend func())) func(*machine) {
 	return restoring(func(m *machine) {
 		const consoleData, recordEnd, lateBy = 0x3f8, '}', 3
-		var device []byte
+		mend := func() {}
 		if _, counting := countingSources.Load(m.saved.Generation); counting && m.Restore.SkipRepair {
-			m.after(vmm.PhasePublish, func() {
-				device = m.device()
-				copy(device[from:], m.saved.Generation[from:])
-			})
+			m.after(vmm.PhasePublish, func() { mend = spoil(m) })
 		}
 		var records atomic.Int32
 		m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
@@ -58,7 +64,7 @@ func publishLate(from int) func(*machine) {
 				}
 				countingSources.Store(m.generation, true)
 				if records.Add(1) == lateBy {
-					copy(device, m.generation[:])
+					mend()
 				}
 			}})
 		}

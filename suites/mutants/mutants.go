@@ -51,7 +51,7 @@ type Mutant struct {
 
 // All returns every mutant, grouped like the cases.
 func All() []Mutant {
-	all := slices.Concat(generationMutants, vpMutants, cpuMutants, clockMutants, timerMutants, lifecycleMutants, memoryMutants,
+	all := slices.Concat(generationMutants, vmclockMutants, vpMutants, cpuMutants, clockMutants, timerMutants, lifecycleMutants, memoryMutants,
 		deviceMutants, livenessMutants, snapshotMutants, timeAndLifecycleVariants, entropyMutants, repairMutants, lyingAdapters)
 	return slices.Concat(all, fromOutside(all))
 }

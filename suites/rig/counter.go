@@ -7,7 +7,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 )
 
-// CounterRecord is one record of probe.StartConsoleCounter.
+// CounterRecord is one record of probe.CountGeneration or probe.CountVMClock.
 type CounterRecord struct {
 	Number int
 	// Digest is the probe.GenerationDigest of the ID that the guest read.
@@ -20,8 +20,8 @@ var (
 )
 
 // StartConsoleCounter starts the console counter on the last online VP, and returns once it is going.
-func (vm *VM) StartConsoleCounter(before Before) {
-	Ask(vm, probe.StartConsoleCounter, len(before.Online)-1)
+func (vm *VM) StartConsoleCounter(counter probe.Op[int, probe.None], before Before) {
+	Ask(vm, counter, len(before.Online)-1)
 	vm.AwaitConsole("{2:")
 }
 

@@ -116,6 +116,8 @@ func (t *Target) Describe(context.Context) (adapter.Description, error) {
 	}
 	if t.config.Model == vmm.ModelPorts {
 		d.Name, d.Transport, d.GenerationDevice = "clonecheck-ports", adapter.Serial, "ports:0x610"
+	} else {
+		d.Capabilities = append(d.Capabilities, adapter.VMClock)
 	}
 	err := t.openErr
 	if err == nil {

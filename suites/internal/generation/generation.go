@@ -1,4 +1,4 @@
-// Package generation has the cases for the VM generation ID.
+// Package generation has the cases for the VM generation ID and the VMClock.
 package generation
 
 import (
@@ -42,6 +42,18 @@ var Cases = []harness.Case{
 	{
 		ID: "gen/same-in-source", Title: "A source that carries on keeps its ID, also once it has been cloned",
 		Requirements: []string{"GEN-3"}, Needs: []adapter.Capability{adapter.GenerationID, adapter.SourceSurvives}, Run: sameInSource,
+	},
+	{
+		ID: "gen/vmclock-changes", Title: "Each restore changes the VMClock's generation counter, disruption marker and sequence count",
+		Requirements: []string{"GEN-4"}, Needs: []adapter.Capability{adapter.VMClock}, Run: vmclockChanges,
+	},
+	{
+		ID: "gen/vmclock-first", Title: "The first reading after the boundary already has the whole new VMClock page",
+		Requirements: []string{"GEN-4"}, Needs: []adapter.Capability{adapter.VMClock}, Run: vmclockFirst,
+	},
+	{
+		ID: "gen/vmclock-stays", Title: "A pause and a snapshot leave the VMClock's generation counter alone",
+		Requirements: []string{"GEN-4"}, Needs: []adapter.Capability{adapter.VMClock}, Run: vmclockStays,
 	},
 }
 
@@ -151,31 +163,43 @@ func guestLearns(t *harness.T) {
 }
 
 func inPlaceFirst(t *harness.T) {
-	source := rig.Template(t, rig.Plain).Source(rig.RestoreRequest{})
-	before := source.Before()
-	source.StartConsoleCounter(before)
-	snapshot := source.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: &before})
-
-	clone := snapshot.Raw()
+	clone, before := cloneCounting(rig.Template(t, rig.Plain), probe.CountGeneration)
 	awaitNewID("the clone", clone, before)
+	records := stopCounting(clone)
+	checkAllShow(t, "another ID", records, probe.GenerationDigest(clone.Look().Generation))
+}
+
+// cloneCounting returns an unrepaired clone of a guest that was writing a console counter at the boundary.
+func cloneCounting(template *rig.Snapshot, counter probe.Op[int, probe.None]) (*rig.VM, rig.Before) {
+	source := template.Source(rig.RestoreRequest{})
+	before := source.Before()
+	source.StartConsoleCounter(counter, before)
+	return source.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: &before}).Raw(), before
+}
+
+// stopCounting returns the records that the clone read and wrote after the boundary.
+func stopCounting(clone *rig.VM) []rig.CounterRecord {
+	t := clone.T
 	const enough = 8
 	if !rig.Eventually(t, t.Patience(5*time.Second), func() bool { return strings.Count(clone.Console(), "}") >= enough }) {
 		clone.Silentf("%s does not go on writing to its console", clone.Name)
 	}
 	rig.Ask(clone, probe.StopConsoleCounter, rig.None)
-	id := clone.Look().Generation
-
 	// One record may have been read before the boundary and be written, in part or whole, after it.
 	_, afterFirst, _ := strings.Cut(clone.Console(), "}")
 	records, _ := rig.ParseConsoleCounter(afterFirst)
 	t.Must(t.For("LIFE-4").Check("whole records on the console after the boundary", len(records) > 0, "some", len(records)))
+	return records
+}
+
+func checkAllShow(t *harness.T, other string, records []rig.CounterRecord, digest uint32) {
 	stale := 0
 	for _, record := range records {
-		if record.Digest != probe.GenerationDigest(id) {
+		if record.Digest != digest {
 			stale++
 		}
 	}
-	harness.Equal(t, fmt.Sprintf("readings with another ID, of %d after the boundary", len(records)), 0, stale)
+	harness.Equal(t, fmt.Sprintf("readings with %s, of %d after the boundary", other, len(records)), 0, stale)
 }
 
 func checkUnchanged(what string, vm *rig.VM, before probe.View) {

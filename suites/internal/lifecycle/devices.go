@@ -53,7 +53,7 @@ func accessOnce(t *harness.T) {
 	template, _ := pairTemplate(t)
 	vm := template.Source(rig.RestoreRequest{})
 	before := vm.Before()
-	vm.StartConsoleCounter(before)
+	vm.StartConsoleCounter(probe.CountGeneration, before)
 	var text string
 	boundaries, hits := 0, 0
 	for range restores {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/clonecheck/clonecheck/vmm/internal/device/ioapic"
+	"github.com/clonecheck/clonecheck/vmm/internal/device/vmclock"
 )
 
 // Address is where Tables belongs: the start of the BIOS area in which a guest searches for the RSDP.
@@ -43,6 +44,8 @@ type Machine struct {
 	// GenerationAddress is where the VM generation ID is, and GenerationIRQ announces a new one.
 	GenerationAddress uint64
 	GenerationIRQ     uint8
+	// VMClockAddress is the page of the VMClock, which shares GenerationIRQ.
+	VMClockAddress uint32
 }
 
 // Tables returns the RSDP, followed by every table.
@@ -139,8 +142,13 @@ func dsdt(m Machine) []byte {
 				name("_CID", list(text("VMGENCTR"), text("VM_Gen_Counter"))),
 				name("_DDN", text("VM_Gen_Counter")),
 				name("ADDR", list(integer(uint32(m.GenerationAddress)), integer(uint32(m.GenerationAddress>>32))))),
+			device("VCLK",
+				name("_HID", text("AMZNC10C")),
+				name("_CID", text("VMCLOCK")),
+				name("_DDN", text("VMCLOCK")),
+				name("_CRS", resources(memoryRange(m.VMClockAddress, vmclock.Size)))),
 			device("GED0",
 				name("_HID", text("ACPI0013")),
 				name("_CRS", resources(interrupt(m.GenerationIRQ))),
-				method("_EVT", 1, notify(rooted("_SB_", "VGEN"), generationChanged))))))
+				method("_EVT", 1, notify(rooted("_SB_", "VGEN"), generationChanged), notify(rooted("_SB_", "VCLK"), generationChanged))))))
 }

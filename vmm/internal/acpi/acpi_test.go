@@ -43,6 +43,7 @@ func TestTablesWithIASL(t *testing.T) {
 	tables := walk(t, Tables(Machine{
 		VPs: 255, SleepPort: 0x600, ResetPort: 0x601, SerialPort: 0x3f8, SerialIRQ: 4,
 		VirtioAddress: 0xd0000000, VirtioSize: 0x1000, VirtioIRQ: 6, GenerationAddress: 0x2000a0000, GenerationIRQ: 5,
+		VMClockAddress: 0xa1000,
 	}))
 	for signature, wanted := range map[string][]string{
 		"XSDT": {"ACPITableAddress1"},
@@ -55,7 +56,8 @@ func TestTablesWithIASL(t *testing.T) {
 			"Name(_S5,Package(0x02){0x05,Zero})",
 			"Name(ADDR,Package(0x02){0x000A0000,0x02})",
 			`{"VMGENCTR","VM_Gen_Counter"}`,
-			`Interrupt(ResourceConsumer,Edge,ActiveHigh,Exclusive,,,){0x00000005,}})Method(_EVT,1,NotSerialized){Notify(\_SB.VGEN,0x80)}`,
+			`Interrupt(ResourceConsumer,Edge,ActiveHigh,Exclusive,,,){0x00000005,}})Method(_EVT,1,NotSerialized){Notify(\_SB.VGEN,0x80)Notify(\_SB.VCLK,0x80)}`,
+			`Name(_HID,"AMZNC10C")Name(_CID,"VMCLOCK")`, "Memory32Fixed(ReadWrite,0x000A1000,0x00001000,)",
 			"Memory32Fixed(ReadWrite,0xD0000000,0x00001000,)Interrupt(ResourceConsumer,Edge,ActiveHigh,Exclusive,,,){0x00000006,}",
 			"IO(Decode16,0x03F8,0x03F8,0x01,0x08,)Interrupt(ResourceConsumer,Edge,ActiveHigh,Exclusive,,,){0x00000004,}",
 		},

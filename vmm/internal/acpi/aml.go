@@ -52,8 +52,8 @@ func device(id string, terms ...[]byte) []byte {
 	return sized([]byte{0x5b, 0x82}, []byte(id), slices.Concat(terms...))
 }
 
-func method(id string, arguments byte, body []byte) []byte {
-	return sized([]byte{0x14}, []byte(id), []byte{arguments}, body)
+func method(id string, arguments byte, terms ...[]byte) []byte {
+	return sized([]byte{0x14}, []byte(id), []byte{arguments}, slices.Concat(terms...))
 }
 
 func notify(path string, value uint32) []byte { return append([]byte("\x86"+path), integer(value)...) }

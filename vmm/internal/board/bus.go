@@ -18,6 +18,7 @@ const (
 	generationAddress = boot.FirmwareStart
 	generationIRQ     = 5
 	generationPort    = 0x610
+	vmclockAddress    = generationAddress + 0x1000
 
 	vsockAddress = 0xd0000000
 	vsockIRQ     = 6

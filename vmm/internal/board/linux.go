@@ -9,6 +9,7 @@ import (
 	"github.com/clonecheck/clonecheck/vmm/internal/acpi"
 	"github.com/clonecheck/clonecheck/vmm/internal/boot"
 	"github.com/clonecheck/clonecheck/vmm/internal/device/virtio"
+	"github.com/clonecheck/clonecheck/vmm/internal/device/vmclock"
 	"github.com/clonecheck/clonecheck/vmm/internal/regular"
 )
 
@@ -45,6 +46,7 @@ func (b *Board) LoadLinux(linux Linux) (setup func(*backend.Portable), err error
 	if ram := b.config.Memory.Bytes(); b.config.Model == ACPI {
 		image.RSDP = acpi.Address
 		copy(ram[acpi.Address:], b.acpiTables())
+		vmclock.Init(ram[vmclockAddress:])
 	} else {
 		parameters += " acpi=off"
 		copy(ram[boot.MPTableAddress:], boot.MPTable(b.config.VPs, []uint8{serialLines[1].irq, serialLines[0].irq}))
@@ -62,6 +64,6 @@ func (b *Board) acpiTables() []byte {
 		SleepPort: sleepPort, ResetPort: resetPort,
 		SerialPort: serialLines[0].port, SerialIRQ: serialLines[0].irq,
 		VirtioAddress: vsockAddress, VirtioSize: virtio.Size, VirtioIRQ: vsockIRQ,
-		GenerationAddress: generationAddress, GenerationIRQ: generationIRQ,
+		GenerationAddress: generationAddress, GenerationIRQ: generationIRQ, VMClockAddress: vmclockAddress,
 	})
 }

@@ -35,7 +35,7 @@ var extraDevice = regexp.MustCompile(`^(cpu-config|entropy|balloon|serial|hotplu
 
 var vmm = external.VMM{
 	Description: adapter.Description{
-		Name: "firecracker", Backend: "kvm", Capabilities: []adapter.Capability{adapter.GenerationID, adapter.SourceSurvives},
+		Name: "firecracker", Backend: "kvm", Capabilities: []adapter.Capability{adapter.GenerationID, adapter.VMClock, adapter.SourceSurvives},
 		Transport: adapter.Vsock, GenerationDevice: "acpi", Cmdline: "console=ttyS0", MaxVPs: 32, DenseSnapshots: true,
 		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}, {Name: realtime, Advances: []string{"kvm-clock"}}},
 	},
