@@ -16,7 +16,7 @@ JOBS ?= 2
 need := harness/scripts/need
 stamp = -buildvcs=false -ldflags='-s -w -X github.com/clonecheck/clonecheck/harness/internal/version.stamped=$(VERSION)'
 
-.PHONY: help build conformance selftest test lint kernel initramfs matrix dist clean
+.PHONY: help build agent conformance selftest test lint kernel initramfs matrix dist clean
 .DELETE_ON_ERROR:
 # Two targets at once would compete for apt's lock and for the labs' cores.
 .NOTPARALLEL:
@@ -27,6 +27,11 @@ help: ## Show this list
 build: ## Build bin/clonecheck
 	go build $(stamp) -o bin/clonecheck ./harness/cmd/clonecheck
 
+agent: ## Put the static agent, its unit and the example hooks into bin/agent
+	@rm -rf bin/agent
+	GOOS=linux GOARCH=amd64 go build -trimpath $(stamp) -o bin/agent/clonecheck-agent ./guestagent/cmd/clonecheck-agent
+	cp -r guestagent/packaging/. bin/agent
+
 conformance: build ## Run the suite; takes TARGET, RUN, LAB, REQUIRE, KNOWN_FAILING, OUT, KERNEL and INITRAMFS
 	@harness/scripts/conformance bin/clonecheck
 
@@ -36,7 +41,8 @@ selftest: build ## Check that the suite catches every mutant; takes LAB, OUT and
 
 test: bin/gotestsum ## Run the tests; takes PACKAGES, JOBS and RACE=1
 	@$(need) "make test" qemu-system-x86_64=qemu-system-x86 gcc=gcc /usr/include/stdio.h=libc6-dev \
-	  /usr/include/linux/kvm.h=linux-libc-dev iasl=acpica-tools chromium=chromium python3=python3
+	  /usr/include/linux/kvm.h=linux-libc-dev iasl=acpica-tools chromium=chromium python3=python3 \
+	  mmdebstrap=mmdebstrap socat=socat zstd=zstd /sbin/mkfs.ext4=e2fsprogs
 	@vmm/backend/mshv/fetch-header >/dev/null
 	bin/gotestsum --format pkgname --format-hide-empty-pkg -- -p $(JOBS) -timeout 30m $(if $(RACE),-race) $(PACKAGES)
 
@@ -55,9 +61,9 @@ initramfs: ## Build the full u-root image, bin/initramfs.cpio
 matrix: build ## Regenerate docs/matrix from reports/published
 	bin/clonecheck matrix reports/published/*/ --out docs/matrix
 
-dist: kernel ## Pack the program and the reference kernel into dist/
+dist: agent kernel ## Pack the program, the agent and the reference kernel into dist/
 	GOOS=linux GOARCH=amd64 go build -trimpath $(stamp) -o dist/clonecheck ./harness/cmd/clonecheck
-	@harness/scripts/pack dist/clonecheck "$$(harness/scripts/cache-dir)" "dist/clonecheck-$(or $(VERSION),devel)-linux-amd64"
+	@harness/scripts/pack dist/clonecheck bin/agent "$$(harness/scripts/cache-dir)" "dist/clonecheck-$(or $(VERSION),devel)-linux-amd64"
 	@rm dist/clonecheck
 
 clean: ## Remove bin, dist and out; the cache of kernels stays

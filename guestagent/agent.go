@@ -18,8 +18,11 @@ import (
 // Agent answers a host. It never thaws the workload on a timer or a disconnect, because every clone
 // would inherit that.
 type Agent struct {
-	system repair.System
-	hooks  []repair.Hook
+	system  repair.System
+	hooks   []repair.Hook
+	started time.Time
+	// restarter, if set, replaces processes at a commit.
+	restarter restarter
 
 	// mu is held for the whole of a request, and guards the fields below it.
 	mu sync.Mutex
@@ -27,6 +30,8 @@ type Agent struct {
 	held *protocol.Declaration
 	// ack is the answer to this clone's one repair, from then until the commit.
 	ack *protocol.Message
+	// ruined is why a commit failed after it had begun to restart processes.
+	ruined error
 	// committed and resumed are the last transactions that ended so. Both requests may be repeated.
 	committed, resumed string
 
@@ -36,7 +41,7 @@ type Agent struct {
 
 // New returns an agent for a system whose workload is running.
 func New(system repair.System, hooks ...repair.Hook) *Agent {
-	return &Agent{system: system, hooks: hooks}
+	return &Agent{system: system, hooks: hooks, started: time.Now()}
 }
 
 // Serve answers each connection until the listener fails.
@@ -59,8 +64,7 @@ func (a *Agent) serve(conn net.Conn) {
 		switch {
 		case err == nil:
 			if request.WallClockNS > 0 {
-				// The host's reading has aged on its way here.
-				request.WallClockNS += int64(time.Since(stream.Began()))
+				request.WallClockNS += int64(a.age(request, stream.Began()))
 			}
 			reply = a.handle(request)
 		case errors.Is(err, protocol.ErrMalformed):
@@ -72,6 +76,15 @@ func (a *Agent) serve(conn net.Conn) {
 			return
 		}
 	}
+}
+
+// age returns the least time that can have passed since the host read its clock for a request.
+func (a *Agent) age(request protocol.Message, beganToArrive time.Time) time.Duration {
+	age := time.Since(beganToArrive)
+	if request.UptimeNS > 0 {
+		age = max(age, time.Since(a.started)-time.Duration(request.UptimeNS))
+	}
+	return age
 }
 
 func refusal(request protocol.Message, reason error) protocol.Message {
@@ -104,7 +117,9 @@ func (a *Agent) handle(request protocol.Message) protocol.Message {
 	var err error
 	switch request.Type {
 	case protocol.Hello:
-		reply.Type = protocol.Welcome
+		if reply.Type = protocol.Welcome; request.AskUptime {
+			reply.UptimeNS = int64(received.Sub(a.started))
+		}
 	case protocol.Prepare:
 		reply, err = a.prepare(ctx, request.Transaction)
 	case protocol.Resume:
@@ -112,7 +127,7 @@ func (a *Agent) handle(request protocol.Message) protocol.Message {
 	case protocol.Repair:
 		reply, err = a.repair(ctx, request)
 	case protocol.Commit:
-		reply.Type, err = protocol.Ready, a.commit(request.Transaction)
+		reply.Type, err = protocol.Ready, a.commit(ctx, request.Transaction)
 	default:
 		err = fmt.Errorf("unknown request %.40q", request.Type)
 	}
@@ -229,7 +244,7 @@ func (a *Agent) repair(ctx context.Context, request protocol.Message) (protocol.
 	return *a.ack, nil
 }
 
-func (a *Agent) commit(transaction string) error {
+func (a *Agent) commit(ctx context.Context, transaction string) error {
 	if transaction == a.committed {
 		return nil
 	}
@@ -239,9 +254,34 @@ func (a *Agent) commit(transaction string) error {
 	if slices.ContainsFunc(a.ack.Steps, func(r protocol.StepResult) bool { return r.Status == protocol.Failed }) {
 		return errors.New("the repair failed")
 	}
-	if err := a.system.Thaw(); err != nil {
+	if a.ruined != nil {
+		return a.ruined
+	}
+	if err := a.thawClone(ctx); err != nil {
 		return err
 	}
 	a.held, a.ack, a.committed = nil, nil, transaction
 	return nil
+}
+
+// thawClone ends the processes to restart while they are still held, so that none runs with its source's state.
+func (a *Agent) thawClone(ctx context.Context) error {
+	if a.restarter == nil {
+		return a.system.Thaw()
+	}
+	// The host must still be listening when it is told what did not start.
+	deadline, _ := ctx.Deadline()
+	starting, cancel := context.WithTimeout(ctx, time.Until(deadline)/10*9)
+	defer cancel()
+	if a.ruined = a.restarter.kill(starting); a.ruined != nil {
+		return a.ruined
+	}
+	if err := a.system.Thaw(); err != nil {
+		return err
+	}
+	if a.ruined = a.restarter.start(starting); a.ruined != nil {
+		// This fails if nothing is left to hold. The host destroys the clone in any case.
+		_ = a.system.Freeze(ctx)
+	}
+	return a.ruined
 }

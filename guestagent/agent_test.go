@@ -77,13 +77,35 @@ func TestACloneIsRepairedInOrderAndThawedOnlyByTheCommit(t *testing.T) {
 	require.ErrorContains(t, err, "its one repair")
 	require.NoError(t, host.Commit(t.Context(), ack))
 	require.NoError(t, host.Commit(t.Context(), ack))
-	assert.Equal(t, []string{"thaw"}, m.takeCalls())
+	assert.Equal(t, []string{"kill", "thaw", "start"}, m.takeCalls())
 
 	declared, err = host.Prepare(t.Context(), "Q")
 	require.NoError(t, err)
 	assert.Equal(t, []any{cloneID, 3}, []any{declared.Generation, declared.OnlineVPs})
 	require.Error(t, host.Commit(t.Context(), ack), "a prepare voids earlier transactions")
 	assert.True(t, m.isFrozen())
+}
+
+func TestAFailedRestartLeavesTheCloneHeld(t *testing.T) {
+	for name, fault := range map[string]func(*machine){
+		"the old process does not end": func(m *machine) { m.failing = "kill" },
+		"the new one fails":            func(m *machine) { m.failing = "start" },
+		"the new one is never ready":   func(m *machine) { m.stalling = "start" },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			m := newMachine()
+			host, declared := clone(t, m)
+			ack, err := host.Repair(t.Context(), declared, fullOrder())
+			require.NoError(t, err)
+			m.with(func() { fault(m) })
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			defer cancel()
+			require.ErrorContains(t, host.Commit(ctx, ack), "the guest refused", name)
+			m.with(func() { m.failing, m.stalling = "", "" })
+			require.ErrorContains(t, host.Commit(ctx, ack), "the guest refused", name)
+			assert.True(t, m.isFrozen(), name)
+		})
+	}
 }
 
 func TestAFailedStepIsNamedAndEndsTheRepair(t *testing.T) {

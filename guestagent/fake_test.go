@@ -118,9 +118,14 @@ func (m *machine) OnlineVPs() (online []int, err error) {
 	return online, err
 }
 
+func (m *machine) kill(context.Context) error { return m.do("kill", nil) }
+
+func (m *machine) start(ctx context.Context) error { return m.wait(ctx, "start", nil) }
+
 // connect starts an agent with the hooks a and b, and returns a host that reaches it over pipes.
 func connect(t *testing.T, m *machine) *protocol.Host {
 	agent := New(m, m.hook("a"), m.hook("b"))
+	agent.restarter = m
 	host := &protocol.Host{Dial: func(context.Context) (net.Conn, error) {
 		ours, theirs := net.Pipe()
 		go agent.serve(theirs)

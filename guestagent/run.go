@@ -4,21 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
-	"os/signal"
 	"slices"
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/clonecheck/clonecheck/guestagent/internal/cgroup"
 	"github.com/clonecheck/clonecheck/guestagent/internal/linux"
+	"github.com/clonecheck/clonecheck/guestagent/internal/systemd"
 	"github.com/clonecheck/clonecheck/guestagent/internal/transport"
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/guestagent/repair"
-	"github.com/clonecheck/clonecheck/guestagent/workload"
 	"github.com/clonecheck/clonecheck/initramfs/early"
 )
 
@@ -27,11 +23,12 @@ const HookDir = "/etc/clonecheck/hooks"
 
 // Options adds to the settings on the kernel command line, which docs/agent.md lists.
 type Options struct {
-	// Workload is a command to start in the held cgroup. Run returns when it exits.
+	// Workload is a command to start in the held cgroup. Run returns when it exits. With neither it nor
+	// clonecheck.cgroup, the agent holds every process but its own.
 	Workload []string
 	// Adjust, if set, may change that command before it starts, such as its user or its directory.
 	Adjust func(*exec.Cmd)
-	// Hooks run after the one that leaves the workload's seed, and before those in HookDir.
+	// Hooks run after the agent's own, and before those in HookDir.
 	Hooks []repair.Hook
 	// Wrap, if set, stands between the agent and the machine.
 	Wrap func(repair.System) repair.System
@@ -55,20 +52,32 @@ func Run(options Options) error {
 	if err != nil {
 		return err
 	}
-	system, err := openSystem(params, group)
+	var held linux.Holder = group
+	// The suite's probe must go on reporting, also where the host names no cgroup.
+	holdsAll := len(options.Workload) == 0 && params["cgroup"] == "" && params["probe"] == ""
+	if holdsAll {
+		if held, err = cgroup.OpenOthers(); err != nil {
+			return err
+		}
+	}
+	system, err := openSystem(params, held)
 	if err != nil {
 		return err
 	}
 	if options.Wrap != nil {
 		system = options.Wrap(system)
 	}
-	if err := workload.LeaveSeed(workload.SeedFile, nil); err != nil {
+	if err := createNotices(); err != nil {
 		return err
 	}
-	agent := New(system, slices.Concat([]repair.Hook{leaveSeed}, options.Hooks, []repair.Hook{within(hookTimeout, repair.DirectoryHook(HookDir))})...)
+	child := &supervisor{group: group, command: options.Workload, adjust: options.Adjust}
+	restarts := &restarts{fromParams: params["restart"], workload: child, manager: systemd.Manager{AwaitBoot: holdsAll}}
+	programs := within(hookTimeout, repair.DirectoryHook(HookDir))
+	agent := New(system, slices.Concat([]repair.Hook{updateNotices, restarts.hook}, options.Hooks, []repair.Hook{programs})...)
+	agent.restarter = restarts
 
 	ended := make(chan error, 2)
-	if err := agent.supervise(group, options, ended); err != nil {
+	if err := child.supervise(&agent.mu, ended); err != nil {
 		return err
 	}
 	// Listening comes last: a host takes the first answer to mean that the workload has started.
@@ -77,6 +86,12 @@ func Run(options Options) error {
 		return err
 	}
 	defer listener.Close()
+	// A workload speaks for the unit itself.
+	if len(options.Workload) == 0 {
+		if err := systemd.NotifyReady(); err != nil {
+			return err
+		}
+	}
 	go func() { ended <- agent.Serve(listener) }()
 	return <-ended
 }
@@ -92,14 +107,7 @@ func within(timeout time.Duration, hook repair.Hook) repair.Hook {
 	}
 }
 
-func leaveSeed(_ context.Context, event repair.Event) error {
-	if event.Kind != repair.PostRestore {
-		return nil
-	}
-	return workload.LeaveSeed(workload.SeedFile, append(event.Generation[:], event.Identity.BootID...))
-}
-
-func openSystem(params early.Params, group cgroup.Group) (repair.System, error) {
+func openSystem(params early.Params, held linux.Holder) (repair.System, error) {
 	var without []protocol.Step
 	for name := range strings.FieldsFuncSeq(params["without"], func(r rune) bool { return r == ',' }) {
 		if !slices.Contains(protocol.Steps(), protocol.Step(name)) {
@@ -107,7 +115,7 @@ func openSystem(params early.Params, group cgroup.Group) (repair.System, error) 
 		}
 		without = append(without, protocol.Step(name))
 	}
-	system, err := linux.Open(group, params.Get("id", "acpi"))
+	system, err := linux.Open(held, params.Get("id", "acpi"))
 	return narrowed{system, without}, err
 }
 
@@ -119,51 +127,4 @@ type narrowed struct {
 
 func (n narrowed) Capabilities() []protocol.Step {
 	return slices.DeleteFunc(n.System.Capabilities(), func(step protocol.Step) bool { return slices.Contains(n.without, step) })
-}
-
-// supervise starts the workload, if there is one, and reports its end. It also reaps the orphans that
-// come to PID 1.
-func (a *Agent) supervise(group cgroup.Group, options Options, ended chan<- error) error {
-	exits := make(chan os.Signal, 1)
-	signal.Notify(exits, unix.SIGCHLD)
-	workloadPID := 0
-	if command := options.Workload; len(command) > 0 {
-		cmd := exec.Command(command[0], command[1:]...)
-		cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
-		if options.Adjust != nil {
-			options.Adjust(cmd)
-		}
-		if err := group.Start(cmd); err != nil {
-			return fmt.Errorf("starting the workload: %w", err)
-		}
-		workloadPID = cmd.Process.Pid
-	}
-	go func() {
-		for range exits {
-			// Hooks run under this lock and wait for their own children.
-			a.mu.Lock()
-			for {
-				var status unix.WaitStatus
-				pid, err := unix.Wait4(-1, &status, unix.WNOHANG, nil)
-				if pid <= 0 || err != nil {
-					break
-				}
-				if pid == workloadPID {
-					ended <- describeExit(status)
-				}
-			}
-			a.mu.Unlock()
-		}
-	}()
-	return nil
-}
-
-func describeExit(status unix.WaitStatus) error {
-	switch {
-	case status.Signaled():
-		return fmt.Errorf("the workload was killed by %v", status.Signal())
-	case status.ExitStatus() != 0:
-		return fmt.Errorf("the workload exited with status %d", status.ExitStatus())
-	}
-	return nil
 }

@@ -2,7 +2,6 @@ package vmm_test
 
 import (
 	"bufio"
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -20,7 +19,6 @@ import (
 	"github.com/clonecheck/clonecheck/harness/lab/labtest"
 	"github.com/clonecheck/clonecheck/initramfs/early"
 	"github.com/clonecheck/clonecheck/vmm"
-	"github.com/clonecheck/clonecheck/vmm/backend/kvm"
 )
 
 // actAsInitSystem is a guest's init that runs the agent with no command, and obeys lines on the console.
@@ -54,20 +52,8 @@ func actAsInitSystem() error {
 
 func TestAPrepareThatWouldHoldNothingFails(t *testing.T) {
 	labtest.Run(t, func(t *testing.T) {
-		hypervisor, err := kvm.Open()
-		require.NoError(t, err)
-		defer hypervisor.Close()
-		ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute)
-		defer cancel()
 		var screen console
-		source, err := vmm.Boot(ctx, hypervisor, vmm.BootConfig{
-			Options: vmm.Options{Console: &screen}, Kernel: labtest.Kernel(t).ELF, Initramfs: packSelf(t), MemoryMiB: 256, VPs: 1,
-			Cmdline: "quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check " +
-				"clonecheck.role=init-system clonecheck.agent clonecheck.cgroup=app.service",
-		})
-		require.NoError(t, err)
-		defer source.Close()
-		require.NoError(t, source.AwaitAgent(ctx), "%s", &screen)
+		ctx, _, source := bootAgent(t, &screen, "clonecheck.role=init-system clonecheck.cgroup=app.service")
 		order := func(word string) {
 			require.NoError(t, source.Type(ctx, []byte(word+"\n")))
 			require.Eventually(t, func() bool { return strings.Contains(screen.String(), "<"+word+" <nil>>") },

@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/guestagent"
 	"github.com/clonecheck/clonecheck/harness/lab/labtest"
@@ -32,6 +34,11 @@ func TestMain(m *testing.M) {
 	case early.Role() == "init-system":
 		fmt.Println("the init system ended:", actAsInitSystem())
 		early.PowerOff()
+	case early.Role() == "plain-init":
+		fmt.Println("init ended:", actAsPlainInit())
+		early.PowerOff()
+	case len(os.Args) == 2 && os.Args[1] == "agent":
+		fmt.Fprintln(os.Stderr, "the agent ended:", guestagent.Run(guestagent.Options{}))
 	case early.Role() == "guest":
 		err := early.Setup()
 		if err == nil {
@@ -50,6 +57,13 @@ func TestMain(m *testing.M) {
 func answerConsole() {
 	runtime.GOMAXPROCS(1)
 	birthmark := rand.Text()
+	if manager, err := net.Dial("unixgram", os.Getenv("NOTIFY_SOCKET")); err == nil {
+		// An agent that did not wait would have reported the clone ready by now.
+		time.Sleep(time.Second)
+		fmt.Println("<ready>")
+		_ = unix.IoctlSetInt(unix.Stdout, unix.TCSBRK, 1)
+		fmt.Fprint(manager, "STATUS=up\nREADY=1")
+	}
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan() && lines.Text() != "exit"; {
 		name, _ := os.Hostname()
 		online, _ := os.ReadFile("/sys/devices/system/cpu/online")

@@ -90,9 +90,12 @@ type workloadProcess struct {
 	answered chan struct{}
 }
 
+// WorkloadCgroup is what an agent must be told to hold, since it would otherwise hold the probe too.
+const WorkloadCgroup = cgroup.DefaultName
+
 // StartWorkload starts the workload in the cgroup that the agent holds.
 var StartWorkload = define("start-workload", func(s *server, _ None) (None, error) {
-	group, err := cgroup.Open(s.params.Get("cgroup", cgroup.DefaultName))
+	group, err := cgroup.Open(WorkloadCgroup)
 	if err != nil {
 		return None{}, err
 	}

@@ -25,6 +25,8 @@ type Host struct {
 	stream *Stream
 	// prepared is the last prepare that the guest answered.
 	prepared string
+	// sent is when the last request left. agentStart is the earliest that the agent's uptime can have been zero, if known.
+	sent, agentStart time.Time
 }
 
 // NewTransaction returns a name that no other exchange has.
@@ -45,7 +47,7 @@ func (h *Host) AwaitAgent(ctx context.Context) error {
 	hello := Message{Type: Hello, Transaction: NewTransaction()}
 	for {
 		attempt, cancel := context.WithTimeout(ctx, patience)
-		err := h.repeat(attempt, hello, Welcome)
+		_, err := h.repeat(attempt, hello, Welcome)
 		unanswered := attempt.Err() != nil && ctx.Err() == nil
 		cancel()
 		if err == nil || !unanswered {
@@ -73,22 +75,48 @@ func (h *Host) Prepare(ctx context.Context, transaction string) (*Declaration, e
 // Resume sets the wall clock of a source and lets its workload carry on. It also voids a prepare that has
 // not finished.
 func (h *Host) Resume(ctx context.Context, prepare string) error {
-	// As in Repair, the clock is read only once the guest answers again. A prepare that has not finished
-	// would keep a hello waiting.
+	h.agentStart = time.Time{}
+	// A prepare that has not finished would keep a hello waiting.
 	if h.prepared == prepare {
-		if err := h.repeat(ctx, Message{Type: Hello, Transaction: NewTransaction()}, Welcome); err != nil {
+		if err := h.pairClocks(ctx); err != nil {
 			return err
 		}
 	}
-	return h.repeat(ctx, Message{Type: Resume, Transaction: prepare}, Resumed)
+	_, err := h.repeat(ctx, Message{Type: Resume, Transaction: prepare}, Resumed)
+	return err
+}
+
+// ResumeDeclared is Resume for a prepare that the guest has answered, perhaps to another process.
+func (h *Host) ResumeDeclared(ctx context.Context, guest *Declaration) error {
+	h.prepared = guest.Prepare
+	return h.Resume(ctx, guest.Prepare)
+}
+
+// pairClocks waits until the guest answers, and learns how its uptime stands to the host's clock. The agent can then
+// tell how long the host's time was on its way, to within the quickest of these exchanges.
+func (h *Host) pairClocks(ctx context.Context) error {
+	// A guest is slow to answer its first message, while its memory is faulted in.
+	const quickEnough, mostHellos = 200 * time.Millisecond, 4
+	h.agentStart = time.Time{}
+	for range mostHellos {
+		welcome, err := h.repeat(ctx, Message{Type: Hello, Transaction: NewTransaction(), AskUptime: true}, Welcome)
+		if err != nil || welcome.UptimeNS <= 0 {
+			return err
+		}
+		if start := h.sent.Add(-time.Duration(welcome.UptimeNS)); start.After(h.agentStart) {
+			h.agentStart = start
+		}
+		if time.Since(h.sent) <= quickEnough {
+			break
+		}
+	}
+	return nil
 }
 
 // Repair has a clone repair itself, and returns its acknowledgement if that can be accepted. The workload
 // stays held until Commit.
 func (h *Host) Repair(ctx context.Context, guest *Declaration, order Order) (Message, error) {
-	// A clone is slow to answer its first message, while its memory is faulted in. The wall clock is read
-	// only after that, or it would be out by as much.
-	if err := h.repeat(ctx, Message{Type: Hello, Transaction: NewTransaction()}, Welcome); err != nil {
+	if err := h.pairClocks(ctx); err != nil {
 		return Message{}, err
 	}
 	request := Message{
@@ -111,18 +139,19 @@ func (h *Host) Repair(ctx context.Context, guest *Declaration, order Order) (Mes
 
 // Commit releases the workload of a clone whose acknowledgement was accepted, and waits until it is ready.
 func (h *Host) Commit(ctx context.Context, ack Message) error {
-	return h.repeat(ctx, Message{Type: Commit, Transaction: ack.Transaction}, Ready)
+	_, err := h.repeat(ctx, Message{Type: Commit, Transaction: ack.Transaction}, Ready)
+	return err
 }
 
 // repeat is exchange for a request that is safe to send again after a lost connection.
-func (h *Host) repeat(ctx context.Context, request Message, want Type) error {
+func (h *Host) repeat(ctx context.Context, request Message, want Type) (Message, error) {
 	for {
-		_, err := h.exchange(ctx, request, want)
+		reply, err := h.exchange(ctx, request, want)
 		if !errors.Is(err, errCut) {
-			return err
+			return reply, err
 		}
 		if pause(ctx) != nil {
-			return fmt.Errorf("%w: %w", context.Cause(ctx), err)
+			return Message{}, fmt.Errorf("%w: %w", context.Cause(ctx), err)
 		}
 	}
 }
@@ -135,8 +164,11 @@ func (h *Host) exchange(ctx context.Context, request Message, want Type) (Messag
 		request.TimeoutMS = max(time.Until(deadline).Milliseconds(), 1)
 	}
 	// The clock is read for each attempt, and after the connection is made.
-	if request.Type == Repair || request.Type == Resume {
-		request.WallClockNS = time.Now().UnixNano()
+	if h.sent = time.Now(); request.Type == Repair || request.Type == Resume {
+		request.WallClockNS = h.sent.UnixNano()
+		if !h.agentStart.IsZero() {
+			request.UptimeNS = int64(h.sent.Sub(h.agentStart))
+		}
 	}
 	conn := h.conn
 	defer context.AfterFunc(ctx, func() { conn.Close() })()

@@ -83,7 +83,12 @@ type Message struct {
 	// Prepare, in a repair, is the transaction of the prepare that the snapshot holds.
 	Prepare string `json:"prepare,omitempty"`
 	// TimeoutMS is how long the host will wait.
-	TimeoutMS    int64        `json:"timeout_ms,omitempty"`
+	TimeoutMS int64 `json:"timeout_ms,omitempty"`
+	// AskUptime, in a hello, asks for UptimeNS in the welcome.
+	AskUptime bool `json:"ask_uptime,omitempty"`
+	// UptimeNS is a reading of the agent's monotonic clock. Beside WallClockNS, it is the most that this clock
+	// can have shown when the host read its own.
+	UptimeNS     int64        `json:"uptime_ns,string,omitempty"`
 	Generation   Generation   `json:"generation,omitzero"`
 	Capabilities []Step       `json:"capabilities,omitempty"`
 	WallClockNS  int64        `json:"wall_clock_ns,string,omitempty"`

@@ -59,7 +59,7 @@ func (g Guest) cmdline(t *harness.T) string {
 	if g.Proxied {
 		words, agent = append(words, "clonecheck.proxy="+agent), "unix:@clonecheck-agent"
 	}
-	words = append(words, "clonecheck.agent="+agent)
+	words = append(words, "clonecheck.agent="+agent, "clonecheck.cgroup="+probe.WorkloadCgroup)
 	if g.Without != "" {
 		words = append(words, "clonecheck.without="+g.Without)
 	}

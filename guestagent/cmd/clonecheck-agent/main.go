@@ -7,20 +7,24 @@ import (
 	"os"
 
 	"github.com/clonecheck/clonecheck/guestagent"
+	"github.com/clonecheck/clonecheck/guestagent/restart"
 	"github.com/clonecheck/clonecheck/initramfs/early"
 )
 
 const usage = `Usage: clonecheck-agent [--] [WORKLOAD [ARGUMENT...]]
 
-Holds the workload for a snapshot and repairs each clone. It runs only in a guest
-whose kernel command line has clonecheck.agent, and takes its settings from there:
+Holds the workload for a snapshot and repairs each clone. With no WORKLOAD and no
+clonecheck.cgroup, it holds every other process. It runs only in a guest whose kernel
+command line has clonecheck.agent, and takes its settings from there:
 
   clonecheck.agent[=vsock:PORT|serial:DEVICE|unix:PATH]   where to listen (vsock:1024)
   clonecheck.id=acpi|ports:FIRST|none                     the generation ID device (acpi)
-  clonecheck.cgroup=NAME                                  the cgroup to hold (workload)
+  clonecheck.cgroup=NAME                                  the only cgroup to hold
+  clonecheck.restart=NAME,...                             services, or workload, to restart in a clone
+  clonecheck.hook-timeout=DURATION                        the time for the hooks of one event
   clonecheck.without=STEP,...                             repair steps not to offer
 
-Hooks are the programs in ` + guestagent.HookDir + `.
+Hooks are the programs in ` + guestagent.HookDir + `, and ` + restart.File + ` has more to restart.
 `
 
 func main() {

@@ -1,4 +1,4 @@
-// Package cgroup holds a workload still with the cgroup v2 freezer.
+// Package cgroup holds processes still with the cgroup v2 freezer.
 package cgroup
 
 import (
@@ -10,42 +10,38 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
-	"path/filepath"
+	"path"
+	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/guestagent/internal/process"
 )
 
 // DefaultName is the workload's cgroup, below the root of the hierarchy.
 const DefaultName = "workload"
 
-// mountPoint is a mount of our own, because init systems differ in what they put at /sys/fs/cgroup. Every
-// cgroup2 mount shows the same hierarchy.
-const mountPoint = "/run/clonecheck/cgroup"
-
-// Group is a cgroup's directory.
-type Group string
+// Group is a cgroup.
+type Group struct {
+	// name is the path from the root of the hierarchy, which is mounted at mount. It starts with a slash.
+	mount, name string
+}
 
 // Open returns the named cgroup, which need not exist yet.
 func Open(name string) (Group, error) {
-	if err := os.MkdirAll(mountPoint, 0o755); err != nil {
-		return "", err
-	}
-	if _, err := os.Stat(filepath.Join(mountPoint, "cgroup.procs")); err != nil {
-		if err := unix.Mount("cgroup2", mountPoint, "cgroup2", 0, ""); err != nil {
-			return "", fmt.Errorf("mounting cgroup2 (the kernel needs CONFIG_CGROUPS): %w", err)
-		}
-	}
-	return Group(filepath.Join(mountPoint, name)), nil
+	mount, err := mountHierarchy()
+	return Group{mount, path.Join("/", name)}, err
 }
 
 // Start starts a command inside the group, so that it never runs outside. It creates the group if need be.
 func (g Group) Start(cmd *exec.Cmd) error {
-	if err := os.MkdirAll(string(g), 0o755); err != nil {
+	if err := os.MkdirAll(g.file(""), 0o755); err != nil {
 		return err
 	}
-	dir, err := os.Open(string(g))
+	dir, err := os.Open(g.file(""))
 	if err != nil {
 		return err
 	}
@@ -69,7 +65,7 @@ func (g Group) Freeze(ctx context.Context) error {
 		return fmt.Errorf("opening %s: %w", g.file("cgroup.events"), err)
 	}
 	defer unix.Close(events)
-	if err := os.WriteFile(g.file("cgroup.freeze"), []byte("1"), 0); err != nil {
+	if err := g.write("cgroup.freeze", "1"); err != nil {
 		return err
 	}
 	text := make([]byte, 256)
@@ -92,36 +88,53 @@ func (g Group) Freeze(ctx context.Context) error {
 	return fmt.Errorf("the workload did not freeze: %w", context.Cause(ctx))
 }
 
-// path is the group's path from the root of the hierarchy, which is "" for the root itself.
-func (g Group) path() string { return strings.TrimPrefix(string(g), mountPoint) }
-
 func (g Group) unfit(reason string) error {
-	return fmt.Errorf("the workload's cgroup %q %s: give the agent a command to start, or set clonecheck.cgroup "+
-		"to the path that /proc/PID/cgroup shows for the workload", cmp.Or(strings.TrimPrefix(g.path(), "/"), "/"), reason)
+	return fmt.Errorf("the workload's cgroup %q %s: leave out clonecheck.cgroup, or set it "+
+		"to the path that /proc/PID/cgroup shows for the workload", cmp.Or(g.name[1:], "/"), reason)
 }
 
 // holdsCaller says whether a freeze would stop this process too.
 func (g Group) holdsCaller() bool {
-	text, _ := os.ReadFile("/proc/self/cgroup")
-	for line := range strings.Lines(string(text)) {
-		if own, ok := strings.CutPrefix(strings.TrimSuffix(line, "\n"), "0::"); ok {
-			return strings.HasPrefix(own+"/", g.path()+"/")
-		}
-	}
-	return false
+	return g.name == "/" || strings.HasPrefix(process.Cgroup(os.Getpid())+"/", g.name+"/")
 }
 
 // Thaw lets the group run. A group that has no freezer holds nothing.
 func (g Group) Thaw() error {
-	freezer, err := os.OpenFile(g.file("cgroup.freeze"), os.O_WRONLY, 0)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
+	if err := g.write("cgroup.freeze", "0"); !isGone(err) {
 		return err
 	}
-	_, err = freezer.WriteString("0")
-	return errors.Join(err, freezer.Close())
+	return nil
+}
+
+// Kill returns once every process in and below the group has ended. A frozen one ends without running again.
+func (g Group) Kill(ctx context.Context) error {
+	for {
+		found, err := g.signalAll(unix.SIGKILL)
+		if err != nil || !found {
+			return err
+		}
+		select {
+		case <-time.After(10 * time.Millisecond):
+		case <-ctx.Done():
+			return fmt.Errorf("the processes of the cgroup %q did not end: %w", g.name, context.Cause(ctx))
+		}
+	}
+}
+
+func (g Group) signalAll(signal unix.Signal) (found bool, err error) {
+	pids, err := g.processes()
+	if err != nil {
+		return false, err
+	}
+	for _, pid := range pids {
+		_ = unix.Kill(pid, signal) // It may have ended.
+	}
+	children, err := g.children()
+	for _, child := range children {
+		below, childErr := child.signalAll(signal)
+		found, err = found || below, errors.Join(err, childErr)
+	}
+	return found || len(pids) > 0, err
 }
 
 // Frozen says whether the kernel holds every task of the group.
@@ -132,4 +145,40 @@ func (g Group) Frozen() (bool, error) {
 
 func isFrozen(events []byte) bool { return bytes.Contains(events, []byte("frozen 1")) }
 
-func (g Group) file(name string) string { return filepath.Join(string(g), name) }
+func (g Group) file(name string) string { return path.Join(g.mount, g.name, name) }
+
+func (g Group) child(name string) Group { return Group{g.mount, path.Join(g.name, name)} }
+
+func (g Group) children() (groups []Group, err error) {
+	entries, err := os.ReadDir(g.file(""))
+	for _, entry := range entries {
+		if entry.IsDir() {
+			groups = append(groups, g.child(entry.Name()))
+		}
+	}
+	return groups, err
+}
+
+// processes lists the group's own. Those of a threaded cgroup belong to one above it.
+func (g Group) processes() (pids []int, err error) {
+	text, err := os.ReadFile(g.file("cgroup.procs"))
+	if errors.Is(err, unix.EOPNOTSUPP) {
+		return nil, nil
+	}
+	for word := range strings.FieldsSeq(string(text)) {
+		// A process of a PID namespace above ours shows as 0.
+		if pid, _ := strconv.Atoi(word); pid > 0 {
+			pids = append(pids, pid)
+		}
+	}
+	return pids, err
+}
+
+func (g Group) write(name, value string) error {
+	file, err := os.OpenFile(g.file(name), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(value)
+	return errors.Join(err, file.Close())
+}

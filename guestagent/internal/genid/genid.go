@@ -18,6 +18,9 @@ import (
 // ErrNoDevice means that this guest has no generation ID.
 var ErrNoDevice = errors.New("no VM generation ID device")
 
+// ErrKernelOnly is wrapped by the error for an ID that the kernel watches, and user space may not read.
+var ErrKernelOnly = errors.New("only the kernel can read the VM generation ID")
+
 // Device is an open generation ID. It lives as long as the process.
 type Device struct {
 	// Mapped is the ID itself, live, where the device is memory.
@@ -66,13 +69,17 @@ func openACPI() (*Device, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", path, err)
 		}
-		return mapPhysical(address)
+		device, err := mapPhysical(address)
+		if err != nil && driverBound() {
+			err = fmt.Errorf("%w: %w", ErrKernelOnly, err)
+		}
+		return device, err
 	}
 	return nil, ErrNoDevice
 }
 
 func mapPhysical(address uint64) (*Device, error) {
-	const advice = "it needs CONFIG_DEVMEM, no lockdown, and a page that the memory map reserves"
+	const advice = "it needs CONFIG_DEVMEM, no lockdown, and a page that the memory map reserves; under UEFI, add iomem=relaxed to the kernel command line"
 	memory, err := os.Open("/dev/mem")
 	if err != nil {
 		return nil, fmt.Errorf("mapping the generation ID (%s): %w", advice, err)
@@ -98,8 +105,10 @@ func (d *Device) Read() (protocol.Generation, error) {
 }
 
 // KernelWatches says whether the kernel's driver has bound to the device, and so reseeds on a change.
-func (d *Device) KernelWatches() bool {
+func (d *Device) KernelWatches() bool { return d.Mapped != nil && driverBound() }
+
+func driverBound() bool {
 	// The driver moved from the ACPI bus to the platform bus in Linux 6.10.
 	bound, _ := filepath.Glob("/sys/bus/*/drivers/vmgenid/*:*")
-	return d.Mapped != nil && len(bound) > 0
+	return len(bound) > 0
 }

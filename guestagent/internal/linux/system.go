@@ -12,28 +12,38 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/clonecheck/clonecheck/guestagent/internal/cgroup"
 	"github.com/clonecheck/clonecheck/guestagent/internal/cpulist"
 	"github.com/clonecheck/clonecheck/guestagent/internal/genid"
 	"github.com/clonecheck/clonecheck/guestagent/internal/kmsg"
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 )
 
+// Holder keeps processes from running.
+type Holder interface {
+	Freeze(ctx context.Context) error
+	Thaw() error
+}
+
 // System acts on the running kernel. It lives as long as the process.
 type System struct {
-	cgroup.Group
+	held   Holder
 	device *genid.Device // nil without a generation ID
 	log    *kmsg.Log
 	random *os.File
 	// kernelWatches is read before the boundary, to keep sysfs off the path of a restore.
 	kernelWatches bool
+	// apart is open from Freeze until Thaw.
+	apart namespaces
 }
 
 // Open opens all that a repair needs, so that a missing piece shows at boot and not in a clone.
-func Open(workload cgroup.Group, generationSource string) (*System, error) {
-	system := &System{Group: workload}
+func Open(held Holder, generationSource string) (*System, error) {
+	system := &System{held: held}
 	var err error
-	if system.device, err = genid.Open(generationSource); err != nil && !errors.Is(err, genid.ErrNoDevice) {
+	system.device, err = genid.Open(generationSource)
+	if errors.Is(err, genid.ErrKernelOnly) {
+		fmt.Fprintf(os.Stderr, "clonecheck-agent: %v. A repair will rest on the host's seed and identity, and confirm no ID.\n", err)
+	} else if err != nil && !errors.Is(err, genid.ErrNoDevice) {
 		return nil, err
 	}
 	if system.log, err = kmsg.Open(); err != nil {
@@ -51,6 +61,22 @@ func (s *System) Capabilities() []protocol.Step {
 	return slices.DeleteFunc(protocol.Steps(), func(step protocol.Step) bool {
 		return step == protocol.StepGeneration && s.device == nil || step == protocol.StepVPs && noHotplug != nil
 	})
+}
+
+// Freeze implements repair.System. It also finds the namespaces, to keep that search off the path of a restore.
+func (s *System) Freeze(ctx context.Context) (err error) {
+	if err := s.held.Freeze(ctx); err != nil {
+		return err
+	}
+	s.apart.close()
+	s.apart, err = findNamespaces()
+	return err
+}
+
+// Thaw implements repair.System.
+func (s *System) Thaw() error {
+	s.apart.close()
+	return s.held.Thaw()
 }
 
 // AwaitGenerator implements repair.System.

@@ -43,6 +43,7 @@ boot, hook or restore, or a check that proves nothing; 3 this host cannot run th
 	flags.StringVar(&f.plan.RootFS, "rootfs", "", "your root file system: a folder, or a tar file, which may be compressed")
 	flags.BoolVar(&f.plan.OwnInit, "init", false, "boot the image's /sbin/init, or COMMAND, as PID 1")
 	flags.StringVar(&f.Image.Hooks, "hooks", "", "a folder of hooks to add to it")
+	flags.StringSliceVar((*[]string)(&f.plan.Restart), "restart", nil, "what the agent restarts in each clone: workload, workload:notify or NAME.service; may be repeated")
 	flags.StringArrayVar((*[]string)(&f.plan.Commands), "check", nil, "a command whose tokens must differ between clones; may be repeated")
 	flags.StringArrayVar((*[]string)(&f.plan.Files), "file", nil, "a file, folder or pattern in the guest that must differ; may be repeated")
 	flags.StringArrayVar((*[]string)(&f.plan.Allowed), "allow", nil, "a file, pattern, command or process that may repeat; may be repeated")

@@ -37,7 +37,7 @@ type plan struct {
 	Workload []string `json:",omitempty"`
 	// Root has the reference agent work under rootPath.
 	Root *rootPlan `json:",omitempty"`
-	// ByHand marks a guest of `vm`. Its console takes input, and it may have no workload.
+	// ByHand marks a guest of `vm`. Its console takes input.
 	ByHand bool `json:",omitempty"`
 }
 

@@ -2,7 +2,6 @@ package guest
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,7 +13,6 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent"
 	"github.com/clonecheck/clonecheck/guestagent/probe"
-	"github.com/clonecheck/clonecheck/guestagent/repair"
 	"github.com/clonecheck/clonecheck/initramfs/early"
 )
 
@@ -76,9 +74,6 @@ func run(options func() guestagent.Options) error {
 		chosen = options()
 	}
 	chosen.Workload = start.Workload
-	if start.ByHand && len(start.Workload) == 0 {
-		chosen.Wrap = func(system repair.System) repair.System { return withoutWorkload{system} }
-	}
 	if start.Root == nil {
 		return guestagent.Run(chosen)
 	}
@@ -90,11 +85,6 @@ func run(options func() guestagent.Options) error {
 	}
 	return cmp.Or(guestagent.Run(chosen), errors.New("the workload exited, and must keep running to be cloned"))
 }
-
-// withoutWorkload is a guest whose only process is the agent, so that a prepare has nothing to hold.
-type withoutWorkload struct{ repair.System }
-
-func (withoutWorkload) Freeze(context.Context) error { return nil }
 
 // enableFlowControl makes Linux lower RTS when the console's buffer is full. Without it, Linux drops input.
 func enableFlowControl() error {

@@ -116,6 +116,9 @@ func (a *auditor) timeout(t *harness.T) time.Duration {
 
 func (a *auditor) start(t *harness.T) *rig.VM {
 	cmdline := fmt.Sprintf("%s clonecheck.hook-timeout=%dms", probe.SurveyParameter, a.hookTimeout(t).Milliseconds())
+	if len(a.Restart) > 0 {
+		cmdline += " clonecheck.restart=" + strings.Join(a.Restart, ",")
+	}
 	if a.OwnInit {
 		// The guest has no disks to wait for, and a login prompt would take the console from the agent.
 		cmdline += " fstab=no systemd.getty_auto=no"

@@ -38,7 +38,7 @@ type holder struct {
 	recipe      string
 }
 
-const restart = "Only a restart helps: have a post-restore hook end the process, and its supervisor start it again."
+const restartIt = "Only a restart helps: name its service, or the agent's workload, in /etc/clonecheck/restart."
 
 // runtimes have generators that nothing can reseed, some of them seeded without a call that could be traced. The
 // keys are the starts of the names of their programs or libraries.
@@ -47,22 +47,22 @@ var runtimes = []struct {
 	holder
 }{
 	{[]string{"node", "libnode.so"}, holder{
-		"Node.js", "the generators of Math.random and crypto.randomBytes, and the store of crypto.randomUUID", byRestart, restart,
+		"Node.js", "the generators of Math.random and crypto.randomBytes, and the store of crypto.randomUUID", byRestart, restartIt,
 	}},
 	{[]string{"libjvm.so"}, holder{
-		"JVM", "the generators of Math.random, java.util.Random, ThreadLocalRandom, and a SecureRandom that is a DRBG or SHA1PRNG", byRestart, restart,
+		"JVM", "the generators of Math.random, java.util.Random, ThreadLocalRandom, and a SecureRandom that is a DRBG or SHA1PRNG", byRestart, restartIt,
 	}},
 	{[]string{"redis-server", "redis-check-rdb", "valkey-server", "valkey-check-rdb"}, holder{
-		"Redis", "run_id, the replication ID, and the generator of later IDs and of ACL GENPASS", byRestart, restart,
+		"Redis", "run_id, the replication ID, and the generator of later IDs and of ACL GENPASS", byRestart, restartIt,
 	}},
-	{[]string{"sshd"}, holder{"OpenSSH", "its generators and its host keys", byRestart, "Have a post-restore hook send it SIGHUP, on which it starts afresh."}},
-	{[]string{"libcoreclr.so"}, holder{".NET", "the generators of System.Random", byRestart, restart}},
-	{[]string{"beam.smp"}, holder{"Erlang", "the generators of the rand module", byRestart, restart}},
+	{[]string{"sshd"}, holder{"OpenSSH", "its generators and its host keys", byRestart, "Name its service in /etc/clonecheck/restart, or have a post-restore hook send it SIGHUP."}},
+	{[]string{"libcoreclr.so"}, holder{".NET", "the generators of System.Random", byRestart, restartIt}},
+	{[]string{"beam.smp"}, holder{"Erlang", "the generators of the rand module", byRestart, restartIt}},
 }
 
 var goRuntime = holder{
 	"Go", "the runtime's generator, behind the functions of math/rand and math/rand/v2", byRestart,
-	restart + " If it draws only from crypto/rand and workload.Source, and keeps no key from before, give --allow.",
+	restartIt + " If it draws only from crypto/rand and workload.Source, and keeps no key from before, give --allow.",
 }
 
 // runtimeOf returns nil for a process with no such runtime.
@@ -122,7 +122,7 @@ func holderOf(process inspect.Process, reading inspect.Reading) (holder, bool) {
 	case reading.Through != "":
 		// A child's own generator and its temporary names end with it.
 		return holder{
-			"output of " + reading.Through, "whatever it made of the output of " + reading.Through, byRestart, restart,
+			"output of " + reading.Through, "whatever it made of the output of " + reading.Through, byRestart, restartIt,
 		}, !isHardening(reading.Use) && !isTwister && (reading.Size != 8 || reading.Flags != unix.GRND_NONBLOCK)
 	case isHardening(reading.Use):
 		return hardening, true
@@ -154,7 +154,7 @@ func cryptoHolder(process inspect.Process, library string) holder {
 		h.recipe = `Call ssl.RAND_add(b"clone", 0) in a signal handler, and have a post-restore hook send that signal. Make each server's SSLContext again.`
 	case program == "nginx":
 		// A reload makes new ticket keys from the old generator.
-		h.keeps, h.renewal, h.recipe = "the generator of "+library+", and its TLS session-ticket keys", byRestart, restart+" A reload is not enough."
+		h.keeps, h.renewal, h.recipe = "the generator of "+library+", and its TLS session-ticket keys", byRestart, restartIt+" A reload is not enough."
 	}
 	return h
 }
@@ -166,10 +166,8 @@ func identityHolder(process inspect.Process, reading inspect.Reading) (holder, b
 	}
 	h := holder{what, "the source's " + what, byReading, "Have it read the " + what + " again on a signal from a post-restore hook, or restart it."}
 	switch program := path.Base(process.Program); {
-	case program == "systemd":
-		h.recipe = "Have a post-restore hook send it SIGTERM, on which it executes itself again."
-	case strings.HasPrefix(program, "systemd-"):
-		h.recipe = "Have a post-restore hook end it. systemd starts it again."
+	case strings.HasPrefix(program, "systemd"), strings.HasPrefix(program, "dbus-"):
+		h.recipe = restartIt
 	case reading.Source == inspect.Uname && reading.Through == "" && (program == "bash" || program == "agetty"):
 		h = holder{name: "prompt", keeps: "the source's host name, which it always reads for its prompt", renewal: harmless}
 	}

@@ -7,9 +7,11 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe/inspect"
+	"github.com/clonecheck/clonecheck/guestagent/restart"
 	"github.com/clonecheck/clonecheck/initramfs"
 	"github.com/clonecheck/clonecheck/reports"
 )
@@ -50,6 +52,8 @@ type Plan struct {
 	Files, Commands Names
 	// Allowed lists the files, patterns, commands and processes that may repeat.
 	Allowed Names
+	// Restart adds to the image's list of what the agent starts afresh in each clone.
+	Restart Names
 	// Dir and Env are the image's, for the commands.
 	Dir string
 	Env Names
@@ -73,6 +77,12 @@ func (p *Plan) Validate() error {
 	}
 	if p.HookTimeout < 0 || p.HookTimeout > maxHookTimeout {
 		return fmt.Errorf("--timeout takes up to %v", maxHookTimeout)
+	}
+	for _, name := range p.Restart {
+		// White space would end the kernel's parameter.
+		if err := new(restart.List).Add(name); err != nil || strings.ContainsAny(name, "# \t\r\n") {
+			return fmt.Errorf("--restart %q is not workload, workload:notify or the full name of a service", name)
+		}
 	}
 	for _, pattern := range p.Files {
 		if _, err := path.Match(pattern, ""); err != nil || !path.IsAbs(pattern) {

@@ -159,7 +159,7 @@ func (j *judgement) judgeEnvironments() {
 			j.add(row{
 				Kind: "process", Name: name, Raw: auditreport.NotCompared, Repaired: auditreport.Repeats,
 				Detail: "This variable of its environment differs between two boots, and is the same in both clones.",
-				Recipe: restart + " The variable must be set anew on the way.",
+				Recipe: restartIt + " The variable must be set anew on the way.",
 			}, process.Name)
 		}
 	}

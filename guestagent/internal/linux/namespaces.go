@@ -1,0 +1,191 @@
+package linux
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/guestagent/internal/process"
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
+)
+
+// namespaces is the places from which a process sees other files, or another host name, than the agent does.
+type namespaces struct {
+	files []fileView
+	names []nameView
+	// hostname and contents, which is by path, are the source's identity.
+	hostname string
+	contents map[string]string
+}
+
+// fileView is a mount namespace with a root directory. The PID only names it in errors.
+type fileView struct {
+	pid          int
+	mounts, root *os.File
+}
+
+// nameView is a UTS namespace. One in a PID namespace of its own is a container's, and may have its own name.
+type nameView struct {
+	pid       int
+	uts       *os.File
+	container bool
+}
+
+func findNamespaces() (found namespaces, err error) {
+	link := func(pid int, name string) string {
+		target, _ := os.Readlink(process.File(pid, name))
+		return target
+	}
+	filesOf := func(pid int) string { return link(pid, "ns/mnt") + link(pid, "root") }
+	self := os.Getpid()
+	// The empty key is that of a process which has ended, or of a kernel without such namespaces.
+	seen := map[string]bool{"": true, filesOf(self): true, link(self, "ns/uts"): true}
+	pids, err := process.Others()
+	for _, pid := range pids {
+		var filesErr, nameErr error
+		if key := filesOf(pid); !seen[key] && !isOnFUSE(pid) {
+			view := fileView{pid: pid}
+			if view.root, filesErr = os.OpenFile(process.File(pid, "root"), unix.O_PATH, 0); filesErr == nil {
+				view.mounts, filesErr = os.Open(process.File(pid, "ns/mnt"))
+			}
+			if seen[key] = filesErr == nil; seen[key] {
+				found.files = append(found.files, view)
+			}
+		}
+		if key := link(pid, "ns/uts"); !seen[key] {
+			view := nameView{pid: pid, container: link(pid, "ns/pid") != link(self, "ns/pid")}
+			view.uts, nameErr = os.Open(process.File(pid, "ns/uts"))
+			if seen[key] = nameErr == nil; seen[key] {
+				found.names = append(found.names, view)
+			}
+		}
+		// A process that is not held may end at any time.
+		if failure := errors.Join(filesErr, nameErr); failure != nil && filesOf(pid) != "" {
+			err = errors.Join(err, failure)
+		}
+	}
+	found.hostname, _ = os.Hostname()
+	found.contents = map[string]string{}
+	for _, file := range identityFiles(protocol.Identity{}) {
+		found.contents[file.path] = readSmall(file.path)
+	}
+	return found, err
+}
+
+// isOnFUSE says whether a process's root is served by a daemon. A look at its files would wait for that, which is held.
+func isOnFUSE(pid int) bool {
+	mounts, _ := procfs.GetProcMounts(pid)
+	return slices.ContainsFunc(mounts, func(m *procfs.MountInfo) bool { return m.MountPoint == "/" && strings.HasPrefix(m.FSType, "fuse") })
+}
+
+func (n *namespaces) close() {
+	for _, view := range n.files {
+		view.mounts.Close()
+		view.root.Close()
+	}
+	for _, view := range n.names {
+		view.uts.Close()
+	}
+	*n = namespaces{}
+}
+
+// setIdentity replaces the source's identity wherever it still shows. A container's own stays.
+func (n *namespaces) setIdentity(identity protocol.Identity) error {
+	for _, view := range n.names {
+		if err := onSpareThread(func() error { return view.rename(n.hostname, identity.Hostname) }); err != nil {
+			return fmt.Errorf("in the UTS namespace of process %d: %w", view.pid, err)
+		}
+	}
+	if len(n.files) == 0 {
+		return nil
+	}
+	files := identityFiles(identity)
+	for _, file := range files {
+		if err := file.writeTo(Cover(file.path)); err != nil {
+			return err
+		}
+	}
+	for _, view := range n.files {
+		if err := onSpareThread(func() error { return view.cover(files, n.contents) }); err != nil {
+			return fmt.Errorf("in the mount namespace of process %d: %w", view.pid, err)
+		}
+	}
+	return nil
+}
+
+func (v nameView) rename(old, name string) error {
+	if err := unix.Setns(int(v.uts.Fd()), unix.CLONE_NEWUTS); err != nil {
+		return os.NewSyscallError("setns", err)
+	}
+	if now, err := os.Hostname(); err != nil || v.container && now != old {
+		return err
+	}
+	return setHostname(name)
+}
+
+// cover only mounts. It writes nothing, because a container decides where its paths lead.
+func (v fileView) cover(files []identityFile, old map[string]string) error {
+	// A mount can enter another namespace only as a detached copy, made from outside.
+	copies := make([]int, len(files))
+	for i, file := range files {
+		var err error
+		if copies[i], err = unix.OpenTree(unix.AT_FDCWD, Cover(file.path), unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC); err != nil {
+			return os.NewSyscallError("open_tree", err)
+		}
+		defer unix.Close(copies[i])
+	}
+	if err := v.enter(); err != nil {
+		return fmt.Errorf("entering it: %w", err)
+	}
+	for i, file := range files {
+		var fs unix.Statfs_t
+		isKernels := unix.Statfs(file.path, &fs) == nil && fs.Type == unix.PROC_SUPER_MAGIC
+		if now := readSmall(file.path); now == "" || now == file.content || now != old[file.path] && !isKernels {
+			continue
+		}
+		err := unix.MoveMount(copies[i], "", unix.AT_FDCWD, file.path, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS)
+		if err == nil {
+			err = unix.Mount("", file.path, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, "")
+		}
+		if err != nil {
+			return fmt.Errorf("mounting over %s: %w", file.path, err)
+		}
+	}
+	return nil
+}
+
+func (v fileView) enter() error {
+	// Until this, the thread shares its root with the rest of the agent.
+	if err := unix.Unshare(unix.CLONE_FS); err != nil {
+		return err
+	}
+	if err := unix.Setns(int(v.mounts.Fd()), unix.CLONE_NEWNS); err != nil {
+		return err
+	}
+	if err := unix.Fchdir(int(v.root.Fd())); err != nil {
+		return err
+	}
+	return unix.Chroot(".")
+}
+
+// onSpareThread runs work on a thread that ends with it.
+func onSpareThread(work func() error) error {
+	done := make(chan error, 1)
+	go func() {
+		runtime.LockOSThread()
+		if unix.Gettid() != os.Getpid() {
+			done <- work()
+			return
+		}
+		// The first thread cannot end, and /proc/self shows its namespaces.
+		defer runtime.UnlockOSThread()
+		done <- onSpareThread(work)
+	}()
+	return <-done
+}

@@ -1,0 +1,78 @@
+package guestagent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/clonecheck/clonecheck/guestagent/internal/systemd"
+	"github.com/clonecheck/clonecheck/guestagent/repair"
+	"github.com/clonecheck/clonecheck/guestagent/restart"
+)
+
+// restarter replaces processes in a clone. kill comes before the thaw, and start after it.
+type restarter interface {
+	kill(ctx context.Context) error
+	start(ctx context.Context) error
+}
+
+// restarts is the restarter of a real guest.
+type restarts struct {
+	fromParams string
+	workload   *supervisor
+	manager    systemd.Manager
+	// list is read before each snapshot.
+	list restart.List
+}
+
+func (r *restarts) hook(ctx context.Context, event repair.Event) error {
+	switch event.Kind {
+	case repair.PreSnapshot:
+		return r.plan(ctx)
+	case repair.PostRestore:
+		return r.manager.Repair()
+	default:
+		return nil
+	}
+}
+
+// plan finds a mistake in the list before the snapshot, and not in each of its clones.
+func (r *restarts) plan(ctx context.Context) error {
+	r.list = restart.List{}
+	text, err := os.ReadFile(restart.File)
+	if err == nil {
+		err = r.list.Add(string(text))
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%s: %w", restart.File, err)
+	}
+	if err := r.list.Add(r.fromParams); err != nil {
+		return fmt.Errorf("clonecheck.restart: %w", err)
+	}
+	if r.list.Workload && len(r.workload.command) == 0 {
+		return errors.New("the workload is to be restarted, but the agent was given no command")
+	}
+	return r.manager.Plan(ctx, r.list.Units)
+}
+
+func (r *restarts) kill(ctx context.Context) error {
+	if r.list.Workload {
+		if err := r.workload.kill(ctx); err != nil {
+			return err
+		}
+	}
+	return r.manager.Kill()
+}
+
+func (r *restarts) start(ctx context.Context) error {
+	switch err := r.manager.Start(ctx); {
+	case err != nil || !r.list.Workload:
+		return err
+	case r.list.Notifies:
+		return r.workload.startAndWait(ctx)
+	default:
+		return r.workload.start()
+	}
+}
