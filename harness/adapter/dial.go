@@ -12,11 +12,15 @@ import (
 // DialGuest connects to a guest through the sockets in its VM's directory: to a vsock port, or over the
 // serial transport to serialSocket.
 func DialGuest(ctx context.Context, transport Transport, dir string, port uint32, serialSocket string) (net.Conn, error) {
-	var dialer net.Dialer
 	if transport == Serial {
-		return dialer.DialContext(ctx, "unix", filepath.Join(dir, serialSocket))
+		return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(dir, serialSocket))
 	}
-	conn, err := dialer.DialContext(ctx, "unix", filepath.Join(dir, VsockSocket))
+	return DialVsock(ctx, filepath.Join(dir, VsockSocket), port)
+}
+
+// DialVsock connects to a guest's port through a Unix socket that works as VsockSocket does.
+func DialVsock(ctx context.Context, socket string, port uint32) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
 	if err != nil {
 		return nil, err
 	}

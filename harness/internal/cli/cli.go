@@ -77,6 +77,7 @@ could run here.`,
 		benchCommand(),
 		soakCommand(),
 		vmCommand(),
+		guestCommand(),
 		matrixCommand(),
 		diffCommand(),
 	)

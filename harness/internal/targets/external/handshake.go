@@ -10,9 +10,8 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/internal/handshake"
 )
-
-const seedBytes = 64
 
 func (v *vm) prepare(ctx context.Context) error {
 	if v.paused {
@@ -47,10 +46,7 @@ func newOrder(ctx context.Context, r adapter.RestoreRequest, guest *protocol.Dec
 	if guest == nil {
 		return order, errors.New("the snapshot was taken without preparing its guest, so its clones cannot be repaired")
 	}
-	// Not every VMM tells the generation ID, or has one, so the identity comes from bytes of its own.
-	var unique protocol.Generation
-	rand.Read(unique[:])
-	order = protocol.Order{Identity: r.Identity.Complete(unique), VPs: guest.OnlineVPs}
+	order = protocol.Order{Identity: handshake.FreshIdentity(r.Identity), VPs: guest.OnlineVPs}
 	if r.VPs != nil {
 		order.VPs = *r.VPs
 	}
@@ -76,7 +72,7 @@ func drawSeed(ctx context.Context, socket string) ([]byte, error) {
 		defer context.AfterFunc(ctx, func() { conn.Close() })()
 		source = conn
 	}
-	seed := make([]byte, seedBytes)
+	seed := make([]byte, handshake.SeedBytes)
 	_, err := io.ReadFull(source, seed)
 	return seed, err
 }

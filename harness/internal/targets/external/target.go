@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/internal/handshake"
 )
 
 // provided is what the harness adds. Failing a restore and cancelling one are left out: with the harness on
@@ -62,7 +63,7 @@ func (t *Target) Close() {
 // Describe implements adapter.Target.
 func (t *Target) Describe(ctx context.Context) (d adapter.Description, err error) {
 	d = t.vmm.Description
-	d.Protocol, d.SeedBytes, d.HarnessProvides = adapter.Protocol, seedBytes, provided
+	d.Protocol, d.SeedBytes, d.HarnessProvides = adapter.Protocol, handshake.SeedBytes, provided
 	d.Capabilities = slices.Concat(d.Capabilities, provided, []adapter.Capability{adapter.BootUnattended})
 	if len(t.vmm.Profiles) > 0 {
 		d.Capabilities = append(d.Capabilities, adapter.CPUProfiles)

@@ -1,0 +1,48 @@
+package e2e_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// The scripts of docs/systemd.md run here, on an image that has the further services and checks in testdata/systemd.
+func TestTheSystemdGuestBecomesTwoRepairedClones(t *testing.T) {
+	if _, err := exec.LookPath("mmdebstrap"); err != nil || os.Geteuid() != 0 {
+		t.Skip("building the image needs mmdebstrap, and root")
+	}
+	const checkout, example = "../../..", "../../../docs/examples/systemd/"
+	dir := newSite(t).dir
+	execute := func(command ...string) string {
+		cmd := exec.CommandContext(t.Context(), command[0], command[1:]...)
+		cmd.Env = append(os.Environ(), "ACCEL=tcg", "PATH="+filepath.Dir(clonecheck)+":"+os.Getenv("PATH"))
+		said, err := cmd.CombinedOutput()
+		consoles, _ := filepath.Glob(dir + "/vms/*/console")
+		shown := string(said)
+		for _, console := range consoles {
+			text, _ := os.ReadFile(console)
+			shown += "\n" + console + ":\n" + string(text)
+		}
+		require.NoError(t, err, "%s", shown)
+		return string(said)
+	}
+	execute("make", "-C", checkout, "agent")
+	execute(example+"build-image", checkout+"/bin/agent", dir+"/image", `--customize-hook=cp -r testdata/systemd/. "$1"`)
+	output := execute(example+"clone-qemu", dir+"/image", dir+"/vms")
+
+	// A clone prints this line only if all of its own checks hold.
+	clones := regexp.MustCompile(`this clone: name=(\S+) machine=(\S+) boot=(\S+) token=(\S+) ssh=(\S+)`).FindAllStringSubmatch(output, -1)
+	require.Len(t, clones, 2, output)
+	assert.Equal(t, []string{"web-1", "web-2"}, []string{clones[0][1], clones[1][1]})
+	for i, value := range clones[0] {
+		assert.NotEqual(t, value, clones[1][i])
+	}
+	for _, clone := range clones {
+		assert.Contains(t, output, `"machine_id":"`+clone[2]+`","boot_id":"`+clone[3]+`"`)
+	}
+}
