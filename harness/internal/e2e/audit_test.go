@@ -129,12 +129,7 @@ func TestAuditFindsWhatRepeatsWithoutBeingTold(t *testing.T) {
 		return err
 	}))
 
-	write(t, "hooks/renew", `#!/bin/sh
-[ "$1" = post-restore ] || exit 0
-read -r app < /tmp/app.pid; read -r server < /tmp/server.pid
-kill -KILL "$app" "$server"
-`)
-	output = audit(t, 0, "--image", "image", "--hooks", "hooks", "--allow", "/var/lib/kubelet/*", "--check", tokenBesideHostname, "--out", "out")
+	output = audit(t, 0, "--image", "image", "--restart", "workload", "--allow", "/var/lib/kubelet/*", "--check", tokenBesideHostname, "--out", "out")
 	assertRows(t, output, "REPEATS +differs", "/tmp/session", tokenBesideHostname)
 	assertRows(t, output, "- +renewed", "server:Go", "app:machine ID")
 	assertRows(t, output, "REPEATS +allowed", `/var/lib/kubelet/caf\xe9[1]`)
