@@ -3,6 +3,7 @@ package guestagent
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/clonecheck/clonecheck/guestagent/internal/sysgenid"
 	"github.com/clonecheck/clonecheck/guestagent/repair"
@@ -18,6 +19,6 @@ func updateNotices(_ context.Context, event repair.Event) error {
 	if event.Kind != repair.PostRestore {
 		return nil
 	}
-	unique := append(event.Generation[:], event.Identity.BootID...)
+	unique := slices.Concat(event.Generation[:], []byte(event.Identity.BootID))
 	return errors.Join(workload.LeaveSeed(workload.SeedFile, unique), sysgenid.Advance(sysgenid.Path))
 }
