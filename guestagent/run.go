@@ -71,9 +71,14 @@ func Run(options Options) error {
 		return err
 	}
 	child := &supervisor{group: group, command: options.Workload, adjust: options.Adjust}
-	restarts := &restarts{fromParams: params["restart"], workload: child, manager: systemd.Manager{AwaitBoot: holdsAll}}
+	restarts := &restarts{fromParams: params["restart"], workload: child}
 	programs := within(hookTimeout, repair.DirectoryHook(HookDir))
-	agent := New(system, slices.Concat([]repair.Hook{updateNotices, restarts.hook}, options.Hooks, []repair.Hook{programs})...)
+	hooks := slices.Concat([]repair.Hook{updateNotices, restarts.hook}, options.Hooks, []repair.Hook{programs})
+	if holdsAll {
+		// Before a snapshot the last hook runs first, so the user's hooks find their services running.
+		hooks = append(hooks, awaitBoot)
+	}
+	agent := New(system, hooks...)
 	agent.restarter = restarts
 
 	ended := make(chan error, 2)
@@ -94,6 +99,13 @@ func Run(options Options) error {
 	}
 	go func() { ended <- agent.Serve(listener) }()
 	return <-ended
+}
+
+func awaitBoot(ctx context.Context, event repair.Event) error {
+	if event.Kind != repair.PreSnapshot {
+		return nil
+	}
+	return systemd.AwaitBoot(ctx)
 }
 
 func within(timeout time.Duration, hook repair.Hook) repair.Hook {

@@ -23,6 +23,23 @@ import (
 // runtimeUnits exists if and only if systemd is the init.
 const runtimeUnits = "/run/systemd/system"
 
+func isInit() bool {
+	_, err := os.Stat(runtimeUnits)
+	return err == nil
+}
+
+// AwaitBoot returns once systemd has finished start-up, or at once under another init.
+func AwaitBoot(ctx context.Context) error {
+	if !isInit() {
+		return nil
+	}
+	// It also fails for a system that has started with a failed unit.
+	if _, err := systemctl(ctx, "is-system-running", "--wait"); err != nil && ctx.Err() != nil {
+		return fmt.Errorf("the guest is still starting; `systemctl list-jobs` shows why: %w", err)
+	}
+	return nil
+}
+
 // ownDaemons keep the machine ID, the boot ID or the host name, and take up their work again after being killed.
 // D-Bus keeps them too, but its clients would lose their connections.
 var ownDaemons = []string{
@@ -33,9 +50,6 @@ var ownDaemons = []string{
 // Manager is PID 1. Plan is for the source, and Repair, Kill and Start, in that order, for each clone. They do
 // nothing in a guest with another init.
 type Manager struct {
-	// AwaitBoot has Plan wait until start-up has finished.
-	AwaitBoot bool
-
 	present bool
 	// named is the user's services, and restarting adds those of ownDaemons that were running.
 	named, restarting []string
@@ -44,18 +58,11 @@ type Manager struct {
 
 // Plan asks systemd all that a clone needs to know, because there systemd is held.
 func (m *Manager) Plan(ctx context.Context, services []string) (err error) {
-	_, absent := os.Stat(runtimeUnits)
-	if m.present = absent == nil; !m.present {
+	if m.present = isInit(); !m.present {
 		if len(services) > 0 {
 			return fmt.Errorf("%s is to be restarted, but systemd is not this guest's init", services[0])
 		}
 		return nil
-	}
-	if m.AwaitBoot {
-		// It also fails for a system that has started with a failed unit.
-		if _, err := systemctl(ctx, "is-system-running", "--wait"); ctx.Err() != nil {
-			return fmt.Errorf("the guest is still starting; `systemctl list-jobs` shows why: %w", err)
-		}
 	}
 	if m.named, err = resolve(ctx, services); err != nil {
 		return err
