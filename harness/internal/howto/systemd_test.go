@@ -1,4 +1,5 @@
-package e2e_test
+// Package howto_test runs the manual's scripts. As a package of its own it runs beside the other long tests.
+package howto_test
 
 import (
 	"os"
@@ -9,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	_ "github.com/clonecheck/clonecheck/harness/internal/cli" // A change to it must void cached results.
 )
 
 // The scripts of docs/systemd.md run here, on an image that has the further services and checks in testdata/systemd.
@@ -17,10 +20,10 @@ func TestTheSystemdGuestBecomesTwoRepairedClones(t *testing.T) {
 		t.Skip("building the image needs mmdebstrap, and root")
 	}
 	const checkout, example = "../../..", "../../../docs/examples/systemd/"
-	dir := newSite(t).dir
+	dir := t.TempDir()
 	execute := func(command ...string) string {
 		cmd := exec.CommandContext(t.Context(), command[0], command[1:]...)
-		cmd.Env = append(os.Environ(), "ACCEL=tcg", "PATH="+filepath.Dir(clonecheck)+":"+os.Getenv("PATH"))
+		cmd.Env = append(os.Environ(), "ACCEL=tcg", "CGO_ENABLED=0", "PATH="+dir+":"+os.Getenv("PATH"))
 		said, err := cmd.CombinedOutput()
 		consoles, _ := filepath.Glob(dir + "/vms/*/console")
 		shown := string(said)
@@ -31,6 +34,7 @@ func TestTheSystemdGuestBecomesTwoRepairedClones(t *testing.T) {
 		require.NoError(t, err, "%s", shown)
 		return string(said)
 	}
+	execute("go", "build", "-buildvcs=false", "-o", dir, checkout+"/harness/cmd/clonecheck")
 	execute("make", "-C", checkout, "agent")
 	execute(example+"build-image", checkout+"/bin/agent", dir+"/image", `--customize-hook=cp -r testdata/systemd/. "$1"`)
 	output := execute(example+"clone-qemu", dir+"/image", dir+"/vms")
