@@ -10,8 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/clonecheck/clonecheck/guestagent/internal/devmem"
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 )
 
@@ -80,18 +79,11 @@ func openACPI() (*Device, error) {
 
 func mapPhysical(address uint64) (*Device, error) {
 	const advice = "it needs CONFIG_DEVMEM, no lockdown, and a page that the memory map reserves; under UEFI, add iomem=relaxed to the kernel command line"
-	memory, err := os.Open("/dev/mem")
+	id, err := devmem.Map(address, len(protocol.Generation{}))
 	if err != nil {
 		return nil, fmt.Errorf("mapping the generation ID (%s): %w", advice, err)
 	}
-	defer memory.Close()
-	offset := address % uint64(os.Getpagesize())
-	size := len(protocol.Generation{})
-	page, err := unix.Mmap(int(memory.Fd()), int64(address-offset), int(offset)+size, unix.PROT_READ, unix.MAP_SHARED)
-	if err != nil {
-		return nil, fmt.Errorf("mapping the generation ID at %#x (%s): %w", address, advice, err)
-	}
-	return &Device{Mapped: page[offset:]}, nil
+	return &Device{Mapped: id}, nil
 }
 
 // Read returns the current ID.

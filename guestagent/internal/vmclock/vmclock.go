@@ -9,7 +9,7 @@ import (
 	"regexp"
 	"strconv"
 
-	"golang.org/x/sys/unix"
+	"github.com/clonecheck/clonecheck/guestagent/internal/devmem"
 )
 
 // ErrNoDevice means that the guest's firmware describes none.
@@ -44,17 +44,11 @@ func Open() (Device, error) {
 		return nil, ErrNoDevice
 	}
 	address, _ := strconv.ParseUint(string(found[1]), 16, 64)
-	memory, err := os.Open("/dev/mem")
+	page, err := devmem.Map(address, fieldsEnd)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("mapping the VMClock page: %w", err)
 	}
-	defer memory.Close()
-	offset := address % uint64(os.Getpagesize())
-	page, err := unix.Mmap(int(memory.Fd()), int64(address-offset), int(offset)+fieldsEnd, unix.PROT_READ, unix.MAP_SHARED)
-	if err != nil {
-		return nil, fmt.Errorf("mapping the VMClock page at %#x from /dev/mem: %w", address, err)
-	}
-	return page[offset:], nil
+	return page, nil
 }
 
 // Read returns the zero Reading for a nil device.
