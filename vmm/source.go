@@ -46,10 +46,13 @@ func (s Source) draw(ctx context.Context, size int) ([]byte, error) {
 	}()
 	select {
 	case err := <-done:
-		return drawn, err
+		// A source may fail in its own words because ctx ended.
+		if err == nil || ctx.Err() == nil {
+			return drawn, err
+		}
 	case <-ctx.Done():
-		return nil, context.Cause(ctx)
 	}
+	return nil, context.Cause(ctx)
 }
 
 // sourceError blames a source for its failure, unless the caller cancelled.

@@ -1,6 +1,7 @@
 package external
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -74,7 +75,7 @@ func drawSeed(ctx context.Context, socket string) ([]byte, error) {
 	}
 	seed := make([]byte, handshake.SeedBytes)
 	_, err := io.ReadFull(source, seed)
-	return seed, err
+	return seed, cmp.Or(context.Cause(ctx), err)
 }
 
 func (v *vm) repair(ctx context.Context, order protocol.Order) ([]protocol.StepResult, error) {
