@@ -63,6 +63,21 @@ func restartingTimers(m *machine) {
 	}
 }
 
+// postponingTimers gives each timer the time that it had left, however far the clocks have moved on.
+func postponingTimers(m *machine) {
+	var step uint64
+	m.onTime = func(t contract.Time) contract.Time {
+		step = t.TSC - m.saved.Clock.Guest.TSC
+		return t
+	}
+	m.onArmTimer = func(vp *processor, deadline uint64) error {
+		if deadline != 0 && m.starts == 0 {
+			deadline += step
+		}
+		return vp.VP.ArmTimer(deadline)
+	}
+}
+
 // A VP that has lost its timer may sleep for ever, and with it whatever the host waits for. That is LIFE-5.
 var timerMutants = []Mutant{
 	{
@@ -104,6 +119,11 @@ var timerMutants = []Mutant{
 	{
 		ID: "timers-restarted", Title: "A timer starts again at its full length", Requirements: of("CLK-5"), Aim: of("clk/timers"),
 		vm: restoring(restartingTimers),
+	},
+	{
+		ID: "timers-not-advanced", Title: "Under `advance` the clocks move on, and each timer keeps the time that it had left",
+		Requirements: of("CLK-5"), Aim: of("clk/timers"),
+		vm: restoring(postponingTimers),
 	},
 	{
 		ID: "due-timer-not-saved", Title: "A deadline that has passed by the time of the save is stored as zero",

@@ -47,6 +47,14 @@ func (a *armed) pause() {
 	}
 }
 
+// age prolongs the pause under a policy that counts it. A timer that keeps the time it had left is late by the
+// length of the pause, so that must be well past the bound.
+func (a armed) age(policy adapter.ClockPolicy) {
+	if t := a.vm.T; len(policy.Advances) > 0 {
+		rig.Sleep(t, time.Until(a.stopped.last.Add(2*rig.Timer.In(t.Environment))))
+	}
+}
+
 // watched is a guest that runs again, and has not been spoken to since: any interrupt might rearm a timer
 // that was lost.
 type watched struct {
@@ -103,6 +111,7 @@ func timers(t *harness.T) {
 		snapshot := captureQuietly(pending.vm)
 		for _, policy := range policies {
 			w := watched{armed: pending, what: what + " under " + policy.Name}
+			pending.age(policy)
 			w.started = around(func() { w.vm = snapshot.Restore(under(policy)) })
 			round = append(round, w)
 		}
@@ -126,8 +135,11 @@ func timers(t *harness.T) {
 		paused[i] = watched{armed: arm(clone.vm, elapse), what: "a pause under " + policies[i].Name}
 	}
 	for i := range paused {
+		paused[i].pause()
+	}
+	for i := range paused {
 		w := &paused[i]
-		w.pause()
+		w.age(policies[i])
 		w.written = len(w.vm.Console())
 		w.started = around(w.vm.Resume)
 	}

@@ -19,7 +19,7 @@ func CheckSettings(path string) error { return vmm.CheckSettings(path) }
 var vmm = external.VMM{
 	Description: adapter.Description{
 		Name: "cloud-hypervisor", Backend: "kvm", Capabilities: []adapter.Capability{adapter.SourceSurvives},
-		Transport: adapter.Vsock, GenerationDevice: "none", Cmdline: "console=ttyS0", MaxVPs: 254,
+		Transport: adapter.Vsock, GenerationDevice: "none", Cmdline: external.SerialConsole, MaxVPs: 254,
 		ClockPolicies: []adapter.ClockPolicy{{Name: "advance", Advances: []string{"kvm-clock"}}},
 	},
 	// Earlier versions have another clock policy.

@@ -36,7 +36,7 @@ var extraDevice = regexp.MustCompile(`^(cpu-config|entropy|balloon|serial|hotplu
 var vmm = external.VMM{
 	Description: adapter.Description{
 		Name: "firecracker", Backend: "kvm", Capabilities: []adapter.Capability{adapter.GenerationID, adapter.VMClock, adapter.SourceSurvives},
-		Transport: adapter.Vsock, GenerationDevice: "acpi", Cmdline: "console=ttyS0", MaxVPs: 32, DenseSnapshots: true,
+		Transport: adapter.Vsock, GenerationDevice: "acpi", Cmdline: external.SerialConsole, MaxVPs: 32, DenseSnapshots: true,
 		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}, {Name: realtime, Advances: []string{"kvm-clock"}}},
 	},
 	Banner: "Firecracker", Oldest: [2]int{1, 16}, Upgrade: "get a release from github.com/firecracker-microvm/firecracker",

@@ -35,7 +35,7 @@ var vmm = external.VMM{
 	Description: adapter.Description{
 		Name: "openvmm", Backend: "kvm", Disclaims: []adapter.Capability{adapter.CapturesClones},
 		Shields:   []adapter.Shield{{Requirement: "LIFE-3", What: "a clone writes into its snapshot's memory, so each gets a copy of the snapshot"}},
-		Transport: adapter.Serial, GenerationDevice: "none", Cmdline: "console=ttyS0", MaxVPs: 255,
+		Transport: adapter.Serial, GenerationDevice: "none", Cmdline: external.SerialConsole, MaxVPs: 255,
 		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}},
 	},
 	Banner: "openvmm", Oldest: [2]int{0, 1}, Upgrade: "build it from github.com/microsoft/openvmm",

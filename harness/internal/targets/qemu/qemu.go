@@ -38,7 +38,7 @@ func describe(accelerator string) external.VMM {
 	return external.VMM{
 		Description: adapter.Description{
 			Name: "qemu", Backend: accelerator, Capabilities: []adapter.Capability{adapter.GenerationID, adapter.SourceSurvives},
-			Transport: adapter.Serial, GenerationDevice: "acpi", Cmdline: "console=ttyS0", MaxVPs: 255,
+			Transport: adapter.Serial, GenerationDevice: "acpi", Cmdline: external.SerialConsole, MaxVPs: 255,
 			ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}},
 		},
 		Banner: "QEMU emulator version", Oldest: [2]int{6, 0}, Upgrade: "upgrade QEMU, or name a newer one with --vmm-path",
@@ -61,7 +61,7 @@ func args(accelerator string, boot adapter.BootRequest, restoring bool) []string
 		"-smp", strconv.Itoa(boot.VPs), "-m", strconv.Itoa(boot.MemoryMiB),
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-S",
 		"-device", "vmgenid,guid=auto",
-		"-chardev", socket("qmp", external.ControlSocket), "-mon", "chardev=qmp,mode=control",
+		"-chardev", socket("qmp", external.ControlSocket), "-qmp", "chardev:qmp",
 		"-chardev", "stdio,id=console,signal=off", "-device", "isa-serial,index=0,chardev=console",
 		"-chardev", socket("agent", adapter.AgentSerialSocket), "-device", "isa-serial,index=1,chardev=agent",
 		// By default the third port has the console's interrupt line, and QEMU's ISA devices cannot share one.
