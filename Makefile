@@ -5,7 +5,7 @@ export CGO_ENABLED := 0
 test: export CGO_ENABLED := $(if $(RACE),1,0)
 
 # These reach the scripts as typed, through the environment: a regular expression may hold $ and quotes.
-$(foreach name,TARGET RUN LAB REQUIRE KNOWN_FAILING OUT KERNEL INITRAMFS KERNEL_SOURCE, \
+$(foreach name,TARGET RUN LAB REQUIRE KNOWN_FAILING OUT KERNEL INITRAMFS KERNEL_SOURCE KERNEL_MIRROR, \
   $(eval override $(name) := $$(value $(name))) $(eval export $(name)))
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
@@ -41,7 +41,7 @@ selftest: build ## Check that the suite catches every mutant; takes LAB, OUT and
 
 test: bin/gotestsum ## Run the tests; takes PACKAGES, JOBS and RACE=1
 	@$(need) "make test" qemu-system-x86_64=qemu-system-x86 gcc=gcc /usr/include/stdio.h=libc6-dev \
-	  /usr/include/linux/kvm.h=linux-libc-dev iasl=acpica-tools chromium=chromium python3=python3 \
+	  /usr/include/linux/kvm.h=linux-libc-dev iasl=acpica-tools chromium=chromium python3=python3 curl=curl \
 	  mmdebstrap=mmdebstrap socat=socat zstd=zstd /sbin/mkfs.ext4=e2fsprogs
 	@vmm/backend/mshv/fetch-header >/dev/null
 	bin/gotestsum --format pkgname --format-hide-empty-pkg -- -p $(JOBS) -timeout 30m $(if $(RACE),-race) $(PACKAGES)
@@ -52,7 +52,7 @@ lint: bin/golangci-lint bin/actionlint ## Build, vet and lint everything
 	bin/golangci-lint run --allow-serial-runners ./...
 	bin/actionlint
 
-kernel: ## Build the reference kernel into the cache; takes KERNEL_SOURCE
+kernel: ## Build the reference kernel into the cache; takes KERNEL_SOURCE and KERNEL_MIRROR
 	@initramfs/kernel/build-reference "$$(harness/scripts/cache-dir)" $${KERNEL_SOURCE:+"$$KERNEL_SOURCE"}
 
 initramfs: ## Build the full u-root image, bin/initramfs.cpio

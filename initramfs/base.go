@@ -19,7 +19,7 @@ import (
 const maxBase = 2 << 30
 
 // SetBase names an existing initramfs, in any compression that the kernel reads. It is written
-// first and unchanged; the kernel unpacks this image over it. Paths follow the base's symbolic
+// first, and unchanged unless the kernel could not read it; the kernel unpacks this image over it. Paths follow the base's symbolic
 // links, such as /lib -> usr/lib, unless it is compressed with lzma or lzo.
 func (i *Image) SetBase(hostPath string) error {
 	if i.base != "" {
@@ -41,6 +41,7 @@ func (i *Image) SetBase(hostPath string) error {
 
 	added := i.nodes
 	i.base, i.nodes, i.baseSize.Packed = hostPath, map[string]*node{}, uint64(len(data))
+	i.baseKept = int64(len(data))
 	if err := i.learnBase(data, true); err != nil {
 		return i.keep(fmt.Errorf("the initramfs %s is damaged (%w); build it again", hostPath, err))
 	}
@@ -88,6 +89,9 @@ func (i *Image) learnBase(data []byte, mayBeCompressed bool) error {
 	if !mayBeCompressed {
 		return errors.New("it holds something other than a cpio archive in newc format")
 	}
+	if hasForeignCheck(data) {
+		return i.unpackBase(data)
+	}
 	r, err := decompress.Reader(data)
 	if errors.Is(err, decompress.ErrUnknownFormat) && isInitramfs(data) {
 		i.baseSize.Unpacked += usualRatio * uint64(len(data))
@@ -103,6 +107,27 @@ func (i *Image) learnBase(data []byte, mayBeCompressed bool) error {
 		return err
 	}
 	return i.learnBase(plain, false)
+}
+
+// hasForeignCheck says whether data is an xz stream with a checksum beyond CRC32. That is xz's default, and Linux refuses it.
+func hasForeignCheck(data []byte) bool {
+	const checkAt, crc32 = 7, 1
+	return len(data) > checkAt && bytes.HasPrefix(data, []byte("\xfd7zXZ\x00")) && data[checkAt] > crc32
+}
+
+// unpackBase has the compressed end of the base written out plain.
+func (i *Image) unpackBase(end []byte) error {
+	r, err := decompress.Stream(bytes.NewReader(end))
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	if i.basePlain, err = io.ReadAll(io.LimitReader(r, maxBase)); err != nil {
+		return err
+	}
+	i.baseKept -= int64(len(end))
+	i.baseSize.Packed = uint64(i.baseKept) + uint64(len(i.basePlain))
+	return i.learnBase(i.basePlain, false)
 }
 
 // cutMember takes one newc member off data. u-root's reader cannot be used: it stops at the first

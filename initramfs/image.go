@@ -28,9 +28,12 @@ const maxSymlinks = 40
 // Host files are read by WriteFile. Each Add method returns its error, and WriteFile returns the
 // first of them again, so an image with a part missing is never written.
 type Image struct {
-	nodes      map[string]*node // by path without the leading slash; hard links share a node
-	base       string
-	baseSize   Size
+	nodes    map[string]*node // by path without the leading slash; hard links share a node
+	base     string
+	baseSize Size
+	// baseKept bytes of the base are copied, and basePlain stands for the rest.
+	baseKept   int64
+	basePlain  []byte
 	modules    int
 	quota      *quota // nil for no limit
 	compressed bool

@@ -6,6 +6,7 @@ import (
 	"compress/gzip"
 	"crypto/sha256"
 	"debug/elf"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -20,6 +21,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/u-root/u-root/pkg/cpio"
+	"github.com/ulikunitz/xz"
 )
 
 func hostFile(t testing.TB, name string, data []byte) string {
@@ -173,6 +175,23 @@ func TestBaseComesFirstAndKeepsItsLinks(t *testing.T) {
 		ours := bytes.TrimLeft(rest, "\x00")
 		assert.Zero(t, (len(data)-len(ours))%4, name)
 		assert.ElementsMatch(t, []string{"dev/console", "usr/lib/before", "usr/lib/after"}, slices.Collect(maps.Keys(members(t, ours))), name)
+	}
+}
+
+func TestABaseFromPlainXZIsUnpackedForTheKernel(t *testing.T) {
+	plain, microcode := mergedUsr(t), packed(t, New())
+	for _, check := range []byte{xz.CRC32, xz.CRC64, xz.SHA256} {
+		var compressed bytes.Buffer
+		w, err := xz.WriterConfig{CheckSum: check}.NewWriter(&compressed)
+		require.NoError(t, err)
+		_, err = w.Write(plain)
+		require.NoError(t, errors.Join(err, w.Close()))
+		image, base := New(), slices.Concat(microcode, compressed.Bytes())
+		require.NoError(t, image.SetBase(hostFile(t, "base", base)))
+		if check != xz.CRC32 {
+			base = slices.Concat(microcode, plain)
+		}
+		assert.True(t, bytes.HasPrefix(packed(t, image), base), "check %d", check)
 	}
 }
 

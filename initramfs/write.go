@@ -2,6 +2,7 @@ package initramfs
 
 import (
 	"bufio"
+	"bytes"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -59,7 +60,7 @@ func (i *Image) Stream(w io.Writer) error {
 
 func (i *Image) write(w io.Writer) error {
 	if i.base != "" {
-		if err := writeBase(w, i.base); err != nil {
+		if err := i.writeBase(w); err != nil {
 			return err
 		}
 	}
@@ -102,13 +103,13 @@ func (n *node) writeWithContents(archive cpio.RecordWriter, record cpio.Record) 
 	})
 }
 
-func writeBase(w io.Writer, base string) error {
-	file, err := os.Open(base)
+func (i *Image) writeBase(w io.Writer) error {
+	file, err := os.Open(i.base)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	size, err := io.Copy(w, file)
+	size, err := io.Copy(w, io.MultiReader(io.LimitReader(file, i.baseKept), bytes.NewReader(i.basePlain)))
 	if err != nil {
 		return err
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -35,27 +34,43 @@ var kernelPackage = regexp.MustCompile(`(?m)^\s*(?:Pre)?Depends: (linux-(?:image
 
 const withoutFetch = "run 'make kernel' to build one, or give --kernel a vmlinux or bzImage with CONFIG_VMGENID and virtio vsock"
 
-func fetch(ctx context.Context, progress io.Writer) (*Kernel, error) {
-	if tool := apt.Missing(); tool != "" {
-		return nil, fmt.Errorf("found no kernel with the needed drivers, and cannot fetch one without %s; %s", tool, withoutFetch)
-	}
+// fetch prefers apt's kernel, which is current, to the pinned one.
+func fetch(ctx context.Context, pinned pinnedPackage, progress io.Writer) (*Kernel, error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	dir, err := cache.Fill(ctx, distributionDir, progress, func(staging string) error {
-		return download(ctx, staging, progress)
-	})
-	if err != nil {
-		return nil, fmt.Errorf("fetch the distribution's kernel: %w; try again, %s", err, withoutFetch)
+	fill := func(unpack func(ctx context.Context, root string, progress io.Writer) error) (string, error) {
+		return cache.Fill(ctx, distributionDir, progress, func(root string) error {
+			if err := unpack(ctx, root, progress); err != nil {
+				return err
+			}
+			if found, reasons := firstSuitable(ctx, root, Options{Progress: progress}); found == nil {
+				return fmt.Errorf("the download holds no suitable kernel\n%s", reasons)
+			}
+			return nil
+		})
 	}
-	images := imagesIn(filepath.Join(dir, "boot"))
+	var dir string
+	var err error
+	if apt.Missing() == "" {
+		if dir, err = fill(unpackWithApt); err != nil && ctx.Err() == nil {
+			fmt.Fprintf(progress, "apt gave no kernel: %v\n", err)
+		}
+	}
+	if (dir == "" || err != nil) && ctx.Err() == nil {
+		dir, err = fill(pinned.unpack)
+	}
+	if err = cmp.Or(err, ctx.Err()); err != nil {
+		return nil, fmt.Errorf("fetch a kernel: %w; try again, %s", err, withoutFetch)
+	}
+	images := imagesUnder(dir)
 	if len(images) == 0 {
 		return nil, fmt.Errorf("the cache is damaged: %s holds no kernel; remove it", dir)
 	}
 	return open(ctx, images[0], Options{Progress: progress})
 }
 
-// download unpacks the kernel's packages into root.
-func download(ctx context.Context, root string, progress io.Writer) error {
+// unpackWithApt unpacks the distribution's kernel packages into root.
+func unpackWithApt(ctx context.Context, root string, progress io.Writer) error {
 	archive, err := apt.New(root)
 	if err != nil {
 		return err
@@ -72,15 +87,7 @@ func download(ctx context.Context, root string, progress io.Writer) error {
 		return cmp.Or(ctx.Err(), updateErr, fmt.Errorf("apt offers none of %s", strings.Join(metapackages, ", ")))
 	}
 	fmt.Fprintf(progress, "Downloading %s into %s.\n", strings.Join(packages, ", "), cache.Location())
-	if err := archive.Unpack(ctx, append([]string{"download"}, packages...)...); err != nil {
-		return err
-	}
-	images := imagesIn(filepath.Join(root, "boot"))
-	if len(images) == 0 {
-		return fmt.Errorf("%s holds no boot/vmlinuz", packages[0])
-	}
-	_, err = openSuitable(ctx, images[0], Options{Progress: progress})
-	return err
+	return archive.Unpack(ctx, append([]string{"download"}, packages...)...)
 }
 
 // choosePackages follows the first known metapackage to the packages that hold files.

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/clonecheck/clonecheck/internal/cache"
 )
@@ -27,8 +29,6 @@ type Kernel struct {
 type Options struct {
 	// Path is a vmlinux or bzImage, or one of the words "reference" and "distribution".
 	Path string
-	// Distribution passes over the reference kernel.
-	Distribution bool
 	// Fetch allows downloading the distribution's kernel into the cache. It needs no root.
 	Fetch bool
 	// ReadOnly writes nothing, and so overrides Fetch. The kernel's ELF is "" if it is not yet extracted.
@@ -49,9 +49,6 @@ func Find(ctx context.Context, options Options) (*Kernel, error) {
 	switch options.Path {
 	case "distribution":
 	case "", "reference":
-		if options.Path == "" && options.Distribution {
-			break
-		}
 		if path := referencePath(); path != "" {
 			return open(ctx, path, options)
 		}
@@ -63,20 +60,20 @@ func Find(ctx context.Context, options Options) (*Kernel, error) {
 	}
 
 	for _, dir := range cache.Readable() {
-		if images := imagesIn(filepath.Join(dir, distributionDir, "boot")); len(images) > 0 {
+		if images := imagesUnder(filepath.Join(dir, distributionDir)); len(images) > 0 {
 			return open(ctx, images[0], options)
 		}
 	}
-	for _, image := range imagesIn("/boot") {
-		if k, err := openSuitable(ctx, image, options); err == nil {
-			return k, nil
-		}
+	found, reasons := firstSuitable(ctx, "/", options)
+	if found != nil {
+		return found, nil
 	}
 	if !options.Fetch || options.ReadOnly {
-		return nil, errors.New("no kernel is cached, and none in /boot is readable and has the needed drivers; " +
+		return nil, errors.New(reasons + "no kernel is cached, and none that is installed is readable and has the needed drivers; " +
 			"'clonecheck run' fetches one, 'make kernel' builds one, and --kernel names one")
 	}
-	return fetch(ctx, options.Progress)
+	fmt.Fprint(options.Progress, reasons)
+	return fetch(ctx, pinnedKernel, options.Progress)
 }
 
 func referencePath() string {
@@ -93,18 +90,30 @@ func referencePath() string {
 	return ""
 }
 
-// imagesIn lists the kernels in a boot folder, the highest release first.
-func imagesIn(dir string) []string {
-	// A folder that cannot be read offers no kernel.
-	entries, _ := os.ReadDir(dir)
-	var images []string
-	for _, entry := range entries {
-		if matched, _ := filepath.Match("vmlinuz-*", entry.Name()); matched {
-			images = append(images, filepath.Join(dir, entry.Name()))
+// imagesUnder lists the kernels of a root file system, the highest release first. Newer packages keep the image
+// beside its modules.
+func imagesUnder(root string) (images []string) {
+	for _, pattern := range []string{"boot/vmlinuz-*", "usr/lib/modules/*/vmlinuz"} {
+		// A folder that cannot be read offers no kernel.
+		names, _ := fs.Glob(os.DirFS(root), pattern)
+		slices.SortFunc(names, func(a, b string) int { return compareVersions(b, a) })
+		for _, name := range names {
+			images = append(images, filepath.Join(root, name))
 		}
 	}
-	slices.SortFunc(images, func(a, b string) int { return compareVersions(b, a) })
 	return images
+}
+
+// firstSuitable also returns a line for each kernel that it passed over.
+func firstSuitable(ctx context.Context, root string, options Options) (found *Kernel, reasons string) {
+	for _, image := range imagesUnder(root) {
+		k, err := openSuitable(ctx, image, options)
+		if err == nil {
+			return k, reasons
+		}
+		reasons += fmt.Sprintf("Passed over: %s.\n", strings.TrimSuffix(err.Error(), "; "+otherKernel))
+	}
+	return nil, reasons
 }
 
 // openSuitable opens a kernel that nobody chose, so it must be known to serve guests and the lab.

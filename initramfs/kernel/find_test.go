@@ -2,7 +2,6 @@ package kernel
 
 import (
 	"debug/elf"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -65,13 +64,6 @@ func TestSearchOrder(t *testing.T) {
 	assert.Equal(t, &Kernel{Image: reference, ELF: reference, BzImage: sibling, Release: testRelease}, find(Options{}))
 	assert.Equal(t, reference, find(Options{Path: "reference"}).Image)
 	assert.Equal(t, distribution, find(Options{Path: "distribution"}).Image)
-	assert.Equal(t, distribution, find(Options{Distribution: true}).Image)
-}
-
-func TestFetchWithoutApt(t *testing.T) {
-	t.Setenv("PATH", t.TempDir())
-	_, err := fetch(t.Context(), io.Discard)
-	require.ErrorContains(t, err, "without apt-get; run 'make kernel'")
 }
 
 func TestChoosePackages(t *testing.T) {

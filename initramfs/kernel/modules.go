@@ -56,6 +56,9 @@ func (k *Kernel) dir() string {
 
 func (k *Kernel) moduleDir() string {
 	beside := k.dir()
+	if filepath.Base(beside) == k.Release && exists(filepath.Join(beside, "modules.builtin")) {
+		return beside
+	}
 	for _, root := range []string{filepath.Dir(beside), filepath.Join(filepath.Dir(beside), "usr"), beside} {
 		if dir := filepath.Join(root, "lib", "modules", k.Release); exists(dir) {
 			return dir

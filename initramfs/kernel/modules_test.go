@@ -25,6 +25,16 @@ func installed(t *testing.T, config string) (*Kernel, string) {
 	return &Kernel{Image: image, ELF: image, Release: testRelease}, modules
 }
 
+func TestAnImageMayLieAmongItsModules(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), testRelease)
+	image := write(t, vmlinux(""), dir, "vmlinuz")
+	write(t, nil, dir, "modules.builtin")
+	module := write(t, elfFile(elf.EM_X86_64, ""), dir, "kernel/kvm-amd.ko")
+	modules, err := (&Kernel{Image: image, ELF: image, Release: testRelease}).Modules(amd)
+	require.NoError(t, err)
+	assert.Equal(t, []string{module}, modules)
+}
+
 func TestModulesFollowModinfoInEveryCompression(t *testing.T) {
 	k, dir := installed(t, "CONFIG_KVM_AMD=m\n")
 	module := func(name, format, depends string) string {
