@@ -125,7 +125,13 @@ func (c Checker) Unprovenf(format string, args ...any) {
 // ProvidedByHarness says that the harness does what the requirement asks of the VMM. It marks the case only if
 // the case lists that requirement.
 func (c Checker) ProvidedByHarness() {
-	if slices.Contains(c.t.result.Requirements, c.requirement) {
-		c.t.result.ProvidedBy = reports.ByHarness
+	provideFor(&c.t.result, c.requirement)
+}
+
+func provideFor(result *reports.Case, requirements ...string) {
+	for _, requirement := range requirements {
+		if slices.Contains(result.Requirements, requirement) && !slices.Contains(result.ProvidedFor, requirement) {
+			result.ProvidedBy, result.ProvidedFor = reports.ByHarness, append(result.ProvidedFor, requirement)
+		}
 	}
 }

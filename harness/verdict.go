@@ -90,11 +90,11 @@ func (t *T) verdict(c Case) reports.Case {
 		result.Evidence.Checks = slices.DeleteFunc(checks, func(check reports.Check) bool { return !check.Held })
 	}
 	if slices.ContainsFunc(c.Needs, func(need adapter.Capability) bool { return slices.Contains(t.Description.HarnessProvides, need) }) {
-		result.ProvidedBy = reports.ByHarness
+		provideFor(&result, c.Requirements...)
 	}
 	for _, shield := range t.Description.Shields {
 		if slices.Contains(c.Requirements, shield.Requirement) && result.Outcome == reports.Pass {
-			result.ProvidedBy = reports.ByHarness
+			provideFor(&result, shield.Requirement)
 			result.Unproven = append(result.Unproven, reports.Unproven{
 				Requirement: shield.Requirement, What: clip("that the VMM keeps it by itself, since the adapter shields it: " + shield.What),
 			})

@@ -28,7 +28,7 @@ func (r *Report) judge(stated Requirement) Requirement {
 		case Pass, Fail, Partial:
 			checks = append(checks, c.checksFor(q.ID)...)
 			onTrust = onTrust || c.OnTrust && c.lists(q.ID)
-			if c.ProvidedBy == ByHarness {
+			if c.ProvidedBy == ByHarness && (len(c.ProvidedFor) == 0 || slices.Contains(c.ProvidedFor, q.ID)) {
 				q.ProvidedBy = ByHarness
 			}
 		case Blocked:

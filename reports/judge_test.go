@@ -39,3 +39,12 @@ func TestOnlyAVerdictMakesARequirementHarnessProvided(t *testing.T) {
 		assert.Equal(t, want, r.Requirements[0].ProvidedBy, outcomes)
 	}
 }
+
+func TestTheHarnessIsCreditedOnlyWithItsShare(t *testing.T) {
+	r := withOutcomes("pass pass")
+	for share, want := range map[string]Provider{r.Requirements[0].ID: ByHarness, "OTHER-1": ByTarget} {
+		r.Cases[1].ProvidedBy, r.Cases[1].ProvidedFor = ByHarness, []string{share}
+		r.Judge()
+		assert.Equal(t, want, r.Requirements[0].ProvidedBy, share)
+	}
+}

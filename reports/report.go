@@ -177,7 +177,9 @@ type Case struct {
 	Outcome    Outcome  `json:"outcome"`
 	Reason     string   `json:"reason"`
 	ProvidedBy Provider `json:"provided_by"`
-	DurationMS int64    `json:"duration_ms"`
+	// ProvidedFor, if set, limits the harness's share to those of the case's requirements.
+	ProvidedFor []string `json:"provided_for,omitempty"`
+	DurationMS  int64    `json:"duration_ms"`
 	// BlockedBy is the requirement whose missed check cut the case short. A failed case has it too,
 	// if it did not run to its end.
 	BlockedBy string `json:"blocked_by,omitempty"`

@@ -23,6 +23,8 @@ const PatternsLive = "patterns live"
 type PatternPlan struct {
 	// Busy VPs spin at real-time priority until the generation ID changes.
 	Busy []int
+	// Ticks, if set, ends the spinning once the TSC has moved on that far, for a guest without a generation ID.
+	Ticks uint64
 	// Halted VPs put their thread to sleep. Linux leaves its vector registers loaded while the VP idles, but
 	// loads them again from memory if another thread has run there.
 	Halted []int
@@ -61,6 +63,8 @@ type PatternResult struct {
 
 type patternRun struct {
 	layout *xsaveLayout
+	// began is the TSC from which ticks counts.
+	began, ticks uint64
 	// arriving counts the threads that are not yet on their VP, and pending those without their pattern.
 	arriving atomic.Int32
 	pending  int32
@@ -71,11 +75,11 @@ type patternRun struct {
 
 // HoldPatterns starts the threads. Busy ones may starve the probe, so use Send and wait for PatternsLive.
 var HoldPatterns = define("hold-patterns", func(s *server, plan PatternPlan) (_ None, err error) {
-	if len(plan.Busy) > 0 && s.device == nil {
+	if len(plan.Busy) > 0 && plan.Ticks == 0 && s.device == nil {
 		return None{}, errors.New("a busy VP needs a generation ID to learn of the boundary")
 	}
 	vps := slices.Concat(plan.Busy, plan.Halted)
-	run := &patternRun{pending: int32(len(vps))}
+	run := &patternRun{pending: int32(len(vps)), began: x86.TSC(), ticks: plan.Ticks}
 	run.arriving.Store(run.pending)
 	if run.layout, err = readXSAVELayout(); err != nil {
 		return None{}, err
@@ -153,7 +157,9 @@ func (s *server) holdPattern(run *patternRun, vp int, busy bool) (PatternResult,
 		holding.General[i] = random.Uint64()
 	}
 	general := littleEndian(holding.General[:]...)
-	if busy {
+	if busy && run.ticks > 0 {
+		holding.SleepFD, holding.Old, holding.Ticks = -1, run.began, run.ticks
+	} else if busy {
 		if err := s.watchGeneration(holding); err != nil {
 			return PatternResult{}, err
 		}

@@ -44,8 +44,9 @@ type Holding struct {
 	// SleepFD, unless negative, is read from: the thread sleeps until a byte comes.
 	SleepFD int64
 	// Otherwise it spins until Watch differs from Old. WatchFD, unless negative, refills Watch from WatchOffset.
+	// Without a Watch, it spins until the TSC is below Old, or Ticks past it.
 	Watch       *byte
-	Old         uint64
+	Old, Ticks  uint64
 	WatchFD     int64
 	WatchOffset int64
 	// SwitchesBefore and SwitchesAfter are the thread's context switches, read before it last saw Old and

@@ -117,9 +117,22 @@ spin:
 
 compare:
 	MOVQ Holding_Watch(DI), SI
+	TESTQ SI, SI
+	JZ   timed
 	MOVQ (SI), AX
 	CMPQ AX, Holding_Old(DI)
 	JNE  store
+	JMP  unchanged
+
+timed:
+	RDTSC
+	SHLQ $32, DX
+	ORQ  DX, AX
+	SUBQ Holding_Old(DI), AX
+	CMPQ AX, Holding_Ticks(DI)
+	JHI  store
+
+unchanged:
 	MOVQ 0(SP), AX
 	MOVQ AX, Holding_SwitchesBefore(DI)
 

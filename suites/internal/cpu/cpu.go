@@ -6,9 +6,6 @@ import (
 	"github.com/clonecheck/clonecheck/harness/adapter"
 )
 
-// A busy thread learns of the boundary from the generation ID.
-var busy = []adapter.Capability{adapter.GenerationID}
-
 var (
 	altering = []adapter.Capability{adapter.AlterSnapshot, adapter.MaskHost}
 	profiles = []adapter.Capability{adapter.CPUProfiles, adapter.MaskHost}
@@ -18,7 +15,7 @@ var (
 var Cases = []harness.Case{
 	{
 		ID: "cpu/busy-registers", Title: "General, x87 and vector registers survive on VPs that were running",
-		Requirements: []string{"CPU-1"}, Needs: busy, Run: busyRegisters,
+		Requirements: []string{"CPU-1"}, Run: busyRegisters,
 	},
 	{
 		ID: "cpu/halted-and-offline", Title: "Halted VPs wake and work, and offline ones can be started",
@@ -42,7 +39,7 @@ var Cases = []harness.Case{
 	},
 	{
 		ID: "cpu/amx", Title: "AMX tiles survive",
-		Requirements: []string{"CPU-1"}, Needs: busy, HostFlag: "amx_tile", Run: amx,
+		Requirements: []string{"CPU-1"}, HostFlag: "amx_tile", Run: amx,
 	},
 	{
 		ID: "cpu/many-vps", Title: "Each of 16 VPs keeps its own state",

@@ -18,10 +18,10 @@ var mixed = rig.Guest{VPs: 6, Online: busyVPs}
 
 const mixedOnline, busyVPs = 4, 2
 
-// planFor makes the first VPs busy and halts the rest. Without a generation ID, all halt.
-func planFor(t *harness.T, online int) (plan probe.PatternPlan) {
+// planFor makes the first VPs busy and halts the rest.
+func planFor(online int) (plan probe.PatternPlan) {
 	for vp := range online {
-		if vp < busyVPs && t.Description.Has(adapter.GenerationID) {
+		if vp < busyVPs {
 			plan.Busy = append(plan.Busy, vp)
 		} else {
 			plan.Halted = append(plan.Halted, vp)
@@ -44,10 +44,24 @@ func startVPs(source *rig.VM, count int) {
 // holdPatterns returns with a pattern live on each VP. The guest can then do nothing else, so it is
 // prepared first.
 func holdPatterns(source *rig.VM, plan probe.PatternPlan) {
+	t := source.T
+	// Without a generation ID nothing tells a busy thread of the boundary. It spins for a set time, within which the guest is paused.
+	var spin time.Duration
+	if !t.Description.Has(adapter.GenerationID) {
+		spin = t.Patience(500*time.Millisecond + time.Duration(len(plan.Halted))*75*time.Millisecond)
+		plan.Ticks = uint64(spin.Seconds() * rig.Ask(source, probe.TSCRate, rig.None))
+	}
 	source.Prepare()
+	began := time.Now()
 	rig.Tell(source, probe.HoldPatterns, plan)
 	source.AwaitConsole(probe.PatternsLive)
-	rig.Sleep(source.T, source.T.Patience(25*time.Millisecond)) // for the halted VPs to reach their idle loops
+	rig.Sleep(t, t.Patience(25*time.Millisecond)) // for the halted VPs to reach their idle loops
+	if spin > 0 {
+		source.Pause()
+		if took := time.Since(began); took > spin*9/10 {
+			t.Brokenf("the host took %v to pause the guest, so its VPs may no longer have been busy", took)
+		}
+	}
 }
 
 func mixedTemplate(t *harness.T) (*rig.Snapshot, system) {
@@ -55,7 +69,7 @@ func mixedTemplate(t *harness.T) (*rig.Snapshot, system) {
 		startVPs(source, mixedOnline+1)
 		rig.Ask(source, probe.SetOnline, probe.Hotplug{VP: mixedOnline})
 		before := markSystem(source, mixedOnline, sweptMSRs)
-		holdPatterns(source, planFor(t, mixedOnline))
+		holdPatterns(source, planFor(mixedOnline))
 		return rig.Capture{}, before
 	})
 }
@@ -126,7 +140,7 @@ func busyRegisters(t *harness.T) {
 func haltedAndOffline(t *harness.T) {
 	template, _ := mixedTemplate(t)
 	clone, results := revive(template)
-	checkPatterns(t, only(false, results), len(planFor(t, mixedOnline).Halted))
+	checkPatterns(t, only(false, results), len(planFor(mixedOnline).Halted))
 	t.Notef("A sleeping thread's registers may have come back from guest memory. cpu/system-state has the proof for halted VPs.")
 	checkOnline(clone, mixedOnline)
 	for vp, was := range []string{"taken offline", "never started"} {
@@ -181,7 +195,7 @@ func secondGeneration(t *harness.T) {
 		t.Unprovenf("that a second restore keeps the registers which the first already loses")
 	}
 	view := child.Before()
-	holdPatterns(child, planFor(t, mixedOnline))
+	holdPatterns(child, planFor(mixedOnline))
 	clone, results := revive(child.Snapshot(rig.Capture{Last: true, Before: &view}))
 	inChild.checkKept(clone)
 	if patternsKept {
@@ -195,7 +209,7 @@ func manyVPs(t *harness.T) {
 	startVPs(source, vps)
 	view := source.Before()
 	before := markSystem(source, vps, nil)
-	holdPatterns(source, planFor(t, vps))
+	holdPatterns(source, planFor(vps))
 	clone, results := revive(source.Snapshot(rig.Capture{Last: true, Before: &view}))
 	before.checkKept(clone)
 	checkPatterns(t, results, vps)
