@@ -10,6 +10,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/internal/given"
 	"github.com/clonecheck/clonecheck/harness/internal/hostinfo"
+	"github.com/clonecheck/clonecheck/harness/lab"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
@@ -44,7 +45,12 @@ func (s *Session) Describe(ctx context.Context) (adapter.Description, error) {
 
 func (s *Session) start(ctx context.Context, command []string, observed bool) (adapter.Description, error) {
 	if s.load == nil {
-		s.load = newLoadWatch(given.Withheld)
+		meter := given.Withheld
+		// On the lab's one CPU a guest's VPs always wait for each other, which its bounds allow for.
+		if !lab.Inside() {
+			meter = given.Descendants(meter)
+		}
+		s.load = newLoadWatch(meter)
 	}
 	started := time.Now()
 	target, err := startTarget(ctx, command, s.Dir, observed)

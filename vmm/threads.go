@@ -19,15 +19,16 @@ const stopTimeout = 20 * time.Second
 // vpThreads is one run of all VPs, each on an OS thread that ends with it.
 type vpThreads struct {
 	cancel context.CancelFunc
-	ended  chan struct{}
+	// The threads wait at gate until the clocks and devices run.
+	gate, ended chan struct{}
 }
 
-// startVPs starts every VP or none. Each thread first proves that it can enter the hypervisor, and they
-// all wait at a gate until the clocks and devices run.
-func (m *Machine) startVPs(ctx context.Context) error {
+// enterVPs gives each VP a thread, which proves that it can enter the hypervisor and then waits. KVM takes a while to
+// accept a VP's new thread, so a resume does this before it sets the clocks.
+func (m *Machine) enterVPs(ctx context.Context) error {
 	running, cancel := context.WithCancel(m.life)
-	m.threads = &vpThreads{cancel: cancel, ended: make(chan struct{})}
-	gate := make(chan struct{})
+	run := &vpThreads{cancel: cancel, gate: make(chan struct{}), ended: make(chan struct{})}
+	m.threads = run
 	checked := make(chan error, len(m.vps))
 	var threads sync.WaitGroup
 	for index, vp := range m.vps {
@@ -36,7 +37,7 @@ func (m *Machine) startVPs(ctx context.Context) error {
 			defer threads.Done()
 			checked <- onVP(index, "entering the hypervisor", dryRun(vp, m.board))
 			select {
-			case <-gate:
+			case <-run.gate:
 				if err := vp.Run(running, m.board); err != nil {
 					m.stop(inPhase(PhaseRun, onVP(index, "running", err)))
 				}
@@ -44,39 +45,48 @@ func (m *Machine) startVPs(ctx context.Context) error {
 			}
 		})
 	}
-	go func(ended chan struct{}) {
+	go func() {
 		threads.Wait()
-		close(ended)
-	}(m.threads.ended)
-
-	if err := m.readyToStart(ctx, checked); err != nil {
-		failure := inPhase(PhaseStart, err)
-		failure.Undo = m.stopVPs()
-		return failure
-	}
-	m.boundary = nil
-	close(gate)
-	return nil
-}
-
-func (m *Machine) readyToStart(ctx context.Context, checked <-chan error) error {
+		close(run.ended)
+	}()
 	for range m.vps {
 		select {
 		case err := <-checked:
 			if err != nil {
-				return err
+				return m.failStart(err)
 			}
 		case <-ctx.Done():
-			return context.Cause(ctx)
+			return m.failStart(context.Cause(ctx))
+		}
+	}
+	return nil
+}
+
+// startVPs starts every VP or none.
+func (m *Machine) startVPs(ctx context.Context) error {
+	if m.threads == nil {
+		if err := m.enterVPs(ctx); err != nil {
+			return err
 		}
 	}
 	if err := m.partition.ThawTime(); err != nil {
-		return fmt.Errorf("letting time run: %w", err)
+		return m.failStart(fmt.Errorf("letting time run: %w", err))
 	}
 	if err := m.board.Start(); err != nil {
-		return fmt.Errorf("starting the devices: %w", err)
+		return m.failStart(fmt.Errorf("starting the devices: %w", err))
 	}
-	return m.Err()
+	if err := m.Err(); err != nil {
+		return m.failStart(err)
+	}
+	m.boundary = nil
+	close(m.threads.gate)
+	return nil
+}
+
+func (m *Machine) failStart(err error) error {
+	failure := inPhase(PhaseStart, err)
+	failure.Undo = m.stopVPs()
+	return failure
 }
 
 // dryRun enters the hypervisor without executing an instruction.

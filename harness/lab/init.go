@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime/debug"
 	"strings"
 	"sync/atomic"
@@ -25,6 +26,9 @@ const (
 	// longWait is the time after which init says what it is waiting for.
 	longWait = 30 * time.Second
 )
+
+// otherClock matches the kernel parameters with which the TSC does not become the clock source.
+var otherClock = regexp.MustCompile(`\b(tsc=unstable|clocksource=)`)
 
 var mainCalled atomic.Bool
 
@@ -95,6 +99,9 @@ func prepareHost() error {
 	}
 	if err := errors.Join(os.MkdirAll("/root", 0o700), unix.Sethostname([]byte("lab")), given.Publish(0)); err != nil {
 		return err
+	}
+	if cmdline, _ := os.ReadFile("/proc/cmdline"); otherClock.Match(cmdline) {
+		return nil
 	}
 	// KVM keeps guest clocks in step with each other only on a host whose clock is the TSC.
 	await("the clock source to become tsc", func() bool {

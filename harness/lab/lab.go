@@ -36,6 +36,8 @@ type Config struct {
 	Emulator Emulator
 	// CPU is QEMU's -cpu; the default is "max".
 	CPU string
+	// Cmdline is added to the kernel's command line. Linux passes an unknown NAME=VALUE on to the environment.
+	Cmdline string
 	// MemoryMiB is the RAM for processes and files, 4096 by default. The host pays only for what is used.
 	MemoryMiB int
 	// ScratchDir holds the lab's initramfs while it is packed; the default is the temporary folder.

@@ -128,6 +128,7 @@ func qemuArgs(config Config, image string, tscKHz uint64) []string {
 		"mitigations=off", "init_on_alloc=0", "cryptomgr.notests", "nowatchdog", "audit=0",
 		// Huge pages spare a booting guest most of its faults. Anywhere else they would touch unused memory.
 		"transparent_hugepage=madvise",
+		config.Cmdline,
 	}
 	// Emulated, string copies go byte by byte, and a fifth level of paging slows every nested walk. The
 	// caller's own features come later, and so win.

@@ -16,7 +16,7 @@ const killGrace = 10 * time.Second
 type Command struct {
 	Path string   // an absolute path in the lab, such as Self
 	Args []string // the arguments after the program's name
-	Env  []string // KEY=value, on top of PATH and HOME
+	Env  []string // KEY=value, on top of PATH, HOME and those of Config.Cmdline
 	Dir  string   // created if need be; the default is /
 
 	Stdin io.Reader // nil is empty; a Read may still be pending when Run returns

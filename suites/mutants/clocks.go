@@ -108,6 +108,15 @@ var clockMutants = []Mutant{
 		}),
 	},
 	{
+		ID: "tsc-not-scaled", Title: "A snapshot with another TSC rate is accepted, and runs at the host's", Requirements: of("CLK-1"), Aim: of("clk/scaled-tsc"),
+		Also: of("CPU-2"),
+		vm: restoring(func(m *machine) {
+			var hostRate uint64
+			m.onHost = func(host *contract.Host) { host.ScalesTSC, hostRate = true, host.CPU.TSCKilohertz }
+			m.onNewPartition = func(config *backend.Config) { config.CPU.TSCKilohertz = hostRate }
+		}),
+	},
+	{
 		ID: "clocks-rewound", Title: "Clocks resume from a reading taken before the VPs stopped", Requirements: of("CLK-2"), Aim: of("clk/never-backwards"),
 		Also: of("CLK-1"),
 		vm: restoring(func(m *machine) {

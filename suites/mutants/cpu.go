@@ -88,9 +88,11 @@ var cpuMutants = []Mutant{
 	liveRegistersMutant("avx-dropped", "The upper halves of the AVX registers are not restored", func(_ int, s *backend.Portable) {
 		clear(s.XSAVE[avxHalves:avxEnd])
 	}),
-	liveRegistersMutant("xsave-truncated", "The XSAVE area is cut off before its last components", func(_ int, s *backend.Portable) {
-		clear(s.XSAVE[avxEnd:])
-	}),
+	{
+		ID: "xsave-truncated", Title: "The XSAVE area is cut off before its last components", Requirements: of("CPU-1"), Aim: of("cpu/busy-registers"),
+		Also: of("LIFE-5"), HostFlags: of("pku", "avx512f"),
+		vm: loading(func(_ int, s *backend.Portable) { clear(s.XSAVE[avxEnd:]) }),
+	},
 	{
 		ID: "amx-dropped", Title: "Only 4 KiB of the XSAVE area are restored", Requirements: of("CPU-1"), Aim: of("cpu/amx"),
 		vm: loading(func(_ int, s *backend.Portable) { clear(s.XSAVE[min(4096, len(s.XSAVE)):]) }),

@@ -40,6 +40,8 @@ type Mutant struct {
 	Aim []string
 	// Outside has the observer supply the test controls, in place of the adapter.
 	Outside bool
+	// HostFlags, if set, lists CPU flags as in /proc/cpuinfo. On a host with none of them the change has no effect.
+	HostFlags []string
 
 	// These make the change. Most mutants set one of them.
 	vm     func(*machine)

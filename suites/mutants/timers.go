@@ -87,7 +87,8 @@ var timerMutants = []Mutant{
 	},
 	{
 		ID: "timer-before-tsc", Title: "The TSC deadline is written before the TSC", Requirements: of("CLK-5"), Aim: of("clk/timers"),
-		Also: of("LIFE-5"),
+		// With VMX's preemption timer, KVM works the deadline out again at each entry.
+		Also: of("LIFE-5"), HostFlags: of("svm"),
 		vm: restoring(func(m *machine) {
 			losingTimers(m)
 			m.onLoad = func(vp *processor, state *backend.VPState) error {

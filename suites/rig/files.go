@@ -2,11 +2,13 @@ package rig
 
 import (
 	"bytes"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/harness"
@@ -20,9 +22,29 @@ func NeedRoom(t *harness.T, snapshots, memoryMiB int) {
 	}
 	var disk unix.Statfs_t
 	t.Try(unix.Statfs(filepath.Dir(t.NewPath("room")), &disk))
-	if free, needed := disk.Bavail*uint64(disk.Bsize)>>20, uint64(snapshots*memoryMiB+512); free < needed {
-		t.Unavailablef("this target's snapshots of a guest of %d MiB need %d MiB, and the host's scratch folder has %d", memoryMiB, needed, free)
+	proc, err := procfs.NewDefaultFS()
+	t.Try(err)
+	memory, err := proc.Meminfo()
+	t.Try(err)
+	if lack := lackOfRoom(snapshots, memoryMiB, int(disk.Bavail*uint64(disk.Bsize)>>20), int(*memory.MemAvailable>>10), disk.Type == unix.TMPFS_MAGIC); lack != "" {
+		t.Unavailablef("%s", lack)
 	}
+}
+
+// lackOfRoom counts in MiB. A VMM with dense snapshots may also hold all of a guest's RAM.
+func lackOfRoom(snapshots, guest, freeDisk, freeMemory int, diskIsMemory bool) string {
+	const spare = 512
+	files, memory := snapshots*guest, guest+spare
+	if diskIsMemory {
+		memory += files
+	}
+	switch {
+	case freeDisk < files+spare:
+		return fmt.Sprintf("this target's snapshots of a guest of %d MiB need %d MiB, and the host's scratch folder has %d", guest, files+spare, freeDisk)
+	case freeMemory < memory:
+		return fmt.Sprintf("on this target a guest of %d MiB may need %d MiB of memory, and the host has %d", guest, memory, freeMemory)
+	}
+	return ""
 }
 
 // WalkPages visits the pages of a snapshot's files. It leaves out those of zeros, since a file system may

@@ -77,19 +77,19 @@ func compareFeatures(saved, host CPU) []string {
 
 func compareXSAVE(saved, host CPU) []string {
 	var details []string
-	if missing := saved.components() &^ host.components() & legacyComponents; missing != 0 {
+	if missing := saved.XSAVEComponents() &^ host.XSAVEComponents() & legacyComponents; missing != 0 {
 		details = append(details, "this host has no XSAVE area for x87 and SSE")
 	}
 	// ECX says whether a component is the supervisor's, and whether the compacted form aligns it.
 	const placement = 0b11
-	for component := range extendedComponents(saved.components()) {
+	for component := range extendedComponents(saved.XSAVEComponents()) {
 		name := fmt.Sprintf("component %d", component)
 		if owners := componentOwners[component]; owners != nil {
 			name += " (" + owners[0] + ")"
 		}
 		want, have := saved.leaf(leafXSAVE, component), host.leaf(leafXSAVE, component)
 		switch {
-		case host.components()>>component&1 == 0:
+		case host.XSAVEComponents()>>component&1 == 0:
 			details = append(details, "this host lacks "+name)
 		case want.EAX != have.EAX || want.EBX != have.EBX:
 			details = append(details, fmt.Sprintf("%s has %d bytes at offset %d in the guest and %d at %d on this host",

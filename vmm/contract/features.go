@@ -105,13 +105,13 @@ func (c CPU) Without(features ...string) (CPU, error) {
 	c.keepFeatures(func(name string) bool { return !gone[name] })
 	c.Leaves = slices.DeleteFunc(c.Leaves, func(l Leaf) bool { return gone[leafOwners[l.Function]] })
 	c.MSRs = slices.DeleteFunc(c.MSRs, func(index uint32) bool { return orphaned(msrOwners(index)) })
-	components := c.components()
+	components := c.XSAVEComponents()
 	for component, owners := range componentOwners {
 		if orphaned(owners) {
 			components &^= 1 << component
 		}
 	}
-	if components != c.components() || gone["xsave"] {
+	if components != c.XSAVEComponents() || gone["xsave"] {
 		c.keepComponents(components)
 	}
 	if _, linear := c.widths(); gone["la57"] && linear > fourLevelWidth {

@@ -36,8 +36,8 @@ func (c CPU) XSAVESize() int {
 	return size
 }
 
-// components returns the user and supervisor components together.
-func (c CPU) components() uint64 {
+// XSAVEComponents returns the user and supervisor components together.
+func (c CPU) XSAVEComponents() uint64 {
 	l := c.leaf(leafXSAVE, 1)
 	return c.XCR0() | uint64(l.EDX)<<32 | uint64(l.ECX)
 }
@@ -88,7 +88,7 @@ func (c *CPU) normalizeXSAVESizes() {
 			return
 		}
 		forms.EBX = fixedXSAVESize
-		for component := range extendedComponents(c.components()) {
+		for component := range extendedComponents(c.XSAVEComponents()) {
 			l := c.leaf(leafXSAVE, component)
 			if l.ECX&aligned != 0 {
 				forms.EBX = (forms.EBX + 63) &^ 63

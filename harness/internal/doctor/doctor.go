@@ -12,6 +12,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness/internal/hostinfo"
 	"github.com/clonecheck/clonecheck/harness/internal/targets"
+	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/internal/cache"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/vmm/backend"
@@ -27,6 +28,8 @@ type Host struct {
 	MSHVNote string
 	// Kernel is the value of --kernel.
 	Kernel string
+	// Try, if set, makes and restores a VM on a target.
+	Try func(ctx context.Context, target string) (worker.Result, error)
 }
 
 // The marks of a finding. A host may lack something and still run the suite.
@@ -38,7 +41,8 @@ const (
 
 type examination struct {
 	Host
-	out io.Writer
+	out  io.Writer
+	logs Archive
 }
 
 func (e examination) say(mark, subject, format string, args ...any) {
@@ -48,9 +52,9 @@ func (e examination) say(mark, subject, format string, args ...any) {
 	}
 }
 
-// Examine prints its findings, and says whether the in-tree VMM can run here.
-func (h Host) Examine(ctx context.Context, out io.Writer) bool {
-	e, info := examination{h, out}, hostinfo.Read()
+// Examine prints its findings, and says whether the in-tree VMM can run here. It adds the logs of a VM that fails.
+func (h Host) Examine(ctx context.Context, out io.Writer, logs Archive) bool {
+	e, info := examination{h, out, logs}, hostinfo.Read()
 	fmt.Fprintf(out, "%s, Linux %s, %s\n\n", info.CPU, info.Kernel, info.Environment)
 	kvmErr := e.kvm()
 	hasMSHV := e.mshv(ctx)
@@ -61,16 +65,19 @@ func (h Host) Examine(ctx context.Context, out io.Writer) bool {
 	hasKernel := e.kernel(ctx)
 	e.peers(ctx)
 
+	if !hasScratch || !hasKernel {
+		return false
+	}
 	var ways []string
-	if kvmErr == nil {
+	if kvmErr == nil && e.try(ctx, "kvm") {
 		ways = append(ways, "`clonecheck run` uses this host's KVM.")
-	} else if needsLab && hasLab {
+	} else if needsLab && hasLab && e.try(ctx, "kvm") {
 		ways = append(ways, "`clonecheck run` uses the lab, an emulated KVM host.")
 	}
-	if hasMSHV {
+	if hasMSHV && e.try(ctx, "mshv") {
 		ways = append(ways, "`clonecheck run --target mshv` uses this host's MSHV.")
 	}
-	if len(ways) == 0 || !hasScratch || !hasKernel {
+	if len(ways) == 0 {
 		return false
 	}
 	fmt.Fprintf(out, "\n%s\n", strings.Join(ways, "\n"))
@@ -78,15 +85,14 @@ func (h Host) Examine(ctx context.Context, out io.Writer) bool {
 }
 
 func (e examination) kvm() error {
-	const oldest = "The backend needs Linux 5.16 or later."
 	err := e.ProbeKVM()
 	switch {
 	case err == nil:
 		e.say(good, "KVM", "/dev/kvm has every capability that the backend needs")
 	case errors.Is(err, backend.ErrAbsent):
-		e.say(lacking, "KVM", "%v\nIn a VM, turn on nested virtualisation. %s", err, oldest)
+		e.say(lacking, "KVM", "%v\nIn a VM, turn on nested virtualisation. The backend needs Linux 5.16 or later.", err)
 	default:
-		e.say(broken, "KVM", "%v\n%s The lab stands in for a broken KVM only with --lab always.", err, oldest)
+		e.say(broken, "KVM", "%v\nThe lab stands in for a broken KVM only with --lab always.", err)
 	}
 	return err
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/clonecheck/clonecheck/harness/internal/doctor"
+	"github.com/clonecheck/clonecheck/harness/internal/worker"
+	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/vmm/backend"
 )
 
@@ -27,7 +29,7 @@ func TestVerdict(t *testing.T) {
 		"KVM":                    {nil, []error{absent}, false, true, "uses this host's KVM"},
 		"only QEMU":              {absent, []error{absent}, true, true, "uses the lab"},
 		"nothing":                {absent, []error{absent}, false, false, `FIX +lab .*\n +Install QEMU`},
-		"no lab for a shut KVM":  {denied, []error{absent}, true, false, `FIX +KVM +permission denied\n.*Linux 5.16`},
+		"no lab for a shut KVM":  {denied, []error{absent}, true, false, `FIX +KVM +permission denied\n.*--lab always`},
 		"MSHV":                   {absent, []error{nil, nil}, false, true, "--target mshv"},
 		"MSHV with a wrong step": {absent, []error{nil, denied}, false, false, `ok +MSHV +a step\nFIX +MSHV +a step: permission denied`},
 	} {
@@ -46,10 +48,28 @@ func TestVerdict(t *testing.T) {
 						report("a step", err)
 					}
 				},
-			}.Examine(t.Context(), &out)
+			}.Examine(t.Context(), &out, nil)
 			assert.Equal(t, c.canRun, canRun)
 			assert.Regexp(t, c.says, out.String())
 			assert.Equal(t, c.mshv[0] != nil, strings.Contains(out.String(), "never run"))
 		})
+	}
+}
+
+func TestAKVMThatOpensButRunsNoVMIsNoWay(t *testing.T) {
+	t.Setenv("PATH", t.TempDir())
+	t.Setenv("CLONECHECK_CACHE", t.TempDir())
+	for outcome, says := range map[reports.Outcome]string{reports.Pass: `ok +a VM on kvm`, reports.Error: `FIX +a VM on kvm .*the guest did not boot`} {
+		var out strings.Builder
+		logs := doctor.Archive{}
+		canRun := doctor.Host{
+			ProbeKVM: func() error { return nil }, DiagnoseMSHV: func(context.Context, func(string, error)) {},
+			Try: func(context.Context, string) (worker.Result, error) {
+				return worker.Result{Case: reports.Case{Outcome: outcome, Reason: "the guest did not boot"}, Logs: map[string][]byte{"console.log": nil}}, nil
+			},
+		}.Examine(t.Context(), &out, logs)
+		assert.Equal(t, outcome == reports.Pass, canRun)
+		assert.Regexp(t, says, out.String())
+		assert.Contains(t, logs, "kvm/console.log")
 	}
 }

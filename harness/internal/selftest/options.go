@@ -77,7 +77,7 @@ func selectMutants(pattern string) (subjects []Subject, err error) {
 		if !matches(m.ID, m.Requirements) {
 			continue
 		}
-		variant := worker.Variant{Name: m.ID, AdapterArgs: []string{m.ID}, OwnTemplates: m.NeedsOwnTemplates(), Outside: m.Outside}
+		variant := worker.Variant{Name: m.ID, AdapterArgs: []string{m.ID}, OwnTemplates: m.NeedsOwnTemplates(), Outside: m.Outside, HostFlags: m.HostFlags}
 		if variant.OwnTemplates {
 			variant.Cmdline = "clonecheck." + MutantParam + "=" + m.ID
 		}

@@ -27,6 +27,8 @@ type Options struct {
 	Target targets.Choice
 	// LabCPU is QEMU's -cpu for the lab, or empty.
 	LabCPU string
+	// LabKernel, if set, is the lab's own kernel, as for Kernel. LabCmdline is added to its command line.
+	LabKernel, LabCmdline string
 	// Observer is empty for its default.
 	Observer harness.ObserverMode
 	// Kernel is as for kernel.Options.Path.
@@ -52,10 +54,10 @@ type Site struct {
 	// Workers is how many cases can run at once without disturbing each other.
 	Workers int
 
-	options Options
-	image   *guest.Image
-	kernel  *kernel.Kernel
-	scratch *scratch.Dir
+	options           Options
+	image             *guest.Image
+	kernel, labKernel *kernel.Kernel
+	scratch           *scratch.Dir
 }
 
 // Open is Resolve and Prepare, for a command that has nothing to show of a target that is unavailable.
@@ -80,6 +82,14 @@ func Resolve(ctx context.Context, options Options) (_ *Site, err error) {
 	if s.Target.InLab() {
 		if err := lab.CheckCPU(ctx, options.LabCPU); err != nil {
 			return nil, fmt.Errorf("--lab-cpu %s: %w", options.LabCPU, err)
+		}
+	}
+	if options.LabKernel+options.LabCmdline != "" && !s.Target.InLab() && s.Target.Unavailable == "" {
+		return nil, errors.New("--lab-kernel and --lab-cmdline are for the lab, which this run would not use; add --lab always")
+	}
+	if options.LabKernel != "" && options.LabKernel != "distribution" {
+		if err := s.findLabKernel(ctx); err != nil {
+			return nil, err
 		}
 	}
 	if !options.NoGuest {
@@ -160,17 +170,33 @@ func (s *Site) Prepare(ctx context.Context) (err error) {
 	return err
 }
 
-func (s *Site) configureLab(ctx context.Context) (err error) {
-	// A kernel that is fine for a guest need not be able to host one.
-	host := s.kernel
-	if _, lacking := host.Modules(kernel.LabDrivers...); lacking != nil {
-		if host, err = kernel.Find(ctx, kernel.Options{Fetch: true, Progress: s.options.Progress}); err != nil {
-			return errors.Join(lacking, err)
+// findLabKernel takes the one that was named, or else the guest's if that can host guests too.
+func (s *Site) findLabKernel(ctx context.Context) (err error) {
+	var lacking error
+	if s.options.LabKernel == "" {
+		if _, lacking = s.kernel.Modules(kernel.LabDrivers...); lacking == nil {
+			s.labKernel = s.kernel
+			return nil
+		}
+	}
+	if s.labKernel, err = kernel.Find(ctx, kernel.Options{Path: s.options.LabKernel, Fetch: true, Progress: s.options.Progress}); err == nil {
+		_, err = s.labKernel.Modules(kernel.LabDrivers...)
+	}
+	if err != nil {
+		return fmt.Errorf("the lab's kernel (--lab-kernel): %w", errors.Join(lacking, err))
+	}
+	return nil
+}
+
+func (s *Site) configureLab(ctx context.Context) error {
+	if s.labKernel == nil {
+		if err := s.findLabKernel(ctx); err != nil {
+			return err
 		}
 	}
 	files := slices.Concat(s.Target.Files, []string{s.Guest.Kernel, s.Guest.BzImage, s.Guest.Initramfs})
 	s.Place.Lab = &lab.Config{
-		Kernel: host, Emulator: lab.FindEmulator(ctx, s.options.Progress), CPU: s.options.LabCPU, Programs: s.Target.Programs,
+		Kernel: s.labKernel, Cmdline: s.options.LabCmdline, Emulator: lab.FindEmulator(ctx, s.options.Progress), CPU: s.options.LabCPU, Programs: s.Target.Programs,
 		Files: slices.DeleteFunc(files, func(path string) bool { return path == "" }),
 	}
 	// The suite keeps several templates and clones at once.

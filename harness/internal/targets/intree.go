@@ -1,6 +1,7 @@
 package targets
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/clonecheck/clonecheck/harness/internal/version"
@@ -30,6 +31,8 @@ var portsDrivers = []kernel.Driver{
 	{Option: "DEVPORT", Purpose: "reading the generation ID from I/O ports"},
 }
 
+var mshvDrivers = []kernel.Driver{{Option: "HYPERV_TIMER", Purpose: "a clock source on MSHV; CONFIG_HYPERV brings it"}}
+
 func (c Choice) resolveInTree(config intree.Config) (*Target, error) {
 	t := &Target{
 		Report:  reports.Target{Name: "clonecheck", Version: version.String(), Backend: config.Backend, Note: config.Note},
@@ -42,6 +45,7 @@ func (c Choice) resolveInTree(config intree.Config) (*Target, error) {
 		t.placeOnKVM(c.Lab)
 		return t, nil
 	}
+	t.Drivers = mshvDrivers
 	if err := tryOpen(config.Open); err != nil {
 		t.Unavailable, t.Report.Note = err.Error()+". The MSHV backend is "+MSHVNote, MSHVNote
 	}
@@ -67,7 +71,17 @@ func OpenBackend(name string) (backend.Backend, error) {
 // ProbeKVM returns why this host's KVM cannot be used. That wraps backend.ErrAbsent if the lab can stand in.
 func ProbeKVM() error { return lab.ProbeKVM(openKVM) }
 
-func openKVM() error { return tryOpen(kvm.Open) }
+// openKVM also has the backend probe the host, where that can run guests.
+func openKVM() error {
+	hypervisor, err := kvm.Open()
+	if err != nil {
+		return err
+	}
+	if lab.CPUVirtualizes() {
+		_, err = hypervisor.Host()
+	}
+	return errors.Join(err, hypervisor.Close())
+}
 
 func tryOpen(open func() (backend.Backend, error)) error {
 	hypervisor, err := open()

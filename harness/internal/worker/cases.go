@@ -13,6 +13,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/internal/hostinfo"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
@@ -69,6 +70,8 @@ type Variant struct {
 	OwnTemplates bool
 	// Outside has the observer take the place of the target's own controls.
 	Outside bool
+	// HostFlags, if set, are CPU flags of which the host must have one.
+	HostFlags []string
 }
 
 // Result is a finished job, with its logs by their relative names.
@@ -160,11 +163,15 @@ func (s *caseService) runCase(ctx context.Context, job Job) (result Result, err 
 	if index < 0 {
 		return result, fmt.Errorf("there is no case %q", job.Case)
 	}
+	c := s.cases[index]
+	if wanted := job.Variant.HostFlags; wanted != nil && !slices.ContainsFunc(hostinfo.Read().Flags, func(flag string) bool { return slices.Contains(wanted, flag) }) {
+		result.Case = c.Result(reports.Unavailable, "this host's CPU has no "+strings.Join(wanted, " or "))
+		return result, nil
+	}
 	session, err := s.sessionFor(job)
 	if err != nil {
 		return result, err
 	}
-	c := s.cases[index]
 	if job.First != nil {
 		result.Case, result.Logs = session.RunMoved(ctx, c, *job.First)
 		return result, nil

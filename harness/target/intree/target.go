@@ -73,8 +73,8 @@ func Main(config Config) {
 // Serve answers the harness on standard input and output.
 func Serve(target adapter.Target) error {
 	// A VP enters the guest holding a processor of Go's scheduler, which is taken back only after a delay.
-	// Spare ones let the devices work meanwhile.
-	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 4))
+	// Spare ones let the devices work meanwhile. Very many would add idle threads, among which a leak could hide.
+	runtime.GOMAXPROCS(min(max(runtime.GOMAXPROCS(0), 4), 8))
 	return adapter.Serve(target, adapter.Stdio())
 }
 
@@ -125,6 +125,8 @@ func (t *Target) Describe(context.Context) (adapter.Description, error) {
 		host, err = t.hypervisor.Host()
 		d.Backend, d.MaxVPs = t.hypervisor.Name(), vmm.MaxVPs(host)
 	}
+	// MSHV pins a guest's RAM, which fills the holes of a snapshot that lies in memory.
+	d.DenseSnapshots = d.Backend == "mshv"
 	if err != nil {
 		d.Unavailable = err.Error()
 	}

@@ -19,6 +19,10 @@ var Cases = []harness.Case{
 		Requirements: []string{"CLK-1"}, Run: pauseStep,
 	},
 	{
+		ID: "clk/scaled-tsc", Title: "On a host with another TSC rate, a clone's TSC keeps the snapshot's rate and its clock keeps time",
+		Requirements: []string{"CLK-1"}, Needs: []adapter.Capability{adapter.AlterSnapshot}, Optional: true, Run: scaledTSC,
+	},
+	{
 		ID: "clk/never-backwards", Title: "No clock goes back between two readings that have the boundary between them",
 		Requirements: []string{"CLK-2"}, Run: neverBackwards,
 	},

@@ -87,3 +87,11 @@ func TestOnlyARegisterThatReadsBackItsPatternIsMarked(t *testing.T) {
 	wanted[0x80f] = 0xff
 	assert.Equal(t, []string{"APIC spurious vector"}, unmarked(func(vpSystem) {}), "a register that the kernel left at reset")
 }
+
+func TestTSCAdjustIsJudgedOnlyWhereItIsOffered(t *testing.T) {
+	for ebx, want := range map[uint32]int{0: 1, 1 << 1: 2} {
+		msrs := map[uint32]uint64{0x3a: 1, 0x3b: 2}
+		offer{cpuid: probe.Leaves{"7.0": {1: ebx}}}.dropUnpromised(msrs)
+		assert.Len(t, msrs, want)
+	}
+}

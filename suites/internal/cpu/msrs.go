@@ -52,6 +52,14 @@ type offer struct {
 
 func (o offer) hasMTRRs() bool { return o.cpuid["1.0"][3]&(1<<12) != 0 }
 
+// dropUnpromised leaves TSC_ADJUST out unless CPUID offers it. A hypervisor may hide it there alone, and move it with the TSC.
+func (o offer) dropUnpromised(msrs map[uint32]uint64) {
+	const tscAdjust = 0x3b
+	if o.cpuid["7.0"][1]&(1<<1) == 0 {
+		delete(msrs, tscAdjust)
+	}
+}
+
 // definedMSR is a group of registers that must hold something other than their reset value at the boundary,
 // so that their loss shows.
 type definedMSR struct {

@@ -35,7 +35,9 @@ func markSystem(source *rig.VM, online int, sweep []span) system {
 	}
 	// Most of a sweep faults, which is slow, so it is made once and the VPs then read only what it found.
 	found := readMSRs(0, append(steady(sweep), span{mtrrCapabilities, mtrrCapabilities}))
-	defined := offeredMSRs(offer{cpuid, found[mtrrCapabilities]})
+	offered := offer{cpuid, found[mtrrCapabilities]}
+	offered.dropUnpromised(found)
+	defined := offeredMSRs(offered)
 	rig.Ask(source, probe.SetBreakpoints, rig.None)
 
 	var marked system

@@ -209,8 +209,20 @@ func nothingLeft(t *harness.T) {
 		baseline.CheckNothingLeft(what, clone)
 		threads = append(threads, rig.ReadResourceUsage(t).Threads)
 	}
-	// A runtime adds an idle thread now and then, mostly at first. A leak adds one for every clone.
-	const most = judged * 2 / 3
-	t.FromHost().Check("threads level off", threads[rounds-1]-threads[rounds-1-judged] <= most,
-		fmt.Sprintf("at most %d more over the last %d clones", most, judged), threads)
+	t.FromHost().Check("threads level off", !keepsGrowing(threads[rounds-1-judged:]),
+		fmt.Sprintf("over the last %d clones, at most %d more, or growth at no more than %d", judged, mostIdleThreads, mostBursts), threads)
+}
+
+// A runtime adds idle threads now and then, and on many cores in bursts. A leak adds threads clone after clone.
+const mostIdleThreads, mostBursts = 6, 3
+
+// keepsGrowing judges the number of threads after each clone.
+func keepsGrowing(threads []int) bool {
+	rises, peak := 0, threads[0]
+	for _, count := range threads {
+		if count > peak {
+			rises, peak = rises+1, count
+		}
+	}
+	return threads[len(threads)-1]-threads[0] > mostIdleThreads && rises > mostBursts
 }

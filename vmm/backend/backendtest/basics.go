@@ -1,8 +1,11 @@
 package backendtest
 
 import (
+	"runtime"
+
 	"bytes"
 	"context"
+	"golang.org/x/sys/unix"
 	"os"
 	"path/filepath"
 	"slices"
@@ -19,15 +22,44 @@ func checkHost(s *suite) {
 	s.NotContains(s.host.CPU.MSRs, uint32(msrTSC))
 	s.NotContains(s.host.CPU.MSRs, uint32(msrTSCDeadline))
 
+	// The cores of one host may have unlike caches, so only two probes on one core must agree in full.
+	cores := allowedCores(s)
+	first, last := cores[0], cores[len(cores)-1]
+	again := s.probeOn(first)
+	s.Equal(again.CPU.Leaves, s.probeOn(first).CPU.Leaves, "two probes of one core")
+	for _, host := range []contract.Host{again, s.probeOn(last)} {
+		for _, cpu := range s.contracts() {
+			s.Empty(contract.Compare(cpu, host), "a host must honour its own contract, with profile %q", cpu.Profile)
+		}
+	}
+}
+
+func allowedCores(s *suite) (cores []int) {
+	var allowed unix.CPUSet
+	s.NoError(unix.SchedGetaffinity(0, &allowed))
+	for core := 0; len(cores) < allowed.Count(); core++ {
+		if allowed.IsSet(core) {
+			cores = append(cores, core)
+		}
+	}
+	return cores
+}
+
+// probeOn opens the backend afresh, on a thread that is bound to one core.
+func (s *suite) probeOn(core int) contract.Host {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var before, one unix.CPUSet
+	one.Set(core)
+	s.NoError(unix.SchedGetaffinity(0, &before))
+	s.NoError(unix.SchedSetaffinity(0, &one))
+	defer func() { s.NoError(unix.SchedSetaffinity(0, &before)) }()
 	other, err := s.open()
 	s.NoError(err)
 	s.t.Cleanup(func() { s.NoError(other.Close()) })
-	again, err := other.Host()
+	host, err := other.Host()
 	s.NoError(err)
-	s.Equal(s.host.CPU.Leaves, again.CPU.Leaves, "CPUID must not depend on the processor that answered")
-	for _, cpu := range s.contracts() {
-		s.Empty(contract.Compare(cpu, again), "a host must honour its own contract, with profile %q", cpu.Profile)
-	}
+	return host
 }
 
 func checkNewVPs(s *suite) {

@@ -78,8 +78,8 @@ func (h *hypervisor) probe() (_ *offer, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := v.TSCBase(); err != nil {
-		return nil, fmt.Errorf("this KVM has no TSC offset attribute (%w); use Linux 5.16 or later", err)
+	if err := v.checkTSCOffset(); err != nil {
+		return nil, err
 	}
 	rate, err := v.file.Call(abi.GetTSCKHz, 0)
 	if err != nil {
@@ -105,6 +105,20 @@ func (h *hypervisor) probe() (_ *offer, err error) {
 		ScalesTSC: h.capabilities.tscControl != 0,
 	}
 	return o, cpu.Validate()
+}
+
+// checkTSCOffset finds a host whose kernel has marked its TSC unstable. KVM then rewrites the offset at each ioctl.
+func (v *vp) checkTSCOffset() error {
+	first, err := v.TSCBase()
+	if err != nil {
+		return fmt.Errorf("this KVM has no TSC offset attribute (%w); %s", err, newerLinux)
+	}
+	second, err := v.TSCBase()
+	if err == nil && second != first {
+		return errors.New("this host's kernel has marked its TSC unstable, so KVM cannot keep a guest's clocks; `dmesg | grep -i tsc` says why. " +
+			"If the host is a VM, give it an invariant TSC (in QEMU, -cpu host,+invtsc), or boot it with tsc=reliable")
+	}
+	return err
 }
 
 // discard closes the scratch partition without waiting for the kernel, which takes tens of milliseconds

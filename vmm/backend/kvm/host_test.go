@@ -61,7 +61,7 @@ func TestWhatCannotBeSavedIsHidden(t *testing.T) {
 	require.Subset(t, cpu.Features(), []string{"x2apic", "tsc_deadline_timer", "hypervisor", "kvmclock2", "kvmclock_stable"})
 	kept := slices.DeleteFunc(listed, func(index uint32) bool { return !slices.Contains(cpu.MSRs, index) })
 	require.Equal(t, []uint32{0x4b564d01, unknownMSR}, kept)
-	require.Contains(t, cpu.MSRs, uint32(0xda0))
+	require.Subset(t, cpu.MSRs, []uint32{0xda0, 0x122}, "some kernels leave these out of their list")
 	for _, leaf := range cpu.Leaves {
 		if leaf.Function == 0xa {
 			require.Zero(t, leaf.EAX, "the PMU's version")

@@ -16,6 +16,9 @@ import (
 
 const name = "kvm"
 
+// newerLinux ends each message about a kernel that is too old.
+const newerLinux = "use Linux 5.16 or later (on Ubuntu 22.04: apt-get install linux-generic-hwe-22.04, and reboot)"
+
 var errClosed = errors.New("kvm: already closed")
 
 // hypervisor is an open /dev/kvm.
@@ -61,7 +64,7 @@ func (h *hypervisor) check() error {
 		return fmt.Errorf("not a KVM device (%w); remove it and load kvm_intel or kvm_amd", err)
 	}
 	if version != abi.APIVersion {
-		return fmt.Errorf("KVM's API has version %d, not %d; use Linux 5.16 or later", version, abi.APIVersion)
+		return fmt.Errorf("KVM's API has version %d, not %d; %s", version, abi.APIVersion, newerLinux)
 	}
 	// Guests get AMX only if the process asks before its first vCPU, and the answer changes the XSAVE size
 	// and CPUID that KVM reports. A refusal shows there too, so the result is not needed.
@@ -101,7 +104,7 @@ func probeCapabilities(system abi.File) (capabilities, error) {
 		}
 	}
 	if len(missing) > 0 {
-		return c, fmt.Errorf("this KVM lacks %s; use Linux 5.16 or later", strings.Join(missing, ", "))
+		return c, fmt.Errorf("this KVM lacks %s; %s", strings.Join(missing, ", "), newerLinux)
 	}
 	for capability, answer := range map[abi.Capability]*int{
 		abi.CapXSAVE2: &c.xsave2Size, abi.CapXCRs: &c.xcrs, abi.CapTSCControl: &c.tscControl,

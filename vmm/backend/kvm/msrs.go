@@ -26,6 +26,7 @@ func within(ranges []msrRange, index uint32) bool {
 var (
 	// unlistedMSRs are emulated by KVM, yet missing from its list in some or all versions.
 	unlistedMSRs = []msrRange{
+		{0x122, 0x122},                                                                 // TSX control
 		{0x1d9, 0x1d9},                                                                 // debug control
 		{0x200, 0x20f}, {0x250, 0x250}, {0x258, 0x259}, {0x268, 0x26f}, {0x2ff, 0x2ff}, // MTRRs
 		{0x400, 0x400 + 4*machineCheckBanks - 1},

@@ -110,7 +110,6 @@ const (
 	callSetProperty     hypercall = 0x45
 	callGetRegisters    hypercall = 0x50
 	callSetRegisters    hypercall = 0x51
-	callTranslate       hypercall = 0x52
 	callOverrideCPUID   hypercall = 0x91
 	callAssertInterrupt hypercall = 0x94
 	callGetCPUID        hypercall = 0xf4
@@ -121,7 +120,6 @@ var hypercallNames = map[hypercall]string{
 	callSetProperty:     "HvCallSetPartitionProperty",
 	callGetRegisters:    "HvCallGetVpRegisters",
 	callSetRegisters:    "HvCallSetVpRegisters",
-	callTranslate:       "HvCallTranslateVirtualAddress",
 	callOverrideCPUID:   "HvCallRegisterInterceptResult",
 	callAssertInterrupt: "HvCallAssertVirtualInterrupt",
 	callGetCPUID:        "HvCallGetVpCpuidValues",

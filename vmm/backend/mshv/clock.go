@@ -24,7 +24,18 @@ const (
 var errNotFrozen = errors.New("the partition's time is not frozen")
 
 func (p *partition) FreezeTime() error { return p.setClock(clockFrozen, 1) }
-func (p *partition) ThawTime() error   { return p.setClock(clockRunning, 0) }
+
+func (p *partition) ThawTime() error {
+	if err := p.setClock(clockRunning, 0); err != nil {
+		return err
+	}
+	for _, v := range p.vps {
+		if err := v.wake(); err != nil {
+			return fmt.Errorf("VP %d: %w", v.index, err)
+		}
+	}
+	return nil
+}
 
 func (p *partition) setClock(state clockState, freeze uint64) error {
 	if p.clock == state {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/clonecheck/clonecheck/vmm/backend"
 	"github.com/clonecheck/clonecheck/vmm/contract"
 )
 
@@ -25,8 +26,8 @@ var subleaves = map[uint32]uint32{
 	0x1d: 2, 0x1e: 2, 0x1f: 3, 0x20: 1, 0x23: 6, 0x24: 2, 0x8000001d: 8, 0x80000020: 4, 0x80000026: 4,
 }
 
-// topologyLeaves may change in the hypervisor as more VPs are created.
-var topologyLeaves = []uint32{leafBasic, 0x4, 0xb, 0x1f, 0x80000008, 0x8000001d, 0x8000001e}
+// topologyLeaves differ from VP to VP, or may change in the hypervisor as more are created.
+var topologyLeaves = []uint32{leafBasic, 0x4, 0xb, 0x1f, 0x80000008, 0x8000001d, 0x8000001e, 0x80000026}
 
 func words(l contract.Leaf) [4]uint32 { return [4]uint32{l.EAX, l.EBX, l.ECX, l.EDX} }
 
@@ -52,13 +53,61 @@ func (v *vp) askCPUID(leaves []contract.Leaf) error {
 	return nil
 }
 
-// cpuid returns every leaf in leafRanges that the VP has, without the empty subleaves.
-func (v *vp) cpuid() ([]contract.Leaf, error) {
+// runCPUID fills in leaves by running the instruction in a new VP, which is still in real mode.
+func (v *vp) runCPUID(leaves []contract.Leaf) error {
+	exit := new(message)
+	for i := range leaves {
+		l := &leaves[i]
+		if err := v.set(assign(regRIP, 0), assign(regRAX, uint64(l.Function)), assign(regRCX, uint64(l.Index))); err != nil {
+			return err
+		}
+		if _, err := v.ioctl(runVP, exit); err != nil {
+			return err
+		}
+		if kind := le.Uint32(exit[:]); kind != exitPort {
+			return fmt.Errorf("a guest that ran CPUID stopped with an exit of type %#x", kind)
+		}
+		got, err := v.get(regRAX, regRAX+register(backend.RBX), regRCX, regRAX+register(backend.RDX))
+		if err != nil {
+			return err
+		}
+		l.EAX, l.EBX, l.ECX, l.EDX = uint32(got[0][0]), uint32(got[1][0]), uint32(got[2][0]), uint32(got[3][0])
+	}
+	return nil
+}
+
+// nativeCPUID returns the hypervisor's own leaves. Some nested hosts lack the hypercall for them, and there the
+// VP runs CPUID from code, a page that must outlive the partition.
+func (v *vp) nativeCPUID(code []byte) ([]contract.Leaf, error) {
+	leaves, refused := listCPUID(v.askCPUID)
+	if !isRefusal(refused) {
+		return leaves, refused
+	}
+	copy(code, opCPUID+endWith(portDone))
+	err := v.partition.MapMemory(0, code)
+	if err == nil {
+		const executable = 0x9b
+		err = v.write([]binding{{regES + 1, &backend.Segment{Limit: 0xffff, Attributes: executable}}})
+	}
+	if err == nil {
+		err = v.partition.ThawTime()
+	}
+	if err == nil {
+		leaves, err = listCPUID(v.runCPUID)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w; running CPUID in a guest failed too: %w", refused, err)
+	}
+	return leaves, nil
+}
+
+// listCPUID returns every leaf in leafRanges that ask knows, without the empty subleaves.
+func listCPUID(ask func([]contract.Leaf) error) ([]contract.Leaf, error) {
 	var limits, leaves []contract.Leaf
 	for _, r := range leafRanges {
 		limits = append(limits, contract.Leaf{Function: r.first})
 	}
-	if err := v.askCPUID(limits); err != nil {
+	if err := ask(limits); err != nil {
 		return nil, err
 	}
 	for i, r := range leafRanges {
@@ -69,7 +118,7 @@ func (v *vp) cpuid() ([]contract.Leaf, error) {
 			}
 		}
 	}
-	if err := v.askCPUID(leaves); err != nil {
+	if err := ask(leaves); err != nil {
 		return nil, err
 	}
 	return slices.DeleteFunc(leaves, func(l contract.Leaf) bool { return l.Index > 0 && words(l) == [4]uint32{} }), nil
@@ -78,10 +127,7 @@ func (v *vp) cpuid() ([]contract.Leaf, error) {
 // overrideCPUID makes the VP read the contract. The hypervisor computes CPUID itself, so only leaves that
 // differ are replaced; one that the contract lacks becomes zero.
 func (v *vp) overrideCPUID() error {
-	native, err := v.cpuid()
-	if err != nil {
-		return err
-	}
+	native := v.partition.native
 	same := func(a contract.Leaf) func(contract.Leaf) bool {
 		return func(b contract.Leaf) bool { return a.Function == b.Function && a.Index == b.Index }
 	}

@@ -39,6 +39,8 @@ var checks = []check{
 	{"drop an interrupt that no APIC accepts", (*diagnosis).dropInterrupt, false},
 	{"wait in HLT without an exit, and restore a halted VP", (*diagnosis).halt, false},
 	{"deliver an interrupt to a restored VP", (*diagnosis).interrupt, false},
+	{"wake a halted clone whose APIC holds an interrupt", (*diagnosis).wakeForSaved, false},
+	{"wake a halted clone for an interrupt sent while time was frozen", (*diagnosis).wakeForFrozen, false},
 	{"start a second VP with INIT and SIPI", (*diagnosis).startSecondVP, false},
 	{"stop the APIC's countdown while frozen, and resume it in a clone", (*diagnosis).countDown, false},
 	{"fire a synthetic timer in a clone whose clocks were advanced", (*diagnosis).fireTimer, false},

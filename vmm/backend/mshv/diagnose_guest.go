@@ -77,7 +77,7 @@ func (d *diagnosis) create(file *os.File) (*guest, error) {
 	if g.memory, err = unix.Mmap(fd, 0, guestMemory, unix.PROT_READ|unix.PROT_WRITE, flags); err != nil {
 		return nil, fmt.Errorf("allocating guest memory: %w", err)
 	}
-	if g.partition, err = d.hypervisor.newPartition(backend.Config{CPU: host.CPU, VPs: guestVPs}); err != nil {
+	if g.partition, err = d.hypervisor.newGuestPartition(backend.Config{CPU: host.CPU, VPs: guestVPs}); err != nil {
 		return nil, errors.Join(err, unix.Munmap(g.memory))
 	}
 	d.guests = append(d.guests, g)

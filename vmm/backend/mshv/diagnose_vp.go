@@ -160,6 +160,14 @@ func (d *diagnosis) dropInterrupt() error {
 
 // idleClone restores a guest that halted with interrupts on, after it wrote msrs.
 func (d *diagnosis) idleClone(advance time.Duration, msrs ...[2]uint64) (*guest, error) {
+	g, err := d.idleGuest(msrs...)
+	if err != nil {
+		return nil, err
+	}
+	return g.clone(advance)
+}
+
+func (d *diagnosis) idleGuest(msrs ...[2]uint64) (*guest, error) {
 	g, err := d.bootWithAPIC()
 	if err != nil {
 		return nil, err
@@ -170,10 +178,7 @@ func (d *diagnosis) idleClone(advance time.Duration, msrs ...[2]uint64) (*guest,
 	if err := g.point(opIdle, operands{}); err != nil {
 		return nil, err
 	}
-	if err := g.runUntil("halted", func(state *backend.Portable) bool { return state.Activity == backend.Halted }); err != nil {
-		return nil, err
-	}
-	return g.clone(advance)
+	return g, g.runUntil("halted", func(state *backend.Portable) bool { return state.Activity == backend.Halted })
 }
 
 func (d *diagnosis) halt() error {
@@ -199,6 +204,44 @@ func (d *diagnosis) interrupt() error {
 		return errors.Join(sent, fmt.Errorf("waiting for the interrupt handler: %w", err))
 	}
 	return sent
+}
+
+// wakeAfter has prepare leave an interrupt pending in a halted clone whose time is frozen, and waits for its handler.
+func (d *diagnosis) wakeAfter(prepare func(clone *guest) error) error {
+	g, err := d.idleGuest()
+	if err != nil {
+		return err
+	}
+	boundary, err := g.pause()
+	if err != nil {
+		return err
+	}
+	clone, err := g.duplicate()
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(prepare(clone), clone.resume(boundary)); err != nil {
+		return err
+	}
+	if _, err := clone.start(0, d.patience).until(portInterrupt); err != nil {
+		return fmt.Errorf("waiting for the interrupt handler: %w", err)
+	}
+	return nil
+}
+
+func (d *diagnosis) wakeForSaved() error {
+	return d.wakeAfter(func(clone *guest) error {
+		state, err := clone.vps[0].Save()
+		if err != nil {
+			return err
+		}
+		state.Portable.APIC[apicRequested+testVector/32] |= 1 << (testVector % 32)
+		return clone.vps[0].Load(state)
+	})
+}
+
+func (d *diagnosis) wakeForFrozen() error {
+	return d.wakeAfter(func(clone *guest) error { return clone.SendMSI(backend.MSI{Address: apicAddress, Data: testVector}) })
 }
 
 func (d *diagnosis) startSecondVP() error {

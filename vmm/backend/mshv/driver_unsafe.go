@@ -1,6 +1,7 @@
 package mshv
 
 import (
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -21,4 +22,9 @@ func (linux) Ioctl(fd int, request uint32, arg []byte) (int, error) {
 // addressOf is only for memory from mmap.
 func addressOf(memory []byte) uint64 {
 	return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(memory))))
+}
+
+// wordAt is for an aligned word of guest memory, which other VPs may be changing.
+func wordAt(memory []byte) *atomic.Uint64 {
+	return (*atomic.Uint64)(unsafe.Pointer((*[8]byte)(memory)))
 }

@@ -1,6 +1,8 @@
 package mshv
 
 import (
+	"math/bits"
+
 	"github.com/clonecheck/clonecheck/vmm/backend"
 )
 
@@ -146,4 +148,29 @@ func (s *vpState) encodeAPIC() []byte {
 		}
 	}
 	return data
+}
+
+// wake asserts a VP's pending NMI and its highest pending interrupt again. Writing an APIC's state does not wake a
+// halted VP, and an interrupt that was sent while time was frozen may not. The VP is stopped, so neither is doubled.
+func (v *vp) wake() error {
+	blob, err := v.getBlob(blobAPIC, apicBlobSize)
+	if err != nil {
+		return err
+	}
+	var s vpState
+	s.decodeAPIC(blob)
+	send := func(data uint32) error {
+		return v.partition.SendMSI(backend.MSI{Address: apicAddress | uint64(v.index)<<12, Data: data})
+	}
+	if s.Events.NMIPending {
+		if err := send(deliverNMI << 8); err != nil {
+			return err
+		}
+	}
+	for word := 7; word >= 0; word-- {
+		if requested := s.APIC[apicRequested+word]; requested != 0 {
+			return send(uint32(32*word + bits.Len32(requested) - 1))
+		}
+	}
+	return nil
 }

@@ -85,25 +85,28 @@ func (v *vp) handle(m *message, bus backend.Bus) error {
 }
 
 func (v *vp) memoryAccess(m *message, bus backend.Bus) error {
-	const virtualAddressMatches = 1<<0 | 1<<1
 	address := le.Uint64(m[72:])
-	if m[61]&virtualAddressMatches == virtualAddressMatches {
-		// This is right even if the hypervisor names only the page.
-		address = address&^(pageSize-1) | le.Uint64(m[64:])&(pageSize-1)
-	}
 	if v.partition.ram(address) != nil {
 		// A driver that maps RAM on demand passes on the faults that it cannot resolve.
 		return fmt.Errorf("the driver could not supply the guest's RAM at %#x: check the host's free memory, and dmesg", address)
 	}
-	instruction, err := v.instruction(m, address)
-	if err != nil {
+	outsideRAM := func(err error) error {
 		return fmt.Errorf("access to %#x, outside RAM, at %#x: %w", address, m.rip(), err)
 	}
-	name := regRAX + register(instruction.Register)
-	operand, err := v.getOne(name)
+	instruction, err := v.instruction(m)
 	if err != nil {
+		return outsideRAM(err)
+	}
+	var state vpState
+	if err := v.read(slices.Concat(state.generalRegisters(), state.segmentRegisters())); err != nil {
 		return err
 	}
+	// On Intel the hypervisor names only the page, and its virtual address is not always valid.
+	offset := instruction.Address(state.General, state.Segments) % pageSize
+	if address = address&^(pageSize-1) | offset; offset+uint64(instruction.Size) > pageSize {
+		return outsideRAM(errors.New("it crosses a page boundary"))
+	}
+	name, operand := regRAX+register(instruction.Register), state.General.Registers[instruction.Register]
 	// The header's length is not known to be valid for memory exits.
 	next := m.skip(uint64(instruction.Length))
 	var data [8]byte
@@ -121,7 +124,7 @@ func (v *vp) memoryAccess(m *message, bus backend.Bus) error {
 }
 
 // instruction decodes what caused a memory exit, and checks that it accounts for the exit.
-func (v *vp) instruction(m *message, address uint64) (mmio.Instruction, error) {
+func (v *vp) instruction(m *message) (mmio.Instruction, error) {
 	if m.access() > accessWrite || m.state()&stateDeliveringEvent != 0 {
 		return mmio.Instruction{}, errors.New("the guest fetched code, or an interrupt's gate or stack, from there")
 	}
@@ -138,8 +141,6 @@ func (v *vp) instruction(m *message, address uint64) (mmio.Instruction, error) {
 		return mmio.Instruction{}, err
 	case instruction.Store != (m.access() == accessWrite):
 		return mmio.Instruction{}, errors.New("the instruction moves data the other way")
-	case address%pageSize+uint64(instruction.Size) > pageSize:
-		return mmio.Instruction{}, errors.New("it crosses a page boundary")
 	}
 	return instruction, nil
 }
@@ -150,36 +151,6 @@ func (v *vp) fetch(m *message) ([]byte, error) {
 	if m.mode() != 64 {
 		linear = uint64(uint32(linear + m.cs().Base))
 	}
-	pieces, err := v.translate(linear, mmio.MaxLength, translateExecute)
+	pieces, err := v.translate(m, linear, mmio.MaxLength, useExecute)
 	return slices.Concat(pieces...), err
-}
-
-// Flags of HvCallTranslateVirtualAddress. The last sets the page tables' accessed and dirty bits.
-const (
-	translateRead    = 0x01
-	translateWrite   = 0x02
-	translateExecute = 0x04
-	translateMark    = 0x10
-)
-
-// translate returns the RAM behind size bytes at a linear address, up to the first page that has none or
-// that the guest may not use in this way.
-func (v *vp) translate(linear uint64, size int, flags uint64) (pieces [][]byte, err error) {
-	for size > 0 {
-		var translation struct {
-			Result uint32
-			_      uint32
-			Page   uint64
-		}
-		if _, err := v.call(callTranslate, 0, &translation, v.index, uint32(0), flags, linear/pageSize); err != nil {
-			return nil, err
-		}
-		piece := v.partition.ram(translation.Page*pageSize + linear%pageSize)
-		if translation.Result != 0 || piece == nil {
-			break
-		}
-		piece = piece[:min(len(piece), size)]
-		pieces, linear, size = append(pieces, piece), linear+uint64(len(piece)), size-len(piece)
-	}
-	return pieces, nil
 }

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/clonecheck/clonecheck/vmm/backend"
 	"github.com/clonecheck/clonecheck/vmm/contract"
 )
@@ -62,8 +64,13 @@ var optionalMSRs = []struct {
 	{0xc001011f, 0x80086, []string{"virt_ssbd"}},
 }
 
-// probeCPU needs a scratch VP, since the device itself answers no questions.
+// probeCPU needs a scratch VP, since the device itself answers no questions. It sets h.native.
 func (h *hypervisor) probeCPU() (cpu contract.CPU, err error) {
+	code, err := allocate(pageSize)
+	if err != nil {
+		return cpu, err
+	}
+	defer func() { err = errors.Join(err, unix.Munmap(code)) }()
 	p, err := h.newPartition(backend.Config{VPs: 1})
 	if err != nil {
 		return cpu, err
@@ -73,11 +80,10 @@ func (h *hypervisor) probeCPU() (cpu contract.CPU, err error) {
 	if err != nil {
 		return cpu, err
 	}
-	leaves, err := v.cpuid()
-	if err != nil {
+	if h.native, err = v.nativeCPUID(code); err != nil {
 		return cpu, err
 	}
-	cpu.Leaves, cpu.MSRs = guestLeaves(leaves), slices.Sorted(maps.Keys(msrRegisters))
+	cpu.Leaves, cpu.MSRs = guestLeaves(slices.Clone(h.native)), slices.Sorted(maps.Keys(msrRegisters))
 	if cpu.TSCKilohertz, cpu.APICKilohertz, err = v.rates(); err != nil {
 		return cpu, err
 	}

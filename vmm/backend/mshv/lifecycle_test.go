@@ -303,8 +303,9 @@ func TestFaultSweep(t *testing.T) {
 func TestAFailureInOneRunningVPStopsAll(t *testing.T) {
 	for _, target := range []model.Call{
 		{Name: "RUN_VP", VP: 0}, {Name: "RUN_VP", VP: 1},
-		{Name: "TRANSLATE_VIRTUAL_ADDRESS", Hypercall: true}, {Name: "SET_VP_REGISTERS", Hypercall: true, Reps: 1},
-		{Name: "GET_VP_REGISTERS", Hypercall: true, Reps: 1},
+		{Name: "SET_VP_REGISTERS", Hypercall: true, Reps: 1},
+		// The control registers for a page walk, and the general and segment registers for an operand's address.
+		{Name: "GET_VP_REGISTERS", Hypercall: true, Reps: 3}, {Name: "GET_VP_REGISTERS", Hypercall: true, Reps: 26},
 	} {
 		b := newBench(t, strictModel(t), contract.Frozen)
 		var started bool

@@ -27,9 +27,10 @@ type hypervisor struct {
 	device descriptor
 	closed bool
 
-	// probing guards host, which the first probe that succeeds fills in.
+	// probing guards host and native, which the first probe that succeeds fills in.
 	probing sync.Mutex
 	host    *contract.Host
+	native  []contract.Leaf
 }
 
 // Open opens /dev/mshv and checks that it can make a VM. If there is no such device, the error wraps
@@ -85,11 +86,23 @@ func (h *hypervisor) Host() (contract.Host, error) {
 }
 
 func (h *hypervisor) NewPartition(config backend.Config) (backend.Partition, error) {
-	p, err := h.newPartition(config)
+	p, err := h.newGuestPartition(config)
 	if err != nil {
 		return nil, err
 	}
 	return p, nil
+}
+
+// newGuestPartition is newPartition for VPs that get the contract's CPUID and are saved.
+func (h *hypervisor) newGuestPartition(config backend.Config) (*partition, error) {
+	if _, err := h.Host(); err != nil {
+		return nil, err
+	}
+	p, err := h.newPartition(config)
+	if err == nil {
+		p.native = h.native
+	}
+	return p, err
 }
 
 func (h *hypervisor) newPartition(config backend.Config) (*partition, error) {

@@ -37,6 +37,11 @@ func TestBackendOnModel(t *testing.T) {
 	backendtest.RunShadow(t, func() (backend.Backend, error) { return open(driver) })
 }
 
+func TestBackendOnAModelWithMPX(t *testing.T) {
+	driver := strictModel(t, model.HasMPX)
+	backendtest.Run(t, func() (backend.Backend, error) { return open(driver) })
+}
+
 // TestBackendOnThisHost is the only test that can reach a hypervisor.
 func TestBackendOnThisHost(t *testing.T) {
 	if _, err := os.Stat(devicePath); os.IsNotExist(err) {

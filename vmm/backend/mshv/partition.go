@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/clonecheck/clonecheck/vmm/backend"
+	"github.com/clonecheck/clonecheck/vmm/contract"
 )
 
 type partition struct {
@@ -14,9 +15,11 @@ type partition struct {
 	config backend.Config
 	// xsaveSize is the size of a VP's XSAVE blob.
 	xsaveSize int
-	regions   []region
-	vps       []*vp
-	clock     clockState
+	// native is the hypervisor's own CPUID.
+	native  []contract.Leaf
+	regions []region
+	vps     []*vp
+	clock   clockState
 }
 
 type region struct {

@@ -118,11 +118,11 @@ func (v *vp) stringAccess(m *message, bus backend.Bus) error {
 }
 
 func (v *vp) moveElement(m *message, bus backend.Bus, linear uint64) error {
-	flags := uint64(translateWrite | translateMark)
+	how := useWrite
 	if m.access() == accessWrite {
-		flags = translateRead | translateMark
+		how = useRead
 	}
-	pieces, err := v.translate(linear, m.portSize(), flags)
+	pieces, err := v.translate(m, linear, m.portSize(), how)
 	if err != nil {
 		return err
 	}

@@ -61,23 +61,29 @@ type binding struct {
 // The registers come in three groups, because blobs must be written between them. Within each, the order
 // is that of writing.
 
-// processorRegisters ends with APIC_BASE, which sets the mode in which the APIC's blob is understood.
-func (s *vpState) processorRegisters() []binding {
-	var list []binding
+func (s *vpState) generalRegisters() (list []binding) {
 	for i := range s.General.Registers {
 		list = append(list, binding{regRAX + register(i), &s.General.Registers[i]})
 	}
-	list = append(list, binding{regRIP, &s.General.RIP}, binding{regRFLAGS, &s.General.RFLAGS})
+	return append(list, binding{regRIP, &s.General.RIP}, binding{regRFLAGS, &s.General.RFLAGS})
+}
+
+func (s *vpState) segmentRegisters() (list []binding) {
 	t := &s.Segments
 	for i, segment := range []*backend.Segment{&t.ES, &t.CS, &t.SS, &t.DS, &t.FS, &t.GS, &t.LDT, &t.TR} {
 		list = append(list, binding{regES + register(i), segment})
 	}
-	c := &s.Control
-	list = append(list, []binding{
+	return list
+}
+
+// processorRegisters ends with APIC_BASE, which sets the mode in which the APIC's blob is understood.
+func (s *vpState) processorRegisters() []binding {
+	t, c := &s.Segments, &s.Control
+	list := slices.Concat(s.generalRegisters(), s.segmentRegisters(), []binding{
 		{regGDTR, &t.GDT}, {regIDTR, &t.IDT},
 		{regCR0, &c.CR0}, {regCR2, &c.CR2}, {regCR3, &c.CR3}, {regCR4, &c.CR4}, {regEFER, &c.EFER},
 		{regXCR0, &s.XCR0}, {regDR6, &s.Debug.DR6}, {regDR7, &s.Debug.DR7},
-	}...)
+	})
 	for i := range s.Debug.Address {
 		list = append(list, binding{regDR0 + register(i), &s.Debug.Address[i]})
 	}
@@ -163,7 +169,7 @@ func (v *vp) Save() (*backend.VPState, error) {
 		return nil, err
 	}
 	s.decodeEvents()
-	if s.XSAVE, err = v.getBlob(blobXSAVE, v.partition.xsaveSize); err != nil {
+	if s.XSAVE, err = v.saveXSAVE(); err != nil {
 		return nil, err
 	}
 	apic, err := v.getBlob(blobAPIC, apicBlobSize)
@@ -200,14 +206,17 @@ func (v *vp) Load(state *backend.VPState) error {
 	}
 	s := vpState{Portable: state.Portable}
 	decode(state.Private.Data, &s.private)
-	if err := v.checkPortable(&s.Portable); err != nil {
-		return err
+	sameMSR := func(msr backend.MSR, index uint32) bool { return msr.Index == index }
+	if !slices.EqualFunc(s.MSRs, v.partition.config.CPU.MSRs, sameMSR) {
+		return unsupported("its MSRs are not those of the CPU contract")
 	}
 	if err := s.encodeEvents(); err != nil {
 		return err
 	}
-	xsave := make([]byte, v.partition.xsaveSize)
-	copy(xsave, s.XSAVE)
+	xsave, err := v.xsaveBlob(s.XSAVE)
+	if err != nil {
+		return err
+	}
 
 	if err := v.write(slices.Concat(s.processorRegisters(), s.syntheticRegisters(v.index))); err != nil {
 		return err
@@ -218,21 +227,4 @@ func (v *vp) Load(state *backend.VPState) error {
 		}
 	}
 	return v.write(s.eventRegisters())
-}
-
-// xsaveMinimum is the legacy area and the header.
-const xsaveMinimum = 576
-
-func (v *vp) checkPortable(state *backend.Portable) error {
-	const compactedFlagByte = 527
-	sameMSR := func(msr backend.MSR, index uint32) bool { return msr.Index == index }
-	switch size := v.partition.xsaveSize; {
-	case !slices.EqualFunc(state.MSRs, v.partition.config.CPU.MSRs, sameMSR):
-		return unsupported("its MSRs are not those of the CPU contract")
-	case len(state.XSAVE) < xsaveMinimum || state.XSAVE[compactedFlagByte]&0x80 == 0:
-		return unsupported("its XSAVE area does not have the compacted form")
-	case len(state.XSAVE) > size && slices.Max(state.XSAVE[size:]) != 0:
-		return unsupported("its XSAVE area has %d bytes, and this host's has %d", len(state.XSAVE), size)
-	}
-	return nil
 }

@@ -42,6 +42,8 @@ type VMM struct {
 	Upgrade string
 	// TakesRequest says whether the user's settings may name a request. Nil allows none.
 	TakesRequest func(name string) bool
+	// Refuses says why the settings may name no request with one of these prefixes.
+	Refuses map[string]string
 	// Profiles lists the CPU profiles that it can be configured for.
 	Profiles []string
 	// Prompted says that it is driven by typing at a terminal. Its console must then go to descriptor 3.
@@ -118,6 +120,11 @@ func (v VMM) decodeSettings(path string) (settings Settings, err error) {
 		return settings, errors.New(`one of its "args" has a NUL character`)
 	}
 	for _, name := range slices.Sorted(maps.Keys(settings.Requests)) {
+		for prefix, reason := range v.Refuses {
+			if strings.HasPrefix(name, prefix) {
+				return settings, fmt.Errorf("leave out the request %q: %s", name, reason)
+			}
+		}
 		if v.TakesRequest == nil || !v.TakesRequest(name) {
 			return settings, fmt.Errorf("%s takes no settings for a request %q; see docs/other-vmms.md", v.Description.Name, name)
 		}

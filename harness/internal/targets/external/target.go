@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
@@ -69,7 +70,7 @@ func (t *Target) Describe(ctx context.Context) (d adapter.Description, err error
 		d.Capabilities = append(d.Capabilities, adapter.CPUProfiles)
 	}
 	d.HarnessTeardown = true
-	d.Note = "The harness plays the host's side of the repair handshake, ends each VM's process and removes its sockets."
+	d.Note = strings.TrimSpace("The harness plays the host's side of the repair handshake, ends each VM's process and removes its sockets. " + d.Note)
 	for _, shield := range d.Shields {
 		d.Note += fmt.Sprintf(" The adapter shields the VMM from a fault against %s: %s.", shield.Requirement, shield.What)
 	}

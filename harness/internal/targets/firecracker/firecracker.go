@@ -4,11 +4,14 @@ package firecracker
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"net/http"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness/adapter"
@@ -16,7 +19,23 @@ import (
 )
 
 // Serve answers the harness on standard input and output. Settings is the file of --vmm-config, or empty.
-func Serve(program, settings string) error { return external.Serve(vmm, program, settings) }
+func Serve(program, settings string) error {
+	source, err := os.ReadFile("/sys/devices/system/clocksource/clocksource0/current_clocksource")
+	if err != nil {
+		return err
+	}
+	return external.Serve(onHostWith(strings.TrimSpace(string(source))), program, settings)
+}
+
+// onHostWith leaves out the policy that needs KVM_CLOCK_REALTIME, which KVM has only while the host's clock rests on the TSC.
+func onHostWith(clockSource string) external.VMM {
+	v := vmm
+	if clockSource != "tsc" && clockSource != "hyperv_clocksource_tsc_page" {
+		v.Description.ClockPolicies = v.Description.ClockPolicies[:1]
+		v.Description.Note = fmt.Sprintf("The policy %s is unavailable and was not tested, since the host's clock source is %s.", realtime, clockSource)
+	}
+	return v
+}
 
 // CheckSettings says what is wrong with the file of --vmm-config, as far as that shows without the VMM.
 func CheckSettings(path string) error { return vmm.CheckSettings(path) }
@@ -31,7 +50,7 @@ const (
 )
 
 // extraDevice matches the requests that the adapter sends only if the user's settings have them.
-var extraDevice = regexp.MustCompile(`^(cpu-config|entropy|balloon|serial|hotplug/memory|(drives|pmem|network-interfaces)/\w+)$`)
+var extraDevice = regexp.MustCompile(`^(cpu-config|entropy|balloon|serial|hotplug/memory|(drives|pmem)/\w+)$`)
 
 var vmm = external.VMM{
 	Description: adapter.Description{
@@ -41,6 +60,7 @@ var vmm = external.VMM{
 	},
 	Banner: "Firecracker", Oldest: [2]int{1, 16}, Upgrade: "get a release from github.com/firecracker-microvm/firecracker",
 	Profiles: slices.Sorted(maps.Keys(profiles)),
+	Refuses:  map[string]string{"network-interfaces/": "cases run several VMs at once, and only one VM can open a tap device"},
 	TakesRequest: func(name string) bool {
 		return slices.Contains([]string{"machine-config", "boot-source", "vsock", "snapshot/create", "snapshot/load"}, name) || extraDevice.MatchString(name)
 	},

@@ -239,6 +239,9 @@ func (v *observedVP) compare(e *exit, after *backend.Portable) {
 		if i.Store != e.store || i.Size != len(e.data) || want != after.General || i.Store && i.Stored(*operand) != data {
 			err = fmt.Errorf("the decoder has %+v and %x; KVM moved [% x] and has %x", i, want, e.data, after.General)
 		}
+		if address := i.Address(before, after.Segments); (address-e.address)%4096 != 0 {
+			err = fmt.Errorf("the decoder has the address %#x, and KVM %#x", address, e.address)
+		}
 	}
 
 	o := v.partition.observer

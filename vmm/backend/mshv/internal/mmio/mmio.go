@@ -1,10 +1,12 @@
 // Package mmio works out a device access from the instruction that made it. The Microsoft hypervisor
-// reports the address, but neither the size nor the data.
+// reports the page, but neither the size nor the data, and not always the offset.
 package mmio
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"golang.org/x/arch/x86/x86asm"
 
@@ -27,6 +29,8 @@ type Instruction struct {
 	width, shift int
 	signed       bool
 	immediate    *uint64
+	memory       x86asm.Mem
+	long         bool
 }
 
 // Decode reads the instruction at the start of code, for a code segment of 16, 32 or 64 bits.
@@ -35,12 +39,13 @@ func Decode(code []byte, mode int) (Instruction, error) {
 	if err != nil {
 		return Instruction{}, fmt.Errorf("cannot decode the instruction [% x]: %w", code, err)
 	}
-	i := Instruction{Length: decoded.Len, Size: decoded.MemBytes}
+	i := Instruction{Length: decoded.Len, Size: decoded.MemBytes, long: mode == 64}
 	memory, other := decoded.Args[1], decoded.Args[0]
 	if _, i.Store = other.(x86asm.Mem); i.Store {
 		memory, other = other, memory
 	}
-	_, known := memory.(x86asm.Mem)
+	var known bool
+	i.memory, known = memory.(x86asm.Mem)
 	switch decoded.Op {
 	case x86asm.MOV, x86asm.MOVZX:
 	case x86asm.MOVSX, x86asm.MOVSXD:
@@ -101,6 +106,31 @@ func (i *Instruction) setRegister(r x86asm.Reg) bool {
 	}
 	i.Register = backend.Register(r - first)
 	return true
+}
+
+// Address returns the linear address of the memory operand, given the VP's state before the instruction. Only its
+// low 16 bits are meaningful, since it does not wrap as a short address does.
+func (i Instruction) Address(general backend.General, segments backend.Segments) uint64 {
+	value := func(r x86asm.Reg) uint64 {
+		var operand Instruction
+		switch {
+		case r == x86asm.RIP || r == x86asm.EIP:
+			return general.RIP + uint64(i.Length)
+		case operand.setRegister(r):
+			return general.Registers[operand.Register]
+		}
+		return 0
+	}
+	m := i.memory
+	segment := m.Segment
+	if segment == 0 && slices.Contains([]x86asm.Reg{x86asm.BP, x86asm.EBP, x86asm.ESP}, m.Base) {
+		segment = x86asm.SS
+	}
+	var base uint64
+	if !i.long || segment == x86asm.FS || segment == x86asm.GS {
+		base = []backend.Segment{segments.ES, segments.CS, segments.SS, segments.DS, segments.FS, segments.GS}[cmp.Or(segment, x86asm.DS)-x86asm.ES].Base
+	}
+	return base + value(m.Base) + value(m.Index)*uint64(m.Scale) + uint64(m.Disp)
 }
 
 // Stored returns the data of a store, in the low Size bytes, given the value of Register.

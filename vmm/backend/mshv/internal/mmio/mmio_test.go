@@ -86,3 +86,27 @@ func FuzzDecode(f *testing.F) {
 		assert.True(t, i.Register >= backend.RAX && i.Register <= backend.R15, "register %d", i.Register)
 	})
 }
+
+func TestAddress(t *testing.T) {
+	general := backend.General{RIP: 0x100}
+	general.Registers[backend.RBX], general.Registers[backend.RBP], general.Registers[backend.RSI], general.Registers[backend.R9] = 0x10, 0x20, 3, 5
+	segments := backend.Segments{DS: backend.Segment{Base: 0x200}, SS: backend.Segment{Base: 0x400}, GS: backend.Segment{Base: 0x800}}
+	for _, c := range []struct {
+		code string
+		mode int
+		want uint64
+	}{
+		{"\x8b\x43\xfc", 64, 0xc},                            // [rbx-4]
+		{"\x42\x8b\x44\x8b\x01", 64, 0x25},                   // [rbx+r9*4+1]
+		{"\x8b\x05\x10\x00\x00\x00", 64, 0x116},              // [rip+0x10]
+		{"\x65\x8b\x03", 64, 0x810},                          // gs:[rbx]
+		{"\xa1\x34\x12\x00\x00\x00\x00\x00\x00", 64, 0x1234}, // an absolute address
+		{"\x8b\x03", 32, 0x210},                              // [ebx]
+		{"\x8b\x45\x01", 32, 0x421},                          // [ebp+1]
+		{"\x8b\x00", 16, 0x213},                              // [bx+si]
+	} {
+		i, err := Decode([]byte(c.code), c.mode)
+		require.NoError(t, err)
+		assert.Equal(t, c.want, i.Address(general, segments)&0xffff, "% x", c.code)
+	}
+}

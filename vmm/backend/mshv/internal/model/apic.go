@@ -44,6 +44,8 @@ type apic struct {
 	words [64]uint32
 	// counted is the time at which words[apicCurrent] was right.
 	counted time.Duration
+	// unnoticed says that a halted VP does not know of what is pending. Only a delivery while time runs tells it.
+	unnoticed bool
 }
 
 func (v *vp) resetAPIC() {
@@ -103,7 +105,7 @@ func (v *vp) saveAPIC(blob []byte) {
 // loadAPIC clears the task priority, which the blob lacks.
 func (v *vp) loadAPIC(blob []byte) {
 	a := &v.apic
-	*a = apic{counted: v.apicTime()}
+	*a = apic{counted: v.apicTime(), unnoticed: true}
 	for register := range a.words {
 		if offset, saved := blobOffset(uint32(register)); saved {
 			a.words[register] = le.Uint32(blob[offset:])
@@ -135,6 +137,7 @@ func (v *vp) request(vector uint32) bool {
 	accepted := v.apic.words[apicSpurious]>>8&1 != 0 && vector >= 16
 	if accepted {
 		v.apic.words[apicIRR+vector/32] |= 1 << (vector % 32)
+		v.apic.unnoticed = v.partition.frozen
 	}
 	return accepted
 }
@@ -149,6 +152,7 @@ func (p *partition) deliver(kind uint32, logical bool, destination uint64, vecto
 		switch kind {
 		case nmi:
 			v.apic.words[apicIRR] |= nmiRequested
+			v.apic.unnoticed = p.frozen
 		case initialize:
 			v.put(nameActivity, awaitingStartup)
 		case startup:

@@ -1,24 +1,41 @@
 package model
 
-import "golang.org/x/sys/unix"
+import (
+	"slices"
 
-// The processor's XSAVE components: AVX, PKRU, CET and AMX.
-var components = []struct {
-	number, size, offset, flags uint32
-}{{2, 256, 576, 0}, {9, 8, 2688, 0}, {11, 16, 0, 1}, {12, 24, 0, 1}, {17, 64, 2752, 2}, {18, 8192, 2816, 6}}
-
-const (
-	userComponents       = 0x60207
-	supervisorComponents = 0x1800
-	xsaveLayout          = 1<<63 | userComponents | supervisorComponents
-	xsaveSize            = 896 + 64 + 8192
+	"golang.org/x/sys/unix"
 )
 
-func newXSAVE() []byte {
-	area := make([]byte, xsaveSize)
+type component struct{ number, size, offset, flags uint32 }
+
+// components lists the processor's XSAVE components: AVX, perhaps MPX, PKRU, CET and AMX.
+func (d *Driver) components() []component {
+	all := []component{{2, 256, 576, 0}, {9, 8, 2688, 0}, {11, 16, 0, 1}, {12, 24, 0, 1}, {17, 64, 2752, 2}, {18, 8192, 2816, 6}}
+	if d.defects[HasMPX] {
+		all = slices.Insert(all, 1, component{3, 64, 960, 0}, component{4, 64, 1024, 0})
+	}
+	return all
+}
+
+const supervisorComponents = 0x1800
+
+func (d *Driver) xsaveLayout() uint64 {
+	layout := uint64(1<<63 | 3)
+	for _, c := range d.components() {
+		layout |= 1 << c.number
+	}
+	return layout
+}
+
+func (d *Driver) newXSAVE() []byte {
+	size := 896 + 64 + 8192
+	if d.defects[HasMPX] {
+		size += 128
+	}
+	area := make([]byte, size)
 	le.PutUint16(area, 0x37f)
 	le.PutUint32(area[24:], 0x1f80)
-	le.PutUint64(area[520:], xsaveLayout)
+	le.PutUint64(area[520:], d.xsaveLayout())
 	return area
 }
 
@@ -28,8 +45,8 @@ func (v *vp) xsave(to []byte) {
 	copy(to, area[:512])
 	le.PutUint64(to[512:], le.Uint64(area[512:])&enabled)
 	from := uint32(576)
-	for _, c := range components[:2] {
-		if enabled>>c.number&1 != 0 {
+	for _, c := range v.partition.driver.components() {
+		if c.number <= 9 && enabled>>c.number&1 != 0 {
 			copy(to[c.offset:], area[from:from+c.size])
 		}
 		from += c.size
@@ -78,7 +95,7 @@ func (d *Driver) setState(f file, arg []byte) (int, error) {
 		return 0, err
 	case arg[0] == 0:
 		f.vp.loadAPIC(buffer)
-	case arg[0] == 1 && le.Uint64(buffer[520:]) != xsaveLayout:
+	case arg[0] == 1 && le.Uint64(buffer[520:]) != d.xsaveLayout():
 		return 0, unix.EINVAL
 	case arg[0] == 4 && d.defects[ForgetsSyntheticTimers]:
 	default:

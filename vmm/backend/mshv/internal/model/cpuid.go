@@ -24,12 +24,12 @@ func (v *vp) nativeCPUID(leaf, subleaf uint32) [4]uint32 {
 	case 0xb, 0x1f:
 		return map[uint32][4]uint32{0: {1, 2, 0x100, id}, 1: {6, 64, 0x201, id}}[subleaf]
 	case 0xd:
-		for _, c := range components {
+		for _, c := range v.partition.driver.components() {
 			if c.number == subleaf {
 				return [4]uint32{c.size, c.offset, c.flags}
 			}
 		}
-		return map[uint32][4]uint32{0: {userComponents, 576, 11008}, 1: {0x1f, 576, supervisorComponents}}[subleaf]
+		return map[uint32][4]uint32{0: {uint32(v.partition.driver.xsaveLayout()) &^ supervisorComponents, 576, 11008}, 1: {0x1f, 576, supervisorComponents}}[subleaf]
 	case 0x1d:
 		return map[uint32][4]uint32{0: {1}, 1: {0x4002000, 0x80040, 0x10}}[subleaf]
 	case 0x40000000:

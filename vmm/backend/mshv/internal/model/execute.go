@@ -38,6 +38,7 @@ func (v *vp) execute() exit {
 			stopped = v.message(messageHalt, inst.Len, 0)
 		}
 		v.put(nameActivity, halted)
+		v.apic.unnoticed = false
 	case x86asm.MOV:
 		stopped = v.move(inst, code)
 	default:

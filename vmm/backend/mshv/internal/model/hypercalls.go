@@ -35,18 +35,6 @@ var hypercalls = map[uint16]hypercall{
 		}
 		return v.setRegister(le.Uint32(element), [2]uint64{le.Uint64(element[16:]), le.Uint64(element[24:])})
 	})},
-	0x52: {"TRANSLATE_VIRTUAL_ADDRESS", 32, 0, 16, onVP(func(v *vp, in, _, out []byte) uint16 {
-		if le.Uint64(in[16:])&7 == 0 {
-			return badParameter
-		}
-		physical, mapped := v.walk(le.Uint64(in[24:]) * page)
-		clear(out)
-		if !mapped {
-			out[0] = 1
-		}
-		le.PutUint64(out[8:], physical/page)
-		return success
-	})},
 	0x91: {"REGISTER_INTERCEPT_RESULT", 60, 0, 0, onVP(func(v *vp, in, _, _ []byte) uint16 {
 		if le.Uint32(in[12:]) != 2 || !zero(in[26:28]) {
 			return badParameter

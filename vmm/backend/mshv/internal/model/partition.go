@@ -143,10 +143,10 @@ func (p *partition) getProperty(code uint32) (uint64, uint16) {
 	case code == 0x30005:
 		return p.reference(), success
 	case code == 0x60008:
-		return xsaveSize, success
+		return uint64(len(p.driver.newXSAVE())), success
 	case code == 0x60009 && defects[MisreportsTSCRate]:
 		return tscHertz * 0.9, success
-	case code == 0x60009:
+	case code == 0x60009 && !defects[NoTSCRate]:
 		return tscHertz, success
 	}
 	return 0, unknownProperty

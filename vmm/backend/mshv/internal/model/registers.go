@@ -88,7 +88,7 @@ func newVP(p *partition, index int) *vp {
 	for sint := range uint32(16) {
 		v.put(0xa0000+sint, 1<<16)
 	}
-	v.blobs = [5][]byte{nil, newXSAVE(), make([]byte, page), make([]byte, page), make([]byte, 200)}
+	v.blobs = [5][]byte{nil, p.driver.newXSAVE(), make([]byte, page), make([]byte, page), make([]byte, 200)}
 	v.resetAPIC()
 	return v
 }

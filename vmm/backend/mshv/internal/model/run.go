@@ -61,6 +61,7 @@ func (v *vp) step() exit {
 			return v.enterHandler(pending>>16&0xff, pending>>32)
 		}
 		return v.enterHandler(pending >> 16 & 0xff)
+	case v.reg(nameActivity)&halted != 0 && v.apic.unnoticed:
 	case blocking == 0 && v.apic.words[apicIRR]&nmiRequested != 0:
 		v.apic.words[apicIRR] &^= nmiRequested
 		v.put(nameBlocking, nmiBlocked)
@@ -164,15 +165,18 @@ func (v *vp) portExit(port uint64, info byte, length int, access byte) exit {
 }
 
 // memoryExit has no instruction length. From one exit to the next it has all, one or none of the
-// instruction's bytes, and either the exact address or the page and the virtual address.
+// instruction's bytes, and the exact address, the page and the virtual address, or the page alone.
 func (v *vp) memoryExit(linear, physical uint64, code []byte, access byte) exit {
 	v.exits++
 	m := v.message(messageUnmapped, 0, access)
 	m[60], m[61] = byte(copy(m[80:96], code[:min(len(code), []int{16, 1, 0}[v.exits%3])])), 0
-	switch {
-	case v.partition.driver.defects[PageAddressOnly]:
+	if v.partition.driver.defects[NamesWrongPage] {
+		physical += page
+	}
+	switch v.exits % 4 {
+	case 1:
 		physical &^= page - 1
-	case v.exits%2 == 0:
+	case 2:
 		m[61], physical = 3, physical&^(page-1)
 		le.PutUint64(m[64:], linear)
 	}

@@ -1,0 +1,78 @@
+package clocks
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/rig"
+)
+
+// faster is what adapter.AlterTSCRate does to a snapshot's rate.
+const faster = 1.01
+
+// span is two readings of a running guest.
+type span struct{ from, to reading }
+
+func (s span) host() interval { return between(s.from.host, s.to.host) }
+
+// tellsRatesApart says whether no clock could both keep time and be off by the change of rate.
+func (s span) tellsRatesApart() bool {
+	host := s.host()
+	return outside(time.Duration(float64(host.most+host.most/1000)/faster), host) > 0
+}
+
+// keepsRate says whether the TSC ran at a rate, in ticks per second, and gives the rate that it had.
+func (s span) keepsRate(rate float64) (kept bool, observed float64) {
+	count, host := s.to.TSC-s.from.TSC, s.host()
+	return outside(ticks(count, rate), host) == 0, float64(count) / ((host.least + host.most) / 2).Seconds()
+}
+
+// measure reads the guest's clocks over as long a time as the host's brackets need.
+func measure(vm *rig.VM) (s span) {
+	s.from = read(vm)
+	for wait := time.Second; wait <= 16*time.Second; wait *= 2 {
+		rig.Sleep(vm.T, wait)
+		if s.to = read(vm); s.tellsRatesApart() {
+			return s
+		}
+	}
+	vm.T.Brokenf("the host was too slow to tell the rates apart: a span of %v", s.host())
+	return s
+}
+
+// scaledTSC restores a snapshot that names a faster TSC than this host's, as one from another host would.
+func scaledTSC(t *harness.T) {
+	template, offered := sourcesTemplate(t)
+	source, policy := template.Source(rig.RestoreRequest{}), t.Description.ClockPolicies[0]
+	// The guest's kernel still takes the TSC for its old rate. The paravirtual clock has its rate from the VMM.
+	paravirtual := slices.Contains(offered.Available, "kvm-clock")
+	if paravirtual {
+		useSource(source, "kvm-clock")
+	}
+	c := stop(source)
+	snapshot := captureQuietly(source).Altered(adapter.AlterTSCRate)
+	var clone *rig.VM
+	var failure *adapter.Error
+	c.started = around(func() { clone, failure = snapshot.Attempt(under(policy)) })
+	if failure != nil && failure.Cause == adapter.CauseCPU && failure.Refused {
+		t.Unavailablef("the target does not scale the TSC on this host: %v", failure)
+	}
+	clone.AwaitReady()
+	s, rate := measure(clone), offered.tscRate*faster
+
+	c.after = s.from
+	step, allowed, limit := ticks(c.after.TSC-c.before.TSC, rate), c.step(policy.Counts("tsc")), rig.ClockStep.In(t.Environment)
+	// Before the boundary the TSC ran at the old rate.
+	allowed.least = time.Duration(float64(allowed.least) / faster)
+	t.Check("the step of the raw TSC", outside(step, allowed) <= limit,
+		fmt.Sprintf("%v to %v, give or take %v", round(allowed.least), round(allowed.most), limit), round(step))
+	kept, observed := s.keepsRate(rate)
+	t.Check("the rate of the raw TSC", kept, fmt.Sprintf("the snapshot's %.0f kHz", rate/1000), fmt.Sprintf("%.0f kHz", observed/1000))
+	if paravirtual {
+		passed, host := s.to.Raw-s.from.Raw, s.host()
+		t.Check("the time that passed on kvm-clock", outside(passed, host) == 0, fmt.Sprintf("%v to %v", round(host.least), round(host.most)), round(passed))
+	}
+}
