@@ -128,6 +128,8 @@ func qemuArgs(config Config, image string, tscKHz uint64) []string {
 		"mitigations=off", "init_on_alloc=0", "cryptomgr.notests", "nowatchdog", "audit=0",
 		// Huge pages spare a booting guest most of its faults. Anywhere else they would touch unused memory.
 		"transparent_hugepage=madvise",
+		// A VMM may reserve a guest that is larger than the lab, of which little is used.
+		"sysctl.vm.overcommit_memory=1",
 		config.Cmdline,
 	}
 	// Emulated, string copies go byte by byte, and a fifth level of paging slows every nested walk. The

@@ -60,6 +60,11 @@ func (g Guest) cmdline(t *harness.T) string {
 		words, agent = append(words, "clonecheck.proxy="+agent), "unix:@clonecheck-agent"
 	}
 	words = append(words, "clonecheck.agent="+agent, "clonecheck.cgroup="+probe.WorkloadCgroup)
+	if t.Environment == reports.Emulated {
+		// The emulated CPU has no constant TSC. Without kvm-clock, a VP that starts would calibrate its delays against
+		// the ticks of the others, and wait for ever if those are idle.
+		words = append(words, "lpj=10000000")
+	}
 	if g.Without != "" {
 		words = append(words, "clonecheck.without="+g.Without)
 	}

@@ -234,10 +234,16 @@ var (
 // Said returns the operation's error, and the lines that the VMM does not log when all goes well.
 func (o *Watched) Said() string {
 	var said []string
+	logs := o.logs()
 	if o.Failure != nil {
-		said = append(said, o.Failure.Message, o.Failure.Undo)
+		message := o.Failure.Message
+		// An adapter's quotation of the log has the usual lines too.
+		if strings.TrimSpace(logs) != "" {
+			message, _, _ = strings.Cut(message, "; it said: ")
+		}
+		said = append(said, message, o.Failure.Undo)
 	}
-	for line := range strings.Lines(o.logs()) {
+	for line := range strings.Lines(logs) {
 		if !o.watcher.usual[digits.ReplaceAllString(line, "")] {
 			said = append(said, line)
 		}

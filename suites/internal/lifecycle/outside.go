@@ -138,6 +138,9 @@ func namesCall(o *rig.Watched, call observer.Call) bool {
 	for _, form := range []string{"error %d", "errno %d", "code: %d", "(%d)"} {
 		words = append(words, fmt.Sprintf(form, int(observer.ErrInjected)))
 	}
+	if call.Name == "KVM_SET_GSI_ROUTING" {
+		words = append(words, "route")
+	}
 	if call.Name == "KVM_CHECK_EXTENSION" {
 		// A VMM takes the failure for a missing capability.
 		words = append(words, "capab", "KVM_CAP", "support", "require")
