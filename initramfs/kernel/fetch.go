@@ -21,7 +21,7 @@ const distributionDir = "distribution"
 const fetchTimeout = 30 * time.Minute
 
 // metapackages each depend on a current kernel. The first that apt knows is used: Debian 12's
-// default kernel has no generation ID driver, so its 6.12 comes before it.
+// default cloud kernel has no generation ID driver, so its 6.12 comes before it.
 var metapackages = []string{
 	"linux-image-6.12-cloud-amd64",
 	"linux-image-cloud-amd64",

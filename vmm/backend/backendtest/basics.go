@@ -1,15 +1,15 @@
 package backendtest
 
 import (
-	"runtime"
-
 	"bytes"
 	"context"
-	"golang.org/x/sys/unix"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/vmm/backend"
 	"github.com/clonecheck/clonecheck/vmm/contract"
