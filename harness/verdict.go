@@ -28,7 +28,7 @@ func (s *Session) ruledOut(c Case, obstacle string) *ending {
 		return &ending{reports.Unavailable, reports.LacksHost, clip(description.Unavailable)}
 	}
 	unclaimed := func(need adapter.Capability) string {
-		return strings.TrimSuffix(fmt.Sprintf("the target does not claim %q; %s", need, cmp.Or(need.WhyInside(), obstacle)), "; ")
+		return strings.TrimSuffix(need.Unclaimed()+"; "+cmp.Or(need.WhyInside(), obstacle), "; ")
 	}
 	missing := slices.DeleteFunc(slices.Clone(c.Needs), description.Has)
 	for _, need := range missing {

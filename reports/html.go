@@ -1,19 +1,40 @@
 package reports
 
 import (
+	"cmp"
 	"net/url"
+	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/clonecheck/clonecheck/reports/internal/files"
 	"github.com/clonecheck/clonecheck/reports/internal/page"
 	"github.com/clonecheck/clonecheck/reports/internal/plot"
+	"github.com/clonecheck/clonecheck/reports/internal/text"
 )
 
+// Setting is what a report's page has from the site around it.
+type Setting struct {
+	// Matrix is the link to the site's index.
+	Matrix string
+	Causes []Cause
+}
+
+// WritePage replaces dir/report.html with one that stands in a site.
+func (r *Report) WritePage(dir string, setting Setting) error {
+	data, err := r.judged().html(dir, setting)
+	if err != nil {
+		return err
+	}
+	return files.Write(filepath.Join(dir, htmlFile), data)
+}
+
 type reportView struct {
+	Setting
 	Title         string
+	Environment   Environment
 	Totals, Facts []fact
 	Caveats       []string
-	Problems      []Case
 	Bounds        []Bound
 	Requirements  []requirementView
 	Cases         []caseView
@@ -21,75 +42,105 @@ type reportView struct {
 
 type requirementView struct {
 	Requirement
-	Coverage string
-	Gaps     []string
-	Cases    []shareView
+	Explanation string
+	Gaps        []string
+	Causes      []Cause
+	Cases       []shareView
 }
 
 // shareView is what one case shows of a requirement.
 type shareView struct {
-	ID       string
-	Outcome  Outcome
-	Optional bool
+	ID, Title, Reason string
+	Outcome           Outcome
+	Optional          bool
 }
 
 type caseView struct {
 	Case
 	Qualifiers         []string
+	Causes             []Cause
 	Checks, MoreChecks []Check
-	Timelines          []plot.Timeline
-	Plots              []plot.Clocks
-	Files              []fileView
+	// Timelines are always in view. They are those of the VMs that a missed check names, or else the first.
+	Timelines, MoreTimelines []plot.Timeline
+	Plots                    []plot.Clocks
+	Files                    []fileView
+	Advice, BugReport        string
 }
 
 type fileView struct{ Name, Link string }
 
-func (r *Report) html(dir string) ([]byte, error) {
-	view := reportView{Title: r.title(), Totals: r.totals(), Facts: r.facts(), Caveats: r.caveats(), Bounds: r.Bounds}
+func (r *Report) html(dir string, setting Setting) ([]byte, error) {
+	view := reportView{
+		Setting: setting, Title: r.title(), Environment: r.Host.Environment, Totals: r.totals(), Facts: r.facts(), Caveats: r.caveats(), Bounds: r.Bounds,
+	}
 	for _, q := range r.Requirements {
-		row := requirementView{Requirement: q, Coverage: r.coverage(q.ID), Gaps: r.gaps(q.ID)}
+		section := requirementView{Requirement: q, Explanation: r.Explain(q), Gaps: r.gaps(q.ID), Causes: r.CausesOf(q.ID, setting.Causes)}
 		for _, c := range r.casesOf(q.ID) {
-			row.Cases = append(row.Cases, shareView{c.ID, c.outcomeFor(q.ID), c.Optional})
+			section.Cases = append(section.Cases, shareView{c.ID, c.Title, text.Clip(c.reasonFor(q.ID), 400), c.outcomeFor(q.ID), c.Optional})
 		}
-		view.Requirements = append(view.Requirements, row)
+		view.Requirements = append(view.Requirements, section)
 	}
 	for _, c := range r.Cases {
-		if c.Troubled() || len(r.faults(c)) > 0 {
-			view.Problems = append(view.Problems, c)
-		}
-		view.Cases = append(view.Cases, viewCase(c, dir))
+		view.Cases = append(view.Cases, r.viewCase(c, dir, setting.Causes))
 	}
 	return page.Render("report.html", view)
 }
 
-func viewCase(c Case, dir string) caseView {
-	// Broken checks are always in view. Those that held fold away once there are this many rows.
-	const unfolded = 8
-	view := caseView{Case: c, Qualifiers: c.qualifiers(), Timelines: timelines(c.Evidence.Timeline)}
-	for _, check := range c.Evidence.Checks {
-		if check.Held && len(view.Checks) >= unfolded {
-			view.MoreChecks = append(view.MoreChecks, check)
-		} else {
-			view.Checks = append(view.Checks, check)
-		}
-	}
-	for _, series := range c.Evidence.Clocks {
-		var readings []plot.Point
-		for _, point := range series.Points {
-			readings = append(readings, plot.Point{X: point.HostMS, Y: point.GuestMS})
-		}
-		pause := plot.Range{Low: series.PauseStartMS, High: series.PauseEndMS}
-		view.Plots = append(view.Plots, plot.NewClocks(series.Clock, series.Policy, pause, readings))
-	}
+func (r *Report) viewCase(c Case, dir string, causes []Cause) caseView {
+	view := caseView{Case: c, Qualifiers: c.qualifiers(), Plots: plots(c.Evidence.Clocks)}
+	view.Causes = slices.DeleteFunc(slices.Clone(causes), func(cause Cause) bool { return !cause.Explains(c) })
+	view.Checks, view.MoreChecks = foldChecks(c)
+	view.Timelines, view.MoreTimelines = foldTimelines(c)
 	for _, name := range c.Evidence.Files {
 		file := fileView{Name: name}
 		if files.Present(dir, name) {
 			// The leading dot keeps a colon in the name from making a scheme.
 			file.Link = (&url.URL{Path: "./" + name}).EscapedPath()
 		}
-		view.Files = append(view.Files, file)
+		if file.Link != "" || c.Troubled() {
+			view.Files = append(view.Files, file)
+		}
+	}
+	if c.Outcome == Fail || c.Outcome == Blocked {
+		view.Advice, view.BugReport = r.rerunAdvice(c), r.bugReport(c, view.Causes)
 	}
 	return view
+}
+
+// foldChecks keeps the missed checks in view, or if there are none the first few.
+func foldChecks(c Case) (shown, folded []Check) {
+	const unfolded = 8
+	missed := len(c.brokenChecks()) > 0
+	for _, check := range c.Evidence.Checks {
+		check.Expected, check.Observed = Plain(check.Expected), Plain(check.Observed)
+		if check.Held && (missed || len(shown) >= unfolded) {
+			folded = append(folded, check)
+		} else {
+			shown = append(shown, check)
+		}
+	}
+	return shown, folded
+}
+
+func foldTimelines(c Case) (shown, folded []plot.Timeline) {
+	var named []string
+	for _, check := range c.brokenChecks() {
+		named = append(named, strings.FieldsFunc(check.What+" "+check.Observed, func(r rune) bool { return strings.ContainsRune(" :,/", r) })...)
+	}
+	for _, timeline := range timelines(c.Evidence.Timeline) {
+		if slices.Contains(named, timeline.VM) {
+			shown = append(shown, timeline)
+		} else {
+			folded = append(folded, timeline)
+		}
+	}
+	if len(shown) == 0 && len(folded) > 0 {
+		// The second timeline is of the newest clone that was there when a check was missed.
+		at := min(len(folded)-1, len(c.brokenChecks()), 1)
+		shown = []plot.Timeline{folded[at]}
+		folded = slices.Delete(folded, at, at+1)
+	}
+	return shown, folded
 }
 
 func timelines(spans []Span) []plot.Timeline {
@@ -106,6 +157,23 @@ func timelines(spans []Span) []plot.Timeline {
 	var figures []plot.Timeline
 	for _, vm := range vms {
 		figures = append(figures, plot.NewTimeline(vm, bars[vm]))
+	}
+	return figures
+}
+
+func plots(clocks []ClockSeries) (figures []plot.Clocks) {
+	for _, series := range clocks {
+		var readings []plot.Point
+		for _, point := range series.Points {
+			readings = append(readings, plot.Point{X: point.HostMS, Y: point.GuestMS})
+		}
+		var verdict *plot.Verdict
+		rule := "policy " + cmp.Or(series.Policy, "unknown")
+		if a := series.Allowed; a != nil {
+			verdict = &plot.Verdict{Allowed: plot.Range{Low: a.LeastMS, High: a.MostMS}, Held: a.Held}
+			rule = map[bool]string{true: "must count the pause", false: "must stand still in the pause"}[a.Counts] + ", under the " + rule
+		}
+		figures = append(figures, plot.NewClocks(series.Clock, rule, plot.Range{Low: series.PauseStartMS, High: series.PauseEndMS}, readings, verdict))
 	}
 	return figures
 }

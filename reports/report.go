@@ -245,6 +245,17 @@ type ClockSeries struct {
 	PauseStartMS float64      `json:"pause_start_ms"`
 	PauseEndMS   float64      `json:"pause_end_ms"`
 	Points       []ClockPoint `json:"points"`
+	// Allowed, if set, is where the last reading had to lie.
+	Allowed *ClockRange `json:"allowed,omitempty"`
+}
+
+// ClockRange is the guest readings that a check accepts.
+type ClockRange struct {
+	LeastMS float64 `json:"least_ms"`
+	MostMS  float64 `json:"most_ms"`
+	// Counts says that the clock had to count the pause.
+	Counts bool `json:"counts"`
+	Held   bool `json:"held"`
 }
 
 // ClockPoint is one reading.

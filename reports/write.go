@@ -50,7 +50,7 @@ func (r *Report) WriteAll(dir string, policy Policy) error {
 	return errors.Join(
 		write(junitFile, func() ([]byte, error) { return r.junit(policy) }),
 		files.Write(filepath.Join(dir, markdownFile), r.markdown()),
-		write(htmlFile, func() ([]byte, error) { return r.html(dir) }),
+		write(htmlFile, func() ([]byte, error) { return r.html(dir, Setting{}) }),
 	)
 }
 

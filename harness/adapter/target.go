@@ -3,7 +3,9 @@
 package adapter
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
 )
 
@@ -104,6 +106,22 @@ func (c Capability) IsControl() bool {
 
 // IsTakenOnTrust says whether the capability is a control that the adapter applies out of the harness's sight.
 func (c Capability) IsTakenOnTrust() bool { return slices.Contains(trustedControls, c) }
+
+var meanings = map[Capability]string{
+	GenerationID: "a generation ID device", VMClock: "a VMClock device", Repair: "the repair handshake",
+	RepairFailures: "ending a restore whose repair fails", Entropy: "a seed for each clone", VPTarget: "a choice of VPs at restore",
+	Cancel: "cancelling an operation", SourceSurvives: "a source that runs on after its snapshot", CPUProfiles: "CPU profiles",
+	VerifiesSnapshots: "checksums of its snapshots", CapturesClones: "snapshots of clones",
+	InjectGeneration: "a way to supply the generation ID", InjectEntropy: "a way to supply the seed", HoldPhase: "a way to hold an operation in a phase",
+	FailCalls: "a way to fail hypervisor calls", SkewClock: "a way to skew a VP's clock", MaskHost: "a way to hide features of the host",
+	CountRuns: "a count of the VPs that ran", AlterSnapshot: "a way to alter a snapshot", BootUnattended: "a boot that does not wait for the agent",
+	ShowEvents: "a view of interrupts in delivery",
+}
+
+// Unclaimed says in words that a target lacks the capability.
+func (c Capability) Unclaimed() string {
+	return fmt.Sprintf("the target does not claim %q (%s)", c, cmp.Or(meanings[c], "a capability that clonecheck does not know"))
+}
 
 // WhyInside says why no test from outside the VMM can stand in for a capability. It is empty if one can, or if the
 // capability is a feature that there is simply nothing to test without.

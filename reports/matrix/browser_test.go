@@ -42,9 +42,11 @@ func TestFiftyColumnsInABrowser(t *testing.T) {
 	defer server.Close()
 
 	var seen struct {
-		Error, Target, Log                                 string
+		Error, Target, Context, Log                        string
 		Columns, Clipped, Injected, DeadAnchors            int
+		HiddenStops, HiddenOnAPhone                        int
 		MatrixSpills, ReportSpills, Scrolled, HeadingsStay bool
+		BackKeepsPlace                                     bool
 		Shapes                                             []string
 		Bars                                               []int
 		PlotWidth                                          float64
@@ -56,12 +58,17 @@ func TestFiftyColumnsInABrowser(t *testing.T) {
 
 	assert.Equal(t, 51, seen.Columns, "fifty runs, and MSHV as never run")
 	assert.Zero(t, seen.Clipped, "cells whose text does not fit")
-	assert.False(t, seen.MatrixSpills, "the table scrolls, not the page")
+	assert.False(t, seen.MatrixSpills, "the matrix fits a phone")
+	assert.Zero(t, seen.HiddenOnAPhone, "titles and column names that a phone does not show")
+	assert.Zero(t, seen.HiddenStops, "links that have the focus behind a pinned heading")
+	assert.True(t, seen.BackKeepsPlace)
+	assert.Regexp(t, `(?s)clonecheck .* on kvm.*(emulated|virtualized|bare-metal).*Matrix`, seen.Context, "what stays in view after a link")
 	assert.True(t, seen.Scrolled)
 	assert.True(t, seen.HeadingsStay, "headings stay in view in the far corner")
 	assert.Len(t, slices.Compact(slices.Sorted(slices.Values(seen.Shapes))), 6, "each kind of cell has its own shape")
 	assert.Zero(t, seen.Injected, "elements made from a report's text")
 	assert.Contains(t, seen.Target, "gen/fresh-id", "a cell leads to its requirement's cases")
+	assert.Contains(t, seen.Target, "observed 5eed twice", "a cell leads to its reason")
 	assert.Zero(t, seen.DeadAnchors)
 	assert.Equal(t, []int{25, 75, 10}, seen.Bars, "the phases are drawn to scale")
 	assert.Greater(t, seen.PlotWidth, 200.0)

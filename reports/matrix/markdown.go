@@ -21,6 +21,18 @@ func (t table) markdown() []byte {
 	}
 
 	b.WriteString("# Compatibility matrix\n\nMade by `clonecheck matrix`. Each result links to its evidence.\n")
+	fmt.Fprintf(&b, "\n%s\n", t.Lead)
+	for _, s := range t.Summaries {
+		fmt.Fprintf(&b, "\n### %s\n\n%s\n\n", link(text.Markdown(s.Name), s.Link), text.Markdown(strings.TrimSpace(s.Totals+" "+s.Where+" "+s.Remark)))
+		for _, part := range s.Parts {
+			var items []string
+			for _, item := range part.Items {
+				items = append(items, link(text.Markdown(item.Words), item.Link))
+			}
+			fmt.Fprintf(&b, "- **%s:** %s\n", part.Heading, strings.Join(items, "; "))
+		}
+	}
+	b.WriteString("\n## All results\n")
 	for from := 0; from < len(t.Columns); from += columnsPerTable {
 		to := min(from+columnsPerTable, len(t.Columns))
 		headings := []string{"Requirement"}
@@ -43,6 +55,10 @@ func (t table) markdown() []byte {
 	head("Cell", "Meaning")
 	for _, entry := range t.Legend {
 		line(entry.Cell.markdown(), entry.Meaning)
+	}
+	head("Term", "Meaning")
+	for _, entry := range t.Terms {
+		line(entry.Term, entry.Meaning)
 	}
 	b.WriteString("\n## Runs\n")
 	head(append([]string{"Run"}, t.FactNames...)...)

@@ -85,6 +85,9 @@ func build(ctx context.Context, dir string, runs []*run) error {
 		if err := r.WriteAll(folder, reports.Policy{}); err != nil {
 			return err
 		}
+		if err := r.WritePage(folder, reports.Setting{Matrix: "../../" + indexFile, Causes: r.causes}); err != nil {
+			return err
+		}
 	}
 	t := newTable(runs)
 	index, err := page.Render("matrix.html", t)

@@ -241,6 +241,7 @@ func TestWideMarkdownIsCutIntoTables(t *testing.T) {
 	}
 	markdown := string(tableOf(t, paths...).markdown())
 	assert.Equal(t, 3, strings.Count(markdown, "| Requirement |"))
-	assert.Equal(t, 20, strings.Count(markdown, "#GEN-1)"))
+	_, tables, _ := strings.Cut(markdown, "## All results")
+	assert.Equal(t, 20, strings.Count(tables, "#GEN-1)"))
 	assert.NotContains(t, markdown, "<b>")
 }

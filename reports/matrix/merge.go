@@ -21,6 +21,7 @@ type run struct {
 	// origin holds, for each case, the index of the part that it came from.
 	origin []int
 	folder string
+	causes []reports.Cause
 }
 
 // load reads and merges reports. It names every bad one, not just the first.
@@ -29,7 +30,7 @@ func load(ctx context.Context, paths []string) ([]*run, error) {
 	problems := []error{err}
 	// The same reports in another order make the same site.
 	slices.SortStableFunc(parts, func(a, b part) int {
-		return cmp.Or(strings.Compare(identity(a.Report), identity(b.Report)),
+		return cmp.Or(cmp.Compare(rank(a.Report), rank(b.Report)), strings.Compare(identity(a.Report), identity(b.Report)),
 			strings.Compare(a.Shard, b.Shard), a.Started.Compare(b.Started))
 	})
 
@@ -44,6 +45,18 @@ func load(ctx context.Context, paths []string) ([]*run, error) {
 	return runs, errors.Join(problems...)
 }
 
+// rank puts the reference VMM after those among which a reader chooses.
+func rank(r *reports.Report) int {
+	if r.Target.Name == "clonecheck" || r.Target.Name == "clonecheck-ports" {
+		return 1
+	}
+	return 0
+}
+
+func (r *run) isReference() bool { return rank(&r.Report) > 0 }
+
+func (r *run) onTCG() bool { return strings.EqualFold(r.Target.Backend, "tcg") }
+
 // identity is what reports must share to fill one column. Shards that ran on unlike hosts stay apart, since
 // neither host passed the other's cases.
 func identity(r *reports.Report) string {
@@ -54,7 +67,7 @@ func identity(r *reports.Report) string {
 }
 
 func newRun(p part) *run {
-	r := &run{Report: *p.Report, parts: []part{p}, origin: make([]int, len(p.Cases))}
+	r := &run{Report: *p.Report, parts: []part{p}, origin: make([]int, len(p.Cases)), causes: p.causes}
 	r.Cases, r.Requirements = slices.Clone(p.Cases), slices.Clone(p.Requirements)
 	name := text.Slug(text.Clip(p.Target.Name, 24) + " " + text.Clip(p.Target.Backend, 12) + " " + string(p.Host.Environment))
 	digest := sha256.Sum256([]byte(identity(p.Report)))
@@ -88,7 +101,7 @@ func (r *run) merge(p part) error {
 			r.Cases[i], r.origin[i] = c, len(r.parts)
 		}
 	}
-	r.parts = append(r.parts, p)
+	r.parts, r.causes = append(r.parts, p), slices.Concat(r.causes, p.causes)
 	unknown := slices.Concat(r.Target.UnknownCapabilities, p.Target.UnknownCapabilities)
 	slices.Sort(unknown)
 	r.Target.UnknownCapabilities = slices.Compact(unknown)
@@ -110,7 +123,7 @@ func (r *run) ran() bool { return r.has(reports.Pass, reports.Fail, reports.Bloc
 
 // environment is Emulated for a software CPU, whatever the machine beneath it is.
 func (r *run) environment() reports.Environment {
-	if strings.EqualFold(r.Target.Backend, "tcg") {
+	if r.onTCG() {
 		return reports.Emulated
 	}
 	return r.Host.Environment

@@ -15,6 +15,7 @@ type part struct {
 	*reports.Report
 	// name is the argument, printable, and dir is where the evidence lies.
 	name, dir string
+	causes    []reports.Cause
 }
 
 // read returns the good reports, and an error that names every bad one. It returns as soon as ctx ends. Nothing
@@ -38,7 +39,12 @@ func read(ctx context.Context, paths []string) ([]part, error) {
 			if info, err := os.Stat(path); err != nil || !info.IsDir() {
 				dir = filepath.Dir(path)
 			}
-			parts = append(parts, part{report, text.Line(path), dir})
+			causes, err := report.ReadCauses(dir)
+			if err != nil {
+				problems = append(problems, err)
+				continue
+			}
+			parts = append(parts, part{report, text.Line(path), dir, causes})
 		}
 	}()
 	select {

@@ -13,6 +13,9 @@ import (
 
 // table is what both the page and the Markdown show.
 type table struct {
+	Lead       string
+	Summaries  []summary
+	Terms      []term
 	Columns    []column
 	Rows       []row
 	FactNames  []string
@@ -27,6 +30,9 @@ type column struct {
 	run            *run
 }
 
+// Label names the column in one line, where there is no heading above a cell.
+func (c column) Label() string { return strings.Join(append([]string{c.Name}, c.Details...), ", ") }
+
 type row struct {
 	reports.Requirement
 	Cells []cell
@@ -34,13 +40,8 @@ type row struct {
 
 // cell says everything in words. Style only repeats it, in borders and colour.
 type cell struct {
-	Word, Style, Link string
-	Tags              []string
-}
-
-type explained struct {
-	Cell    cell
-	Meaning string
+	Word, Style, Link, Reason string
+	Tags                      []string
 }
 
 var (
@@ -66,7 +67,7 @@ func onIntel(r *run) bool {
 func onMSHV(r *run) bool { return strings.EqualFold(r.Target.Backend, "mshv") }
 
 func newTable(runs []*run) table {
-	t := table{Legend: legend(), FactNames: []string{"Backend", "Host", "CPU", "Host kernel", "Guest kernel", "Agent", "Suite", "Date", "Notes"}}
+	t := table{Lead: lead(runs), Legend: legend(runs), Terms: terms, FactNames: []string{"Backend", "Host", "CPU", "Host kernel", "Guest kernel", "Agent", "Suite", "Date", "Notes"}}
 	for _, r := range runs {
 		t.Columns = append(t.Columns, newColumn(r))
 		// A requirement that earlier columns lack goes after the one that precedes it in this run.
@@ -81,6 +82,7 @@ func newTable(runs []*run) table {
 		}
 	}
 	distinguish(t.Columns)
+	t.Summaries = summaries(t.Columns)
 	reached := func(by func(*run) bool) bool {
 		return slices.ContainsFunc(runs, func(r *run) bool { return r.ran() && by(r) })
 	}
@@ -101,7 +103,7 @@ func newTable(runs []*run) table {
 }
 
 // headingLimit keeps a long name from crowding the results out of view. The list of runs has it in full.
-const headingLimit = 44
+const headingLimit = 32
 
 func newColumn(r *run) column {
 	date := ""
@@ -118,7 +120,7 @@ func newColumn(r *run) column {
 	c := column{
 		Name:    text.Clip(strings.TrimSpace(r.Target.Name+" "+r.Target.Version), headingLimit),
 		Link:    r.folder + "/report.html",
-		Details: []string{text.Clip(r.Target.Backend, headingLimit) + ", " + string(r.environment()), text.Clip(r.Host.CPU, headingLimit)},
+		Details: []string{text.Clip(r.Target.Backend, headingLimit) + ", " + string(r.environment())},
 		Facts: []string{
 			r.Target.Backend, string(r.environment()), r.Host.CPU, r.Host.Kernel, r.Guest.Kernel, r.Guest.Agent, r.Suite, date,
 			strings.Join(notes, "; "),
@@ -128,8 +130,8 @@ func newColumn(r *run) column {
 	if r.MigratedFrom == 1 {
 		c.Details = append(c.Details, "schema 1, no basis")
 	}
-	if r.Target.Note != "" {
-		c.Details = append(c.Details, text.Clip(r.Target.Note, 2*headingLimit))
+	if r.isReference() {
+		c.Details = append(c.Details, "the reference VMM")
 	}
 	return c
 }
@@ -143,10 +145,12 @@ func distinguish(columns []column) {
 	}
 	for _, group := range alike {
 		for _, fact := range []func(*run) string{
+			func(r *run) string { return r.Host.CPU },
 			func(r *run) string { return "host " + r.Host.Kernel },
 			func(r *run) string { return "guest " + r.Guest.Kernel },
 			func(r *run) string { return "agent " + r.Guest.Agent },
 			func(r *run) string { return "suite " + r.Suite },
+			func(r *run) string { return r.Target.Note },
 			func(r *run) string { return "image " + text.Clip(strings.TrimPrefix(r.Guest.Image, "sha256:"), 9) },
 		} {
 			if slices.ContainsFunc(group, func(c *column) bool { return fact(c.run) != fact(group[0].run) }) {
@@ -170,7 +174,7 @@ func (c column) cell(id string) cell {
 	if !c.run.ran() && result.Style == neverRun.Style {
 		result = neverRun
 	}
-	result.Link = c.Link + "#" + url.PathEscape(id)
+	result.Link, result.Reason = c.Link+"#"+url.PathEscape(id), c.run.Explain(c.run.Requirements[i])
 	return result
 }
 
@@ -187,6 +191,8 @@ func outcomeCell(q reports.Requirement, environment reports.Environment) cell {
 		if q.ProvidedBy == reports.ByHarness {
 			c.Style += " harness"
 		}
+	case reports.Unsupported:
+		c.Style += " " + string(q.Lacks)
 	case reports.Unavailable, reports.Skipped, reports.Uncovered:
 		c.Style = neverRun.Style
 	}
@@ -195,27 +201,4 @@ func outcomeCell(q reports.Requirement, environment reports.Environment) cell {
 		c.Tags = append(c.Tags, string(q.Basis))
 	}
 	return c
-}
-
-func legend() []explained {
-	type result = reports.Requirement
-	onHardware := func(q result) cell { return outcomeCell(q, reports.BareMetal) }
-	pass := result{Outcome: reports.Pass}
-	return []explained{
-		{onHardware(pass), "Every check held, on bare metal."},
-		{outcomeCell(pass, reports.Virtualized), "The host was itself a VM on real hardware."},
-		{outcomeCell(pass, reports.Emulated), "The CPU was emulated. That shows behaviour, not timing."},
-		{onHardware(result{Outcome: reports.Pass, ProvidedBy: reports.ByHarness}), "The harness played the host's side of the handshake, as this VMM's users must."},
-		{onHardware(result{Outcome: reports.Pass, Basis: reports.Reported}), "Some of it rests on the adapter's word. The guest or the host showed the other results, except in a column of schema 1, which does not say."},
-		{onHardware(result{Outcome: reports.Fail}), "A check of this requirement was missed."},
-		{onHardware(result{Outcome: reports.Blocked}), "A case was cut short because the VMM broke the requirement that the cell names."},
-		{onHardware(result{Outcome: reports.Partial}), "A part held, and the rest did not run or could not be proven."},
-		{onHardware(result{Outcome: reports.Error}), "The harness broke, so nothing is known."},
-		{onHardware(result{Outcome: reports.Unsupported, Lacks: reports.LacksFeature}), "The VMM does not do it."},
-		{onHardware(result{Outcome: reports.Unsupported, Lacks: reports.LacksControl}), "The adapter gives no way to test it."},
-		{onHardware(result{Outcome: reports.Unavailable, Lacks: reports.LacksHost}), "That host could not run it."},
-		{onHardware(result{Outcome: reports.Skipped}), "It was not selected, or its shard is missing."},
-		{onHardware(result{Outcome: reports.Uncovered}), "The suite has no case for it."},
-		{neverRun, "No report holds a result."},
-	}
 }

@@ -10,7 +10,7 @@ import (
 func BeginBoot(t *harness.T, g Guest) *VM {
 	waitsForAgent := t.Description.Has(adapter.Repair)
 	if waitsForAgent && !t.Description.Has(adapter.BootUnattended) {
-		t.Unsupportedf(reports.LacksControl, "the target does not claim %q", adapter.BootUnattended)
+		t.Unsupportedf(reports.LacksControl, "%s", adapter.BootUnattended.Unclaimed())
 	}
 	vm := newVM(t, "source", g)
 	request := vm.bootRequest()

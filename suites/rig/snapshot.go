@@ -2,12 +2,10 @@ package rig
 
 import (
 	"context"
-	"path/filepath"
 	"reflect"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
-	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/reports"
@@ -243,34 +241,4 @@ func Describe(failure *adapter.Error) string {
 		return "success"
 	}
 	return failure.Error()
-}
-
-// recordTimeline keeps the phases of a case's first restore.
-func (vm *VM) recordTimeline() {
-	evidence := vm.T.Evidence()
-	if len(evidence.Timeline) > 0 {
-		return
-	}
-	add := func(name string, startUS, lengthUS int64) {
-		evidence.Timeline = append(evidence.Timeline, reports.Span{
-			VM: filepath.Base(vm.Dir), Name: name, StartMS: float64(max(startUS, 0)) / 1000, DurationMS: float64(max(lengthUS, 0)) / 1000,
-		})
-	}
-	phases := vm.Status().Phases
-	for _, phase := range phases[:min(len(phases), 32)] {
-		add(phase.Name, phase.StartUS, phase.DurationUS)
-		if phase.Name != string(protocol.Repair) {
-			continue
-		}
-		// The guest gives lengths alone. Its steps end about when the phase does.
-		steps := vm.Result.Steps[:min(len(vm.Result.Steps), 32)]
-		at := phase.StartUS + phase.DurationUS
-		for _, step := range steps {
-			at -= step.Microseconds
-		}
-		for _, step := range steps {
-			add("repair/"+string(step.Step), at, step.Microseconds)
-			at += step.Microseconds
-		}
-	}
 }

@@ -137,6 +137,7 @@ func (vm *VM) Destroy() {
 	if !vm.destroyed {
 		vm.destroyed = true
 		vm.Disconnect()
+		vm.recordSuspect()
 		vm.must(NothingLeft, "destroying", vm.T.Target.Destroy(vm.T.Context(), vm.Request(0)))
 	}
 }

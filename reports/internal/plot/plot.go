@@ -65,7 +65,9 @@ type Point struct{ X, Y float64 }
 
 // Clocks is a guest clock drawn against the host's.
 type Clocks struct {
-	Clock, Policy         string
+	// Rule says what the clock had to do.
+	Clock, Rule           string
+	Verdict               *Verdict
 	HostMS, GuestMS       Range
 	PauseLeft, PauseWidth float64
 	// HostFrom and HostTo are the line that a clock which never paused would follow.
@@ -75,12 +77,19 @@ type Clocks struct {
 	Step string
 }
 
+// Verdict is how the last reading was judged. NewClocks places the allowed range, from Top down.
+type Verdict struct {
+	Allowed     Range
+	Held        bool
+	Top, Height float64
+}
+
 // The area inside the axes that report.html draws.
 const left, right, top, bottom = 60, 330, 10, 160
 
-// NewClocks lays out readings on both sides of a pause.
-func NewClocks(clock, policy string, pause Range, readings []Point) Clocks {
-	figure := Clocks{Clock: clock, Policy: policy}
+// NewClocks lays out readings on both sides of a pause. The verdict may be nil.
+func NewClocks(clock, rule string, pause Range, readings []Point, verdict *Verdict) Clocks {
+	figure := Clocks{Clock: clock, Rule: rule, Verdict: verdict}
 	readings = slices.SortedStableFunc(slices.Values(readings), func(a, b Point) int { return cmp.Compare(a.X, b.X) })
 	figure.HostMS.include(pause.Low, pause.High)
 	for _, reading := range readings {
@@ -88,6 +97,13 @@ func NewClocks(clock, policy string, pause Range, readings []Point) Clocks {
 		figure.GuestMS.include(reading.Y)
 	}
 	figure.GuestMS.include(figure.HostMS.Low, figure.HostMS.High)
+	if verdict != nil {
+		// A range too narrow to see still gets a sliver.
+		const minHeight = 2
+		figure.GuestMS.include(verdict.Allowed.High)
+		verdict.Top = figure.GuestMS.place(verdict.Allowed.High, bottom, top)
+		verdict.Height = max(round(figure.GuestMS.place(verdict.Allowed.Low, bottom, top)-verdict.Top), minHeight)
+	}
 	place := func(host, guest float64) Point {
 		return Point{figure.HostMS.place(host, left, right), figure.GuestMS.place(guest, bottom, top)}
 	}

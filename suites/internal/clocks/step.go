@@ -97,10 +97,14 @@ func (c crossing) check(t *harness.T, source string, policy adapter.ClockPolicy,
 		allowed := c.step(clock.counts)
 		// The brackets already take in any stall of the host, so none can excuse a miss.
 		limit := rig.ClockStep.In(t.Environment)
-		t.Check(fmt.Sprintf("%s: the step of %s", what, clock.name), outside(clock.step, allowed) <= limit,
+		held := t.Check(fmt.Sprintf("%s: the step of %s", what, clock.name), outside(clock.step, allowed) <= limit,
 			fmt.Sprintf("%v to %v, give or take %v", round(allowed.least), round(allowed.most), limit), round(clock.step))
 		if clock.name == "the raw TSC" || clock.name == "CLOCK_MONOTONIC" {
-			t.Evidence().Clocks = append(t.Evidence().Clocks, c.series(clock.name+" under "+source, policy.Name, clock.step))
+			series := c.series(clock.name+" under "+source, policy.Name, clock.step)
+			series.Allowed = &reports.ClockRange{
+				LeastMS: (allowed.least - limit).Seconds() * 1000, MostMS: (allowed.most + limit).Seconds() * 1000, Counts: clock.counts, Held: held,
+			}
+			t.Evidence().Clocks = append(t.Evidence().Clocks, series)
 		}
 	}
 }

@@ -1,0 +1,61 @@
+package reports
+
+import (
+	"slices"
+	"strings"
+)
+
+// Plain words the values with which Go prints nothing.
+func Plain(value string) string {
+	switch value {
+	case "[]":
+		return "none"
+	case "<nil>":
+		return "no error"
+	}
+	return value
+}
+
+// Explain says in sentences why a requirement has its outcome. The result is raw text.
+func (r *Report) Explain(q Requirement) string {
+	sentences := []string{map[Outcome]string{
+		Pass:      "Every check held.",
+		Fail:      "The VMM broke this requirement.",
+		Blocked:   "This could not be judged, because the VMM broke " + q.BlockedBy + " first. That says nothing against this requirement.",
+		Partial:   "No check was missed, but only a part of the requirement was shown.",
+		Error:     "The test itself broke, so nothing is known about the VMM.",
+		Skipped:   "Its cases were not run.",
+		Uncovered: "The suite has no case for it.",
+	}[q.Outcome], map[Lack]string{
+		LacksFeature: "The VMM lacks a feature that this needs.",
+		LacksControl: "The VMM may well keep this requirement, but its adapter gives no way to test all of it.",
+		LacksHost:    "The host could not run all of its cases.",
+	}[q.Lacks]}
+	if q.Lacks == "" && (q.Outcome == Unsupported || q.Outcome == Unavailable) {
+		sentences = append(sentences, "Its cases could not run.")
+	}
+	if q.ProvidedBy == ByHarness {
+		sentences = append(sentences, "The test harness did a part of the work here, so the VMM's users must do that themselves.")
+	}
+	if q.Basis == Reported {
+		sentences = append(sentences, "The result rests in part on what the VMM's adapter said, which nothing outside it confirmed.")
+	}
+	if len(r.deciding(q.ID)) < len(r.casesOf(q.ID)) {
+		sentences = append(sentences, "An optional case could not run, which leaves the outcome as it is.")
+	}
+	return strings.Join(slices.DeleteFunc(sentences, func(s string) bool { return s == "" }), " ")
+}
+
+// reasonFor says what a case has to do with a requirement's outcome, or nothing if it passed.
+func (c Case) reasonFor(requirement string) string {
+	missed := slices.DeleteFunc(c.checksFor(requirement), func(check Check) bool { return check.Held })
+	switch outcome := c.outcomeFor(requirement); {
+	case len(missed) > 0 && missed[0].Expected == "success":
+		return missed[0].Observed
+	case len(missed) > 0:
+		return missed[0].What + ": expected " + Plain(missed[0].Expected) + ", observed " + Plain(missed[0].Observed)
+	case outcome == Pass || outcome == Partial:
+		return ""
+	}
+	return c.Reason
+}

@@ -1,0 +1,61 @@
+package matrix
+
+import (
+	"slices"
+
+	"github.com/clonecheck/clonecheck/reports"
+)
+
+type explained struct {
+	Cell    cell
+	Meaning string
+}
+
+// legend has samples of those environments alone in which a run was made.
+func legend(runs []*run) (entries []explained) {
+	type result = reports.Requirement
+	usual := runs[0].environment()
+	for _, host := range []struct {
+		reports.Environment
+		meaning string
+	}{
+		{reports.BareMetal, "Every check held, on bare metal."},
+		{reports.Virtualized, "Every check held, on a host that was itself a VM on real hardware."},
+		{reports.Emulated, "Every check held, on an emulated CPU. That shows behaviour, not timing."},
+	} {
+		if slices.ContainsFunc(runs, func(r *run) bool { return r.environment() == host.Environment }) {
+			entries = append(entries, explained{outcomeCell(result{Outcome: reports.Pass}, host.Environment), host.meaning})
+		}
+	}
+	for _, sample := range []struct {
+		result
+		meaning string
+	}{
+		{result{Outcome: reports.Pass, ProvidedBy: reports.ByHarness}, "The harness did a part of the work, which this VMM's users must do themselves."},
+		{result{Outcome: reports.Pass, Basis: reports.Reported}, "Some of it rests on the adapter's word. The guest or the host showed the other results, except in a column of schema 1, which does not say."},
+		{result{Outcome: reports.Fail}, "The VMM broke this requirement."},
+		{result{Outcome: reports.Blocked}, "It could not be judged, because the VMM first broke the requirement that the cell names."},
+		{result{Outcome: reports.Partial}, "A part held, and the rest did not run or could not be proven."},
+		{result{Outcome: reports.Error}, "The harness broke, so nothing is known."},
+		{result{Outcome: reports.Unsupported, Lacks: reports.LacksFeature}, "The VMM does not do it."},
+		{result{Outcome: reports.Unsupported, Lacks: reports.LacksControl}, "The VMM may do it, but its adapter gives no way to test it."},
+		{result{Outcome: reports.Unavailable, Lacks: reports.LacksHost}, "That host could not run it."},
+		{result{Outcome: reports.Skipped}, "It was not selected, or its shard is missing."},
+		{result{Outcome: reports.Uncovered}, "The suite has no case for it."},
+	} {
+		entries = append(entries, explained{outcomeCell(sample.result, usual), sample.meaning})
+	}
+	return append(entries, explained{neverRun, "No report holds a result."})
+}
+
+type term struct{ Term, Meaning string }
+
+var terms = []term{
+	{"VMM", "The program that runs a VM, such as QEMU or Firecracker."},
+	{"VP", "A virtual processor, also called a vCPU."},
+	{"Harness", "The part of clonecheck that runs the cases on the host."},
+	{"Adapter", "The small program through which the harness drives one VMM."},
+	{"Handshake", "The exchange in which the host gives a clone its seed, identity and time, before its workload runs."},
+	{"Core", "A requirement that every VMM must keep to clone safely."},
+	{"Extended", "A requirement that not every user needs."},
+}

@@ -1,0 +1,76 @@
+package matrix
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/clonecheck/clonecheck/reports"
+)
+
+func (s summary) words() map[string][]string {
+	words := map[string][]string{}
+	for _, part := range s.Parts {
+		for _, item := range part.Items {
+			words[part.Heading] = append(words[part.Heading], item.Words)
+		}
+	}
+	return words
+}
+
+func TestOnlyAVMMsOwnPassIsCreditedToIt(t *testing.T) {
+	type result = reports.Requirement
+	for want, results := range map[standing][]result{
+		given:    {{Outcome: reports.Pass}, {Outcome: reports.Partial, Lacks: reports.LacksControl}},
+		toAdd:    {{Outcome: reports.Pass, ProvidedBy: reports.ByHarness}, {Outcome: reports.Partial, Lacks: reports.LacksFeature}},
+		faulty:   {{Outcome: reports.Fail, ProvidedBy: reports.ByHarness}},
+		unknown:  {{Outcome: reports.Blocked}, {Outcome: reports.Error}},
+		untested: {{Outcome: reports.Skipped}, {Outcome: reports.Unsupported, Lacks: reports.LacksControl}, {}},
+	} {
+		for _, q := range results {
+			assert.Equal(t, want, standingOf(q), q)
+		}
+	}
+}
+
+const causes = `[{"title": "one <ID> for all", "cases": ["gen/fresh-id"], "seen": "Twins.", "why": "` + "`<draw>`" + ` is skipped."}]`
+
+func TestCausesLieBesideTheReportAndShowInTheSite(t *testing.T) {
+	dir := save(t)
+	words := tableOf(t, dir).Summaries[0].words()
+	assert.Equal(t, []string{"sound clocks"}, words["Its user must add"])
+	assert.Equal(t, []string{"CPU profiles"}, words["Not shown either way"])
+	assert.Contains(t, words["Faults found"][0], "GEN-1 fails")
+
+	put(t, filepath.Join(dir, reports.CausesFile), "\ufeff"+causes+"\r\n")
+	table := tableOf(t, dir)
+	assert.Equal(t, []string{"one <ID> for all"}, table.Summaries[0].words()["Faults found"])
+	files, folder := tree(t, site(t, dir)), table.Columns[0].run.folder
+	assert.Contains(t, files[indexFile], "one &lt;ID&gt; for all")
+	assert.Contains(t, files[folder+"/report.html"], "<code>&lt;draw&gt;</code> is skipped.")
+	assert.Contains(t, files[folder+"/report.html"], "the snapshot test gen/fresh-id fails")
+	assert.NotContains(t, files[folder+"/report.json"], "Twins")
+}
+
+func TestBadCausesAreNamed(t *testing.T) {
+	for text, want := range map[string]string{
+		`{}`:               "a JSON list",
+		`[{"case": "a"}]`:  `unknown field "case"`,
+		`[{"title": "a"}]`: "cause 1 needs",
+		`[] []`:            "text after",
+		`[{"title": "a", "cases": ["gen/gone"], "seen": "b", "why": "c"}]`: `"gen/gone", which the report lacks`,
+	} {
+		dir := save(t)
+		put(t, filepath.Join(dir, reports.CausesFile), text)
+		_, err := Write(t.Context(), t.TempDir(), dir)
+		require.ErrorContains(t, err, want)
+		require.ErrorContains(t, err, reports.CausesFile)
+	}
+	dir := save(t)
+	require.NoError(t, os.Mkdir(filepath.Join(dir, reports.CausesFile), 0o700))
+	_, err := Write(t.Context(), t.TempDir(), dir)
+	require.ErrorContains(t, err, "regular file")
+}
