@@ -37,7 +37,8 @@ var themes = []struct{ words, requirements string }{
 	{"CPU profiles", "CPU-4"},
 	{"sound clocks", "CLK-1 CLK-2 CLK-3 CLK-4 CLK-5"},
 	{"the wall clock", "CLK-6 CLK-7"},
-	{"safe failure", "LIFE-1 LIFE-2"},
+	{"a start of all VPs or none", "LIFE-1"},
+	{"recovery from a failed snapshot", "LIFE-2"},
 	{"private memory", "LIFE-3"},
 	{"working devices", "LIFE-4 LIFE-5"},
 	{"restores at once", "LIFE-6"},
@@ -68,7 +69,7 @@ func standingOf(q reports.Requirement) standing {
 	switch {
 	case q.Outcome == reports.Fail:
 		return faulty
-	case q.ProvidedBy == reports.ByHarness || q.Lacks == reports.LacksFeature:
+	case q.ProvidedBy == reports.ByHarness || q.Outcome == reports.Unsupported && q.Lacks == reports.LacksFeature:
 		return toAdd
 	case q.Outcome == reports.Blocked || q.Outcome == reports.Error:
 		return unknown

@@ -24,8 +24,8 @@ func (s summary) words() map[string][]string {
 func TestOnlyAVMMsOwnPassIsCreditedToIt(t *testing.T) {
 	type result = reports.Requirement
 	for want, results := range map[standing][]result{
-		given:    {{Outcome: reports.Pass}, {Outcome: reports.Partial, Lacks: reports.LacksControl}},
-		toAdd:    {{Outcome: reports.Pass, ProvidedBy: reports.ByHarness}, {Outcome: reports.Partial, Lacks: reports.LacksFeature}},
+		given:    {{Outcome: reports.Pass}, {Outcome: reports.Partial, Lacks: reports.LacksFeature}},
+		toAdd:    {{Outcome: reports.Pass, ProvidedBy: reports.ByHarness}, {Outcome: reports.Unsupported, Lacks: reports.LacksFeature}},
 		faulty:   {{Outcome: reports.Fail, ProvidedBy: reports.ByHarness}},
 		unknown:  {{Outcome: reports.Blocked}, {Outcome: reports.Error}},
 		untested: {{Outcome: reports.Skipped}, {Outcome: reports.Unsupported, Lacks: reports.LacksControl}, {}},

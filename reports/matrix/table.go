@@ -131,7 +131,7 @@ func newColumn(r *run) column {
 		c.Details = append(c.Details, "schema 1, no basis")
 	}
 	if r.isReference() {
-		c.Details = append(c.Details, "the reference VMM")
+		c.Details = append(c.Details, "reference")
 	}
 	return c
 }
