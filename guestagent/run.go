@@ -21,7 +21,7 @@ import (
 // HookDir is the directory of executable hooks.
 const HookDir = "/etc/clonecheck/hooks"
 
-// Options adds to the settings on the kernel command line, which docs/agent.md lists.
+// Options adds to the settings on the kernel command line, which docs/guest.md#the-guest-agent lists.
 type Options struct {
 	// Workload is a command to start in the held cgroup. Run returns when it exits. With neither it nor
 	// clonecheck.cgroup, the agent holds every process but its own.

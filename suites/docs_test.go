@@ -5,13 +5,16 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/suites"
 	"github.com/clonecheck/clonecheck/suites/internal/cpu"
 	"github.com/clonecheck/clonecheck/suites/mutants"
@@ -25,6 +28,7 @@ func TestGeneratedDocsAreCurrent(t *testing.T) {
 		{"contract.md", "msrs", cpu.MSRTable()},
 		{"contract.md", "bounds", boundsTable()},
 		{"contract.md", "trust", trustTable()},
+		{"other-vmms.md", "faults", publishedFaults(t)},
 		{"coverage.md", "coverage", coverage()},
 	} {
 		path := "../docs/" + part.file
@@ -40,6 +44,33 @@ func TestGeneratedDocsAreCurrent(t *testing.T) {
 		}
 		require.Equal(t, part.text, old, "%s is stale: run `go test ./suites -update`", path)
 	}
+}
+
+// publishedFaults has a table for each published report with causes beside it, and insists on a cause for each failure.
+func publishedFaults(t *testing.T) string {
+	folders, err := filepath.Glob("../reports/published/*")
+	require.NoError(t, err)
+	var text strings.Builder
+	for _, folder := range folders {
+		report, err := reports.Read(folder)
+		require.NoError(t, err)
+		causes, err := report.ReadCauses(folder)
+		require.NoError(t, err)
+		for _, c := range report.Cases {
+			explained := slices.ContainsFunc(causes, func(cause reports.Cause) bool { return cause.Explains(c) })
+			assert.Equal(t, c.Troubled(), explained, "%s: a cause for %s", folder, c.ID)
+		}
+		if len(causes) > 0 {
+			fmt.Fprintf(&text, "\n### %s %s\n\n| Fault | Cases | What was seen | Cause |\n|---|---|---|---|\n", report.Target.Name, report.Target.Version)
+		}
+		for _, cause := range causes {
+			if cause.Intermittent {
+				cause.Title += " (intermittent)"
+			}
+			fmt.Fprintf(&text, "| %s | `%s` | %s | %s |\n", cause.Title, strings.Join(cause.Cases, "`, `"), cause.Seen, strings.TrimSpace(cause.Why+" "+cause.Upstream))
+		}
+	}
+	return text.String()
 }
 
 func requirementsTable() string {
@@ -120,4 +151,31 @@ func coverage() string {
 		}
 	}
 	return text.String() + "\n"
+}
+
+func TestEveryLinkInTheManualLeadsSomewhere(t *testing.T) {
+	link, heading, dropped := regexp.MustCompile(`\]\(([^):]+)\)`), regexp.MustCompile(`(?m)^#+ (.*)`), regexp.MustCompile(`[^\w\- ]`)
+	read := func(path string) string {
+		text, err := os.ReadFile(path)
+		require.NoError(t, err)
+		return string(text)
+	}
+	pages, err := filepath.Glob("../docs/*.md")
+	require.NoError(t, err)
+	for _, page := range append(pages, "../README.md", "../CHANGELOG.md") {
+		for _, found := range link.FindAllStringSubmatch(read(page), -1) {
+			name, anchor, _ := strings.Cut(found[1], "#")
+			target := filepath.Join(filepath.Dir(page), cmp.Or(name, filepath.Base(page)))
+			_, err := os.Stat(target)
+			require.NoError(t, err, page)
+			if anchor == "" || filepath.Ext(target) != ".md" {
+				continue
+			}
+			var anchors []string
+			for _, title := range heading.FindAllStringSubmatch(read(target), -1) {
+				anchors = append(anchors, strings.ReplaceAll(dropped.ReplaceAllString(strings.ToLower(title[1]), ""), " ", "-"))
+			}
+			assert.Contains(t, anchors, anchor, "%s links to %s", page, found[1])
+		}
+	}
 }

@@ -1,4 +1,4 @@
-# Runs the suite on self-hosted hardware, merges the reports and publishes the matrix. See docs/ci.md.
+# Runs the suite on self-hosted hardware, merges the reports and publishes the matrix. See docs/running.md.
 name: conformance
 
 # Not on pull_request: that would run a stranger's code on your hosts.

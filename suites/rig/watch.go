@@ -251,11 +251,27 @@ func (o *Watched) Said() string {
 	return strings.Join(strings.Fields(strings.Join(said, " ")), " ")
 }
 
-// Names says whether the VMM said one of the words. VMMs spell names differently, as in sse4_1 and SSE4.1.
-func (o *Watched) Names(words ...string) bool {
+// Names says whether the VMM said one of the words.
+func (o *Watched) Names(words ...string) bool { return names(o.Said(), words) }
+
+// names allows for the ways in which VMMs spell a name, as in sse4_1, SSE4.1 and "SSE 4.1". A name that spans a space must start
+// a word, or "of machine" would name fma.
+func names(said string, words []string) bool {
 	plain := func(text string) string { return separators.Replace(strings.ToLower(text)) }
-	said := plain(o.Said())
-	return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(said, plain(word)) })
+	fields := strings.Fields(said)
+	for i := range fields {
+		fields[i] = plain(fields[i])
+	}
+	return slices.ContainsFunc(words, func(word string) bool {
+		word = plain(word)
+		for i, field := range fields {
+			phrase := strings.Join(fields[i:min(i+len(word), len(fields))], "")
+			if strings.Contains(field, word) || strings.HasPrefix(strings.TrimLeft(phrase, `"'([{`), word) {
+				return true
+			}
+		}
+		return false
+	})
 }
 
 // Ended says whether the VMM itself gave the operation up. One that only ran out of time did not.

@@ -1,4 +1,4 @@
-// Package snapshot reads and writes snapshots. docs/snapshots.md describes the format.
+// Package snapshot reads and writes snapshots. docs/vm.md#snapshots describes the format.
 package snapshot
 
 import (
