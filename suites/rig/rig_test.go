@@ -118,6 +118,7 @@ func TestEachFaultIsBlamedOnItsOwnRequirement(t *testing.T) {
 		{"deaf-clone", restores, reports.Blocked, "LIFE-5 guest"},
 		{"deaf-clone", shakesHands, reports.Blocked, "LIFE-5 guest"},
 		{"frozen-clone", restores, reports.Blocked, "LIFE-5 guest"},
+		{"drops-the-agent", restores, reports.Blocked, "LIFE-5 adapter"},
 		{"no-snapshot", pauses, reports.Blocked, "LIFE-5 adapter"},
 		{"no-restore", pauses, reports.Blocked, "LIFE-5 adapter"},
 		{"no-restore", restoresWithTarget, reports.Blocked, "LIFE-5 adapter"},

@@ -211,8 +211,8 @@ func (vm *VM) AwaitReady() {
 }
 
 // CheckRestores checks a restore that the case's requirement promises to work, and returns the clone. A refusal
-// fails that requirement, unless the request is out of the ordinary and a bare restore fails too. That, and a
-// clone whose workload does not run, fails LIFE-5.
+// fails that requirement, unless the request is out of the ordinary and a bare restore fails too. That fails LIFE-5,
+// as does an ordinary restore that loses touch with its guest, and a clone whose workload does not run.
 func (s *Snapshot) CheckRestores(what string, request adapter.RestoreRequest) *VM {
 	return s.CheckRestoresAs(s.t.Checker, what, request)
 }
@@ -226,6 +226,8 @@ func (s *Snapshot) CheckRestoresAs(checker harness.Checker, what string, request
 		vm.explainHang(failure)
 		if !reflect.ValueOf(request).IsZero() {
 			s.Raw().Destroy()
+		} else if failure.Cause == adapter.CauseGuest && !failure.Refused {
+			checker = checker.For(Liveness)
 		}
 		s.t.Must(checker.FromAdapter().Check(what, false, "success", failure))
 	}
