@@ -41,7 +41,7 @@ var themes = []struct{ words, requirements string }{
 	{"recovery from a failed snapshot", "LIFE-2"},
 	{"private memory", "LIFE-3"},
 	{"working devices", "LIFE-4 LIFE-5"},
-	{"restores at once", "LIFE-6"},
+	{"containment of one failed restore among many", "LIFE-6"},
 	{"refusal of a damaged snapshot", "LIFE-7"},
 }
 

@@ -136,23 +136,27 @@ func newColumn(r *run) column {
 	return c
 }
 
-// distinguish adds to headings that read alike the facts in which their runs differ.
+// distinguish adds to the headings of one VMM the hosts and guests in which its runs differ, and then to headings that
+// still read alike whatever else does.
 func distinguish(columns []column) {
-	alike := map[string][]*column{}
+	addDiffering(columns, func(c column) string { return c.run.Target.Name + "\n" + c.Details[0] },
+		func(r *run) string { return r.Host.CPU },
+		func(r *run) string { return "host " + r.Host.Kernel },
+		func(r *run) string { return "guest " + r.Guest.Kernel },
+		func(r *run) string { return "agent " + r.Guest.Agent })
+	addDiffering(columns, column.Label,
+		func(r *run) string { return "suite " + r.Suite },
+		func(r *run) string { return r.Target.Note },
+		func(r *run) string { return "image " + text.Clip(strings.TrimPrefix(r.Guest.Image, "sha256:"), 9) })
+}
+
+func addDiffering(columns []column, groupOf func(column) string, facts ...func(*run) string) {
+	groups := map[string][]*column{}
 	for i, c := range columns {
-		heading := c.Name + "\n" + strings.Join(c.Details, "\n")
-		alike[heading] = append(alike[heading], &columns[i])
+		groups[groupOf(c)] = append(groups[groupOf(c)], &columns[i])
 	}
-	for _, group := range alike {
-		for _, fact := range []func(*run) string{
-			func(r *run) string { return r.Host.CPU },
-			func(r *run) string { return "host " + r.Host.Kernel },
-			func(r *run) string { return "guest " + r.Guest.Kernel },
-			func(r *run) string { return "agent " + r.Guest.Agent },
-			func(r *run) string { return "suite " + r.Suite },
-			func(r *run) string { return r.Target.Note },
-			func(r *run) string { return "image " + text.Clip(strings.TrimPrefix(r.Guest.Image, "sha256:"), 9) },
-		} {
+	for _, group := range groups {
+		for _, fact := range facts {
 			if slices.ContainsFunc(group, func(c *column) bool { return fact(c.run) != fact(group[0].run) }) {
 				for _, c := range group {
 					c.Details = append(c.Details, text.Clip(fact(c.run), headingLimit))
