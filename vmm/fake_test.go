@@ -103,6 +103,8 @@ type partition struct {
 	closed bool
 	// running counts the VPs that are in the guest, and entered those that ever were.
 	running, entered int
+	// lateEntries counts the new threads that came since the clocks were last set. On KVM each may cost an RCU grace period.
+	lateEntries int
 }
 
 func (p *partition) call(vp int, effect func()) error {
@@ -167,7 +169,7 @@ func (v *vp) Run(ctx context.Context, bus backend.Bus) error {
 	p := v.p
 	// The gate may open just as the VPs are stopped again, so only the lifecycle's dry run is numbered.
 	if ctx.Err() != nil {
-		return p.h.call(v.index, func() { p.bus = bus })
+		return p.h.call(v.index, func() { p.bus, p.lateEntries = bus, p.lateEntries+1 })
 	}
 	p.h.locked(func() {
 		p.h.expect("no VP runs while time is frozen", !p.frozen)
@@ -197,6 +199,7 @@ func (v *vp) Load(state *backend.VPState) error {
 
 func (v *vp) SetTSCBase(base uint64) error {
 	return v.p.call(v.index, func() {
+		v.p.lateEntries = 0
 		// As on KVM, a deadline that was armed before this is now wrong.
 		if v.base, v.verified, v.timer = base, false, 0; v.index == v.p.h.skewed {
 			v.base++

@@ -106,6 +106,12 @@ func TestEachFailingCallOfAResume(t *testing.T) {
 	})
 }
 
+func TestAResumeEntersTheHypervisorBeforeItSetsTheClocks(t *testing.T) {
+	g := newWorld(t).boot()
+	require.NoError(t, errors.Join(g.Pause(t.Context()), g.Resume(t.Context())))
+	assert.Zero(t, g.look().lateEntries)
+}
+
 var (
 	restorePhases = []vmm.Phase{
 		vmm.PhaseValidate, vmm.PhaseDraw, vmm.PhaseCreate, vmm.PhaseLoad, vmm.PhaseClocks, vmm.PhaseTimers,
