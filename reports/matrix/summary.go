@@ -160,7 +160,8 @@ func summarize(c column) summary {
 	return s
 }
 
-// faults names each traced cause once, and any other failure by its requirement.
+// faults names each traced cause once, and any other failure by its requirement. An intermittent fault that this run
+// missed is named too, so that the run's passes do not hide it.
 func (r *run) faults(link func(reports.Requirement) string) (found []item) {
 	for _, q := range r.Requirements {
 		if q.Outcome != reports.Fail {
@@ -174,6 +175,11 @@ func (r *run) faults(link func(reports.Requirement) string) (found []item) {
 			if !slices.ContainsFunc(found, func(listed item) bool { return listed.Words == cause.Title }) {
 				found = append(found, item{cause.Title, link(q)})
 			}
+		}
+	}
+	for _, cause := range r.causes {
+		if cause.Intermittent && !slices.ContainsFunc(r.Cases, cause.Explains) {
+			found = append(found, item{Words: cause.Title + " (intermittent, and not seen in this run)"})
 		}
 	}
 	return found

@@ -55,6 +55,12 @@ func TestCausesLieBesideTheReportAndShowInTheSite(t *testing.T) {
 	assert.NotContains(t, files[folder+"/report.json"], "Twins")
 }
 
+func TestAnIntermittentFaultShowsThoughThisRunMissedIt(t *testing.T) {
+	dir := save(t)
+	put(t, filepath.Join(dir, reports.CausesFile), `[{"title": "Jumps", "cases": ["clk/policy"], "seen": "a", "why": "b", "intermittent": true}]`)
+	assert.Contains(t, tableOf(t, dir).Summaries[0].words()["Faults found"], "Jumps (intermittent, and not seen in this run)")
+}
+
 func TestBadCausesAreNamed(t *testing.T) {
 	for text, want := range map[string]string{
 		`{}`:               "a JSON list",
