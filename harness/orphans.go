@@ -6,8 +6,9 @@ import (
 	"os/signal"
 	"sync"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/internal/proctree"
 )
 
 // orphans is the state of AdoptOrphans. Its lock is held while an adapter is started and while a child is
@@ -49,10 +50,9 @@ func listOrphans() (pids []int) {
 	if !orphans.adopting {
 		return nil
 	}
-	all, _ := procfs.AllProcs()
-	for _, process := range all {
-		if stat, err := process.Stat(); err == nil && stat.PPID == os.Getpid() && process.PID != orphans.adapter {
-			pids = append(pids, process.PID)
+	for _, stat := range proctree.Candidates(os.Getpid()) {
+		if stat.PPID == os.Getpid() && stat.PID != orphans.adapter {
+			pids = append(pids, stat.PID)
 		}
 	}
 	return pids

@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -13,6 +12,7 @@ import (
 	encoding "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/clonecheck/clonecheck/internal/lazy"
 	"github.com/clonecheck/clonecheck/reports/internal/files"
 	"github.com/clonecheck/clonecheck/reports/internal/text"
 )
@@ -20,8 +20,8 @@ import (
 const maxListSize = 1 << 20
 
 var (
-	listComment = regexp.MustCompile(`#.*|(^|\s)//.*`)
-	listID      = regexp.MustCompile(`^[[:alnum:]]+[/-][[:alnum:]][[:alnum:]/._=+-]*$`)
+	listComment = lazy.Regexp(`#.*|(^|\s)//.*`)
+	listID      = lazy.Regexp(`^[[:alnum:]]+[/-][[:alnum:]][[:alnum:]/._=+-]*$`)
 )
 
 // ReadKnownFailing reads a list of case and requirement IDs, separated by lines, commas or spaces. It takes
@@ -40,11 +40,11 @@ func ReadKnownFailing(path string) ([]string, error) {
 	var ids []string
 	lines := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))
 	for i, line := range strings.Split(lines, "\n") {
-		for _, word := range strings.Fields(listComment.ReplaceAllString(strings.Map(plainRune, line), "")) {
+		for _, word := range strings.Fields(listComment().ReplaceAllString(strings.Map(plainRune, line), "")) {
 			if word == "-" || word == "*" {
 				continue
 			}
-			if !listID.MatchString(word) {
+			if !listID().MatchString(word) {
 				return nil, fmt.Errorf("known-failing list %s, line %d: %q is not a case or requirement ID; put a # before a comment",
 					text.Line(path), i+1, text.Clip(word, 60))
 			}

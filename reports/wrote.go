@@ -4,16 +4,16 @@ import (
 	"encoding/json"
 	"encoding/xml"
 	"path/filepath"
-	"regexp"
 	"strings"
 
+	"github.com/clonecheck/clonecheck/internal/lazy"
 	"github.com/clonecheck/clonecheck/reports/internal/files"
 )
 
 // These patterns fit what every release has written. A change to a format must keep to them.
 var (
-	ourMarkdown = regexp.MustCompile(`\A## clonecheck: (?s:.*)\n### What was tested\n\n\| Item \| Value \|\n(\|.*\|\n)+\z`)
-	ourPage     = regexp.MustCompile(`\A<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n` +
+	ourMarkdown = lazy.Regexp(`\A## clonecheck: (?s:.*)\n### What was tested\n\n\| Item \| Value \|\n(\|.*\|\n)+\z`)
+	ourPage     = lazy.Regexp(`\A<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n` +
 		`<meta http-equiv="Content-Security-Policy" content="default-src 'none'; .*\n<meta name="viewport" .*\n+<title>clonecheck: `)
 )
 
@@ -21,7 +21,7 @@ var (
 // a symbolic link, and for anything else that is no regular file.
 func Wrote(path string) bool {
 	proves := map[string]func([]byte) bool{
-		jsonFile: isOurJSON, junitFile: isOurJUnit, markdownFile: ourMarkdown.Match, htmlFile: ourPage.Match,
+		jsonFile: isOurJSON, junitFile: isOurJUnit, markdownFile: ourMarkdown().Match, htmlFile: ourPage().Match,
 	}[filepath.Base(path)]
 	return proves != nil && proves(files.Regular(path))
 }

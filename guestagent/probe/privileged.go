@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
 	"strings"
 	"sync/atomic"
 
@@ -12,6 +11,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/internal/cpulist"
 	"github.com/clonecheck/clonecheck/guestagent/internal/x86"
+	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 // BreakpointAddress is what SetBreakpoints puts in one of a VP's four debug address registers.
@@ -41,7 +41,7 @@ var SetBreakpoints = define("set-breakpoints", func(*server, None) (None, error)
 })
 
 // dumpedRegister leaves out those that depend on the running thread.
-var dumpedRegister = regexp.MustCompile(`\b(CR0|CR4|DR[0-367]|CS|DS|ES): +([0-9a-f]+)`)
+var dumpedRegister = lazy.Regexp(`\b(CR0|CR4|DR[0-367]|CS|DS|ES): +([0-9a-f]+)`)
 
 // ReadPrivileged returns a VP's debug, control and segment registers, and XCR0, by name.
 //
@@ -95,7 +95,7 @@ func (s *server) dumpRegisters(vp int, registers map[string]string) error {
 			if strings.HasPrefix(record.Text, "NMI backtrace for cpu ") {
 				ours = record.Text == fmt.Sprint("NMI backtrace for cpu ", vp)
 			}
-			for _, match := range dumpedRegister.FindAllStringSubmatch(record.Text, -1) {
+			for _, match := range dumpedRegister().FindAllStringSubmatch(record.Text, -1) {
 				if ours {
 					registers[match[1]] = match[2]
 				}

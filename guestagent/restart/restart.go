@@ -3,13 +3,14 @@ package restart
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 
 	encoding "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 // File is the list in a guest's image.
@@ -23,7 +24,7 @@ type List struct {
 	Workload, Notifies bool
 }
 
-var serviceName = regexp.MustCompile(`^[\w:.\\-]+(@[\w:.@\\-]+)?\.service$`)
+var serviceName = lazy.Regexp(`^[\w:.\\-]+(@[\w:.@\\-]+)?\.service$`)
 
 // Add takes names that are set apart by commas or white space. A # starts a comment.
 func (l *List) Add(text string) error {
@@ -39,7 +40,7 @@ func (l *List) Add(text string) error {
 				l.Workload = true
 			case name == "workload:notify":
 				l.Workload, l.Notifies = true, true
-			case !serviceName.MatchString(name):
+			case !serviceName().MatchString(name):
 				return fmt.Errorf("%.80q cannot be restarted: name a service in full, as in app.service, or workload or workload:notify", name)
 			case !slices.Contains(l.Units, name):
 				l.Units = append(l.Units, name)

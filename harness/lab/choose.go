@@ -8,10 +8,10 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/clonecheck/clonecheck/internal/lazy"
 	"github.com/clonecheck/clonecheck/vmm/backend"
 )
 
@@ -51,13 +51,13 @@ func (m Mode) Choose(openKVM func() error) (inLab bool, problem error) {
 	return m == Auto && errors.Is(problem, backend.ErrAbsent), problem
 }
 
-var virtualizationFlag = regexp.MustCompile(`(?m)^flags\s*:.* (vmx|svm)\b`)
+var virtualizationFlag = lazy.Regexp(`(?m)^flags\s*:.* (vmx|svm)\b`)
 
 // CPUVirtualizes says whether this host's CPU has VMX or SVM. Without either, a /dev/kvm is a software one. It
 // opens and takes every call, but runs only guest kernels that are made for it.
 func CPUVirtualizes() bool {
 	cpus, err := os.ReadFile("/proc/cpuinfo")
-	return err != nil || virtualizationFlag.Match(cpus)
+	return err != nil || virtualizationFlag().Match(cpus)
 }
 
 // ProbeKVM returns openKVM's error. It wraps backend.ErrAbsent if this host has no KVM that runs ordinary guests.

@@ -9,12 +9,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"time"
 
 	"github.com/clonecheck/clonecheck/internal/apt"
 	"github.com/clonecheck/clonecheck/internal/cache"
+	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 // Emulator is a QEMU for the lab. The zero value is the one on PATH.
@@ -43,12 +43,12 @@ func (e Emulator) command(args []string) *exec.Cmd {
 // guest's XSETBV from KVM, so Linux turns XSAVE off unless the VMM has set XCR0 beforehand.
 const soundVersion = 10
 
-var qemuVersion = regexp.MustCompile(`version (\d+)\.`)
+var qemuVersion = lazy.Regexp(`version (\d+)\.`)
 
 // major returns the emulator's major version, or zero if it does not run.
 func (e Emulator) major() (major int) {
 	text, _ := e.command([]string{"--version"}).Output()
-	if found := qemuVersion.FindSubmatch(text); found != nil {
+	if found := qemuVersion().FindSubmatch(text); found != nil {
 		major, _ = strconv.Atoi(string(found[1]))
 	}
 	return major

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"runtime/debug"
 	"strings"
 	"sync/atomic"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness/internal/given"
 	"github.com/clonecheck/clonecheck/initramfs/early"
+	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 const (
@@ -28,7 +28,7 @@ const (
 )
 
 // otherClock matches the kernel parameters with which the TSC does not become the clock source.
-var otherClock = regexp.MustCompile(`\b(tsc=unstable|clocksource=)`)
+var otherClock = lazy.Regexp(`\b(tsc=unstable|clocksource=)`)
 
 var mainCalled atomic.Bool
 
@@ -100,7 +100,7 @@ func prepareHost() error {
 	if err := errors.Join(os.MkdirAll("/root", 0o700), unix.Sethostname([]byte("lab")), given.Publish(0)); err != nil {
 		return err
 	}
-	if cmdline, _ := os.ReadFile("/proc/cmdline"); otherClock.Match(cmdline) {
+	if cmdline, _ := os.ReadFile("/proc/cmdline"); otherClock().Match(cmdline) {
 		return nil
 	}
 	// KVM keeps guest clocks in step with each other only on a host whose clock is the TSC.

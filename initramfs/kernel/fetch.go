@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/internal/apt"
 	"github.com/clonecheck/clonecheck/internal/cache"
+	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 // distributionDir is the cache's folder for the unpacked kernel package.
@@ -30,7 +30,7 @@ var metapackages = []string{
 }
 
 // kernelPackage matches the packages of one release: image and modules, which Ubuntu keeps apart.
-var kernelPackage = regexp.MustCompile(`(?m)^\s*(?:Pre)?Depends: (linux-(?:image|binary|base|modules|modules-extra)-[0-9]+\.[0-9]+\.[0-9]+\S*)$`)
+var kernelPackage = lazy.Regexp(`(?m)^\s*(?:Pre)?Depends: (linux-(?:image|binary|base|modules|modules-extra)-[0-9]+\.[0-9]+\.[0-9]+\S*)$`)
 
 const withoutFetch = "run 'make kernel' to build one, or give --kernel a vmlinux or bzImage with CONFIG_VMGENID and virtio vsock"
 
@@ -95,7 +95,7 @@ func choosePackages(dependsOf func(name string) string) []string {
 	for _, meta := range metapackages {
 		names := []string{meta}
 		for i := 0; i < len(names); i++ {
-			for _, match := range kernelPackage.FindAllStringSubmatch(dependsOf(names[i]), -1) {
+			for _, match := range kernelPackage().FindAllStringSubmatch(dependsOf(names[i]), -1) {
 				if !slices.Contains(names, match[1]) {
 					names = append(names, match[1])
 				}
@@ -108,11 +108,11 @@ func choosePackages(dependsOf func(name string) string) []string {
 	return nil
 }
 
-var number = regexp.MustCompile(`[0-9]+`)
+var number = lazy.Regexp(`[0-9]+`)
 
 // compareVersions orders names by the numbers in them, so that 6.12 comes after 6.9.
 func compareVersions(a, b string) int {
-	return slices.CompareFunc(number.FindAllString(a, -1), number.FindAllString(b, -1), func(x, y string) int {
+	return slices.CompareFunc(number().FindAllString(a, -1), number().FindAllString(b, -1), func(x, y string) int {
 		m, _ := strconv.Atoi(x)
 		n, _ := strconv.Atoi(y)
 		return cmp.Compare(m, n)

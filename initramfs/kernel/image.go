@@ -11,10 +11,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 
 	"github.com/clonecheck/clonecheck/internal/cache"
 	"github.com/clonecheck/clonecheck/internal/decompress"
+	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 // maxImage leaves room for a vmlinux with debug information.
@@ -170,7 +170,7 @@ func extract(bzImage []byte) ([]byte, error) {
 }
 
 // banner admits only characters that are safe in a path, since the release names the module folder.
-var banner = regexp.MustCompile(`Linux version ([0-9]+\.[0-9]+[\w.+~-]*) \(`)
+var banner = lazy.Regexp(`Linux version ([0-9]+\.[0-9]+[\w.+~-]*) \(`)
 
 func elfRelease(data []byte) (string, error) {
 	if !bytes.HasPrefix(data, []byte(elf.ELFMAG)) {
@@ -194,7 +194,7 @@ func elfRelease(data []byte) (string, error) {
 	if !inKernelSpace {
 		return "", errors.New("it is an ordinary program or library")
 	}
-	match := banner.FindSubmatch(data)
+	match := banner().FindSubmatch(data)
 	if match == nil {
 		return "", errors.New("it has no Linux version banner")
 	}

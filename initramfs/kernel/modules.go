@@ -7,10 +7,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 
 	"github.com/clonecheck/clonecheck/internal/decompress"
+	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 // Modules returns the module files that give the kernel those drivers, each after the ones that it
@@ -77,12 +77,12 @@ type moduleTree struct {
 	order   []string
 }
 
-var moduleFile = regexp.MustCompile(`\.ko(\.(xz|zst|gz))?$`)
+var moduleFile = lazy.Regexp(`\.ko(\.(xz|zst|gz))?$`)
 
 // moduleName turns a file's path into the name that the kernel knows it by.
 func moduleName(path string) string {
 	base := path[strings.LastIndexByte(path, '/')+1:]
-	return strings.ReplaceAll(moduleFile.ReplaceAllString(base, ""), "-", "_")
+	return strings.ReplaceAll(moduleFile().ReplaceAllString(base, ""), "-", "_")
 }
 
 // index reads the tree once. What cannot be read counts as absent, which Modules reports.
@@ -98,7 +98,7 @@ func (t *moduleTree) index() {
 		}
 	}
 	_ = filepath.WalkDir(t.dir+"/", func(path string, _ fs.DirEntry, _ error) error {
-		if moduleFile.MatchString(path) {
+		if moduleFile().MatchString(path) {
 			t.files[moduleName(path)] = path
 		}
 		return nil

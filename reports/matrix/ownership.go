@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/clonecheck/clonecheck/internal/lazy"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/reports/internal/files"
 	"github.com/clonecheck/clonecheck/reports/internal/text"
@@ -21,14 +22,14 @@ import (
 const runFolder = `[a-z0-9-]+-[0-9a-f]{12}`
 
 var (
-	ourIndex    = regexp.MustCompile(`\A<!doctype html>\n<html lang="en">\n<head>\n(<meta .*\n+)+<meta name="generator" content="clonecheck matrix">\n`)
-	ourMarkdown = regexp.MustCompile("\\A# Compatibility matrix\n\nMade by `clonecheck matrix`\\.(?s:.*)\n## Runs\n\n(\\|.*\\|\n)+\\z")
-	ourRun      = regexp.MustCompile(`^` + runFolder + `$`)
+	ourIndex    = lazy.Regexp(`\A<!doctype html>\n<html lang="en">\n<head>\n(<meta .*\n+)+<meta name="generator" content="clonecheck matrix">\n`)
+	ourMarkdown = lazy.Regexp("\\A# Compatibility matrix\n\nMade by `clonecheck matrix`\\.(?s:.*)\n## Runs\n\n(\\|.*\\|\n)+\\z")
+	ourRun      = lazy.Regexp(`^` + runFolder + `$`)
 
-	stagingName = regexp.MustCompile(`^` + regexp.QuoteMeta(stagingPrefix) + `\d+$`)
+	stagingName = lazy.Regexp(`^` + regexp.QuoteMeta(stagingPrefix) + `\d+$`)
 	// A killed Write leaves logs that no report lists yet and half-written files, which only their paths prove.
-	stagedFolder = regexp.MustCompile(`^(\.|(` + earlierPrefix + `)?runs(/` + runFolder + `(/logs-\d+(/.+)?)?)?)$`)
-	stagedFile   = regexp.MustCompile(`^((` + earlierPrefix + `)?runs/` + runFolder + `/(logs-\d+/.+\.txt|` +
+	stagedFolder = lazy.Regexp(`^(\.|(` + earlierPrefix + `)?runs(/` + runFolder + `(/logs-\d+(/.+)?)?)?)$`)
+	stagedFile   = lazy.Regexp(`^((` + earlierPrefix + `)?runs/` + runFolder + `/(logs-\d+/.+\.txt|` +
 		`\.(report\.json|report\.html|junit\.xml|summary\.md)\.?\w+)|\.(index\.html|matrix\.md)\.?\w+)$`)
 )
 
@@ -67,7 +68,7 @@ func firstForeign(dir, entry string) (foreign string, err error) {
 		case err != nil:
 			return err
 		case found.IsDir() && entry == runsFolder && name == root:
-		case found.IsDir() && filepath.Dir(name) == root && ourRun.MatchString(found.Name()):
+		case found.IsDir() && filepath.Dir(name) == root && ourRun().MatchString(found.Name()):
 			listLogs(name, listed)
 		case listed[name] && (found.IsDir() || found.Type().IsRegular()):
 		case name == root && isOurPage(name, entry):
@@ -82,7 +83,7 @@ func firstForeign(dir, entry string) (foreign string, err error) {
 }
 
 func isOurPage(file, entry string) bool {
-	return entry == indexFile && ourIndex.Match(files.Regular(file)) || entry == markdownFile && ourMarkdown.Match(files.Regular(file))
+	return entry == indexFile && ourIndex().Match(files.Regular(file)) || entry == markdownFile && ourMarkdown().Match(files.Regular(file))
 }
 
 func listLogs(folder string, listed map[string]bool) {
@@ -109,7 +110,7 @@ func sweep(dir string) error {
 		return err
 	}
 	for _, entry := range found {
-		if folder := filepath.Join(dir, entry.Name()); entry.IsDir() && stagingName.MatchString(entry.Name()) && isStaging(folder) {
+		if folder := filepath.Join(dir, entry.Name()); entry.IsDir() && stagingName().MatchString(entry.Name()) && isStaging(folder) {
 			err = errors.Join(err, os.RemoveAll(folder))
 		}
 	}
@@ -122,7 +123,7 @@ func isStaging(folder string) bool {
 		switch {
 		case err != nil:
 			return err
-		case entry.IsDir() && stagedFolder.MatchString(name), entry.Type().IsRegular() && stagedFile.MatchString(name):
+		case entry.IsDir() && stagedFolder().MatchString(name), entry.Type().IsRegular() && stagedFile().MatchString(name):
 		case isOurPage(file, strings.TrimPrefix(name, earlierPrefix)):
 		case strings.Count(name, "/") == 2 && reports.Wrote(file):
 		default:

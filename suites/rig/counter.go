@@ -1,10 +1,10 @@
 package rig
 
 import (
-	"regexp"
 	"strconv"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 // CounterRecord is one record of probe.CountGeneration or probe.CountVMClock.
@@ -15,8 +15,8 @@ type CounterRecord struct {
 }
 
 var (
-	kernelLine    = regexp.MustCompile(`\[ *\d+\.\d+\] [^\n]*\n`)
-	counterRecord = regexp.MustCompile(`^\{(\d+):([0-9a-f]{8})\}`)
+	kernelLine    = lazy.Regexp(`\[ *\d+\.\d+\] [^\n]*\n`)
+	counterRecord = lazy.Regexp(`^\{(\d+):([0-9a-f]{8})\}`)
 )
 
 // StartConsoleCounter starts the console counter on the last online VP, and returns once it is going.
@@ -28,9 +28,9 @@ func (vm *VM) StartConsoleCounter(counter probe.Op[int, probe.None], before Befo
 // ParseConsoleCounter reads records from the start of text, up to whatever is none. Kernel messages may come between
 // any two bytes, and are passed over.
 func ParseConsoleCounter(text string) (records []CounterRecord, rest string) {
-	rest = kernelLine.ReplaceAllString(text, "")
+	rest = kernelLine().ReplaceAllString(text, "")
 	for {
-		match := counterRecord.FindStringSubmatch(rest)
+		match := counterRecord().FindStringSubmatch(rest)
 		if match == nil {
 			return records, rest
 		}

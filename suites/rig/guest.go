@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/internal/lazy"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
@@ -129,12 +129,12 @@ func (vm *VM) bootRequest() adapter.BootRequest {
 	}
 }
 
-var outOfMemory = regexp.MustCompile(`(?i)Initramfs unpacking failed: write error|out of memory|deadlocked on memory|no space left on device`)
+var outOfMemory = lazy.Regexp(`(?i)Initramfs unpacking failed: write error|out of memory|deadlocked on memory|no space left on device`)
 
 // explainBoot returns why a boot that ended with err gave no usable guest, or nothing. Linux carries on with
 // half an image if the rest does not fit, so the console is searched after a success too.
 func (vm *VM) explainBoot(memoryMiB int, err error) string {
-	sign := outOfMemory.FindString(vm.Console())
+	sign := outOfMemory().FindString(vm.Console())
 	if sign == "" && err == nil {
 		return ""
 	}

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -14,6 +13,8 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/internal/lazy"
+	"github.com/clonecheck/clonecheck/internal/proctree"
 )
 
 // ResourceUsage is what the target's processes hold, as the host's /proc shows it.
@@ -46,31 +47,21 @@ func (s *Snapshot) Baseline() *ResourceUsage {
 
 // Family returns the adapter's process, and then all that it has started, abandoned ones included.
 func Family(t *harness.T) (family []procfs.Proc) {
-	all, err := procfs.AllProcs()
-	t.Try(err)
-	children, leader := map[int][]procfs.Proc{}, []procfs.Proc{}
-	adopter, adopted := t.TargetOrphanParent()
-	for _, process := range all {
-		stat, err := process.Stat()
-		switch {
-		case err != nil: // It has just ended.
-		case process.PID == t.TargetPID:
-			leader = append(leader, process)
-		case adopted && stat.PPID == adopter, stat.PGRP == t.TargetPID:
-			// An orphan is no descendant any more. If the harness does not adopt it, only its group gives it away.
-			children[t.TargetPID] = append(children[t.TargetPID], process)
-		default:
-			children[stat.PPID] = append(children[stat.PPID], process)
-		}
-	}
-	if len(leader) == 0 {
+	leader, err := procfs.NewProc(t.TargetPID)
+	if err != nil {
 		t.Brokenf("the adapter's process %d is not in /proc", t.TargetPID)
 	}
-	if _, err := leader[0].FileDescriptorTargets(); err != nil {
+	if _, err := leader.FileDescriptors(); err != nil {
 		t.Brokenf("the adapter must run as the same user as clonecheck, to be checked for leaks: %v", err)
 	}
-	for queue := leader; len(queue) > 0; queue = append(queue[1:], children[queue[0].PID]...) {
-		family = append(family, queue[0])
+	adopter, adopted := t.TargetOrphanParent()
+	// An orphan is no descendant any more. If the harness does not adopt it, only its group gives it away.
+	isOrphan := func(stat procfs.ProcStat) bool { return adopted && stat.PPID == adopter || stat.PGRP == t.TargetPID }
+	family = append(family, leader)
+	for _, pid := range proctree.Descendants(t.TargetPID, isOrphan) {
+		if process, err := procfs.NewProc(pid); err == nil {
+			family = append(family, process)
+		}
 	}
 	return family
 }
@@ -90,7 +81,7 @@ func ReadResourceUsage(t *harness.T) *ResourceUsage {
 	return c
 }
 
-var numbers = regexp.MustCompile(`:?\[\d+\]|\d+$`)
+var numbers = lazy.Regexp(`:?\[\d+\]|\d+$`)
 
 // count ignores errors, which come from what ends while it is counted.
 func (c *ResourceUsage) count(process procfs.Proc) {
@@ -100,14 +91,14 @@ func (c *ResourceUsage) count(process procfs.Proc) {
 	c.Threads += len(threads)
 	for _, thread := range threads {
 		if threadName, err := thread.Comm(); err == nil && threadName != name {
-			c.held["thread "+numbers.ReplaceAllString(threadName, "")]++
+			c.held["thread "+numbers().ReplaceAllString(threadName, "")]++
 		}
 	}
 	descriptors, _ := process.FileDescriptorTargets()
 	c.Descriptors += len(descriptors)
 	for _, target := range descriptors {
 		if target != "" {
-			c.held["descriptor "+numbers.ReplaceAllString(target, "")]++
+			c.held["descriptor "+numbers().ReplaceAllString(target, "")]++
 		}
 	}
 	const guestSized = 128 << 20

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/observer"
+	"github.com/clonecheck/clonecheck/internal/lazy"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
@@ -58,7 +58,7 @@ func (s *Snapshot) TryObserve(host observer.Host) (*Watcher, string) {
 	}
 	if obstacle == "" {
 		for line := range strings.Lines(control.logs()) {
-			w.usual[digits.ReplaceAllString(line, "")] = true
+			w.usual[digits().ReplaceAllString(line, "")] = true
 		}
 	}
 	control.VM.Destroy()
@@ -227,7 +227,7 @@ func (o *Watched) logs() string {
 }
 
 var (
-	digits     = regexp.MustCompile(`\d+`)
+	digits     = lazy.Regexp(`\d+`)
 	separators = strings.NewReplacer("_", "", "-", "", ".", "", " ", "")
 )
 
@@ -244,7 +244,7 @@ func (o *Watched) Said() string {
 		said = append(said, message, o.Failure.Undo)
 	}
 	for line := range strings.Lines(logs) {
-		if !o.watcher.usual[digits.ReplaceAllString(line, "")] {
+		if !o.watcher.usual[digits().ReplaceAllString(line, "")] {
 			said = append(said, line)
 		}
 	}

@@ -10,12 +10,14 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 // partialPrefix starts the name of a snapshot that is being published. Its writer holds a lock on it.
 const partialPrefix = ".clonecheck-partial-"
 
-var partialName = regexp.MustCompile("^" + regexp.QuoteMeta(partialPrefix) + "[0-9]+$")
+var partialName = lazy.Regexp("^" + regexp.QuoteMeta(partialPrefix) + "[0-9]+$")
 
 // newPartial makes a hidden directory in parent, and returns it open and locked.
 func newPartial(parent string) (*os.File, error) {
@@ -55,7 +57,7 @@ func lockPartial(path string) (*os.File, error) {
 func sweepPartials(parent string) {
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {
-		if !partialName.MatchString(entry.Name()) {
+		if !partialName().MatchString(entry.Name()) {
 			continue
 		}
 		if dir, err := lockPartial(filepath.Join(parent, entry.Name())); err == nil {

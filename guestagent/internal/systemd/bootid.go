@@ -5,11 +5,11 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/clonecheck/clonecheck/guestagent/internal/linux"
+	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 // The kernel's boot ID cannot be changed, so the clone's is a file mounted over it. A service with a /proc of its own
@@ -22,7 +22,7 @@ const someInstance = "@clonecheck-agent."
 // ownProcSettings each give a service a /proc of its own. A root directory or image implies the first.
 var ownProcSettings = []string{"MountAPIVFS", "ProtectKernelTunables", "ProtectControlGroups", "ProtectProc"}
 
-var mayHaveOwnProc = regexp.MustCompile(strings.Join(ownProcSettings, "|") + "|RootDirectory|RootImage")
+var mayHaveOwnProc = lazy.Regexp(strings.Join(ownProcSettings, "|") + "|RootDirectory|RootImage")
 
 // findOwnProc names the services and templates, running or not, that get a /proc with a boot ID in it.
 func findOwnProc(ctx context.Context) (names []string, err error) {
@@ -47,7 +47,7 @@ func candidates(dirs []string) (names []string) {
 		services, _ := filepath.Glob(filepath.Join(dir, "*.service"))
 		dropIns, _ := filepath.Glob(filepath.Join(dir, "*.service.d", "*.conf"))
 		for _, file := range append(services, dropIns...) {
-			if text, _ := os.ReadFile(file); mayHaveOwnProc.Match(text) {
+			if text, _ := os.ReadFile(file); mayHaveOwnProc().Match(text) {
 				name, _, _ := strings.Cut(file[len(dir)+1:], ".d/")
 				names = append(names, strings.Replace(name, "@.", someInstance, 1))
 			}

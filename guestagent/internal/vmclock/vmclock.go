@@ -6,10 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
 	"strconv"
 
 	"github.com/clonecheck/clonecheck/guestagent/internal/devmem"
+	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 // ErrNoDevice means that the guest's firmware describes none.
@@ -31,7 +31,7 @@ type Device []byte
 const fieldsEnd = 112
 
 // Linux lists the range in a device's _CRS under the device's ACPI ID.
-var resource = regexp.MustCompile(`(?m)^ *([0-9a-f]{8,16})-[0-9a-f]+ : (?:AMZNC10C|VMCLOCK):`)
+var resource = lazy.Regexp(`(?m)^ *([0-9a-f]{8,16})-[0-9a-f]+ : (?:AMZNC10C|VMCLOCK):`)
 
 // Open finds the device.
 func Open() (Device, error) {
@@ -39,7 +39,7 @@ func Open() (Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	found := resource.FindSubmatch(ranges)
+	found := resource().FindSubmatch(ranges)
 	if found == nil {
 		return nil, ErrNoDevice
 	}

@@ -2,11 +2,11 @@ package inspect
 
 import (
 	"bytes"
-	"regexp"
 	"strconv"
-	"sync"
 	"time"
 	"unicode/utf8"
+
+	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 // Field is a part of a text that may be a secret or an ID.
@@ -44,17 +44,12 @@ func variety(text []byte) (distinct int) {
 	return distinct
 }
 
-// lazily keeps the work out of the start of every process.
-func lazily(pattern string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
-}
-
 const uuidLength = 36
 
 var (
-	uuid        = lazily(`^(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
-	compactDate = lazily(`^(\d\dT\d\d|20\d\d[01]\d[0-3]\d(T?[0-2]\d[0-5]\d\d*)?)Z?$`)
-	address     = lazily(`^0x(0000)?(7f|55|56)[0-9a-f]{10}$`)
+	uuid        = lazy.Regexp(`^(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
+	compactDate = lazy.Regexp(`^(\d\dT\d\d|20\d\d[01]\d[0-3]\d(T?[0-2]\d[0-5]\d\d*)?)Z?$`)
+	address     = lazy.Regexp(`^0x(0000)?(7f|55|56)[0-9a-f]{10}$`)
 )
 
 // eachWord visits the words of a text.

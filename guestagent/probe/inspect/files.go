@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 const (
@@ -116,8 +118,8 @@ func isKernelView(dir string) bool {
 }
 
 var (
-	logName = lazily(`^/(var|run)/log/|\.(log|journal)(\.\d+)?(\.gz)?$`)
-	logLine = lazily(`^.{0,40}\b\d\d:\d\d:\d\d\b`)
+	logName = lazy.Regexp(`^/(var|run)/log/|\.(log|journal)(\.\d+)?(\.gz)?$`)
+	logLine = lazy.Regexp(`^.{0,40}\b\d\d:\d\d:\d\d\b`)
 )
 
 func (r *reader) readFile(name string, whole, written bool) File {

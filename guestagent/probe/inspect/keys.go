@@ -6,6 +6,8 @@ import (
 	"encoding/base64"
 	"regexp"
 	"strings"
+
+	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 // MaxKeyFile is the size of the largest file that is searched for keys.
@@ -20,17 +22,17 @@ var keyForms = []struct {
 	pattern func() *regexp.Regexp
 }{
 	// PEM, OpenSSH and PGP, also with the escaped line ends of a JSON string.
-	{"PRIVATE KEY", lazily(`^PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[nr])+(?:[\w-]+: [^\n\\]*(?:\s|\\[nr])+)*((?:[A-Za-z0-9+/=\s]|\\[nr])+)-----END`)},
-	{"Private-Lines: ", lazily(`^Private-Lines: \d+\s+([A-Za-z0-9+/=\s]{40,})Private-MAC`)},
-	{"AGE-SECRET-KEY-1", lazily(`^AGE-SECRET-KEY-1([0-9A-Z]{58})`)},
-	{"PrivateKey", lazily(`^PrivateKey\s*=\s*([A-Za-z0-9+/]{43}=)`)},
+	{"PRIVATE KEY", lazy.Regexp(`^PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[nr])+(?:[\w-]+: [^\n\\]*(?:\s|\\[nr])+)*((?:[A-Za-z0-9+/=\s]|\\[nr])+)-----END`)},
+	{"Private-Lines: ", lazy.Regexp(`^Private-Lines: \d+\s+([A-Za-z0-9+/=\s]{40,})Private-MAC`)},
+	{"AGE-SECRET-KEY-1", lazy.Regexp(`^AGE-SECRET-KEY-1([0-9A-Z]{58})`)},
+	{"PrivateKey", lazy.Regexp(`^PrivateKey\s*=\s*([A-Za-z0-9+/]{43}=)`)},
 }
 
 var (
 	// encodedPEM is "-----BEGIN" in Base64, as a kubeconfig has it.
 	encodedPEM = []byte("LS0tLS1CRUdJT")
-	base64Run  = lazily(`^[A-Za-z0-9+/]+`)
-	webKey     = lazily(`"d"\s*:\s*"([\w-]{43,})"`)
+	base64Run  = lazy.Regexp(`^[A-Za-z0-9+/]+`)
+	webKey     = lazy.Regexp(`"d"\s*:\s*"([\w-]{43,})"`)
 	lineEnds   = strings.NewReplacer(`\n`, "", `\r`, "", "\n", "", "\r", "", " ", "", "\t", "")
 )
 

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/clonecheck/clonecheck/harness/internal/version"
+	"github.com/clonecheck/clonecheck/internal/lazy"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
@@ -27,22 +28,22 @@ type Archive map[string][]byte
 // hostFiles has patterns of files, each with the parts of them that are taken.
 var hostFiles = []struct {
 	pattern string
-	taken   *regexp.Regexp
+	taken   func() *regexp.Regexp
 }{
-	{"proc/cpuinfo", regexp.MustCompile(`(?m)^(vendor_id|cpu family|model|model name|stepping|microcode|siblings|cpu cores|flags|vmx flags|bugs|address sizes)\s*:.*`)},
-	{"proc/meminfo", regexp.MustCompile(`(?m)^(MemTotal|MemAvailable|SwapTotal):.*`)},
-	{"proc/cmdline", regexp.MustCompile(`(?:^|\s)(tsc|clocksource|mitigations|isolcpus|nohz_full|psi|lockdown|kvm[\w-]*\.\w+)=[\w,.-]+`)},
+	{"proc/cpuinfo", lazy.Regexp(`(?m)^(vendor_id|cpu family|model|model name|stepping|microcode|siblings|cpu cores|flags|vmx flags|bugs|address sizes)\s*:.*`)},
+	{"proc/meminfo", lazy.Regexp(`(?m)^(MemTotal|MemAvailable|SwapTotal):.*`)},
+	{"proc/cmdline", lazy.Regexp(`(?:^|\s)(tsc|clocksource|mitigations|isolcpus|nohz_full|psi|lockdown|kvm[\w-]*\.\w+)=[\w,.-]+`)},
 	{"proc/sys/kernel/osrelease", anyLine},
 	{"proc/sys/kernel/yama/ptrace_scope", anyLine},
 	{"proc/pressure/cpu", anyLine},
-	{"etc/os-release", regexp.MustCompile(`(?m)^PRETTY_NAME=.*`)},
+	{"etc/os-release", lazy.Regexp(`(?m)^PRETTY_NAME=.*`)},
 	{"sys/devices/system/cpu/online", anyLine},
 	{"sys/devices/system/clocksource/clocksource0/*_clocksource", anyLine},
 	{"sys/kernel/mm/transparent_hugepage/enabled", anyLine},
 	{"sys/module/kvm*/parameters/*", anyLine},
 }
 
-var anyLine = regexp.MustCompile(`.+`)
+var anyLine = lazy.Regexp(`.+`)
 
 // AddHost describes the host whose root folder is given. A file that cannot be read is left out.
 func (a Archive) AddHost(root fs.FS) {
@@ -53,7 +54,7 @@ func (a Archive) AddHost(root fs.FS) {
 			data, _ := fs.ReadFile(root, name)
 			// Each CPU repeats most of its lines.
 			seen := map[string]bool{}
-			for _, part := range file.taken.FindAllString(string(data), -1) {
+			for _, part := range file.taken().FindAllString(string(data), -1) {
 				if !seen[part] {
 					seen[part], text = true, fmt.Appendf(text, "/%s: %s\n", name, strings.TrimSpace(part))
 				}

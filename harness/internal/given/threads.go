@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/clonecheck/clonecheck/internal/proctree"
 )
 
 // Descendants returns the Meter of this process's descendants. Between two readings it grows by the longest time
@@ -31,18 +33,8 @@ func Descendants(floor Meter) Meter {
 
 // runDelays goes by thread ID. A process or thread that ends meanwhile is left out.
 func runDelays() map[int]time.Duration {
-	children := map[int][]int{}
-	all, _ := procfs.AllProcs()
-	for _, process := range all {
-		if stat, err := process.Stat(); err == nil {
-			children[stat.PPID] = append(children[stat.PPID], process.PID)
-		}
-	}
 	delays := map[int]time.Duration{}
-	for family := children[os.Getpid()]; len(family) > 0; {
-		pid := family[0]
-		family = append(family[1:], children[pid]...)
-		delete(children, pid)
+	for _, pid := range proctree.Descendants(os.Getpid(), nil) {
 		threads, _ := procfs.AllThreads(pid)
 		for _, thread := range threads {
 			if stat, err := thread.Schedstat(); err == nil {

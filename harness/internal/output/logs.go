@@ -7,9 +7,10 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 const (
@@ -19,7 +20,7 @@ const (
 )
 
 // unlistedLog matches the logs of a release whose manifest was empty.
-var unlistedLog = regexp.MustCompile(`^[a-z0-9-]+/((adapter|worker)\.log|[a-z]+-\d+/[^/]+\.(log|jsonl))$`)
+var unlistedLog = lazy.Regexp(`^[a-z0-9-]+/((adapter|worker)\.log|[a-z]+-\d+/[^/]+\.(log|jsonl))$`)
 
 func (f *Folder) logDir() string { return filepath.Join(f.Dir, f.layout.Logs) }
 
@@ -56,7 +57,7 @@ func (f *Folder) clearLogs() error {
 	var logs []string
 	// A folder that cannot be read holds nothing that can be removed.
 	_ = fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.Type().IsRegular() && (listed[name] || len(text) == 0 && unlistedLog.MatchString(name)) {
+		if err == nil && entry.Type().IsRegular() && (listed[name] || len(text) == 0 && unlistedLog().MatchString(name)) {
 			logs = append(logs, name)
 		}
 		return nil

@@ -8,12 +8,13 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 const (
@@ -96,15 +97,15 @@ func isMarked(dir string) bool {
 }
 
 var (
-	generatedName = regexp.MustCompile(`^` + prefix + `\d+$`)
-	guestFiles    = regexp.MustCompile(`^(guest\.cpio(\.plan\.json)?|(clonecheck-lab-)?\d+)$`)
+	generatedName = lazy.Regexp(`^` + prefix + `\d+$`)
+	guestFiles    = lazy.Regexp(`^(guest\.cpio(\.plan\.json)?|(clonecheck-lab-)?\d+)$`)
 )
 
 // holdsOnlyAGuest recognises the scratch directory of a release that wrote no marker.
 func holdsOnlyAGuest(dir string) bool {
 	entries, _ := os.ReadDir(dir)
-	return generatedName.MatchString(filepath.Base(dir)) &&
-		!slices.ContainsFunc(entries, func(e os.DirEntry) bool { return !guestFiles.MatchString(e.Name()) }) &&
+	return generatedName().MatchString(filepath.Base(dir)) &&
+		!slices.ContainsFunc(entries, func(e os.DirEntry) bool { return !guestFiles().MatchString(e.Name()) }) &&
 		bytes.Contains(head(filepath.Join(dir, "guest.cpio")), []byte(".clonecheck\x00"))
 }
 

@@ -5,20 +5,20 @@ import (
 	"embed"
 	"fmt"
 	"html/template"
-	"regexp"
 	"strings"
 
+	"github.com/clonecheck/clonecheck/internal/lazy"
 	"github.com/clonecheck/clonecheck/reports/internal/text"
 )
 
 //go:embed *.html *.css
 var sources embed.FS
 
-var codeSpan = regexp.MustCompile("`([^`]*)`")
+var codeSpan = lazy.Regexp("`([^`]*)`")
 
 // withCode escapes prose, and sets what stands between backquotes as code.
 func withCode(prose string) template.HTML {
-	return template.HTML(codeSpan.ReplaceAllString(template.HTMLEscapeString(prose), "<code>$1</code>"))
+	return template.HTML(codeSpan().ReplaceAllString(template.HTMLEscapeString(prose), "<code>$1</code>"))
 }
 
 // Render fills the named template. html/template escapes the markup in data; Render then spells out the

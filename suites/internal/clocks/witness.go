@@ -2,17 +2,17 @@ package clocks
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/internal/lazy"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
-var kernelComplaint = regexp.MustCompile(`(?i)\bstall|lockup|unstable|blocked for more than|skew is too large`)
+var kernelComplaint = lazy.Regexp(`(?i)\bstall|lockup|unstable|blocked for more than|skew is too large`)
 
 // witnessGuest runs Linux's clock source watchdog, which timerGuest must do without. Linux would turn it off
 // on a CPU that has both an invariant TSC and TSC_ADJUST.
@@ -27,7 +27,7 @@ type witness struct {
 }
 
 func (w witness) check() {
-	complaints := slices.DeleteFunc(w.vm.KernelLog(w.logged), func(line string) bool { return !kernelComplaint.MatchString(line) })
+	complaints := slices.DeleteFunc(w.vm.KernelLog(w.logged), func(line string) bool { return !kernelComplaint().MatchString(line) })
 	w.vm.T.Must(harness.Equal(w.vm.T, w.what+": complaints in the kernel's log", "[]", fmt.Sprint(complaints)))
 }
 

@@ -9,13 +9,13 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/external"
+	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 // Serve answers the harness on standard input and output. Settings is the file of --vmm-config, or empty.
@@ -50,7 +50,7 @@ const (
 )
 
 // extraDevice matches the requests that the adapter sends only if the user's settings have them.
-var extraDevice = regexp.MustCompile(`^(cpu-config|entropy|balloon|serial|hotplug/memory|(drives|pmem)/\w+)$`)
+var extraDevice = lazy.Regexp(`^(cpu-config|entropy|balloon|serial|hotplug/memory|(drives|pmem)/\w+)$`)
 
 var vmm = external.VMM{
 	Description: adapter.Description{
@@ -62,7 +62,7 @@ var vmm = external.VMM{
 	Profiles: slices.Sorted(maps.Keys(profiles)),
 	Refuses:  map[string]string{"network-interfaces/": "cases run several VMs at once, and only one VM can open a tap device"},
 	TakesRequest: func(name string) bool {
-		return slices.Contains([]string{"machine-config", "boot-source", "vsock", "snapshot/create", "snapshot/load"}, name) || extraDevice.MatchString(name)
+		return slices.Contains([]string{"machine-config", "boot-source", "vsock", "snapshot/create", "snapshot/load"}, name) || extraDevice().MatchString(name)
 	},
 	Args: func(adapter.BootRequest, bool) []string {
 		// Its log would otherwise be mixed into the console.
@@ -91,7 +91,7 @@ func (m machine) Boot(ctx context.Context, r adapter.BootRequest) error {
 		{"vsock", external.Object{"guest_cid": 3, "uds_path": adapter.VsockSocket}},
 	}
 	for _, name := range slices.Sorted(maps.Keys(m.settings.Requests)) {
-		if extraDevice.MatchString(name) {
+		if extraDevice().MatchString(name) {
 			requests = append(requests, request{name: name})
 		}
 	}

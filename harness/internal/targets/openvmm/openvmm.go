@@ -15,6 +15,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/external"
+	"github.com/clonecheck/clonecheck/internal/lazy"
 	"github.com/clonecheck/clonecheck/internal/sparse"
 )
 
@@ -76,9 +77,9 @@ type machine struct{ process *external.Process }
 
 // The log lines that end each command.
 var (
-	paused  = regexp.MustCompile(`pause complete|already paused|^error:`)
-	resumed = regexp.MustCompile(`resumed complete|already running|^error:`)
-	saved   = regexp.MustCompile(`snapshot saved|^error:`)
+	paused  = lazy.Regexp(`pause complete|already paused|^error:`)
+	resumed = lazy.Regexp(`resumed complete|already running|^error:`)
+	saved   = lazy.Regexp(`snapshot saved|^error:`)
 )
 
 func (m machine) command(ctx context.Context, command string, answer *regexp.Regexp) error {
@@ -90,8 +91,8 @@ func (m machine) command(ctx context.Context, command string, answer *regexp.Reg
 }
 
 func (m machine) Boot(ctx context.Context, _ adapter.BootRequest) error { return m.Resume(ctx) }
-func (m machine) Pause(ctx context.Context) error                       { return m.command(ctx, "pause", paused) }
-func (m machine) Resume(ctx context.Context) error                      { return m.command(ctx, "resume", resumed) }
+func (m machine) Pause(ctx context.Context) error                       { return m.command(ctx, "pause", paused()) }
+func (m machine) Resume(ctx context.Context) error                      { return m.command(ctx, "resume", resumed()) }
 func (m machine) Close()                                                {}
 
 // Load waits for the prompt, which comes once the snapshot that the arguments name is loaded.
@@ -106,5 +107,5 @@ func (m machine) Save(ctx context.Context, dir string) error {
 		return err
 	}
 	defer os.Remove(filepath.Join(m.process.Dir, link))
-	return m.command(ctx, "save-snapshot "+link, saved)
+	return m.command(ctx, "save-snapshot "+link, saved())
 }
