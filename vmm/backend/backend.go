@@ -73,6 +73,12 @@ type Partition interface {
 	Close() error
 }
 
+// Prefaulter is a Partition that can map RAM for the guest before a VP first touches it.
+type Prefaulter interface {
+	// Prefault is a hint, given once every VP holds its state. After an error it is not called again.
+	Prefault(guestAddress, length uint64) error
+}
+
 // VP is a virtual processor. Its methods may be called from any goroutine, one at a time.
 type VP interface {
 	// Run executes the guest on the calling goroutine, which is locked to its thread, and sends device

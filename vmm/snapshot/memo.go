@@ -26,12 +26,12 @@ func memoEntry(s stamp, memory Memory) (offset int64, digest [sha256.Size]byte) 
 	return int64(slot) * sha256.Size, sha256.Sum256(fmt.Append(nil, s, memory))
 }
 
-func memoPath() (string, error) {
+func cachePath(name string) (string, error) {
 	if dir := os.Getenv("CLONECHECK_CACHE"); dir != "" {
-		return filepath.Join(dir, memoName), nil
+		return filepath.Join(dir, name), nil
 	}
 	dir, err := os.UserCacheDir()
-	return filepath.Join(dir, "clonecheck", memoName), err
+	return filepath.Join(dir, "clonecheck", name), err
 }
 
 func remember(s stamp, memory Memory) {
@@ -48,7 +48,7 @@ func recall(s stamp, memory Memory) bool {
 	if digest, ok := unsaved.Load(offset); ok {
 		return digest == want
 	}
-	path, err := memoPath()
+	path, err := cachePath(memoName)
 	if err != nil {
 		return false
 	}
@@ -63,7 +63,7 @@ func recall(s stamp, memory Memory) bool {
 }
 
 func writeMemo(offset int64, digest []byte) error {
-	path, err := memoPath()
+	path, err := cachePath(memoName)
 	if err != nil {
 		return err
 	}

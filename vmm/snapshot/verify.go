@@ -27,7 +27,7 @@ func (s *Snapshot) verify(ctx context.Context) error {
 		return err
 	}
 	defer memory.Close()
-	checksum, err := walkPages(memory, func(uint64, []byte) error { return context.Cause(ctx) })
+	_, checksum, err := scanPages(ctx, memory)
 	if err != nil {
 		return err
 	}

@@ -55,9 +55,7 @@ func run(options func() guestagent.Options) error {
 			return fmt.Errorf("turning on the console's flow control: %w", err)
 		}
 	}
-	if start.Root != nil {
-		wipeArchive()
-	}
+	wipeArchive()
 	if err := probe.Start(); err != nil {
 		return err
 	}

@@ -78,6 +78,14 @@ func (p controlledPartition) MapMemory(address uint64, memory []byte) error {
 	return p.record.do(adapter.Call{Name: "MapMemory"}, func() error { return p.real.MapMemory(address, memory) })
 }
 
+// Prefault is a hint, whose failure changes nothing. So it is not among the calls to fail.
+func (p controlledPartition) Prefault(address, length uint64) error {
+	if partition, ok := p.real.(backend.Prefaulter); ok {
+		return partition.Prefault(address, length)
+	}
+	return errors.ErrUnsupported
+}
+
 func (p controlledPartition) NewVP(index int) (backend.VP, error) {
 	return fallible(p.record, adapter.Call{Name: "NewVP", VP: &index}, func() (backend.VP, error) {
 		vp, err := p.real.NewVP(index)

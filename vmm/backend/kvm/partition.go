@@ -110,6 +110,21 @@ func (p *partition) MapMemory(guestAddress uint64, memory []byte) error {
 	return nil
 }
 
+// Prefault implements backend.Prefaulter. It needs Linux 6.11. All VPs share the tables that it fills.
+func (p *partition) Prefault(guestAddress, length uint64) error {
+	vps := p.created()
+	if len(vps) == 0 {
+		return errors.New("there is no VP")
+	}
+	// KVM may stop early, and then leaves the rest of the range in the argument.
+	for rest := (abi.PreFault{GPA: guestAddress, Size: length}); rest.Size > 0; {
+		if err := abi.Transfer(vps[0].file, abi.PreFaultMemory, &rest); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (p *partition) NewVP(index int) (backend.VP, error) {
 	v, err := p.newVP(index)
 	if err != nil {

@@ -9,16 +9,12 @@ import (
 
 const hugePageSize = 2 << 20
 
-// Consolidate moves the dense parts of a memory file on tmpfs into huge pages. A clone then takes one fault
-// for each of those that it only reads, such as its kernel's code, in place of hundreds. The content stays
-// the same. It is only a hint: it needs Linux 6.1 and free huge pages.
-func Consolidate(ctx context.Context, file *os.File, size uint64) {
+// ReserveHuge gives a memory file on tmpfs huge pages where the extents that are about to be written are dense. A clone then
+// takes one fault for each of those that it only reads, such as its kernel's code, in place of hundreds. The file must be empty
+// but for its size. It is only a hint: it needs Linux 6.1 and free huge pages.
+func ReserveHuge(ctx context.Context, file *os.File, size uint64, extents []Extent) {
 	var system unix.Statfs_t
 	if unix.Fstatfs(int(file.Fd()), &system) != nil || system.Type != unix.TMPFS_MAGIC {
-		return
-	}
-	stored, err := dataExtents(file, int64(size))
-	if err != nil {
 		return
 	}
 	data, reserved, err := mapAligned(int(file.Fd()), int(size), unix.MAP_SHARED)
@@ -26,8 +22,12 @@ func Consolidate(ctx context.Context, file *os.File, size uint64) {
 		return
 	}
 	defer func() { _ = unix.Munmap(reserved) }()
-	for _, offset := range denseBlocks(stored) {
-		if ctx.Err() == nil && offset+hugePageSize <= size {
+	for _, offset := range denseBlocks(extents) {
+		if ctx.Err() != nil || offset+hugePageSize > size {
+			return
+		}
+		// The kernel collapses only a block that has a page.
+		if _, err := file.WriteAt([]byte{0}, int64(offset)); err == nil {
 			_ = unix.Madvise(data[offset:offset+hugePageSize], unix.MADV_COLLAPSE)
 		}
 	}

@@ -19,29 +19,23 @@ func TestOnlyDenseBlocksAreChosen(t *testing.T) {
 	}))
 }
 
-func TestConsolidatingKeepsTheContentAndTheLargeHoles(t *testing.T) {
+func TestHugePagesAreReservedOnlyForDenseBlocks(t *testing.T) {
 	const size = 4*hugePageSize + PageSize
 	fd, err := unix.MemfdCreate("memory", unix.MFD_CLOEXEC)
 	require.NoError(t, err)
 	file := os.NewFile(uintptr(fd), "memory")
 	defer file.Close()
-	want := make([]byte, size)
-	for _, extent := range []Extent{{PageSize, hugePageSize}, {size - PageSize, PageSize}} {
-		data := bytes.Repeat([]byte{0x5a}, int(extent.Length))
-		copy(want[extent.Offset:], data)
-		_, err := file.WriteAt(data, int64(extent.Offset))
-		require.NoError(t, err)
-	}
-	var before, after unix.Stat_t
-	require.NoError(t, unix.Fstat(fd, &before))
+	require.NoError(t, file.Truncate(size))
 
-	Consolidate(t.Context(), file, size)
+	ReserveHuge(t.Context(), file, size, []Extent{{PageSize, hugePageSize}, {size - PageSize, PageSize}})
 
-	require.NoError(t, unix.Fstat(fd, &after))
-	assert.LessOrEqual(t, 512*(after.Blocks-before.Blocks), int64(PageSize))
+	stored, err := dataExtents(file, size)
+	require.NoError(t, err)
+	require.Len(t, stored, 1)
+	assert.LessOrEqual(t, stored[0].Offset+stored[0].Length, uint64(hugePageSize))
 	memory, err := MapFile(file, size)
 	require.NoError(t, err)
 	defer memory.Close()
 	assert.Zero(t, hostAddress(memory.Bytes())%hugePageSize)
-	assert.True(t, bytes.Equal(want, memory.Bytes()))
+	assert.True(t, bytes.Equal(make([]byte, size), memory.Bytes()))
 }

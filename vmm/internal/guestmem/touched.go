@@ -2,6 +2,7 @@ package guestmem
 
 import (
 	"cmp"
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -76,23 +77,34 @@ func showsWrites(pagemap io.ReaderAt) bool {
 }
 
 // privatePages finds the pages of a mapping that are no longer, or never were, a file's.
-func privatePages(pagemap io.ReaderAt, mapping []byte) ([]Extent, error) {
-	var extents []Extent
+func privatePages(pagemap io.ReaderAt, mapping []byte) (extents []Extent, err error) {
+	err = walkPageMap(context.Background(), pagemap, mapping, func(page Extent, private bool) {
+		if private {
+			extents = extend(extents, page)
+		}
+	})
+	return extents, err
+}
+
+// walkPageMap visits each page of a mapping that is in use, in order.
+func walkPageMap(ctx context.Context, pagemap io.ReaderAt, mapping []byte, visit func(page Extent, private bool)) error {
 	first, pages := int(hostAddress(mapping)/PageSize), len(mapping)/PageSize
 	buffer := make([]byte, min(pages, 8192)*entrySize)
 	for page := 0; page < pages; {
 		entries := buffer[:min(len(buffer), (pages-page)*entrySize)]
 		if _, err := pagemap.ReadAt(entries, int64(first+page)*entrySize); err != nil {
-			return nil, err
+			return err
 		}
 		for ; len(entries) > 0; entries, page = entries[entrySize:], page+1 {
-			entry := binary.LittleEndian.Uint64(entries)
-			if entry&entrySwapped != 0 || entry&(entryPresent|entryFile) == entryPresent {
-				extents = extend(extents, Extent{uint64(page) * PageSize, PageSize})
+			if entry := binary.LittleEndian.Uint64(entries); entry&(entryPresent|entrySwapped) != 0 {
+				visit(Extent{uint64(page) * PageSize, PageSize}, entry&entrySwapped != 0 || entry&entryFile == 0)
 			}
 		}
+		if page < pages && ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
 	}
-	return extents, nil
+	return nil
 }
 
 // dataExtents finds the pages among a file's first size bytes that are not holes.

@@ -120,6 +120,14 @@ func TestNumbersMatchTheHeaders(t *testing.T) {
 	}
 }
 
+func TestPreFaultMatchesTheHeaders(t *testing.T) {
+	output, err := compile(t, map[string]uintptr{PreFaultMemory.Name: PreFaultMemory.Number})
+	if strings.Contains(output, "undeclared") {
+		t.Skip("this test needs the headers of Linux 6.11")
+	}
+	require.NoError(t, err, output)
+}
+
 func TestLayoutsMatchTheHeaders(t *testing.T) {
 	claims := map[string]uintptr{}
 	for _, layout := range layouts {
@@ -158,7 +166,7 @@ func TestTheCompilerRejectsAWrongNumber(t *testing.T) {
 func TestEveryRequestAndCapabilityIsCompared(t *testing.T) {
 	file, err := parser.ParseFile(token.NewFileSet(), "abi.go", nil, 0)
 	require.NoError(t, err)
-	var declared, compared []string
+	declared, compared := []string{}, []string{PreFaultMemory.Name}
 	for node := range ast.Preorder(file) {
 		if literal, ok := node.(*ast.BasicLit); ok && strings.HasPrefix(literal.Value, `"KVM_`) {
 			declared = append(declared, strings.Trim(literal.Value, `"`))

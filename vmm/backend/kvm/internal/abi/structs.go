@@ -27,6 +27,12 @@ type MSI struct {
 	_                                 [16]byte
 }
 
+// PreFault is struct kvm_pre_fault_memory.
+type PreFault struct {
+	GPA, Size, Flags uint64
+	_                [5]uint64
+}
+
 // Regs is struct kvm_regs.
 type Regs struct {
 	RAX, RBX, RCX, RDX, RSI, RDI, RSP, RBP uint64

@@ -1,0 +1,50 @@
+package guestmem
+
+import (
+	"context"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// WorkingSet is the pages of a file's mapping that have been used. Each list is sorted and disjoint.
+type WorkingSet struct {
+	// Written holds the pages that have a private copy, and Mapped holds those and all that were read.
+	Written, Mapped []Extent
+}
+
+// WorkingSet reads the page map. The guest may be running.
+func (m *Memory) WorkingSet(ctx context.Context) (WorkingSet, error) {
+	pagemap, err := os.Open("/proc/self/pagemap")
+	if err != nil {
+		return WorkingSet{}, err
+	}
+	defer pagemap.Close()
+	var set WorkingSet
+	err = walkPageMap(ctx, pagemap, m.data, func(page Extent, private bool) {
+		set.Mapped = extend(set.Mapped, page)
+		if private {
+			set.Written = extend(set.Written, page)
+		}
+	})
+	return set, err
+}
+
+// Populate takes the faults of a working set in advance, and has mapForGuest map the same pages for the guest. The
+// content stays the same. It is only a hint, and needs Linux 5.14. The set must lie within the memory.
+func (m *Memory) Populate(ctx context.Context, set WorkingSet, mapForGuest func(address, length uint64) error) {
+	// Copies come first, because each would undo the mapping of a huge page around it.
+	for _, extent := range set.Written {
+		if ctx.Err() != nil || unix.Madvise(m.data[extent.Offset:][:extent.Length], unix.MADV_POPULATE_WRITE) != nil {
+			return
+		}
+	}
+	for _, extent := range set.Mapped {
+		start, end := extent.Offset, extent.Offset+extent.Length
+		if ctx.Err() != nil ||
+			start < holeStart && mapForGuest(start, min(end, holeStart)-start) != nil ||
+			end > holeStart && mapForGuest(max(start, holeStart)+holeEnd-holeStart, end-max(start, holeStart)) != nil {
+			return
+		}
+	}
+}
