@@ -1,4 +1,4 @@
-// Package benchmark measures several targets, one after another, into one file.
+// Package benchmark measures several targets side by side, into one file.
 package benchmark
 
 import (
@@ -20,7 +20,7 @@ import (
 )
 
 // Call measures one part in a worker.
-var Call = worker.Command[bench.Params, []bench.Figure]{Name: "bench", Run: bench.Run}
+var Call = worker.Command[bench.Params, bench.Sheet]{Name: "bench", Run: bench.Run}
 
 var layout = output.Layout{Results: []string{bench.File}, Wrote: output.JSONWith("schema", "suite", "started", "targets")}
 
@@ -58,19 +58,33 @@ func (p Plan) Execute(ctx context.Context) (*bench.Results, error) {
 	defer folder.Close()
 
 	results := &bench.Results{Schema: bench.Schema, Suite: version.String(), Started: time.Now().UTC()}
-	var failures error
+	targets := make([]*measurement, len(sites))
 	for i, s := range sites {
-		m := measurement{Column: bench.Column{Target: reports.Target{Name: choices[i].Name}}}
-		m.note("all", m.take(ctx, s, p.Plan, parts))
-		if ctx.Err() != nil {
-			return nil, context.Cause(ctx)
+		m := &measurement{Column: bench.Column{Target: reports.Target{Name: choices[i].Name}}, site: s}
+		m.note(allParts, s.PrepareAvailable(ctx))
+		defer s.Close()
+		defer m.stopWorker()
+		targets[i] = m
+	}
+	for _, part := range parts {
+		for round := range p.Rounds(part) {
+			// The targets take turns, and another goes first in each round. So the host's drift hits them alike.
+			for i := range targets {
+				targets[(round+i)%len(targets)].take(ctx, bench.Params{Plan: p.Plan, Part: part})
+				if ctx.Err() != nil {
+					return nil, context.Cause(ctx)
+				}
+			}
 		}
-		if m.failures != nil {
-			failures = errors.Join(failures, fmt.Errorf("%s: %w", choices[i].Name, m.failures))
-		}
-		results.Targets = append(results.Targets, m.Column)
+		results.Targets = columns(targets)
 		if err := folder.WriteJSON(bench.File, results); err != nil {
 			return nil, err
+		}
+	}
+	var failures error
+	for i, m := range targets {
+		if m.failures != nil {
+			failures = errors.Join(failures, fmt.Errorf("%s: %w", choices[i].Name, m.failures))
 		}
 	}
 	if failures == nil && !slices.ContainsFunc(results.Targets, func(c bench.Column) bool { return len(c.Figures) > 0 }) {
@@ -94,46 +108,14 @@ func (p Plan) parts() ([]string, error) {
 	return parts, nil
 }
 
-// measurement is one target's column. What this host or target cannot do is a gap in it, and no failure.
-type measurement struct {
-	bench.Column
-	failures error
-}
-
-func (m *measurement) note(part string, err error) {
-	if err == nil {
-		return
-	}
-	m.Gaps = append(m.Gaps, bench.Gap{Part: part, Reason: err.Error()})
-	if exit.Of(err) != exit.Unavailable {
-		m.failures = errors.Join(m.failures, err)
-	}
-}
-
-func (m *measurement) take(ctx context.Context, s *site.Site, plan bench.Plan, parts []string) error {
-	if err := s.PrepareAvailable(ctx); err != nil {
-		return err
-	}
-	defer s.Close()
-	m.Guest = s.GuestInfo
-	for len(parts) > 0 {
-		client, hello, err := s.AttachAvailable(ctx)
-		if err != nil {
-			return err
-		}
-		d := hello.Description
-		m.Target, m.Host = reports.Target{Name: d.Name, Version: d.Version, Backend: d.Backend, Note: d.Note}, hello.Host
-		// A part that broke may have taken the worker with it, so the rest get a new one.
-		for ; len(parts) > 0 && exit.Of(err) != exit.Broken; parts = parts[1:] {
-			var figures []bench.Figure
-			figures, err = Call.Call(ctx, client, bench.Params{Plan: plan, Part: parts[0]}, nil)
-			m.Figures = append(m.Figures, figures...)
-			m.note(parts[0], err)
-		}
-		client.Stop()
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
+func columns(targets []*measurement) []bench.Column {
+	columns := make([]bench.Column, len(targets))
+	for i, m := range targets {
+		columns[i] = m.Column
+		columns[i].Figures = m.samples.Figures()
+		if i > 0 {
+			columns[i].Ratio = bench.RestoreRatio(targets[0].samples, m.samples)
 		}
 	}
-	return nil
+	return columns
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -15,7 +16,7 @@ import (
 
 func TestBenchMeasuresWhatItCanAndNamesTheRest(t *testing.T) {
 	s := newSite(t)
-	r := s.startCommand("bench", "--target", "kvm,firecracker", "--vmm-path", "./absent", "--run", "restore|density", "--restores", "2", "--clones", "3")
+	r := s.startCommand("bench", "--target", "kvm,firecracker", "--vmm-path", "./absent", "--run", "restore|density|burst", "--restores", "2", "--clones", "3")
 	r.passes()
 	text, err := os.ReadFile(filepath.Join(s.out, "bench", bench.File))
 	require.NoError(t, err)
@@ -32,9 +33,28 @@ func TestBenchMeasuresWhatItCanAndNamesTheRest(t *testing.T) {
 	assert.Greater(t, p50["restore to ready"], p50["restore to ready: process start"]+p50["restore to ready: repair"])
 	assert.InDelta(t, 3, p50["handshake round trips"], 0)
 	assert.InDelta(t, 3, p50["live clones"], 0)
+	assert.InDelta(t, 3, p50["restores at once"], 0)
 	assert.Positive(t, p50["live clones: private memory of each"])
 	assert.Empty(t, results.Targets[1].Figures)
 	assert.Contains(t, r.shown.String(), "firecracker, all: not measured")
+}
+
+func TestAWorkingSetSparesLaterClonesTheirFaults(t *testing.T) {
+	s := newSite(t)
+	// Only in the lab are KVM's counters sure to be readable. Each target's first clone is not counted.
+	r := s.startCommand("bench", "--lab", "always", "--target", "kvm,kvm", "--run", "restore", "--restores", "3")
+	r.passes()
+	text, err := os.ReadFile(filepath.Join(s.out, "bench", bench.File))
+	require.NoError(t, err)
+	var results bench.Results
+	require.NoError(t, json.Unmarshal(text, &results))
+	require.Len(t, results.Targets, 2)
+	figures := results.Targets[0].Figures
+	at := slices.IndexFunc(figures, func(f bench.Figure) bool { return f.Name == "VM exits: memory faults" })
+	require.NotEqual(t, -1, at)
+	assert.Less(t, figures[at].P50, 300.0)
+	require.NotNil(t, results.Targets[1].Ratio)
+	assert.Equal(t, 3, results.Targets[1].Ratio.Rounds)
 }
 
 func TestWrongUseOfBenchAndSoak(t *testing.T) {

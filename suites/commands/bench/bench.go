@@ -10,8 +10,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/suites/rig"
@@ -38,19 +36,29 @@ type Params struct {
 }
 
 // Parts names what can be measured, in the order of the table.
-var Parts = []string{"restore", "large", "density", "capture"}
+var Parts = []string{"restore", "large", "density", "burst", "capture"}
 
-// Run measures one part.
-func Run(ctx context.Context, session *harness.Session, params Params, _ func(string)) ([]Figure, error) {
+// Rounds says how often Run is to be called for a part. Each call of "restore" times one restore, so that targets can take turns.
+func (p Plan) Rounds(part string) int {
+	if part == "restore" {
+		return p.Restores
+	}
+	return 1
+}
+
+// Run measures one round of a part.
+func Run(ctx context.Context, session *harness.Session, params Params, _ func(string)) (Sheet, error) {
 	needs := []adapter.Capability{adapter.Repair}
-	var measure func(*harness.T) []Figure
+	var measure func(*harness.T) Sheet
 	switch params.Part {
 	case "restore":
-		measure = params.restore
+		measure = restore
 	case "large":
 		measure = params.restoreLarge
 	case "density":
 		measure = params.density
+	case "burst":
+		measure = params.burst
 	case "capture":
 		measure, needs = capture, append(needs, adapter.SourceSurvives)
 	default:
@@ -59,9 +67,12 @@ func Run(ctx context.Context, session *harness.Session, params Params, _ func(st
 	return harness.Perform(ctx, session, needs, measure)
 }
 
+// quiet turns off Linux's two watchdogs. They would wake each idle clone several times a second.
+const quiet = "tsc=nowatchdog nowatchdog"
+
 var (
-	small = rig.Guest{VPs: 2}
-	large = rig.Guest{VPs: 2, MemoryMiB: 4096}
+	small = rig.Guest{VPs: 2, Cmdline: quiet}
+	large = rig.Guest{VPs: 2, Cmdline: quiet, MemoryMiB: 4096}
 )
 
 // smallTemplate is idle at its boundary. The suite's templates write to their consoles, which would be timed too.
@@ -80,13 +91,15 @@ type timer struct {
 
 // newTimer makes one clone that is not timed, which brings the snapshot and the programs into memory.
 func newTimer(t *harness.T, snapshot *rig.Snapshot) timer {
-	clone := snapshot.CheckRestores("the first clone", rig.RestoreRequest{})
-	defer clone.Destroy()
-	return timer{t, snapshot, len(rig.Family(t)) == 1}
+	return timer{t, snapshot, harness.Shared(t, "warm "+snapshot.Path, func(string) bool {
+		clone := snapshot.CheckRestores("the first clone", rig.RestoreRequest{})
+		defer clone.Destroy()
+		return len(rig.Family(t)) == 1
+	})}
 }
 
 // run adds the time of one restore under name, and all else about it to details.
-func (r timer) run(figures *sheet, name string, details *sheet) {
+func (r timer) run(figures *Sheet, name string, details *Sheet) {
 	t := r.t
 	var startup time.Duration
 	var faults float64
@@ -101,7 +114,7 @@ func (r timer) run(figures *sheet, name string, details *sheet) {
 	defer clone.Destroy()
 	clone.AwaitReady()
 
-	var counts sheet
+	var counts Sheet
 	counts.addExits(others)
 	counts.add("host page faults", "", pageFaults(t)-faults)
 	counts.addRoundTrips(clone)
@@ -113,69 +126,35 @@ func (r timer) run(figures *sheet, name string, details *sheet) {
 	for _, phase := range phases[:min(len(phases), 32)] {
 		details.addTime(fmt.Sprintf("%s: %.40s", name, phase.Name), time.Duration(phase.DurationUS)*time.Microsecond)
 	}
-	for _, count := range counts.figures {
-		details.add(count.Name, count.Unit, counts.samples[count.Name][0])
-	}
+	*details = append(*details, counts...)
 	t.Must(clone.CheckWorking(clone.Name))
 }
 
-func (p Plan) restore(t *harness.T) []Figure {
-	var figures sheet
-	timer := newTimer(t, smallTemplate(t))
-	for range p.Restores {
-		timer.run(&figures, "restore to ready", &figures)
-	}
-	return figures.sumUp()
+const restoreTime = "restore to ready"
+
+func restore(t *harness.T) (figures Sheet) {
+	newTimer(t, smallTemplate(t)).run(&figures, restoreTime, &figures)
+	return figures
 }
 
 // restoreLarge takes the two sizes in turn, so that a change in the host's speed hits both alike.
-func (p Plan) restoreLarge(t *harness.T) []Figure {
+func (p Plan) restoreLarge(t *harness.T) Sheet {
 	rig.NeedRoom(t, 1, large.MemoryMiB)
 	smallTimer := newTimer(t, smallTemplate(t))
 	largeTimer := newTimer(t, rig.Boot(t, large).Snapshot(rig.Capture{Last: true}))
 	const name = "restore of 4 GiB"
-	var figures, baseline, ignored sheet
+	var figures, baseline, ignored Sheet
 	for range (p.Restores + 1) / 2 {
 		smallTimer.run(&baseline, name, &ignored)
 		largeTimer.run(&figures, name, &ignored)
 	}
-	figures.add(fmt.Sprintf("%s: against %d MiB", name, t.Guest.MemoryMiB), "×", percentile(figures.samples[name], 50)/percentile(baseline.samples[name], 50))
-	return figures.sumUp()
+	figures.add(fmt.Sprintf("%s: against %d MiB", name, t.Guest.MemoryMiB), "×", percentile(figures.values(name), 50)/percentile(baseline.values(name), 50))
+	return figures
 }
 
-func (p Plan) density(t *harness.T) []Figure {
-	template := smallTemplate(t)
-	newTimer(t, template)
-	var clones []*rig.VM
-	var times []float64
-	for wanted := p.Clones; len(clones) < wanted && (len(clones) == 0 || hostHasRoom(t)); {
-		clone := template.Clone()
-		clones, times = append(clones, clone), append(times, clone.Restoring().Took().Seconds())
-	}
-	var figures sheet
-	figures.add("live clones", "", float64(len(clones)))
-	figures.addBytes("live clones: private memory of each", privateBytes(t)/float64(len(clones)))
-	// One restore against one would measure mostly noise.
-	ends := (len(times) + 7) / 8
-	figures.add("live clones: last restores against first", "×", percentile(times[len(times)-ends:], 50)/percentile(times[:ends], 50))
-	for _, clone := range clones {
-		t.Must(clone.CheckWorking(clone.Name))
-	}
-	return figures.sumUp()
-}
-
-// hostHasRoom says whether two more clones would fit, even if each copied all of its memory.
-func hostHasRoom(t *harness.T) bool {
-	proc, err := procfs.NewDefaultFS()
-	t.Try(err)
-	memory, err := proc.Meminfo()
-	t.Try(err)
-	return memory.MemAvailableBytes != nil && *memory.MemAvailableBytes>>20 > uint64(2*t.Guest.MemoryMiB)
-}
-
-func capture(t *harness.T) []Figure {
+func capture(t *harness.T) Sheet {
 	const captures = 5
-	var figures sheet
+	var figures Sheet
 	source := rig.Boot(t, small)
 	for range captures {
 		capturing := source.BeginCapture(source.Request(0))
@@ -191,7 +170,7 @@ func capture(t *harness.T) []Figure {
 		t.Try(os.RemoveAll(capturing.Path))
 		t.Must(source.CheckWorking("the source"))
 	}
-	return figures.sumUp()
+	return figures
 }
 
 func allocatedBytes(t *harness.T, root string) (total float64) {

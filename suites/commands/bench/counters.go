@@ -19,7 +19,7 @@ func kvmCounters() []string {
 }
 
 // addExits adds KVM's counts for the one VM that has appeared since before. With none or several, it adds nothing.
-func (s *sheet) addExits(before []string) {
+func (s *Sheet) addExits(before []string) {
 	fresh := slices.DeleteFunc(kvmCounters(), func(folder string) bool { return slices.Contains(before, folder) })
 	if len(fresh) != 1 {
 		return
@@ -42,18 +42,18 @@ func pageFaults(t *harness.T) (count float64) {
 	return count
 }
 
-// privateBytes is the memory of the target's processes that no other mapping shares.
-func privateBytes(t *harness.T) (total float64) {
+// memoryOf sums up the target's processes. Private is what no other mapping shares, and anonymous what no file holds.
+func memoryOf(t *harness.T) (private, anonymous float64) {
 	for _, process := range rig.Family(t) {
 		memory, err := process.ProcSMapsRollup()
 		t.Try(err)
-		total += float64(memory.PrivateClean + memory.PrivateDirty)
+		private, anonymous = private+float64(memory.PrivateClean+memory.PrivateDirty), anonymous+float64(memory.Anonymous)
 	}
-	return total
+	return private, anonymous
 }
 
 // addRoundTrips counts the host's messages, if the target keeps a transcript.
-func (s *sheet) addRoundTrips(clone *rig.VM) {
+func (s *Sheet) addRoundTrips(clone *rig.VM) {
 	if text, _ := os.ReadFile(filepath.Join(clone.Dir, adapter.TranscriptFile)); len(text) > 0 {
 		s.add("handshake round trips", "", float64(strings.Count(string(text), `"from":"host"`)))
 	}

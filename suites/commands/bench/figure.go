@@ -21,32 +21,39 @@ func percentile(samples []float64, percent int) float64 {
 	return slices.Sorted(slices.Values(samples))[rank-1]
 }
 
-// sheet gathers samples, and keeps the measures in the order in which they first came.
-type sheet struct {
-	figures []Figure
-	samples map[string][]float64
+func round(value float64) float64 { return math.Round(value*100) / 100 }
+
+// Sample is one value of a measure.
+type Sample struct {
+	Name, Unit string
+	Value      float64
 }
 
-func (s *sheet) add(name, unit string, value float64) {
-	if s.samples == nil {
-		s.samples = map[string][]float64{}
+// Sheet is samples in the order in which they were taken.
+type Sheet []Sample
+
+func (s *Sheet) add(name, unit string, value float64) { *s = append(*s, Sample{name, unit, value}) }
+
+func (s *Sheet) addTime(name string, d time.Duration) { s.add(name, "ms", d.Seconds()*1000) }
+
+func (s *Sheet) addBytes(name string, bytes float64) { s.add(name, "MiB", bytes/(1<<20)) }
+
+func (s Sheet) values(name string) (values []float64) {
+	for _, sample := range s {
+		if sample.Name == name {
+			values = append(values, sample.Value)
+		}
 	}
-	if s.samples[name] == nil {
-		s.figures = append(s.figures, Figure{Name: name, Unit: unit})
-	}
-	s.samples[name] = append(s.samples[name], value)
+	return values
 }
 
-func (s *sheet) addTime(name string, d time.Duration) { s.add(name, "ms", d.Seconds()*1000) }
-
-func (s *sheet) addBytes(name string, bytes float64) { s.add(name, "MiB", bytes/(1<<20)) }
-
-func (s *sheet) sumUp() (figures []Figure) {
-	round := func(value float64) float64 { return math.Round(value*100) / 100 }
-	for _, figure := range s.figures {
-		samples := s.samples[figure.Name]
-		figure.P50, figure.P99, figure.Samples = round(percentile(samples, 50)), round(percentile(samples, 99)), len(samples)
-		figures = append(figures, figure)
+// Figures keeps the measures in the order in which they first came.
+func (s Sheet) Figures() (figures []Figure) {
+	for _, sample := range s {
+		if !slices.ContainsFunc(figures, func(f Figure) bool { return f.Name == sample.Name }) {
+			values := s.values(sample.Name)
+			figures = append(figures, Figure{sample.Name, sample.Unit, round(percentile(values, 50)), round(percentile(values, 99)), len(values)})
+		}
 	}
 	return figures
 }

@@ -31,7 +31,9 @@ type Column struct {
 	Host    reports.Host   `json:"host,omitzero"`
 	Guest   reports.Guest  `json:"guest,omitzero"`
 	Figures []Figure       `json:"figures,omitempty"`
-	Gaps    []Gap          `json:"not_measured,omitempty"`
+	// Ratio compares the first target with this one.
+	Ratio *Ratio `json:"first_target_ratio,omitempty"`
+	Gaps  []Gap  `json:"not_measured,omitempty"`
 }
 
 // Gap is a part that has no figures.
@@ -75,6 +77,14 @@ func short(value float64) string {
 	return strconv.FormatFloat(value, 'g', 3, 64)
 }
 
+func (r Ratio) sentence(first, other string) string {
+	interval := "too few for an interval"
+	if r.High > 0 {
+		interval = fmt.Sprintf("95%% interval %.2f to %.2f", r.Low, r.High)
+	}
+	return fmt.Sprintf("%s restores in %.2f of the time of %s (the median of %d rounds; %s).", first, r.P50, other, r.Rounds, interval)
+}
+
 // Table has the measures down and the targets across, and then says where each ran and what is missing.
 func (r Results) Table() string {
 	var text strings.Builder
@@ -99,6 +109,11 @@ func (r Results) Table() string {
 	}
 	_ = table.Flush() // A strings.Builder takes every write.
 	text.WriteString("\n")
+	for _, c := range r.Targets {
+		if c.Ratio != nil {
+			fmt.Fprintln(&text, reports.Printable(c.Ratio.sentence(r.Targets[0].Target.Name, c.Target.Name)))
+		}
+	}
 	for _, c := range r.Targets {
 		if len(c.Figures) > 0 {
 			fmt.Fprintln(&text, reports.Printable(fmt.Sprintf("%s %s ran on %s, %s: %s.", c.Target.Name, c.Target.Version, c.Target.Backend, c.Host.Environment, c.Host.CPU)))

@@ -94,6 +94,8 @@ func (h *history) runBatch(t *harness.T, restores int) reading {
 	b := batch{history: h, t: t, plain: rig.Template(t, rig.Plain), proxied: rig.Template(t, rig.Proxied)}
 	if b.done == 0 {
 		b.pid, b.typical = t.TargetPID, t.Patience(50*time.Millisecond)
+		// Every later restore of this snapshot is made to fail. A VMM may also learn from one that works.
+		b.proxied.Clone().Destroy()
 	}
 	if t.TargetPID != b.pid {
 		t.Brokenf("the adapter was restarted, which would hide what it had leaked")
