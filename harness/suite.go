@@ -50,7 +50,9 @@ type Case struct {
 	HostFlag string
 	// Optional says that the requirement can pass although this case is unsupported or unavailable.
 	Optional bool
-	Run      func(*T)
+	// Long says that the case takes several times as long as most. It starts first, so that no worker ends alone.
+	Long bool
+	Run  func(*T)
 	// Outside, if set, takes Run's place for a target that lacks a test control in Needs. It supplies the controls
 	// with T.Observe.
 	Outside func(*T)

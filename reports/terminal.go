@@ -54,8 +54,8 @@ func FailureDetail(c Case, outDir string) string {
 			what += " (on the adapter's word)"
 		}
 		field("check", what)
-		field("expected", check.Expected)
-		field("observed", check.Observed)
+		field("expected", Plain(check.Expected))
+		field("observed", Plain(check.Observed))
 	}
 	for _, name := range c.Evidence.Files {
 		if files.Inside(name) {

@@ -130,6 +130,8 @@ func qemuArgs(config Config, image string, tscKHz uint64) []string {
 		"transparent_hugepage=madvise",
 		// A VMM may reserve a guest that is larger than the lab, of which little is used.
 		"sysctl.vm.overcommit_memory=1",
+		// The emulated CRC32 instruction is so slow that a Go program which imports zstd would take 25 ms more to start.
+		"GODEBUG=cpu.sse42=off",
 		config.Cmdline,
 	}
 	// Emulated, string copies go byte by byte, and a fifth level of paging slows every nested walk. The

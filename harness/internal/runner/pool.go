@@ -22,6 +22,8 @@ type Pool struct {
 	Done func(worker.Job, worker.Result) error
 	// Moot, if set, drops a job that is no longer needed. It is never called at the same time as Done.
 	Moot func(worker.Job) bool
+	// Long is the number of batches, at the front, that are to start before any other.
+	Long int
 
 	mu sync.Mutex
 	// queue holds batches of jobs.
@@ -45,8 +47,8 @@ func (p *Pool) take(index int) (batch []worker.Job) {
 	defer p.mu.Unlock()
 	switch last := len(p.queue) - 1; {
 	case last < 0:
-	case index%2 == 0:
-		batch, p.queue = p.queue[0], p.queue[1:]
+	case index%2 == 0 || p.Long > 0:
+		batch, p.queue, p.Long = p.queue[0], p.queue[1:], p.Long-1
 	default:
 		batch, p.queue = p.queue[last], p.queue[:last]
 	}

@@ -89,16 +89,20 @@ type unavailableError struct{ error }
 // Execute runs the cases, keeping report.json up to date, and then writes every format. It returns what
 // ended the run early, if anything did.
 func (r *Run) Execute(ctx context.Context, s *site.Site) error {
-	var batches [][]worker.Job
+	var long, others [][]worker.Job
 	for round := range r.Repeat {
 		for _, c := range r.Selected {
-			batches = append(batches, []worker.Job{{Case: c.ID, Round: round}})
+			if batch := []worker.Job{{Case: c.ID, Round: round}}; c.Long && s.Workers > 1 {
+				long = append(long, batch)
+			} else {
+				others = append(others, batch)
+			}
 		}
 	}
-	pool := &Pool{Site: s, Ready: r.ready, Done: r.done}
+	pool := &Pool{Site: s, Ready: r.ready, Done: r.done, Long: len(long)}
 	err := r.save()
 	if err == nil {
-		err = pool.Run(ctx, batches)
+		err = pool.Run(ctx, append(long, others...))
 	}
 	if unavailable, ok := errors.AsType[unavailableError](err); ok {
 		return r.Unavailable(unavailable.Error())

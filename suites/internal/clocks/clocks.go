@@ -12,7 +12,7 @@ import (
 var Cases = []harness.Case{
 	{
 		ID: "clk/restore-step", Title: "Across a restore each clock steps as its policy says, under each clock source",
-		Requirements: []string{"CLK-1"}, Run: restoreStep,
+		Requirements: []string{"CLK-1"}, Long: true, Run: restoreStep,
 	},
 	{
 		ID: "clk/pause-step", Title: "Across a plain pause each clock steps as its policy says, under each clock source",
@@ -40,7 +40,7 @@ var Cases = []harness.Case{
 	},
 	{
 		ID: "clk/timers", Title: "Timers on idle VPs fire on time after a restore and after a pause",
-		Requirements: []string{"CLK-5"}, Run: timers,
+		Requirements: []string{"CLK-5"}, Long: true, Run: timers,
 	},
 	{
 		ID: "clk/timers-due", Title: "A timer that falls due at the boundary still fires",
@@ -48,7 +48,7 @@ var Cases = []harness.Case{
 	},
 	{
 		ID: "clk/stable", Title: "The kernel's clock source watchdog finds nothing wrong with a restore or a pause",
-		Requirements: []string{"CLK-5"}, Run: stable,
+		Requirements: []string{"CLK-5"}, Long: true, Run: stable,
 	},
 	{
 		ID: "clk/long-pause", Title: "A long pause does not trip the kernel's lockup detector",

@@ -132,16 +132,21 @@ func (c crossing) waitOut(t *harness.T) {
 
 func restoreStep(t *harness.T) {
 	_, offered := sourcesTemplate(t)
+	// The pauses run side by side.
+	snapshots, crossings := map[string]*rig.Snapshot{}, map[string]crossing{}
 	for _, name := range offered.Available {
 		// A booted source: a clock that every restore resets would look sound from one clone to the next.
 		source := rig.Boot(t, anySource)
 		useSource(source, name)
-		c := stop(source)
-		snapshot := captureQuietly(source)
+		crossings[name] = stop(source)
+		snapshots[name] = captureQuietly(source)
+	}
+	for _, name := range offered.Available {
+		c := crossings[name]
 		c.waitOut(t)
 		for _, policy := range t.Description.ClockPolicies {
 			var clone *rig.VM
-			c.started = around(func() { clone = snapshot.Restore(under(policy)) })
+			c.started = around(func() { clone = snapshots[name].Restore(under(policy)) })
 			c.after = read(clone)
 			c.check(t, name, policy, offered.tscRate)
 			clone.Destroy()

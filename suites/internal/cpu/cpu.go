@@ -43,7 +43,7 @@ var Cases = []harness.Case{
 	},
 	{
 		ID: "cpu/many-vps", Title: "Each of 16 VPs keeps its own state",
-		Requirements: []string{"CPU-1"}, Run: manyVPs,
+		Requirements: []string{"CPU-1"}, Long: true, Run: manyVPs,
 	},
 	{
 		ID: "cpu/each-mismatch", Title: "Each kind of mismatch is refused, and all are listed together",

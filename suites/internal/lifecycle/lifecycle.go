@@ -28,7 +28,7 @@ var Cases = []harness.Case{
 	},
 	{
 		ID: "life/capture-faults", Title: "Each backend call of a capture fails in turn",
-		Requirements: []string{"LIFE-2"}, Needs: sweepingSources, Run: captureFaults, Outside: captureFaultsOutside,
+		Requirements: []string{"LIFE-2"}, Needs: sweepingSources, Long: true, Run: captureFaults, Outside: captureFaultsOutside,
 	},
 	{
 		ID: "life/capture-cancelled", Title: "A capture that is cancelled in any phase, or times out, is undone",
@@ -44,11 +44,11 @@ var Cases = []harness.Case{
 	},
 	{
 		ID: "life/private-memory", Title: "Clones have all their source's memory, and a write in one reaches no sibling, parent or snapshot",
-		Requirements: []string{"LIFE-3", "LIFE-5"}, Run: privateMemory,
+		Requirements: []string{"LIFE-3", "LIFE-5"}, Long: true, Run: privateMemory,
 	},
 	{
 		ID: "life/high-memory", Title: "Memory above 4 GiB survives two generations",
-		Requirements: []string{"LIFE-3", "LIFE-5"}, Run: highMemory,
+		Requirements: []string{"LIFE-3", "LIFE-5"}, Long: true, Run: highMemory,
 	},
 	{
 		ID: "life/clone-of-clone", Title: "A snapshot of a clone has that clone's VPs, and its clones get their own clock",
