@@ -80,6 +80,7 @@ var brokenHosts = []map[model.Defect]string{
 	{model.WritesBesideMapping: "not in the VMM's mapping"},
 }
 
+// TestEveryStepCanFail has each of doctor's steps fail on a host with the matching defect.
 func TestEveryStepCanFail(t *testing.T) {
 	require.Len(t, brokenHosts, len(checks))
 	for i, c := range checks {

@@ -268,6 +268,8 @@ func (b *bench) resuming(m *vmm.Machine) operation {
 	}
 }
 
+// TestFaultSweep fails each ioctl of a boot, snapshot, restore, pause and resume in turn, under both clock policies. The
+// error must be typed, nothing may be half started or left open, and a retry must work.
 func TestFaultSweep(t *testing.T) {
 	for _, policy := range policies {
 		run := func(name, mustCover string, prepare func(*bench) operation) {

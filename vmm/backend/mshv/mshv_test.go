@@ -31,6 +31,7 @@ func openOn(t *testing.T, d driver) backend.Backend {
 	return hypervisor
 }
 
+// TestBackendOnModel is backendtest, less its two checks of the TSC-deadline timer.
 func TestBackendOnModel(t *testing.T) {
 	driver := strictModel(t)
 	backendtest.Run(t, func() (backend.Backend, error) { return open(driver) })
