@@ -50,7 +50,8 @@ func listOrphans() (pids []int) {
 	if !orphans.adopting {
 		return nil
 	}
-	for _, stat := range proctree.Candidates(os.Getpid()) {
+	stats, _ := proctree.Candidates(os.Getpid())
+	for _, stat := range stats {
 		if stat.PPID == os.Getpid() && stat.PID != orphans.adapter {
 			pids = append(pids, stat.PID)
 		}

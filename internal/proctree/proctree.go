@@ -7,8 +7,11 @@ import (
 )
 
 // Candidates returns every process that could descend from root, and root itself.
-func Candidates(root int) (stats []procfs.ProcStat) {
-	all, _ := procfs.AllProcs()
+func Candidates(root int) (stats []procfs.ProcStat, err error) {
+	all, err := procfs.AllProcs()
+	if err != nil {
+		return nil, err
+	}
 	// Kernel threads are most of a lab's processes. They have no group, and no process can leave a group for none.
 	rootGroup, _ := unix.Getpgid(root)
 	for _, process := range all {
@@ -19,13 +22,17 @@ func Candidates(root int) (stats []procfs.ProcStat) {
 			stats = append(stats, stat)
 		}
 	}
-	return stats
+	return stats, nil
 }
 
 // Descendants returns the IDs of root's descendants, parents first. Adopted, if set, names more of root's children.
-func Descendants(root int, adopted func(procfs.ProcStat) bool) []int {
+func Descendants(root int, adopted func(procfs.ProcStat) bool) ([]int, error) {
+	stats, err := Candidates(root)
+	if err != nil {
+		return nil, err
+	}
 	children := map[int][]int{}
-	for _, stat := range Candidates(root) {
+	for _, stat := range stats {
 		switch {
 		case stat.PID == root:
 		case adopted != nil && adopted(stat):
@@ -38,5 +45,5 @@ func Descendants(root int, adopted func(procfs.ProcStat) bool) []int {
 	for i := 0; i < len(family); i++ {
 		family = append(family, children[family[i]]...)
 	}
-	return family
+	return family, nil
 }

@@ -30,11 +30,16 @@ func TestDescendantsIncludeOtherSessionsAndTheAdopted(t *testing.T) {
 		require.NoError(t, err)
 		return cmd.Process.Pid, child
 	}
+	descendants := func(root int, adopted func(procfs.ProcStat) bool) []int {
+		pids, err := Descendants(root, adopted)
+		require.NoError(t, err)
+		return pids
+	}
 	first, firstChild := start()
 	second, secondChild := start()
 
-	assert.ElementsMatch(t, []int{first, firstChild, second, secondChild}, Descendants(os.Getpid(), nil))
-	assert.Equal(t, []int{firstChild}, Descendants(first, nil))
+	assert.ElementsMatch(t, []int{first, firstChild, second, secondChild}, descendants(os.Getpid(), nil))
+	assert.Equal(t, []int{firstChild}, descendants(first, nil))
 	isSecond := func(stat procfs.ProcStat) bool { return stat.PID == second }
-	assert.ElementsMatch(t, []int{firstChild, second, secondChild}, Descendants(first, isSecond))
+	assert.ElementsMatch(t, []int{firstChild, second, secondChild}, descendants(first, isSecond))
 }

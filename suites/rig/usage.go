@@ -57,8 +57,10 @@ func Family(t *harness.T) (family []procfs.Proc) {
 	adopter, adopted := t.TargetOrphanParent()
 	// An orphan is no descendant any more. If the harness does not adopt it, only its group gives it away.
 	isOrphan := func(stat procfs.ProcStat) bool { return adopted && stat.PPID == adopter || stat.PGRP == t.TargetPID }
+	descendants, err := proctree.Descendants(t.TargetPID, isOrphan)
+	t.Try(err)
 	family = append(family, leader)
-	for _, pid := range proctree.Descendants(t.TargetPID, isOrphan) {
+	for _, pid := range descendants {
 		if process, err := procfs.NewProc(pid); err == nil {
 			family = append(family, process)
 		}

@@ -34,7 +34,8 @@ func Descendants(floor Meter) Meter {
 // runDelays goes by thread ID. A process or thread that ends meanwhile is left out.
 func runDelays() map[int]time.Duration {
 	delays := map[int]time.Duration{}
-	for _, pid := range proctree.Descendants(os.Getpid(), nil) {
+	family, _ := proctree.Descendants(os.Getpid(), nil)
+	for _, pid := range family {
 		threads, _ := procfs.AllThreads(pid)
 		for _, thread := range threads {
 			if stat, err := thread.Schedstat(); err == nil {
