@@ -4,8 +4,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"regexp"
-
-	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 // Identity is the names by which a clone knows itself.
@@ -44,9 +42,9 @@ func (id Identity) Validate() error {
 		name, value, want string
 		form              *regexp.Regexp
 	}{
-		{"host name", id.Hostname, "1 to 64 letters, digits, dots and hyphens", hostnameForm()},
-		{"machine ID", id.MachineID, "32 lower-case hex digits", machineIDForm()},
-		{"boot ID", id.BootID, "a lower-case UUID", bootIDForm()},
+		{"host name", id.Hostname, "1 to 64 letters, digits, dots and hyphens", hostnameForm},
+		{"machine ID", id.MachineID, "32 lower-case hex digits", machineIDForm},
+		{"boot ID", id.BootID, "a lower-case UUID", bootIDForm},
 	} {
 		if len(field.value) > 64 || !field.form.MatchString(field.value) {
 			return fmt.Errorf("the %s %.80q is not %s", field.name, field.value, field.want)
@@ -55,8 +53,9 @@ func (id Identity) Validate() error {
 	return nil
 }
 
+// These are not lazy. A source never uses them, so each clone would compile them in its repair.
 var (
-	hostnameForm  = lazy.Regexp(`^[A-Za-z0-9][A-Za-z0-9.-]*$`)
-	machineIDForm = lazy.Regexp(`^[0-9a-f]{32}$`)
-	bootIDForm    = lazy.Regexp(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+	hostnameForm  = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9.-]*$`)
+	machineIDForm = regexp.MustCompile(`^[0-9a-f]{32}$`)
+	bootIDForm    = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 )
