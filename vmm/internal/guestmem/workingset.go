@@ -39,12 +39,15 @@ func (m *Memory) Populate(ctx context.Context, set WorkingSet, mapForGuest func(
 			return
 		}
 	}
-	for _, extent := range set.Mapped {
-		start, end := extent.Offset, extent.Offset+extent.Length
-		if ctx.Err() != nil ||
-			start < holeStart && mapForGuest(start, min(end, holeStart)-start) != nil ||
-			end > holeStart && mapForGuest(max(start, holeStart)+holeEnd-holeStart, end-max(start, holeStart)) != nil {
-			return
+	var base uint64
+	for _, region := range m.Regions() {
+		limit := base + uint64(len(region.Data))
+		for _, extent := range set.Mapped {
+			start, end := max(extent.Offset, base), min(extent.Offset+extent.Length, limit)
+			if ctx.Err() != nil || start < end && mapForGuest(region.GuestAddress+start-base, end-start) != nil {
+				return
+			}
 		}
+		base = limit
 	}
 }
