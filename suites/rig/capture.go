@@ -2,7 +2,6 @@ package rig
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"path/filepath"
 
@@ -36,7 +35,7 @@ func (vm *VM) BeginCaptureTo(request adapter.Request, path string) Capturing {
 // CheckNoSnapshot checks that nothing of the snapshot is on disk.
 func (c Capturing) CheckNoSnapshot(what string) {
 	entries, _ := os.ReadDir(filepath.Dir(c.Path))
-	harness.Equal(c.t.FromHost(), what+": files left", "[]", fmt.Sprint(entries))
+	harness.None(c.t.FromHost(), what+": files left", entries)
 }
 
 // CheckCaptureUndone checks that the capture failed, left nothing, and left the source running with its

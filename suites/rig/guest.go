@@ -54,6 +54,9 @@ func (g Guest) cmdline(t *harness.T) string {
 	agent, probed := fmt.Sprintf("vsock:%d", protocol.Port), fmt.Sprintf("vsock:%d", probe.Port)
 	if t.Description.Transport == adapter.Serial {
 		agent, probed = "serial:/dev/ttyS1", "serial:/dev/ttyS2"
+		if t.Description.VirtioConsoles {
+			agent, probed = "serial:/dev/hvc0", "serial:/dev/hvc1"
+		}
 	}
 	words := []string{t.Guest.Cmdline, t.Description.Cmdline, g.Cmdline, "clonecheck.probe=" + probed, "clonecheck.id=" + t.Description.GenerationDevice}
 	if g.Proxied {
@@ -69,7 +72,8 @@ func (g Guest) cmdline(t *harness.T) string {
 		words = append(words, "clonecheck.without="+g.Without)
 	}
 	if g.Online > 0 {
-		words = append(words, fmt.Sprintf("maxcpus=%d", g.Online))
+		// Where VPs are threads of a core, a parallel start takes one of each core first, which leaves gaps.
+		words = append(words, fmt.Sprintf("maxcpus=%d", g.Online), "cpuhp.parallel=0")
 	}
 	return strings.Join(strings.Fields(strings.Join(words, " ")), " ")
 }
