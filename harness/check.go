@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/clonecheck/clonecheck/reports"
@@ -68,12 +69,26 @@ func (c Checker) Check(what string, held bool, expected, observed any) bool {
 	return held
 }
 
-// Equal checks that two values are the same. Its first argument is a *T or a Checker.
-func Equal[V comparable](c interface {
+// Recorder is a *T or a Checker.
+type Recorder interface {
 	Check(what string, held bool, expected, observed any) bool
-}, what string, expected, observed V,
-) bool {
+}
+
+// Equal checks that two values are the same.
+func Equal[V comparable](c Recorder, what string, expected, observed V) bool {
 	return c.Check(what, expected == observed, expected, observed)
+}
+
+// None checks that a list is empty.
+func None[V any](c Recorder, what string, found []V) bool {
+	if len(found) == 0 {
+		return c.Check(what, true, "none", "none")
+	}
+	items := make([]string, len(found))
+	for i, item := range found {
+		items[i] = fmt.Sprint(item)
+	}
+	return c.Check(what, false, "none", strings.Join(items, "; "))
 }
 
 // Failf records a missed check and ends the case. It is for a step that must work and did not.

@@ -98,6 +98,8 @@ func TestVerdicts(t *testing.T) {
 		{"a pass, then a bare exit", func(t *T) { pass(t); runtime.Goexit() }, reports.Error, "did not reach its end"},
 		{"a pass, then a crash", func(t *T) { pass(t); crash(t) }, reports.Error, "(exit status 7); it said: last words"},
 		{"a crash, then a failure", func(t *T) { crash(t); t.Failf("blame") }, reports.Error, "the adapter broke"},
+		{"an empty list", func(t *T) { None(t, "it", []int{}) }, reports.Pass, ""},
+		{"a list", func(t *T) { None(t, "it", []string{"a b", ""}) }, reports.Fail, "it: expected none, observed a b; "},
 		{"Must", func(t *T) { pass(t); t.Must(t.Check("it", false, 1, 2)); panic("went on") }, reports.Fail, "it: expected 1"},
 		{"Must without a miss", func(t *T) { pass(t); t.Must(false) }, reports.Error, "no check was missed"},
 		{"a crash, then a miss", func(t *T) { crash(t); miss(t) }, reports.Error, "the adapter broke"},

@@ -114,7 +114,7 @@ func describeMiss(check reports.Check) string {
 	if check.What == failedStep {
 		return check.Observed
 	}
-	return clip(fmt.Sprintf("%s: expected %s, observed %s", check.What, check.Expected, check.Observed))
+	return clip(fmt.Sprintf("%s: expected %s, observed %s", check.What, reports.Plain(check.Expected), reports.Plain(check.Observed)))
 }
 
 // breakage says what, other than the target's conformance, explains a case's outcome. That includes a

@@ -80,8 +80,12 @@ func (w watched) check() {
 	fired := rig.Ask(w.vm, probe.AwaitTimers, t.UnderLoad(rig.Timer.In(t.Environment)))
 	if len(fired) != timerGuest.VPs {
 		requireEachVPRuns(w.vm)
+		// A timer whose clock was set back is not yet due.
+		if short := w.deadline - read(w.vm).Monotonic; short > 0 {
+			t.For("CLK-1").Failf("%s: the timers should be long due, but the guest's clock is still %v short of their deadline", w.what, short.Round(time.Millisecond))
+		}
 	}
-	t.Must(harness.Equal(t, w.what+": the timer of every VP fired", true, len(fired) == timerGuest.VPs))
+	t.Must(harness.Equal(t, w.what+": the VPs whose timer fired", timerGuest.VPs, len(fired)))
 	// A deadline that the guest's clock passed in the pause is due when the guest resumes. The clock is read, and
 	// the policy not believed, because a clock that steps wrongly breaks CLK-1 and no timer.
 	now := read(w.vm)
@@ -160,7 +164,7 @@ func timersDue(t *harness.T) {
 		if len(stuck) > 0 {
 			requireEachVPRuns(vm)
 		}
-		t.Must(harness.Equal(t, what+": VPs whose sleep never ends", "[]", fmt.Sprint(stuck)))
+		t.Must(harness.None(t, what+": VPs whose sleep never ends", stuck))
 	}
 	for pause := range pauses {
 		// A sleep must be about as short as the stopping, yet leave its VP idle. Hosts differ, so it varies.

@@ -1,7 +1,6 @@
 package clocks
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -28,7 +27,7 @@ type witness struct {
 
 func (w witness) check() {
 	complaints := slices.DeleteFunc(w.vm.KernelLog(w.logged), func(line string) bool { return !kernelComplaint().MatchString(line) })
-	w.vm.T.Must(harness.Equal(w.vm.T, w.what+": complaints in the kernel's log", "[]", fmt.Sprint(complaints)))
+	w.vm.T.Must(harness.None(w.vm.T, w.what+": complaints in the kernel's log", complaints))
 }
 
 // stable takes a guest across a restore and a pause under each policy, and then into a clone of a clone.

@@ -1,7 +1,6 @@
 package cpu
 
 import (
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -94,8 +93,8 @@ func captureProfile(t *harness.T, name string, promised []string, capture rig.Ca
 	source := rig.Boot(t, rig.Guest{VPs: 1, Profile: name})
 	flags := guestFlags(source)
 	beyond := among(optional, promised, false)
-	harness.Equal(t, "features of the profile that the guest lacks", "[]", fmt.Sprint(among(promised, flags, false)))
-	harness.Equal(t, "features beyond the profile that the guest has", "[]", fmt.Sprint(among(beyond, flags, true)))
+	harness.None(t, "features of the profile that the guest lacks", among(promised, flags, false))
+	harness.None(t, "features beyond the profile that the guest has", among(beyond, flags, true))
 	if !t.HasSecondHost() {
 		t.Unprovenf("a restore on another CPU model: only a run in the lab has a second host, so the clone's features were only masked")
 	}
@@ -107,7 +106,7 @@ func profile(t *harness.T, name string, promised []string) {
 	snapshot, before := captureProfile(t, name, promised, rig.Capture{Last: true})
 	beyond := among(optional, promised, false)
 	clone := snapshot.CheckRestores("on a host with nothing beyond the profile", rig.Controlled(adapter.Controls{HostWithout: beyond}))
-	harness.Equal(t, "changes in CPUID", "[]", fmt.Sprint(changes(before, rig.Ask(clone, probe.ReadCPUID, 0), "leaf %s")))
+	harness.None(t, "changes in CPUID", changes(before, rig.Ask(clone, probe.ReadCPUID, 0), "leaf %s"))
 	checkOnline(clone, 1)
 	clone.Destroy()
 	t.About("CPU-2")

@@ -2,7 +2,6 @@ package cpu
 
 import (
 	"encoding/json"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -95,6 +94,6 @@ func restoredOnArrival(t *harness.T) {
 		t.FromAdapter().Failf("the restore %s failed: %v", what, failure)
 	}
 	t.Must(clone.CheckWorkingAs(t.Checker, what))
-	harness.Equal(t, what+": changes in CPUID", "[]", fmt.Sprint(changes(arrived.CPUID, rig.Ask(clone, probe.ReadCPUID, 0), "leaf %s")))
+	harness.None(t, what+": changes in CPUID", changes(arrived.CPUID, rig.Ask(clone, probe.ReadCPUID, 0), "leaf %s"))
 	clone.CheckVPs(what, 1)
 }

@@ -39,7 +39,7 @@ func profileOutside(t *harness.T, name string, promised []string) {
 	w := snapshot.Observe()
 	w.On(observer.Host{Without: among(optional, promised, false)})
 	clone := w.Restore(snapshot, observer.Faults{}).CheckRestored("on a host with nothing beyond the profile")
-	harness.Equal(t, "changes in CPUID", "[]", fmt.Sprint(changes(before, rig.Ask(clone, probe.ReadCPUID, 0), "leaf %s")))
+	harness.None(t, "changes in CPUID", changes(before, rig.Ask(clone, probe.ReadCPUID, 0), "leaf %s"))
 	clone.Destroy()
 	t.About("CPU-2")
 	w.On(observer.Host{Without: promised[:1]})

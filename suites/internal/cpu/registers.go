@@ -107,7 +107,7 @@ func checkPatterns(t *harness.T, results []probe.PatternResult, want int) (kept 
 	for _, result := range results {
 		kind := map[bool]string{true: "busy", false: "halted"}[result.Busy]
 		what := fmt.Sprintf("changes on %s VP %d in %q", kind, result.VP, classNames(result))
-		kept = harness.Equal(t, what, "[]", fmt.Sprint(differences(result))) && kept
+		kept = harness.None(t, what, differences(result)) && kept
 		for _, class := range result.Classes {
 			if !class.Taken {
 				t.Unprovenf("that these survive, since they held no pattern before the boundary: %s", class.Class)

@@ -2,9 +2,9 @@ package cpu
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
@@ -70,7 +70,8 @@ func ringZeroState(t *harness.T) {
 	rig.Ask(clone, probe.SendNMI, rig.None)
 	after, _ := awaitSpare(clone, func(spare probe.SpareVP) bool { return spare.NMIs > before.NMIs })
 	t.Must(harness.Equal(t, "the NMIs that it takes when sent one", 1, after.NMIs-before.NMIs))
-	harness.Equal(t, fmt.Sprintf("changes in %q", slices.Sorted(maps.Keys(patterns))), "[]", fmt.Sprint(changes(before.Registers, after.Registers, "%s")))
+	t.Notef("These held a pattern: %s.", strings.Join(slices.Sorted(maps.Keys(patterns)), ", "))
+	harness.None(t, "changes in the halted VP's registers and tables", changes(before.Registers, after.Registers, "%s"))
 }
 
 // leaveNMIPending keeps the spare VP in its NMI handler with a second NMI waiting, and returns its count of NMIs.

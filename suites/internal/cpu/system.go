@@ -150,12 +150,12 @@ func (s system) checkKept(clone *rig.VM) (now system, kept bool) {
 	now.unmarked, kept = s.unmarked, true
 	for vp, before := range s.vps {
 		check := func(what string, changed []string) {
-			kept = harness.Equal(t, fmt.Sprintf("%s: changes on VP %d in %s", clone.Name, vp, what), "[]", fmt.Sprint(changed)) && kept
+			kept = harness.None(t, fmt.Sprintf("%s: changes on VP %d in %s", clone.Name, vp, what), changed) && kept
 		}
 		after := readVP(clone, vp, each(before.msrs))
 		check("the MSRs and APIC registers", changes(before.msrs, after.msrs, "MSR %#x"))
 		check(fmt.Sprint(len(before.cpuid), " CPUID leaves"), changes(before.cpuid, after.cpuid, "leaf %s"))
-		check(fmt.Sprint(slices.Sorted(maps.Keys(before.dumped))), changes(before.dumped, after.dumped, "%s"))
+		check(strings.Join(slices.Sorted(maps.Keys(before.dumped)), ", "), changes(before.dumped, after.dumped, "%s"))
 		now.vps = append(now.vps, after)
 	}
 	return now, kept

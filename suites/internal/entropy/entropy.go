@@ -98,7 +98,7 @@ func (c traced) checkFed(seed []byte) {
 		fmt.Sprintf("the declared %d, and at least %d", declared, protocol.MinSeedBytes), len(seed))
 	harness.Equal(t, c.Name+": what the kernel got before the acknowledgement",
 		fmt.Sprint([]string{"add " + rig.Digest(seed), "rekey"}), fmt.Sprint(feeding(c.events)))
-	harness.Equal(t, c.Name+": what the kernel got after it", "[]", fmt.Sprint(feeding(rig.Ask(c.VM, probe.TakeTrace, rig.None))))
+	harness.None(t, c.Name+": what the kernel got after it", feeding(rig.Ask(c.VM, probe.TakeTrace, rig.None)))
 }
 
 func knownSeed(t *harness.T, label string) ([]byte, *rig.Source) {
@@ -187,7 +187,7 @@ func undeclaredOptional(t *harness.T) {
 	t.Must(harness.Equal(t, "undeclared: seed bytes that reached the guest", 0, len(order.Message().Seed)))
 	limited.Release(*order)
 	limited.AwaitReady()
-	harness.Equal(t, "undeclared: what the kernel got", "[]", fmt.Sprint(feeding(rig.Ask(limited, probe.TakeTrace, rig.None))))
+	harness.None(t, "undeclared: what the kernel got", feeding(rig.Ask(limited, probe.TakeTrace, rig.None)))
 	harness.Equal(t.FromAdapter(), "undeclared: the result says that entropy was left out", true, limited.Result.EntropyLeftOut)
 	harness.Equal(t.FromHost(), "undeclared: draws by the end", 0, source.Draws())
 	limited.CheckWorking("undeclared")

@@ -55,7 +55,7 @@ func seedSecret(t *harness.T) {
 				found = append(found, fmt.Sprintf("%s (%s)", name, form))
 			}
 		}
-		harness.Equal(t.FromHost(), fmt.Sprintf("the places, of %d, that hold the seed", len(places)), "[]", fmt.Sprint(found))
+		harness.None(t.FromHost(), fmt.Sprintf("the places, of %d, that hold the seed", len(places)), found)
 	}
 }
 

@@ -202,5 +202,5 @@ func interruptInDelivery(t *harness.T) {
 	const what = "a restore with an interrupt in delivery"
 	checkAlive(what, clone, had)
 	// An interrupt that is dropped stays in service, and masks its VP's timer for ever.
-	harness.Equal(t, what+": VPs that take no more interrupts", "[]", fmt.Sprint(rig.Ask(clone, probe.StuckTickers, patience(t))))
+	harness.None(t, what+": VPs that take no more interrupts", rig.Ask(clone, probe.StuckTickers, patience(t)))
 }

@@ -227,7 +227,7 @@ func checkEmpty(t *harness.T, what, dir string) bool {
 		t.ProvidedByHarness()
 	}
 	entries, _ := os.ReadDir(dir)
-	return harness.Equal(t.FromHost(), what+": files left", "[]", fmt.Sprint(entries))
+	return harness.None(t.FromHost(), what+": files left", entries)
 }
 
 // runningSource returns a guest to capture, whose VPs have all started.

@@ -53,7 +53,7 @@ func sweepState(t *harness.T, attempt func(adapter.Controls) adapter.Status) {
 	if unnamed, sampled := sweep(t, attempt); sampled && len(unnamed) > 0 {
 		t.Unprovenf("that a failure on VPs %v is handled: the sample of calls held none of theirs", unnamed)
 	} else {
-		harness.Equal(t.FromAdapter(), "VPs for which no call was failed", "[]", fmt.Sprint(unnamed))
+		harness.None(t.FromAdapter(), "VPs for which no call was failed", unnamed)
 	}
 }
 
