@@ -170,6 +170,8 @@ type Description struct {
 	// HarnessTeardown says that the adapter, and not the VMM, removes what an ended VM leaves.
 	HarnessTeardown bool      `json:"harness_teardown,omitempty"`
 	Transport       Transport `json:"transport"`
+	// VirtioConsoles says that the Serial transport's ports are the guest's first two virtio consoles, and not COM2 and COM3.
+	VirtioConsoles bool `json:"virtio_consoles,omitempty"`
 	// GenerationDevice is how the guest reads the ID: "acpi", "ports:FIRST" or "none".
 	GenerationDevice string `json:"generation_device"`
 	// Cmdline is added to the kernel command line of every guest.

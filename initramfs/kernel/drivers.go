@@ -30,6 +30,7 @@ var GuestDrivers = slices.Concat(bootDrivers, []Driver{
 	{Option: "VMGENID", Module: "vmgenid", Purpose: "reseeding when the generation ID changes"},
 	{Option: "VIRTIO_MMIO", Module: "virtio_mmio", Purpose: "the vsock device"},
 	{Option: "VIRTIO_PCI", Module: "virtio_pci", Purpose: "a vsock device on PCI", Optional: true},
+	{Option: "VIRTIO_CONSOLE", Module: "virtio_console", Purpose: "an agent on a virtio console", Optional: true},
 	{Option: "VIRTIO_VSOCKETS", Module: "vmw_vsock_virtio_transport", Purpose: "talking to the agent"},
 	{Option: "X86_MSR", Module: "msr", Purpose: "reading MSRs"},
 	{Option: "X86_CPUID", Module: "cpuid", Purpose: "reading each VP's CPUID"},

@@ -41,7 +41,7 @@ func (s *site) checkAllUnavailable(fix string) {
 }
 
 func TestAnAbsentVMMIsUnavailable(t *testing.T) {
-	for target, fix := range map[string]string{"qemu": "apt-get install", "firecracker": "get a release", "cloud-hypervisor": "get a release"} {
+	for target, fix := range map[string]string{"qemu": "apt-get install", "firecracker": "get a release", "cloud-hypervisor": "get a release", "openvmm": "build it", "crosvm": "build it"} {
 		s := newSite(t)
 		s.env = []string{"PATH=" + s.dir}
 		s.start("--target", target).refuses(3, fix)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness/internal/child"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/cloudhypervisor"
+	"github.com/clonecheck/clonecheck/harness/internal/targets/crosvm"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/firecracker"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/openvmm"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/qemu"
@@ -49,6 +50,15 @@ var peers = map[string]peer{
 		program: "openvmm", install: "build it from github.com/microsoft/openvmm",
 		checkSettings: openvmm.CheckSettings,
 		serve:         func(program, settings, _ string) error { return openvmm.Serve(program, settings) },
+	},
+	"crosvm": {
+		program: "crosvm", install: "build it from github.com/google/crosvm",
+		drivers: []kernel.Driver{
+			{Option: "VIRTIO_PCI", Module: "virtio_pci", Purpose: "crosvm's virtio consoles"},
+			{Option: "VIRTIO_CONSOLE", Module: "virtio_console", Purpose: "talking to the agent on crosvm"},
+		},
+		checkSettings: crosvm.CheckSettings,
+		serve:         func(program, settings, _ string) error { return crosvm.Serve(program, settings) },
 	},
 	"cloud-hypervisor": {
 		program: "cloud-hypervisor", install: "get a release from github.com/cloud-hypervisor/cloud-hypervisor",

@@ -3,6 +3,7 @@
 package external
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -35,8 +36,8 @@ const ScratchDir = "scratch"
 type VMM struct {
 	// Description has what the VMM does by itself. The version and the harness's share are filled in.
 	Description adapter.Description
-	// Banner comes before the version in the output of --version.
-	Banner string
+	// Banner comes before the version in the output of VersionCommand, which is --version if empty.
+	VersionCommand, Banner string
 	// Oldest is the first major and minor version that works, and Upgrade says how to get it.
 	Oldest  [2]int
 	Upgrade string
@@ -48,6 +49,8 @@ type VMM struct {
 	Profiles []string
 	// Prompted says that it is driven by typing at a terminal. Its console must then go to descriptor 3.
 	Prompted bool
+	// DialsSerial says that it cannot listen for a serial port's clients. It must then connect to each SerialLine.
+	DialsSerial bool
 	// Env adds to its environment.
 	Env []string
 	// Stage, if set, puts what a clone needs at its start into the VM's ScratchDir, whose path it is given.
@@ -164,13 +167,14 @@ func Query(ctx context.Context, command ...string) (string, error) {
 
 // version asks the program, and says why it is too old if it is.
 func (v VMM) version(ctx context.Context, program string) (version, tooOld string, err error) {
-	text, err := Query(ctx, program, "--version")
+	command := cmp.Or(v.VersionCommand, "--version")
+	text, err := Query(ctx, program, command)
 	if err != nil {
 		return "", "", err
 	}
 	found := regexp.MustCompile(regexp.QuoteMeta(v.Banner) + ` v?((\d{1,6})\.(\d{1,6})[\w.+-]{0,40})`).FindStringSubmatch(text)
 	if found == nil {
-		return "", "", fmt.Errorf("%s is not %s: --version printed %.80q; check --vmm-path", program, v.Description.Name, text)
+		return "", "", fmt.Errorf("%s is not %s: %s printed %.80q; check --vmm-path", program, v.Description.Name, command, text)
 	}
 	major, _ := strconv.Atoi(found[2])
 	minor, _ := strconv.Atoi(found[3])

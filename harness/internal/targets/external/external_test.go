@@ -19,6 +19,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/internal/child"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/cloudhypervisor"
+	"github.com/clonecheck/clonecheck/harness/internal/targets/crosvm"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/firecracker"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/qemu"
 )
@@ -27,6 +28,7 @@ var adapters = map[string]func(program, settings string) error{
 	"qemu":             func(program, settings string) error { return qemu.Serve(program, settings, "tcg") },
 	"firecracker":      firecracker.Serve,
 	"cloud-hypervisor": cloudhypervisor.Serve,
+	"crosvm":           crosvm.Serve,
 }
 
 // TestMain lets the test program also be the adapter and the VMM, each in a process of its own.
@@ -79,7 +81,7 @@ func newBench(t *testing.T, name, script, settings string) *bench {
 	self, err := os.Executable()
 	require.NoError(t, err)
 	command := []string{self, "adapter", name, write("vmm", "#!/bin/sh\n"+script+"\n"), settings}
-	b.process, err = child.Start(command, []string{"SELF=" + self}, &b.stderr)
+	b.process, err = child.Start(command, []string{"SELF=" + self, "VMM=" + name}, &b.stderr)
 	require.NoError(t, err)
 	b.Client = adapter.NewClient(b.process)
 	t.Cleanup(func() {
@@ -164,9 +166,10 @@ func TestAMisbehavingVMMGivesABoundedErrorAndLeavesNothing(t *testing.T) {
 		"exits":             {withHelper + "echo no KVM >&2; exit 3", adapter.CauseBackend, `exit status 3\); it said: no KVM`},
 		"never listens":     {withHelper + "exec sleep 600", adapter.CauseDeadline, "control socket"},
 		"crashes":           {"", adapter.CauseBackend, "it said: assertion failed"},
+		"exits slowly":      {"", adapter.CauseBackend, "it said: assertion failed"},
 		"hangs":             {"", adapter.CauseDeadline, "deadline exceeded"},
 		"answers nonsense":  {"", adapter.CauseBackend, "PONG"},
-		"floods its socket": {"", adapter.CauseBackend, "too long|exceeded"},
+		"floods its socket": {"", adapter.CauseBackend, `too long|exceeded|answered "0123`},
 		"floods its logs":   {"", adapter.CauseDeadline, "deadline exceeded"},
 		"chatters":          {"", adapter.CauseDeadline, "deadline exceeded|never ends"},
 		"refuses":           {"", adapter.CauseBackend, "not today"},
@@ -245,6 +248,15 @@ func TestAFailedCaptureIsUndone(t *testing.T) {
 	assert.Regexp(t, `vm.pause \n.*vm.snapshot .*\n.*vm.resume \n$`, b.read("vm/console.log"))
 }
 
+func TestACaptureWhoseResumeFailsLeavesNoSnapshot(t *testing.T) {
+	b := newBench(t, "cloud-hypervisor", fake("fails its second resume"), "")
+	require.NoError(t, b.restore(theVM))
+	path := filepath.Join(b.top, "new")
+	assert.Contains(t, b.failure(b.Snapshot(t.Context(), adapter.SnapshotRequest{Request: theVM, Path: path, SkipPrepare: true})).Message, "out of luck")
+	assert.NoDirExists(t, path)
+	assert.Equal(t, adapter.Running, b.state())
+}
+
 func TestSettingsReachTheVMM(t *testing.T) {
 	b := newBench(t, "firecracker", `echo "$@" >../arguments; `+fake("works"), `{"args": ["--enable-pci"], "requests": {
 		"snapshot/load": {"mem_backend": {"backend_type": "Uffd"}, "big": 9007199254740993}}}`)
@@ -290,6 +302,7 @@ func TestVersions(t *testing.T) {
 		{name: "firecracker", script: "echo Firecracker v1.9.1", version: "1.9.1", unavailable: "needs 1.16 or later"},
 		{name: "cloud-hypervisor", script: "echo cloud-hypervisor v53.0.0", version: "53.0.0"},
 		{name: "cloud-hypervisor", script: "echo Firecracker v1.16.0", broken: "is not cloud-hypervisor"},
+		{name: "crosvm", script: `test "$1" = version && echo crosvm 0.1.0`, version: "0.1.0"},
 		{name: "qemu", script: "echo no libfoo >&2; exit 127", broken: "(exit status 127); it said: no libfoo"},
 		{name: "qemu", script: "exec yes", broken: "floods"},
 		{name: "qemu", script: "exec sleep 600", broken: "did not end"},

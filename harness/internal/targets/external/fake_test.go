@@ -1,7 +1,6 @@
 package external_test
 
 import (
-	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
@@ -9,28 +8,35 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"slices"
-	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/clonecheck/clonecheck/harness/internal/targets/external"
 )
 
-// fakeVMM is a VMM that runs no guest. It behaves the same whichever API it is spoken to in, unless it "works".
+// fakeVMM is a VMM that runs no guest. Its misbehaviours are the same whichever API it is spoken to in.
 func fakeVMM(behaviour string) error {
-	listener, err := net.Listen("unix", external.ControlSocket)
+	network, speaksPackets := "unix", os.Getenv("VMM") == "crosvm"
+	if speaksPackets {
+		network = "unixpacket"
+	}
+	listener, err := net.Listen(network, external.ControlSocket)
 	if err != nil {
 		return err
 	}
-	if behaviour == "works" {
-		return http.Serve(listener, http.HandlerFunc(answerWell))
+	switch behaviour {
+	case "works":
+		return http.Serve(listener, failOnce("/api/v1/vm.snapshot", 1))
+	case "fails its second resume":
+		return http.Serve(listener, failOnce("/api/v1/vm.resume", 2))
 	}
 	conn, err := listener.Accept()
 	if err != nil {
 		return err
 	}
-	request, _ := bufio.NewReader(conn).ReadString('\n')
-	speaksQMP := strings.HasPrefix(request, "{")
+	request := make([]byte, 4096)
+	_, _ = conn.Read(request)
+	speaksQMP := request[0] == '{'
 	repeat := func(to io.Writer, text string) {
 		chunk := bytes.Repeat([]byte(text), 1<<10)
 		for {
@@ -42,6 +48,10 @@ func fakeVMM(behaviour string) error {
 	switch {
 	case behaviour == "crashes":
 		return errors.New("assertion failed")
+	case behaviour == "exits slowly":
+		conn.Close()
+		time.Sleep(400 * time.Millisecond)
+		return errors.New("assertion failed")
 	case behaviour == "answers nonsense":
 		fmt.Fprint(conn, "PONG\r\n\r\n")
 	case behaviour == "floods its socket":
@@ -51,7 +61,7 @@ func fakeVMM(behaviour string) error {
 		repeat(os.Stdout, "a console line\n")
 	case behaviour == "chatters" && speaksQMP:
 		repeat(conn, `{"event":"RTC_CHANGE"}`+"\n")
-	case behaviour == "chatters":
+	case behaviour == "chatters" && !speaksPackets:
 		fmt.Fprint(conn, "HTTP/1.1 500 Oops\r\n\r\nthe body never ends")
 	case behaviour == "refuses" && speaksQMP:
 		fmt.Fprintln(conn, `{"error":{"desc":"not today"}}`)
@@ -62,13 +72,16 @@ func fakeVMM(behaviour string) error {
 	return nil
 }
 
-// answerWell logs each request to the console, and takes all but a snapshot.
-func answerWell(w http.ResponseWriter, r *http.Request) {
-	body, _ := io.ReadAll(r.Body)
-	fmt.Printf("%s %s %s\n", r.Method, r.URL.Path, body)
-	if slices.Contains([]string{"/snapshot/create", "/api/v1/vm.snapshot"}, r.URL.Path) {
-		http.Error(w, "out of luck", http.StatusBadRequest)
-		return
+// failOnce logs each request to the console, and takes all but the nth to a path.
+func failOnce(path string, nth int32) http.HandlerFunc {
+	var seen atomic.Int32
+	return func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		fmt.Printf("%s %s %s\n", r.Method, r.URL.Path, body)
+		if r.URL.Path == path && seen.Add(1) == nth {
+			http.Error(w, "out of luck", http.StatusBadRequest)
+			return
+		}
+		w.WriteHeader(http.StatusNoContent)
 	}
-	w.WriteHeader(http.StatusNoContent)
 }

@@ -25,7 +25,7 @@ type API struct {
 
 // DialAPI waits for the API whose requests are at prefix and their name.
 func DialAPI(ctx context.Context, process *Process, prefix string, settings Settings) (*API, error) {
-	conn, err := process.Dial(ctx)
+	conn, err := process.Dial(ctx, "unix")
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +38,7 @@ func DialAPI(ctx context.Context, process *Process, prefix string, settings Sett
 		case conn := <-a.unused:
 			return conn, nil
 		default:
-			return process.dialOnce(ctx)
+			return process.dialOnce(ctx, "unix")
 		}
 	}
 	return a, nil

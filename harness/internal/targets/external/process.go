@@ -38,6 +38,7 @@ type Process struct {
 	transcript io.Writer
 	logs       []*os.File
 	prompt     prompt
+	relays     []*relay
 	// drained is closed once the whole console is in its file.
 	drained chan struct{}
 	once    sync.Once
@@ -72,6 +73,15 @@ func (v VMM) start(dir string, command []string, stage func(scratch string) erro
 			return nil, err
 		}
 	}
+	if v.DialsSerial {
+		for _, socket := range []string{adapter.AgentSerialSocket, adapter.ProbeSerialSocket} {
+			relay, err := newRelay(p.Dir, socket)
+			if err != nil {
+				return nil, err
+			}
+			p.relays = append(p.relays, relay)
+		}
+	}
 	options := child.Options{Dir: dir, Env: v.Env}
 	if v.Prompted {
 		if options.Terminal, err = p.prompt.open(); err != nil {
@@ -89,10 +99,17 @@ func (v VMM) start(dir string, command []string, stage func(scratch string) erro
 	return p, nil
 }
 
+// startRelays must follow a load, which may drop the input that a serial port has taken.
+func (p *Process) startRelays() {
+	for _, relay := range p.relays {
+		relay.start()
+	}
+}
+
 // Dial connects to the ControlSocket, waiting for it to appear.
-func (p *Process) Dial(ctx context.Context) (net.Conn, error) {
+func (p *Process) Dial(ctx context.Context, network string) (net.Conn, error) {
 	for {
-		conn, err := p.dialOnce(ctx)
+		conn, err := p.dialOnce(ctx, network)
 		if err == nil {
 			return conn, nil
 		}
@@ -104,9 +121,12 @@ func (p *Process) Dial(ctx context.Context) (net.Conn, error) {
 	}
 }
 
-func (p *Process) dialOnce(ctx context.Context) (net.Conn, error) {
-	return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(p.Dir, ControlSocket))
+func (p *Process) dialOnce(ctx context.Context, network string) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, network, filepath.Join(p.Dir, ControlSocket))
 }
+
+// LastWords quotes the end of the VMM's log, to follow an error.
+func (p *Process) LastWords() string { return strings.TrimSpace(p.stderr.Quote()) }
 
 var errExited = errors.New("the VMM exited")
 
@@ -131,7 +151,7 @@ func (p *Process) ending(patience time.Duration) string {
 	}
 	select {
 	case <-p.child.Exited():
-		return fmt.Sprintf("%v (%s)%s", errExited, p.child.Ending(), strings.TrimSpace(p.stderr.Quote()))
+		return fmt.Sprintf("%v (%s)%s", errExited, p.child.Ending(), p.LastWords())
 	default:
 		return ""
 	}
@@ -155,6 +175,9 @@ func (p *Process) stop() {
 }
 
 func (p *Process) release() {
+	for _, relay := range p.relays {
+		relay.close()
+	}
 	os.RemoveAll(filepath.Join(p.Dir, ScratchDir))
 	p.prompt.close()
 	p.dir.Close()

@@ -43,11 +43,11 @@ func (v *vm) snapshot(ctx context.Context, r adapter.SnapshotRequest) error {
 		return &adapter.Error{Message: err.Error(), Cause: adapter.CauseStorage, Phase: phaseCapture}
 	}
 	err := v.capture(ctx, r)
+	if err == nil && !r.StayPaused {
+		err = v.resume(ctx)
+	}
 	if err == nil {
-		if r.StayPaused {
-			return nil
-		}
-		return v.resume(ctx)
+		return nil
 	}
 	// The undo has its own deadline, because the operation's may be what failed.
 	undoing, cancel := given.WithTimeout(v.life, undoTimeout)

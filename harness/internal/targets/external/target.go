@@ -91,6 +91,7 @@ func (t *Target) Boot(ctx context.Context, r adapter.BootRequest) error {
 		if err := t.launch(ctx, v, r.Dir, nil); err != nil {
 			return err
 		}
+		v.process.startRelays()
 		if err := v.phase(ctx, phaseStart, func(ctx context.Context) error { return v.machine.Boot(ctx, r) }); err != nil || r.SkipAgent {
 			return err
 		}
@@ -130,6 +131,7 @@ func (t *Target) Restore(ctx context.Context, r adapter.RestoreRequest) (result 
 			return err
 		}
 		started = true
+		v.process.startRelays()
 		if err := v.phase(ctx, phaseStart, v.machine.Resume); err != nil {
 			return err
 		}

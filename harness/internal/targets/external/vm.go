@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
@@ -120,8 +122,7 @@ func (v *vm) phaseSince(ctx context.Context, name string, began time.Duration, s
 	failure := &adapter.Error{
 		Message: fmt.Sprintf("phase %s: %v", name, err), Cause: adapter.CauseBackend, Phase: name, WorkloadMayHaveRun: name == phaseCommit,
 	}
-	// A VMM's sockets close a moment before its exit can be seen.
-	switch ending := v.process.ending(200 * time.Millisecond); {
+	switch ending := v.process.ending(exitPatience(err)); {
 	case ending != "":
 		failure.Message += "; " + ending
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
@@ -136,6 +137,14 @@ func (v *vm) phaseSince(ctx context.Context, name string, began time.Duration, s
 		failure.Message += "; check the settings in --vmm-config " + v.settingsPath
 	}
 	return failure
+}
+
+// exitPatience is the wait for a VMM's exit after a step's failure. One that has hung up may still have to log why.
+func exitPatience(err error) time.Duration {
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
+		return 3 * time.Second
+	}
+	return 200 * time.Millisecond
 }
 
 func (v *vm) status() (status adapter.Status) {

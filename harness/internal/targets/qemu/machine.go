@@ -30,7 +30,7 @@ type machine struct {
 }
 
 func attach(ctx context.Context, process *external.Process, _ external.Settings) (external.Machine, error) {
-	conn, err := process.Dial(ctx)
+	conn, err := process.Dial(ctx, "unix")
 	if err != nil {
 		return nil, err
 	}

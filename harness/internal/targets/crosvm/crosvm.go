@@ -1,0 +1,79 @@
+// Package crosvm puts crosvm behind the adapter protocol, through the control socket that its own commands use.
+// docs/other-vmms.md describes its configuration.
+package crosvm
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/internal/targets/external"
+)
+
+// Serve answers the harness on standard input and output. Settings is the file of --vmm-config, or empty.
+func Serve(program, settings string) error { return external.Serve(vmm, program, settings) }
+
+// CheckSettings says what is wrong with the file of --vmm-config, as far as that shows without the VMM.
+func CheckSettings(path string) error { return vmm.CheckSettings(path) }
+
+// stateDir is crosvm's own snapshot inside ours, since it makes the folder itself. A clone's scratch folder has a link to it.
+const stateDir = "state"
+
+var vmm = external.VMM{
+	Description: adapter.Description{
+		Name: "crosvm", Backend: "kvm", Capabilities: []adapter.Capability{adapter.SourceSurvives},
+		Transport: adapter.Serial, VirtioConsoles: true, GenerationDevice: "none", Cmdline: external.SerialConsole, MaxVPs: 255,
+		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}},
+	},
+	VersionCommand: "version", Banner: "crosvm", Oldest: [2]int{0, 1}, Upgrade: "build it from github.com/google/crosvm",
+	DialsSerial: true,
+	Stage: func(scratch string, r adapter.RestoreRequest) error {
+		return os.Symlink(filepath.Join(r.Snapshot, stateDir), filepath.Join(scratch, stateDir))
+	},
+	Args: args,
+	Attach: func(ctx context.Context, process *external.Process, _ external.Settings) (external.Machine, error) {
+		control, err := dialControl(ctx, process)
+		return machine{control}, err
+	},
+}
+
+// args builds the same machine for a clone as for its source, since a snapshot does not describe it.
+func args(boot adapter.BootRequest, restoring bool) []string {
+	list := []string{
+		"--no-syslog", "--log-level", "warn", "run",
+		// The sandbox needs a root that can be pivoted, which a lab's is not. The USB controller cannot be saved.
+		"--disable-sandbox", "--no-usb", "--no-rng", "--suspended", "--socket", external.ControlSocket,
+		"--cpus", strconv.Itoa(boot.VPs), "--mem", strconv.Itoa(boot.MemoryMiB), "--serial", "type=stdout,num=1",
+	}
+	// Its vsock device is the host kernel's, and so has no Unix socket. Its UARTs stall on more than 256 bytes at once.
+	for i, socket := range []string{adapter.AgentSerialSocket, adapter.ProbeSerialSocket} {
+		list = append(list, "--serial", fmt.Sprintf("hardware=virtio-console,num=%d,type=unix-stream,path=%s,input-unix-stream", i+1, external.SerialLine(socket)))
+	}
+	if restoring {
+		list = append(list, "--restore", filepath.Join(external.ScratchDir, stateDir))
+	}
+	return append(list, "--initrd", boot.Initramfs, "--params", boot.Cmdline, boot.Kernel)
+}
+
+type machine struct{ *control }
+
+func (m machine) Boot(ctx context.Context, _ adapter.BootRequest) error { return m.Resume(ctx) }
+
+// Pause is `crosvm suspend --full`. Without --full, a snapshot would lack kvm-clock.
+func (m machine) Pause(ctx context.Context) error  { return m.request(ctx, "SuspendVm", nil) }
+func (m machine) Resume(ctx context.Context) error { return m.request(ctx, "ResumeVm", nil) }
+
+// Load asks for what already holds. No request is answered until the snapshot that the arguments name is loaded.
+func (m machine) Load(ctx context.Context, _, _ string) (protocol.Generation, error) {
+	return protocol.Generation{}, m.request(ctx, "SuspendVcpus", nil)
+}
+
+func (m machine) Save(ctx context.Context, dir string) error {
+	return m.request(ctx, "Snapshot", external.Object{
+		"Take": external.Object{"snapshot_path": filepath.Join(dir, stateDir), "compress_memory": false, "encrypt": false},
+	})
+}
