@@ -40,10 +40,19 @@ func (t *T) WithTimeout(d time.Duration) (context.Context, context.CancelFunc) {
 			case <-time.After(left):
 			}
 			if left = due - elapsed(); left <= due/100 {
-				cancel(fmt.Errorf("%w after %v", context.DeadlineExceeded, d))
+				cancel(timeoutError(d))
 				return
 			}
 		}
 	}()
 	return ctx, func() { cancel(nil) }
 }
+
+// timeoutError is context.DeadlineExceeded in a reader's words.
+type timeoutError time.Duration
+
+func (e timeoutError) Error() string {
+	return fmt.Sprint("the wait of ", time.Duration(e).Round(time.Millisecond), " ran out")
+}
+
+func (timeoutError) Unwrap() error { return context.DeadlineExceeded }

@@ -51,7 +51,7 @@ func (p patientTarget) await(ctx context.Context, onHardware time.Duration, requ
 	if statusErr != nil {
 		return err
 	}
-	message := fmt.Sprintf("it had not ended after it was given %v", timeout)
+	message := fmt.Sprintf("a time-out of %v", timeout)
 	if n := len(status.Phases); n > 0 {
 		message += fmt.Sprintf("; its last finished phase is %.40q", status.Phases[n-1].Name)
 	}

@@ -103,7 +103,7 @@ func (f *fakeTarget) Restore(_ context.Context, r adapter.RestoreRequest) (resul
 	}
 	if f.has("hangs") {
 		// The harness itself would give this cause, after a long wait.
-		return result, cmp.Or[error](f.start(r.VM, r.Dir, true), &adapter.Error{Message: "it had not ended", Cause: harness.CauseHang})
+		return result, cmp.Or[error](f.start(r.VM, r.Dir, true), &adapter.Error{Message: "a time-out", Cause: harness.CauseHang})
 	}
 	if f.has("drops-the-agent") {
 		return result, &adapter.Error{Message: "the connection ended", Cause: adapter.CauseGuest}

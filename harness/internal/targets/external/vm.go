@@ -141,8 +141,10 @@ func (v *vm) phaseSince(ctx context.Context, name string, began time.Duration, s
 
 // exitPatience is the wait for a VMM's exit after a step's failure. One that has hung up may still have to log why.
 func exitPatience(err error) time.Duration {
-	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
-		return 3 * time.Second
+	for _, hangUp := range []error{io.EOF, io.ErrUnexpectedEOF, syscall.ECONNRESET, syscall.EPIPE} {
+		if errors.Is(err, hangUp) {
+			return 3 * time.Second
+		}
 	}
 	return 200 * time.Millisecond
 }
