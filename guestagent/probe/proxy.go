@@ -35,6 +35,11 @@ type handshakeProxy struct {
 	host, agent net.Conn
 	holding     bool
 	held        []Frame
+	// passing lets a repair through, until the next prepare.
+	passing bool
+	// taken is what the ProxyTake with the token takenBy got.
+	taken   *Frame
+	takenBy string
 }
 
 func (s *server) relay(address string) error {
@@ -76,8 +81,9 @@ func (s *server) pump(from, to net.Conn, fromHost bool) {
 		case protocol.Prepared:
 			// Work that waits across the boundary is the first thing that the workload does after it.
 			_ = s.workload.ask(runAndMark)
+			t.passing = false
 		case protocol.Repair:
-			t.holding = true
+			t.holding = !t.passing
 		}
 		if t.holding {
 			t.held = append(t.held, next)
@@ -111,31 +117,51 @@ func onProxy[Argument, Result any](name string, serve func(*handshakeProxy, Argu
 	})
 }
 
+// Taking is the argument of ProxyTake.
+type Taking struct {
+	Patience time.Duration
+	// Token is new for each frame. A call whose connection was cut runs on, so its repeat must get the same frame.
+	Token string
+}
+
 // ProxyTake removes the oldest held frame, waiting for at most the given time. It returns nil if none came.
-var ProxyTake = define("proxy-take", func(s *server, patience time.Duration) (*Frame, error) {
-	t := &s.proxy
-	for deadline := time.Now().Add(patience); ; time.Sleep(10 * time.Millisecond) {
-		t.mu.Lock()
-		var next *Frame
-		if len(t.held) > 0 {
-			next, t.held = &t.held[0], t.held[1:]
-		}
-		t.mu.Unlock()
-		if next != nil || time.Now().After(deadline) {
+var ProxyTake = define("proxy-take", func(s *server, taking Taking) (*Frame, error) {
+	for deadline := time.Now().Add(taking.Patience); ; time.Sleep(10 * time.Millisecond) {
+		if next := s.proxy.take(taking.Token); next != nil || time.Now().After(deadline) {
 			return next, nil
 		}
 	}
 })
 
+func (t *handshakeProxy) take(token string) *Frame {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if token != t.takenBy {
+		if len(t.held) == 0 {
+			return nil
+		}
+		t.taken, t.takenBy, t.held = &t.held[0], token, t.held[1:]
+	}
+	return t.taken
+}
+
 // ProxyDeliver passes on a frame, whether it was taken or made up.
 var ProxyDeliver = onProxy("proxy-deliver", func(t *handshakeProxy, f Frame) (None, error) { return None{}, t.deliver(f) })
 
 // ProxyRelease delivers the given frames and those still held, and stops holding.
-var ProxyRelease = onProxy("proxy-release", func(t *handshakeProxy, first []Frame) (None, error) {
+var ProxyRelease = onProxy("proxy-release", (*handshakeProxy).release)
+
+// ProxyPass lets the whole handshake through, whether or not its repair has come. It may be repeated.
+var ProxyPass = onProxy("proxy-pass", func(t *handshakeProxy, _ None) (None, error) {
+	t.passing = true
+	return t.release(nil)
+})
+
+func (t *handshakeProxy) release(first []Frame) (None, error) {
 	var errs []error
 	for _, f := range append(first, t.held...) {
 		errs = append(errs, t.deliver(f))
 	}
 	t.holding, t.held = false, nil
 	return None{}, errors.Join(errs...)
-})
+}

@@ -15,6 +15,9 @@ func (vm *VM) explainHang(failure *adapter.Error) {
 	if failure.Cause != harness.CauseHang {
 		return
 	}
+	if vm.undelivered != nil {
+		failure.Message += fmt.Sprintf("; the handshake proxy could not be told to go on (%v)", vm.undelivered)
+	}
 	ctx, cancel := vm.T.WithTimeout(vm.T.Patience(time.Second))
 	defer cancel()
 	vm.Disconnect()

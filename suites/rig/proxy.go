@@ -2,6 +2,7 @@ package rig
 
 import (
 	"cmp"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -22,16 +23,18 @@ func (vm *VM) TryTake(patience time.Duration) *probe.Frame {
 }
 
 func (vm *VM) take(patience time.Duration) (*probe.Frame, error) {
-	ask := func() (*probe.Frame, error) {
-		return TryAskFor(vm, patience+vm.T.Patience(15*time.Second), probe.ProxyTake, patience)
-	}
+	return askEarly(vm, patience+vm.T.Patience(15*time.Second), probe.ProxyTake, probe.Taking{Patience: patience, Token: rand.Text()})
+}
+
+// askEarly asks a clone that may not have run yet. The operation must be safe to repeat, because a connection
+// that is opened so early may be ended along with the source's.
+func askEarly[Argument, Result any](vm *VM, patience time.Duration, op probe.Op[Argument, Result], argument Argument) (Result, error) {
 	early := vm.probe == nil && !vm.restore.EndsWithin(0)
-	frame, err := ask()
-	// A connection that is opened before the clone has run may be ended along with the source's.
+	result, err := TryAskFor(vm, patience, op, argument)
 	if early && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)) {
-		return ask()
+		return TryAskFor(vm, patience, op, argument)
 	}
-	return frame, err
+	return result, err
 }
 
 // Take takes the next frame, which must be of the given type. Another type, or a restore that succeeds without
@@ -72,11 +75,9 @@ func (vm *VM) Release(frames ...probe.Frame) { _, _ = TryAsk(vm, probe.ProxyRele
 
 // letRepair lets the handshake of a proxied clone run by itself.
 func (vm *VM) letRepair() {
-	if !vm.Guest.Proxied {
-		return
-	}
-	if request := vm.TryTake(vm.T.Patience(10 * time.Second)); request != nil {
-		vm.Release(*request)
+	if vm.Guest.Proxied {
+		_, vm.undelivered = askEarly(vm, vm.T.Patience(25*time.Second), probe.ProxyPass, None)
+		vm.Disconnect() // So early a connection may still be ended.
 	}
 }
 

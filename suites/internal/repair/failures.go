@@ -104,9 +104,7 @@ func cancelEachPhase(t *harness.T) {
 		clone := template.Begin(rig.Controlled(adapter.Controls{HoldAt: phase}))
 		// A phase after the repair is reached only once the handshake proxy lets the repair through.
 		clone.AwaitHold(clone.Restoring(), func() {
-			if order, _ := rig.TryAskFor(clone, t.Patience(time.Second), probe.ProxyTake, 0); order != nil {
-				clone.Release(*order)
-			}
+			_, _ = rig.TryAskFor(clone, t.Patience(time.Second), probe.ProxyPass, rig.None)
 		})
 		if failure := checkCancelled(what, clone, clone.Cancel()); failure.Refused {
 			clone.CheckNoVPRan(what, failure)
