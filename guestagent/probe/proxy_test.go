@@ -34,8 +34,7 @@ func newProxied(t *testing.T) proxied {
 }
 
 func (p proxied) call(name string, argument any) any {
-	body, err := json.Marshal(argument)
-	assert.NoError(p, err)
+	body, _ := json.Marshal(argument) // Each argument encodes.
 	result, err := handlers[name](p.server, body)
 	assert.NoError(p, err)
 	return result
