@@ -47,7 +47,7 @@ func (c *control) request(ctx context.Context, name string, fields external.Obje
 		c.Close()
 		return fmt.Errorf("%s: %w", name, err)
 	case answer != `"Ok"`:
-		return fmt.Errorf("%s: it answered %.200q%s", name, answer, c.process.LastWords())
+		return fmt.Errorf("%s: it answered %.200q%s", name, answer, c.process.Said())
 	}
 	return nil
 }

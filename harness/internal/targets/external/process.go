@@ -125,8 +125,8 @@ func (p *Process) dialOnce(ctx context.Context, network string) (net.Conn, error
 	return new(net.Dialer).DialContext(ctx, network, filepath.Join(p.Dir, ControlSocket))
 }
 
-// LastWords quotes the end of the VMM's log, to follow an error.
-func (p *Process) LastWords() string { return strings.TrimSpace(p.stderr.Quote()) }
+// Said quotes the start of the VMM's log, to follow an error.
+func (p *Process) Said() string { return strings.TrimSpace(p.stderr.Quote()) }
 
 var errExited = errors.New("the VMM exited")
 
@@ -151,7 +151,7 @@ func (p *Process) ending(patience time.Duration) string {
 	}
 	select {
 	case <-p.child.Exited():
-		return fmt.Sprintf("%v (%s)%s", errExited, p.child.Ending(), p.LastWords())
+		return fmt.Sprintf("%v (%s)%s", errExited, p.child.Ending(), p.Said())
 	default:
 		return ""
 	}
