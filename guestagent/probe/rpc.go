@@ -96,8 +96,8 @@ func (op Op[Argument, Result]) Call(ctx context.Context, c *Client, argument Arg
 	for err == nil {
 		var payload []byte
 		var reply message
-		// A serial line may still carry a reply from before the snapshot.
-		if payload, err = c.frames.Next(); err != nil || json.Unmarshal(payload, &reply) != nil || reply.ID != id {
+		// A serial line may still carry a reply from before the snapshot, and echoes a request until it is raw.
+		if payload, err = c.frames.Next(); err != nil || json.Unmarshal(payload, &reply) != nil || reply.ID != id || reply.Op != "" {
 			continue
 		}
 		if reply.Error != "" {

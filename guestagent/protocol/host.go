@@ -205,6 +205,8 @@ func (h *Host) converse(request Message, want Type) (Message, error) {
 			return reply, nil
 		case ours && reply.Type == Refusal:
 			return Message{}, fmt.Errorf("the guest refused %q: %.500s", request.Type, reply.Error)
+		case ours && request.Type == Hello && reply.Type == Hello:
+			// A serial port echoes from when the agent opens it until the agent has made it raw.
 		case want == Repaired && reply.Type == Repaired:
 			return Message{}, fmt.Errorf("%w: it is for transaction %.40q, not %q", ErrBadAcknowledgement, reply.Transaction, request.Transaction)
 		case ours && (want != Resumed || reply.Type != Prepared):

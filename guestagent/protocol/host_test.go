@@ -137,6 +137,24 @@ func TestALateAnswerToThePrepareDoesNotFailItsResume(t *testing.T) {
 	}
 }
 
+func TestAnEchoOfTheHelloIsNeitherAnAnswerNorAFault(t *testing.T) {
+	var transcript strings.Builder
+	host := &Host{Transcript: &transcript, Dial: func(context.Context) (net.Conn, error) {
+		ours, theirs := net.Pipe()
+		go func() {
+			defer theirs.Close()
+			stream := NewStream(theirs)
+			hello, _ := stream.Receive()
+			_ = stream.Send(hello)
+			_ = stream.Send(Message{Type: Welcome, Transaction: hello.Transaction})
+		}()
+		return ours, nil
+	}}
+	defer host.Close()
+	require.NoError(t, host.AwaitAgent(t.Context()))
+	assert.Contains(t, transcript.String(), `"welcome"`)
+}
+
 func TestASocketPathThatIsTooLongFailsAtOnce(t *testing.T) {
 	path := filepath.Join(t.TempDir(), strings.Repeat("l", 108))
 	host := Host{Dial: func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "unix", path) }}
