@@ -27,6 +27,8 @@ type Cause struct {
 	// Title says in a few words what goes wrong, and Cases lists those that show it.
 	Title string   `json:"title"`
 	Cases []string `json:"cases"`
+	// Requirements, if any, are the only ones that it explains, where a case fails several for different causes.
+	Requirements []string `json:"requirements,omitempty"`
 	// Seen is the evidence in plain words, and Why is the place in the VMM's source.
 	Seen string `json:"seen"`
 	Why  string `json:"why"`
@@ -78,6 +80,11 @@ func (r *Report) decodeCauses(path string) (causes []Cause, err error) {
 				return nil, fmt.Errorf("cause %d names the case %q, which the report lacks", i+1, id)
 			}
 		}
+		for _, id := range cause.Requirements {
+			if !slices.ContainsFunc(r.Requirements, func(q Requirement) bool { return q.ID == id }) {
+				return nil, fmt.Errorf("cause %d names the requirement %q, which the report lacks", i+1, id)
+			}
+		}
 	}
 	return causes, nil
 }
@@ -88,6 +95,9 @@ func (cause Cause) Explains(c Case) bool { return c.Troubled() && slices.Contain
 // CausesOf returns those of causes that explain a case which failed the requirement.
 func (r *Report) CausesOf(requirement string, causes []Cause) []Cause {
 	return slices.DeleteFunc(slices.Clone(causes), func(cause Cause) bool {
+		if len(cause.Requirements) > 0 && !slices.Contains(cause.Requirements, requirement) {
+			return true
+		}
 		return !slices.ContainsFunc(r.Cases, func(c Case) bool { return cause.Explains(c) && c.blames(requirement) })
 	})
 }
@@ -106,14 +116,14 @@ func (r *Report) bugReport(c Case, causes []Cause) string {
 	}
 	if c.Evidence.Rerun != "" {
 		say("\nTo reproduce it with clonecheck %s:\n\n    %s\n", r.Suite, c.Evidence.Rerun)
-		say("%s", r.rerunAdvice(c))
+		say("%s", r.rerunAdvice(c, causes))
 	}
 	say("\nHost: %s, %s, Linux %s. Guest: Linux %s.", r.Host.CPU, r.Host.Environment, r.Host.Kernel, r.Guest.Kernel)
 	return b.String()
 }
 
 // rerunAdvice says what a case's command needs, and how often it showed the fault.
-func (r *Report) rerunAdvice(c Case) string {
+func (r *Report) rerunAdvice(c Case, causes []Cause) string {
 	advice := fmt.Sprintf("The command needs %s, on PATH unless it names the program.", strings.TrimSpace(r.Target.Name+" "+r.Target.Version))
 	if r.Host.Environment == Emulated && r.Target.Backend != "tcg" {
 		advice += " This run was in the lab, an emulated KVM host: add --lab always to use it where there is KVM. The lab needs QEMU 10 or later."
@@ -123,6 +133,8 @@ func (r *Report) rerunAdvice(c Case) string {
 		return advice + fmt.Sprintf(" The fault is intermittent: %d of %d runs passed, so add --repeat 10.", c.Passes, c.Runs)
 	case c.Runs > 1:
 		return advice + fmt.Sprintf(" None of %d runs passed.", c.Runs)
+	case len(causes) > 0 && !slices.ContainsFunc(causes, func(cause Cause) bool { return !cause.Intermittent }):
+		return advice + " The fault is intermittent, so add --repeat 10."
 	}
 	return advice + " The case ran once."
 }

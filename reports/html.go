@@ -102,7 +102,7 @@ func (r *Report) viewCase(c Case, dir string, causes []Cause) caseView {
 		}
 	}
 	if c.Outcome == Fail || c.Outcome == Blocked {
-		view.Advice, view.BugReport = r.rerunAdvice(c), r.bugReport(c, view.Causes)
+		view.Advice, view.BugReport = r.rerunAdvice(c, view.Causes), r.bugReport(c, view.Causes)
 	}
 	return view
 }

@@ -1,8 +1,10 @@
 package matrix
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -61,13 +63,31 @@ func TestAnIntermittentFaultShowsThoughThisRunMissedIt(t *testing.T) {
 	assert.Contains(t, tableOf(t, dir).Summaries[0].words()["Faults found"], "Jumps (intermittent, and not seen in this run)")
 }
 
+func TestTheCommandOfAnIntermittentFaultIsToBeRepeated(t *testing.T) {
+	dir := save(t)
+	for _, intermittent := range []bool{false, true} {
+		put(t, filepath.Join(dir, reports.CausesFile), fmt.Sprintf(`[{"title": "a", "cases": ["gen/fresh-id"], "seen": "b", "why": "c", "intermittent": %t}]`, intermittent))
+		page := tree(t, site(t, dir))[tableOf(t, dir).Columns[0].run.folder+"/report.html"]
+		assert.Equal(t, intermittent, strings.Contains(page, "add --repeat 10"))
+	}
+}
+
+func TestACauseExplainsOnlyTheRequirementsThatItNames(t *testing.T) {
+	dir := save(t)
+	for requirement, want := range map[string]string{"GEN-1": "Twins", "CLK-1": "GEN-1 fails"} {
+		put(t, filepath.Join(dir, reports.CausesFile), fmt.Sprintf(`[{"title": "Twins", "cases": ["gen/fresh-id"], "requirements": [%q], "seen": "b", "why": "c"}]`, requirement))
+		assert.Contains(t, tableOf(t, dir).Summaries[0].words()["Faults found"][0], want)
+	}
+}
+
 func TestBadCausesAreNamed(t *testing.T) {
 	for text, want := range map[string]string{
 		`{}`:               "a JSON list",
 		`[{"case": "a"}]`:  `unknown field "case"`,
 		`[{"title": "a"}]`: "cause 1 needs",
 		`[] []`:            "text after",
-		`[{"title": "a", "cases": ["gen/gone"], "seen": "b", "why": "c"}]`: `"gen/gone", which the report lacks`,
+		`[{"title": "a", "cases": ["gen/gone"], "seen": "b", "why": "c"}]`:                                `"gen/gone", which the report lacks`,
+		`[{"title": "a", "cases": ["gen/fresh-id"], "requirements": ["GEN-9"], "seen": "b", "why": "c"}]`: `"GEN-9", which the report lacks`,
 	} {
 		dir := save(t)
 		put(t, filepath.Join(dir, reports.CausesFile), text)
