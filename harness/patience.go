@@ -2,9 +2,9 @@ package harness
 
 import (
 	"context"
-	"fmt"
 	"time"
 
+	"github.com/clonecheck/clonecheck/harness/internal/given"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
@@ -40,19 +40,10 @@ func (t *T) WithTimeout(d time.Duration) (context.Context, context.CancelFunc) {
 			case <-time.After(left):
 			}
 			if left = due - elapsed(); left <= due/100 {
-				cancel(timeoutError(d))
+				cancel(given.Expired(d))
 				return
 			}
 		}
 	}()
 	return ctx, func() { cancel(nil) }
 }
-
-// timeoutError is context.DeadlineExceeded in a reader's words.
-type timeoutError time.Duration
-
-func (e timeoutError) Error() string {
-	return fmt.Sprint("the wait of ", time.Duration(e).Round(time.Millisecond), " ran out")
-}
-
-func (timeoutError) Unwrap() error { return context.DeadlineExceeded }

@@ -128,7 +128,7 @@ var requirements = []harness.Requirement{
 		Text: "A prepare, quiesce or capture that fails or times out leaves no partial snapshot, and the source running with its workload thawed. If the undo fails too, the source is stopped and both errors are reported.",
 	},
 	{
-		ID: "LIFE-3", Level: reports.Extended, Title: "Clones are private",
+		ID: "LIFE-3", Level: reports.Extended, Title: "Clones are private, and keep their state when cloned again",
 		Text: "A write in one clone reaches no sibling, parent or snapshot. Memory and every other requirement hold for a snapshot of a clone.",
 	},
 	{

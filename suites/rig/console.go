@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"fmt"
 	"errors"
 	"os"
 	"path/filepath"
@@ -28,6 +29,14 @@ func (vm *VM) consoleTail() string {
 		return strings.TrimSpace(cause)
 	}
 	return console[max(0, len(console)-400):]
+}
+
+// describeConsole says how the console ends, for the reason of a failure.
+func (vm *VM) describeConsole() string {
+	if tail := vm.consoleTail(); strings.TrimSpace(tail) != "" {
+		return fmt.Sprintf("its console ends with %q", tail)
+	}
+	return "its console is empty"
 }
 
 // AwaitConsole waits for the guest to write text.

@@ -150,10 +150,10 @@ func (vm *VM) explainBoot(memoryMiB int, err error) string {
 	if sign != "" {
 		return fmt.Sprintf("a guest of %d MiB is too small for its image (%s): give it more with --memory", memoryMiB, sign)
 	}
-	reason := fmt.Sprintf("the guest did not boot: %v. Check the kernel, initramfs and agent; the console ends with %q", err, vm.consoleTail())
+	reason := fmt.Sprintf("the guest did not boot: %v. Check the kernel, initramfs and agent; %s", err, vm.describeConsole())
 	// A VMM that could not start, as without access to /dev/kvm, says why on standard error.
 	if log := bytes.TrimSpace(vm.T.TargetLog()); len(log) > 0 {
-		reason += fmt.Sprintf(", and the adapter's standard error with %q", log[max(0, len(log)-400):])
+		reason += fmt.Sprintf("; the adapter's standard error ends with %q", log[max(0, len(log)-400):])
 	}
 	return reason
 }

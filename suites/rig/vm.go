@@ -83,7 +83,7 @@ func (vm *VM) Silentf(format string, args ...any) {
 	if status := vm.Status(); status.Error != nil {
 		reason += fmt.Sprintf("; the VM has stopped: %v", status.Error)
 	}
-	reason += fmt.Sprintf("; its console ends with %q", vm.consoleTail())
+	reason += "; " + vm.describeConsole()
 	if !vm.crossed {
 		vm.T.Brokenf("before any pause or snapshot, %s", reason)
 	}

@@ -6,6 +6,7 @@ package given
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 )
@@ -15,6 +16,15 @@ const MaxStretch = 10
 
 // A Meter returns the time that has been withheld so far. Only the difference of two readings has a meaning.
 type Meter func() time.Duration
+
+// Expired is context.DeadlineExceeded in a reader's words, for a wait of that length.
+type Expired time.Duration
+
+func (e Expired) Error() string {
+	return fmt.Sprint("the wait of ", time.Duration(e).Round(time.Millisecond), " ran out")
+}
+
+func (Expired) Unwrap() error { return context.DeadlineExceeded }
 
 // WithTimeout is context.WithTimeout in given time, as Withheld measures it.
 func WithTimeout(parent context.Context, d time.Duration) (context.Context, context.CancelFunc) {
@@ -39,16 +49,16 @@ func (m Meter) Stopwatch() func() time.Duration {
 }
 
 // WithTimeoutCause returns a context that ends with context.DeadlineExceeded once d has been given. The
-// cause may be nil. The context's Deadline is the latest time at which it can end.
+// cause is Expired if nil. The context's Deadline is the latest time at which it can end.
 func (m Meter) WithTimeoutCause(parent context.Context, d time.Duration, cause error) (context.Context, context.CancelFunc) {
 	elapsed := m.Stopwatch()
 	const longest = 100 * 365 * 24 * time.Hour
+	if cause == nil {
+		cause = Expired(d)
+	}
 	latest, release := context.WithTimeoutCause(parent, min(d, longest/MaxStretch)*MaxStretch, cause)
 	inner, cancel := context.WithCancelCause(latest)
 	ctx := &timeout{Context: inner, done: make(chan struct{})}
-	if cause == nil {
-		cause = context.DeadlineExceeded
-	}
 	go func() {
 		// A remainder below one percent is not worth another reading.
 		for left := d; left > d/100 && inner.Err() == nil; left = d - elapsed() {

@@ -35,6 +35,15 @@ func TestATimeoutCountsGivenTime(t *testing.T) {
 	}
 }
 
+func TestATimeoutWithoutACauseNamesItsLength(t *testing.T) {
+	ctx, cancel := WithTimeout(t.Context(), time.Millisecond)
+	defer cancel()
+	<-ctx.Done()
+	assert.Equal(t, context.DeadlineExceeded, ctx.Err())
+	require.ErrorIs(t, context.Cause(ctx), context.DeadlineExceeded)
+	assert.EqualError(t, context.Cause(ctx), "the wait of 1ms ran out")
+}
+
 func TestACancelIsNoTimeout(t *testing.T) {
 	ctx, cancel := WithTimeout(t.Context(), time.Hour)
 	require.NoError(t, ctx.Err())

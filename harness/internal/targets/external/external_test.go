@@ -167,11 +167,11 @@ func TestAMisbehavingVMMGivesABoundedErrorAndLeavesNothing(t *testing.T) {
 		"never listens":     {withHelper + "exec sleep 600", adapter.CauseDeadline, "control socket"},
 		"crashes":           {"", adapter.CauseBackend, "it said: assertion failed"},
 		"exits slowly":      {"", adapter.CauseBackend, "it said: assertion failed"},
-		"hangs":             {"", adapter.CauseDeadline, "deadline exceeded"},
+		"hangs":             {"", adapter.CauseDeadline, "the wait of 1s ran out"},
 		"answers nonsense":  {"", adapter.CauseBackend, "PONG"},
 		"floods its socket": {"", adapter.CauseBackend, `too long|exceeded|answered "0123`},
-		"floods its logs":   {"", adapter.CauseDeadline, "deadline exceeded"},
-		"chatters":          {"", adapter.CauseDeadline, "deadline exceeded|never ends"},
+		"floods its logs":   {"", adapter.CauseDeadline, "the wait of 1s ran out"},
+		"chatters":          {"", adapter.CauseDeadline, "the wait of 1s ran out|never ends"},
 		"refuses":           {"", adapter.CauseBackend, "not today"},
 	} {
 		for name := range adapters {
