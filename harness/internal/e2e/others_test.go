@@ -74,6 +74,14 @@ func TestQEMURestoresClones(t *testing.T) {
 	assert.Equal(t, reports.ByTarget, s.result(first).ProvidedBy)
 	assert.Equal(t, reports.ByHarness, s.result(repaired).ProvidedBy)
 	assert.Contains(t, []string{"kvm", "tcg"}, s.report().Target.Backend)
+
+	if s.report().Target.Backend != "tcg" {
+		return
+	}
+	// With a nanosecond for each instruction, the guest answers before its kernel has measured the TSC's rate.
+	const eachSource = "clk/never-backwards"
+	s.start("--target", "qemu", "--vmm-config", s.write("quick.json", `{"args": ["-icount", "shift=0"]}`), "--run", eachSource).passes(eachSource)
+	assert.Regexp(t, "^tsc, ", s.result(eachSource).Evidence.Checks[0].What, "the lasting clock source, and not tsc-early")
 }
 
 // recorded returns the --target of a script that records the traffic of an adapter, and a check of that record.

@@ -29,13 +29,14 @@ func checkSampled(what string, vm *rig.VM, vps int) {
 func neverBackwards(t *harness.T) {
 	// A booted source, so that the boundary under test is the first that its clocks have seen.
 	source := rig.Boot(t, anySource)
-	offered := rig.Ask(source, probe.UseClockSource, "")
+	offered := settledSources(source)
 	for i, name := range offered.Available {
 		if i > 0 && !t.Description.Has(adapter.CapturesClones) {
 			source.Destroy()
-			source = rig.Boot(t, anySource)
+			source = bootUnder(t, name)
+		} else {
+			useSource(source, name)
 		}
-		useSource(source, name)
 		rig.Ask(source, probe.StartSamplers, rig.None)
 		snapshot := captureQuietly(source)
 		for _, policy := range t.Description.ClockPolicies {

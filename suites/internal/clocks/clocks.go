@@ -2,7 +2,6 @@
 package clocks
 
 import (
-	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/suites/rig"
@@ -62,32 +61,6 @@ var Cases = []harness.Case{
 		ID: "clk/source-wall-clock", Title: "A source that carries on has the host's wall clock after each snapshot",
 		Requirements: []string{"CLK-7"}, Needs: []adapter.Capability{adapter.Repair, adapter.SourceSurvives}, Run: sourceWallClock,
 	},
-}
-
-// anySource offers the TSC as a clock source even on a host that does not call it invariant.
-var anySource = rig.Guest{VPs: 2, Cmdline: "tsc=reliable"}
-
-// sources is what that guest offers, and the rate of its TSC.
-type sources struct {
-	probe.ClockSources
-	tscRate float64
-}
-
-func sourcesTemplate(t *harness.T) (*rig.Snapshot, sources) {
-	return rig.TemplateWith(t, "sources", anySource, func(source *rig.VM) (rig.Capture, sources) {
-		offered := sources{rig.Ask(source, probe.UseClockSource, ""), rig.Ask(source, probe.TSCRate, rig.None)}
-		if len(offered.Available) == 0 || offered.tscRate <= 0 {
-			t.Brokenf("the guest shows no clock source, or no running TSC: %+v", offered)
-		}
-		return rig.Capture{}, offered
-	})
-}
-
-func useSource(vm *rig.VM, name string) {
-	if now := rig.Ask(vm, probe.UseClockSource, name); now.Current != name {
-		// The kernel withdraws a clock source that it has found unstable.
-		vm.T.For("CLK-5").Failf("%s no longer takes the clock source %s, and has %v", vm.Name, name, now.Available)
-	}
 }
 
 func under(policy adapter.ClockPolicy) rig.RestoreRequest {

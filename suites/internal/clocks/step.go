@@ -136,8 +136,7 @@ func restoreStep(t *harness.T) {
 	snapshots, crossings := map[string]*rig.Snapshot{}, map[string]crossing{}
 	for _, name := range offered.Available {
 		// A booted source: a clock that every restore resets would look sound from one clone to the next.
-		source := rig.Boot(t, anySource)
-		useSource(source, name)
+		source := bootUnder(t, name)
 		crossings[name] = stop(source)
 		snapshots[name] = captureQuietly(source)
 	}
