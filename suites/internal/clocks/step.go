@@ -126,28 +126,58 @@ func stop(vm *rig.VM) (c crossing) {
 	return c
 }
 
-func (c crossing) waitOut(t *harness.T) {
+// The ACPI timer has 24 bits, so one that was reset or ran on looks right at one place in each turn.
+const (
+	pmTimer     = "acpi_pm"
+	pmTimerTurn = (1 << 24) * time.Second / 3_579_545
+)
+
+// untilHalfTurn returns the shortest wait after which d is an odd number of the ACPI timer's half turns.
+func untilHalfTurn(d time.Duration) time.Duration {
+	return (pmTimerTurn + pmTimerTurn/2 - d%pmTimerTurn) % pmTimerTurn
+}
+
+func (c crossing) waitOut(t *harness.T, source string, policy adapter.ClockPolicy) {
 	rig.Sleep(t, time.Until(c.stopped.last.Add(shortestPause+4*c.before.host.width())))
+	if source == pmTimer && !policy.Counts(source) {
+		rig.Sleep(t, untilHalfTurn(time.Since(c.stopped.last)))
+	}
 }
 
 func restoreStep(t *harness.T) {
 	_, offered := sourcesTemplate(t)
+	type captured struct {
+		snapshot *rig.Snapshot
+		source   string
+		crossing
+	}
 	// The pauses run side by side.
-	snapshots, crossings := map[string]*rig.Snapshot{}, map[string]crossing{}
-	for _, name := range offered.Available {
-		// A booted source: a clock that every restore resets would look sound from one clone to the next.
-		source := bootUnder(t, name)
-		crossings[name] = stop(source)
-		snapshots[name] = captureQuietly(source)
+	var all []captured
+	capture := func(vm *rig.VM, source string) {
+		c := stop(vm)
+		all = append(all, captured{captureQuietly(vm), source, c})
 	}
 	for _, name := range offered.Available {
-		c := crossings[name]
-		c.waitOut(t)
+		// A booted source: a clock that every restore resets would look sound from one clone to the next.
+		born := time.Now()
+		vm := bootUnder(t, name)
+		age := time.Since(born)
+		capture(vm, name)
+		if name == pmTimer {
+			// Of two snapshots that are half a turn apart, a reset timer can suit only one.
+			born = time.Now()
+			vm = bootUnder(t, name)
+			rig.Sleep(t, untilHalfTurn(time.Since(born)-age))
+			capture(vm, name)
+		}
+	}
+	for _, c := range all {
 		for _, policy := range t.Description.ClockPolicies {
+			c.waitOut(t, c.source, policy)
 			var clone *rig.VM
-			c.started = around(func() { clone = snapshots[name].Restore(under(policy)) })
+			c.started = around(func() { clone = c.snapshot.Restore(under(policy)) })
 			c.after = read(clone)
-			c.check(t, name, policy, offered.tscRate)
+			c.check(t, c.source, policy, offered.tscRate)
 			clone.Destroy()
 		}
 	}
@@ -171,7 +201,7 @@ func pauseStep(t *harness.T) {
 		}
 	}
 	for _, p := range all {
-		p.waitOut(t)
+		p.waitOut(t, p.source, p.policy)
 		p.started = around(p.vm.Resume)
 		p.after = read(p.vm)
 		p.check(t, p.source, p.policy, offered.tscRate)

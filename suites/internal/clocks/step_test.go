@@ -49,3 +49,12 @@ func TestJudgingRates(t *testing.T) {
 	}
 	assert.False(t, ranAt(rate, 200).tellsRatesApart(), "the brackets are a hundredth of the span")
 }
+
+func TestAWaitEndsHalfATurnOfTheACPITimerAway(t *testing.T) {
+	assert.Equal(t, 4687*time.Millisecond, pmTimerTurn.Round(time.Millisecond))
+	for d := -3 * pmTimerTurn; d < 3*pmTimerTurn; d += 100 * time.Millisecond {
+		wait := untilHalfTurn(d)
+		assert.True(t, wait >= 0 && wait < pmTimerTurn, "%v after %v", wait, d)
+		assert.Equal(t, pmTimerTurn/2, (d+wait+4*pmTimerTurn)%pmTimerTurn, "after %v", d)
+	}
+}

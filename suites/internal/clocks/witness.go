@@ -83,12 +83,14 @@ func longPause(t *harness.T) {
 		}
 		w := witness{what, vm, vm.KernelLogEnd()}
 		rig.Ask(vm, probe.StartSamplers, rig.None)
+		// The detector looks five times within its limit, and excuses a VP that has been idle since its last look.
+		rig.Sleep(t, limit/4)
 		vm.Pause()
 		return w
 	}
 	// One guest runs at a time, so that none waits for another's VPs.
 	check := func(w witness) {
-		// The detector looks five times within its limit, and at once if the pause has made it overdue.
+		// The detector looks at once if the pause has made it overdue.
 		rig.Sleep(t, t.Patience(50*time.Millisecond))
 		rig.Ask(w.vm, probe.StopSamplers, rig.None)
 		w.check()
