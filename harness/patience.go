@@ -40,7 +40,7 @@ func (t *T) WithTimeout(d time.Duration) (context.Context, context.CancelFunc) {
 			case <-time.After(left):
 			}
 			if left = due - elapsed(); left <= due/100 {
-				cancel(given.Expired(d))
+				cancel(given.TimeoutError(d))
 				return
 			}
 		}

@@ -17,14 +17,14 @@ const MaxStretch = 10
 // A Meter returns the time that has been withheld so far. Only the difference of two readings has a meaning.
 type Meter func() time.Duration
 
-// Expired is context.DeadlineExceeded in a reader's words, for a wait of that length.
-type Expired time.Duration
+// TimeoutError is context.DeadlineExceeded in a reader's words, for a wait of that length.
+type TimeoutError time.Duration
 
-func (e Expired) Error() string {
+func (e TimeoutError) Error() string {
 	return fmt.Sprint("the wait of ", time.Duration(e).Round(time.Millisecond), " ran out")
 }
 
-func (Expired) Unwrap() error { return context.DeadlineExceeded }
+func (TimeoutError) Unwrap() error { return context.DeadlineExceeded }
 
 // WithTimeout is context.WithTimeout in given time, as Withheld measures it.
 func WithTimeout(parent context.Context, d time.Duration) (context.Context, context.CancelFunc) {
@@ -49,12 +49,12 @@ func (m Meter) Stopwatch() func() time.Duration {
 }
 
 // WithTimeoutCause returns a context that ends with context.DeadlineExceeded once d has been given. The
-// cause is Expired if nil. The context's Deadline is the latest time at which it can end.
+// cause is TimeoutError if nil. The context's Deadline is the latest time at which it can end.
 func (m Meter) WithTimeoutCause(parent context.Context, d time.Duration, cause error) (context.Context, context.CancelFunc) {
 	elapsed := m.Stopwatch()
 	const longest = 100 * 365 * 24 * time.Hour
 	if cause == nil {
-		cause = Expired(d)
+		cause = TimeoutError(d)
 	}
 	latest, release := context.WithTimeoutCause(parent, min(d, longest/MaxStretch)*MaxStretch, cause)
 	inner, cancel := context.WithCancelCause(latest)

@@ -86,7 +86,7 @@ func (v *vm) operate(ctx context.Context, r adapter.Request, operation func(cont
 	if r.TimeoutMS > 0 {
 		timeout = time.Duration(r.TimeoutMS) * time.Millisecond
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, given.Expired(timeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, given.TimeoutError(timeout))
 	defer cancel()
 	defer context.AfterFunc(v.life, cancel)()
 	v.began = time.Now()
