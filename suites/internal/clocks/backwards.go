@@ -2,6 +2,7 @@ package clocks
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
@@ -46,6 +47,8 @@ func neverBackwards(t *harness.T) {
 			checkSampled(what+"a restore", source, anySource.VPs)
 			if i == 0 {
 				rig.Ask(source, probe.StartSamplers, rig.None)
+				// A clock that is set back to the snapshot must lose more than a slow resume adds to it.
+				rig.Sleep(t, t.Patience(250*time.Millisecond))
 				source.Pause()
 				source.Resume()
 				checkSampled(what+"a pause", source, anySource.VPs)
