@@ -72,6 +72,9 @@ type Result struct {
 	NotExamined []string `json:"not_examined"`
 	// Logs are paths from the output folder.
 	Logs []string `json:"logs"`
+	// Said is what commands in the guest wrote, each text with its speaker. It may hold a secret, so it is for the
+	// terminal: String shows it, and Write leaves it out.
+	Said []string `json:"said,omitempty"`
 }
 
 // Findings returns the rows that fail the audit.

@@ -38,7 +38,7 @@ func Wrote(path string) bool {
 
 // Write writes every format to dir.
 func (r Result) Write(dir string) error {
-	r.Schema, r.Rows = Schema, append([]Row{}, r.Rows...)
+	r.Schema, r.Rows, r.Said = Schema, append([]Row{}, r.Rows...), nil
 	for _, list := range []*[]string{&r.NotAudited, &r.NotExamined, &r.Logs} {
 		*list = append([]string{}, *list...)
 	}
@@ -116,6 +116,9 @@ func (r Result) String() string {
 	}
 	for _, trouble := range r.NotAudited {
 		fmt.Fprintln(&b, "Not audited:", text.Line(trouble))
+	}
+	for _, words := range r.Said {
+		fmt.Fprintln(&b, text.Line(words))
 	}
 	for _, gap := range r.NotExamined {
 		fmt.Fprintln(&b, "Not examined:", text.Line(gap))

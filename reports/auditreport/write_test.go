@@ -54,6 +54,17 @@ func TestAGuestsTextStaysText(t *testing.T) {
 	assert.NotContains(t, html+r.String(), "\x1b")
 }
 
+func TestWhatAGuestSaidReachesOnlyTheTerminal(t *testing.T) {
+	r := Result{Outcome: Broken, Error: "the workload exited", Said: []string{"The workload said: hunter2\x1b"}}
+	dir, _, _ := written(t, r)
+	for _, name := range Files {
+		content, err := os.ReadFile(filepath.Join(dir, name))
+		require.NoError(t, err)
+		assert.NotContains(t, string(content), "hunter2", name)
+	}
+	assert.Contains(t, r.String(), `hunter2\x1b`)
+}
+
 func TestOnlyAnAuditsFilesAreItsOwn(t *testing.T) {
 	dir, _, _ := written(t, Result{})
 	for _, name := range Files {
