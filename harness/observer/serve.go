@@ -27,6 +27,13 @@ func Serve(args []string) error {
 	unix.CloseOnExec(controlFD)
 	control := os.NewFile(controlFD, "control")
 
+	// Docker's default seccomp profile allows ptrace, but pidfd_getfd only with CAP_SYS_PTRACE.
+	trial, err := borrow(os.Getpid(), controlFD)
+	if err != nil {
+		return fmt.Errorf("%s: %w; a container needs --cap-add SYS_PTRACE", CannotTrace, err)
+	}
+	unix.Close(trial)
+
 	kvm := &interposer{host: host}
 	kvm.begin(Faults{})
 	ended := make(chan error, 1)

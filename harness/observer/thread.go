@@ -65,12 +65,7 @@ func (t thread) exitsAtOnce(fd int) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	process, err := unix.PidfdOpen(status.TGID, 0)
-	if err != nil {
-		return false, fmt.Errorf("opening the VMM's process: %w", err)
-	}
-	defer unix.Close(process)
-	vcpu, err := unix.PidfdGetfd(process, fd, 0)
+	vcpu, err := borrow(status.TGID, fd)
 	if err != nil {
 		return false, fmt.Errorf("borrowing a vCPU's descriptor: %w", err)
 	}
@@ -82,4 +77,15 @@ func (t thread) exitsAtOnce(fd int) (bool, error) {
 	const immediateExit = 1 // its offset in struct kvm_run
 	set := page[immediateExit] != 0
 	return set, unix.Munmap(page)
+}
+
+// borrow duplicates a descriptor of a process. See https://man7.org/linux/man-pages/man2/pidfd_getfd.2.html.
+func borrow(pid, fd int) (int, error) {
+	process, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return 0, os.NewSyscallError("pidfd_open", err)
+	}
+	defer unix.Close(process)
+	borrowed, err := unix.PidfdGetfd(process, fd, 0)
+	return borrowed, os.NewSyscallError("pidfd_getfd", err)
 }
