@@ -78,11 +78,12 @@ func settleShared(file *os.File) (stamp, bool) {
 	if !ok {
 		return stamp{}, false
 	}
-	if !s.watchesAccess() {
-		// Writing back makes the next write through an existing mapping fault, which sets the change time.
-		return s, file.Sync() == nil
+	// Writing back makes the next write through an existing mapping fault, which sets the change time. overlayfs needs
+	// that too: it grants a lease beside a writable mapping whose descriptor is closed.
+	if synced := file.Sync() == nil; !synced || !s.watchesAccess() {
+		return s, synced
 	}
-	// Here an existing mapping can write without a trace. A read lease is granted only if there is no writer.
+	// On tmpfs an existing mapping can write without a trace. A read lease is granted only if there is no writer.
 	_, err := unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
 	_, _ = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_UNLCK)
 	return s, err == nil

@@ -16,10 +16,13 @@ import (
 
 const testMemory = 64 << 10
 
-// onEachFileSystem runs a test on a fresh snapshot in the temporary folder, and on one in tmpfs.
+// onEachFileSystem runs a test on a fresh snapshot in the temporary folder, in tmpfs and in overlayfs.
 func onEachFileSystem(t *testing.T, test func(t *testing.T, dir string)) {
-	for name, parent := range map[string]string{"temporary": os.TempDir(), "tmpfs": "/dev/shm"} {
+	for name, parent := range map[string]string{"temporary": os.TempDir(), "tmpfs": "/dev/shm", "overlayfs": ""} {
 		t.Run(name, func(t *testing.T) {
+			if parent == "" {
+				parent = mountOverlay(t)
+			}
 			t.Setenv("CLONECHECK_CACHE", t.TempDir())
 			parent, err := os.MkdirTemp(parent, "snapshot-test-") //nolint:usetesting // The file system matters.
 			require.NoError(t, err)
@@ -29,6 +32,16 @@ func onEachFileSystem(t *testing.T, test func(t *testing.T, dir string)) {
 			test(t, dir)
 		})
 	}
+}
+
+func mountOverlay(t *testing.T) string {
+	merged := t.TempDir()
+	options := "lowerdir=" + t.TempDir() + ",upperdir=" + t.TempDir() + ",workdir=" + t.TempDir()
+	if err := unix.Mount("overlay", merged, "overlay", 0, options); err != nil {
+		t.Skipf("overlayfs cannot be mounted: %v", err)
+	}
+	t.Cleanup(func() { assert.NoError(t, unix.Unmount(merged, unix.MNT_DETACH)) })
+	return merged
 }
 
 func checkMemory(ctx context.Context, dir string) error {
