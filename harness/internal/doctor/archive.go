@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"archive/zip"
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -93,11 +92,13 @@ func (a Archive) AddRun(dir string) error {
 
 // Write writes a zip file, with ~ in place of the user's home folder.
 func (a Archive) Write(w io.Writer, home string) error {
+	// The folder's name must end there: /home/al is no part of /home/alice.
+	homePath := regexp.MustCompile(regexp.QuoteMeta(strings.ToValidUTF8(filepath.Clean(home), "\ufffd")) + `(\.?(?:[^\pL\pN_.-]|$))`)
 	archive := zip.NewWriter(w)
 	for _, name := range slices.Sorted(maps.Keys(a)) {
 		data := a[name]
 		if len(home) > 1 {
-			data = bytes.ReplaceAll(data, []byte(filepath.Clean(home)+"/"), []byte("~/"))
+			data = homePath.ReplaceAll(data, []byte("~$1"))
 		}
 		member, err := archive.CreateHeader(&zip.FileHeader{Name: name, Method: zip.Deflate, Modified: time.Now()})
 		if err == nil {

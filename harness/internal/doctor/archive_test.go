@@ -24,7 +24,7 @@ func TestTheArchiveDescribesTheHostAndHoldsNoSecret(t *testing.T) {
 	} {
 		root[name] = &fstest.MapFile{Data: []byte(text)}
 	}
-	archive := doctor.Archive{"doctor.txt": []byte("ok cache /home/secret/.cache")}
+	archive := doctor.Archive{"doctor.txt": []byte("ok cache /home/secret/.cache, /home/secret: in /home/secret. Not /home/secrets or /home/secret.d, but /home/secret")}
 	archive.AddHost(root)
 	var packed bytes.Buffer
 	require.NoError(t, archive.Write(&packed, "/home/secret/"))
@@ -33,7 +33,7 @@ func TestTheArchiveDescribesTheHostAndHoldsNoSecret(t *testing.T) {
 	require.NoError(t, err)
 	said, err := fs.ReadFile(files, "doctor.txt")
 	require.NoError(t, err)
-	assert.Equal(t, "ok cache ~/.cache", string(said))
+	assert.Equal(t, "ok cache ~/.cache, ~: in ~. Not /home/secrets or /home/secret.d, but ~", string(said))
 	host, err := fs.ReadFile(files, "host.txt")
 	require.NoError(t, err)
 	_, facts, _ := bytes.Cut(host, []byte("\n"))
