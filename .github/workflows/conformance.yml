@@ -1,4 +1,4 @@
-# Runs the suite on self-hosted hardware, merges the reports and publishes the matrix. See docs/running.md.
+# Runs the suite on your own runners or on one of GitHub's, merges the reports and publishes the matrix. See docs/running.md.
 name: conformance
 
 # Not on pull_request: that would run a stranger's code on your hosts.
@@ -18,15 +18,14 @@ concurrency:
 jobs:
   run:
     name: ${{ matrix.target }} on ${{ matrix.runner }}
-    # Without runners of its own, a fork would queue jobs that nothing takes.
-    if: ${{ vars.CONFORMANCE_JOBS != '' }}
     strategy:
       fail-fast: false
       matrix:
         # A repository variable with one entry per column of the matrix. `runner` is a label of your runners:
         #   [{"runner": "kvm-amd", "target": "kvm"}, {"runner": "kvm-amd", "target": "qemu", "known_failing": "qemu.txt"}]
-        include: ${{ fromJSON(vars.CONFORMANCE_JOBS) }}
-    runs-on: [self-hosted, linux, x64, "${{ matrix.runner }}"]
+        # With "hosted": true, it is one of GitHub's.
+        include: ${{ fromJSON(vars.CONFORMANCE_JOBS || '[{"runner":"ubuntu-latest","hosted":true,"target":"kvm"}]') }}
+    runs-on: ${{ matrix.hosted && matrix.runner || fromJSON(format('["self-hosted","linux","x64","{0}"]', matrix.runner)) }}
     timeout-minutes: 90
     env:
       TARGET: ${{ matrix.target }}
@@ -41,6 +40,13 @@ jobs:
         with:
           go-version-file: go.mod
           cache: false
+      # There /dev/kvm has mode 0660, and a job cannot log in again to join its group.
+      - name: Open /dev/kvm to the job
+        if: ${{ matrix.hosted }}
+        run: |
+          echo 'KERNEL=="kvm", MODE="0666"' | sudo tee /etc/udev/rules.d/99-kvm.rules
+          sudo udevadm control --reload
+          sudo udevadm trigger --settle --name-match=kvm
       # The runner empties RUNNER_TEMP for each job, so an earlier job's report is never uploaded.
       - name: Run the suite
         # Shorter than the job's limit, so that the cases which finished are still uploaded.
@@ -92,7 +98,7 @@ jobs:
 
   publish:
     needs: merge
-    if: ${{ !cancelled() && needs.merge.result == 'success' && github.ref == 'refs/heads/main' }}
+    if: ${{ !cancelled() && needs.merge.result == 'success' && vars.CONFORMANCE_JOBS != '' && github.ref == 'refs/heads/main' }}
     runs-on: ubuntu-latest
     timeout-minutes: 15
     permissions:

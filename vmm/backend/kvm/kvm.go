@@ -47,7 +47,7 @@ func open(path string, kernel abi.Kernel) (backend.Backend, error) {
 			backend.ErrAbsent, path)
 	case errors.Is(err, unix.EACCES), errors.Is(err, unix.EPERM):
 		return nil, fmt.Errorf("open %s: %w; join the group that owns it (sudo usermod -aG kvm $USER) and log in again, "+
-			"or give the container the device (--device /dev/kvm)", path, err)
+			"or give the container the device (--device /dev/kvm); a CI job cannot log in again, so there run `sudo chmod 666 /dev/kvm`", path, err)
 	case err != nil:
 		return nil, fmt.Errorf("open %s: %w; check that it is KVM's device and that kvm_intel or kvm_amd is loaded", path, err)
 	}
