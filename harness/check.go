@@ -17,6 +17,7 @@ type Checker struct {
 	t           *T
 	requirement string
 	source      reports.Source
+	subjects    []string
 }
 
 // About names the requirement of the checks that follow, those in helpers included. In a case with several
@@ -41,8 +42,15 @@ func (c Checker) FromAdapter() Checker {
 	return c
 }
 
-// subject returns the requirement to record. It is empty in Session.Do.
-func (c Checker) subject(what string) string {
+// Concerning returns a Checker whose failed checks have these subjects, by which known-failing lists and diffs tell
+// one failure of a case from another. The default is the check's own words, so one whose words hold a measurement needs this.
+func (c Checker) Concerning(subjects ...string) Checker {
+	c.subjects = subjects
+	return c
+}
+
+// charged returns the requirement to record. It is empty in Session.Do.
+func (c Checker) charged(what string) string {
 	if c.t.command {
 		return ""
 	}
@@ -57,13 +65,14 @@ func (c Checker) subject(what string) string {
 func (c Checker) Check(what string, held bool, expected, observed any) bool {
 	t := c.t
 	check := reports.Check{
-		Requirement: c.subject(what), Source: cmp.Or(c.source, reports.FromGuest),
+		Requirement: c.charged(what), Source: cmp.Or(c.source, reports.FromGuest),
 		What: clip(what), Expected: clip(fmt.Sprint(expected)), Observed: clip(fmt.Sprint(observed)), Held: held,
 	}
 	if !held {
 		if err := cmp.Or(context.Cause(t.ctx), t.target.client.Err()); err != nil {
 			t.Brokenf("the case was cut short at %q: %v", what, err)
 		}
+		check.Subjects = c.subjectsOf(what)
 	}
 	t.result.Evidence.Checks = append(t.result.Evidence.Checks, check)
 	return held
@@ -72,6 +81,7 @@ func (c Checker) Check(what string, held bool, expected, observed any) bool {
 // Recorder is a *T or a Checker.
 type Recorder interface {
 	Check(what string, held bool, expected, observed any) bool
+	Concerning(subjects ...string) Checker
 }
 
 // Equal checks that two values are the same.
@@ -79,20 +89,23 @@ func Equal[V comparable](c Recorder, what string, expected, observed V) bool {
 	return c.Check(what, expected == observed, expected, observed)
 }
 
-// None checks that a list is empty.
+// None checks that a list is empty. Each item is a subject of the failure; see Subjecter.
 func None[V any](c Recorder, what string, found []V) bool {
 	if len(found) == 0 {
 		return c.Check(what, true, "none", "none")
 	}
-	items := make([]string, len(found))
+	items, subjects := make([]string, len(found)), make([]string, len(found))
 	for i, item := range found {
-		items[i] = fmt.Sprint(item)
+		items[i], subjects[i] = fmt.Sprint(item), itemSubject(what, item)
 	}
-	return c.Check(what, false, "none", strings.Join(items, "; "))
+	return c.Concerning(subjects...).Check(what, false, "none", strings.Join(items, "; "))
 }
 
 // Failf records a missed check and ends the case. It is for a step that must work and did not.
 func (c Checker) Failf(format string, args ...any) {
+	if c.subjects == nil {
+		c = c.Concerning(stepSubject(format, args))
+	}
 	c.t.Must(c.Check(failedStep, false, "success", fmt.Sprintf(format, args...)))
 }
 
@@ -131,7 +144,7 @@ func (c Checker) Within(what string, bound Bound, observed time.Duration, since 
 // the requirement is then partial.
 func (c Checker) Unprovenf(format string, args ...any) {
 	what := clip(fmt.Sprintf(format, args...))
-	part := reports.Unproven{Requirement: c.subject(what), What: what}
+	part := reports.Unproven{Requirement: c.charged(what), What: what}
 	if !slices.Contains(c.t.result.Unproven, part) {
 		c.t.result.Unproven = append(c.t.result.Unproven, part)
 	}

@@ -164,7 +164,7 @@ func TestJUnitMarksWhatWasExcused(t *testing.T) {
 	}
 	assert.Equal(t, []string{
 		"known failure, excused by c/0; fail: ",
-		"known failure, excused by L-1; blocked (by L-1): ",
+		"known failure, excused by l-1; blocked (by L-1): ",
 		"known failure, excused by B-1; unsupported (lacks feature): ",
 		"unsupported (lacks feature): ",
 	}, messages)
@@ -206,7 +206,7 @@ func TestAWrittenListIsNarrowAndKeepsWhatDidNotRun(t *testing.T) {
 	path := saved(t, list)
 	ids, err := ReadKnownFailing(path)
 	require.NoError(t, err)
-	assert.Equal(t, []string{"c/4", "L-1", "c/0"}, ids)
+	assert.Equal(t, []string{"c/0 A-1: -A", "c/1 L-1: -L", "c/2 L-1: -L", "c/4"}, ids)
 	assert.True(t, WroteKnownFailing(path))
 	for _, theirs := range []string{"", "c/0\n", list + "c/3 # mine\n"} {
 		assert.False(t, WroteKnownFailing(saved(t, theirs)), theirs)

@@ -1,19 +1,15 @@
 package reports
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
+	"github.com/clonecheck/clonecheck/internal/textfile"
 	"github.com/clonecheck/clonecheck/reports/internal/text"
 )
 
@@ -45,8 +41,8 @@ func (r *Report) ReadCauses(dir string) ([]Cause, error) {
 		return nil, nil
 	}
 	var causes []Cause
-	if err == nil && (!info.Mode().IsRegular() || info.Size() > maxCausesBytes) {
-		err = errors.New("it must be a regular file of at most 1 MiB")
+	if err == nil && !info.Mode().IsRegular() {
+		err = errors.New("it must be a regular file")
 	}
 	if err == nil {
 		causes, err = r.decodeCauses(path)
@@ -58,18 +54,12 @@ func (r *Report) ReadCauses(dir string) ([]Cause, error) {
 }
 
 func (r *Report) decodeCauses(path string) (causes []Cause, err error) {
-	file, err := os.Open(path)
+	content, err := textfile.ReadFile(path, maxCausesBytes)
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
-	decoder := json.NewDecoder(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&causes); err != nil {
+	if err := textfile.StrictJSON(content, &causes); err != nil {
 		return nil, fmt.Errorf("it must be a JSON list of causes: %w", err)
-	}
-	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
-		return nil, errors.New("there is text after its list")
 	}
 	for i, cause := range causes {
 		if cause.Title == "" || cause.Seen == "" || cause.Why == "" || len(cause.Cases) == 0 {

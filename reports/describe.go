@@ -27,6 +27,8 @@ func (r *Report) facts() []fact {
 	}
 	return slices.DeleteFunc([]fact{
 		{"VMM", strings.TrimSpace(r.Target.Name + " " + r.Target.Version)},
+		{"VMM binary", r.Target.Binary},
+		{"VMM settings", r.Target.Settings},
 		{"Backend", r.Target.Backend},
 		{"Environment", string(r.Host.Environment)},
 		{"CPU", r.Host.CPU},
@@ -49,7 +51,7 @@ func (r *Report) caveats() []string {
 		}
 	}
 	ran := slices.ContainsFunc(r.Cases, Case.ran)
-	add(!r.hasVerdict(), "No case ran to a verdict, so this report says nothing about the target.")
+	add(!r.HasVerdict(), "No case ran to a verdict, so this report says nothing about the target.")
 	add(!r.Complete, "This run is incomplete: it was filtered, sharded or interrupted.")
 	add(ran && r.Host.Environment == Emulated, "The host was emulated. That shows behaviour; its timings say nothing about hardware.")
 	add(ran && r.Guest.Agent == "reference", "Guest results are for clonecheck's reference agent, not for your own image.")

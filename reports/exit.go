@@ -3,7 +3,6 @@ package reports
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/clonecheck/clonecheck/reports/internal/text"
 )
@@ -17,12 +16,13 @@ import (
 func (r *Report) ExitCode(policy Policy) (code int, reasons []string) {
 	r = r.judged()
 	var broken, failed []string
+	known := policy.entries()
 	for _, c := range r.Cases {
 		if c.broke() {
 			broken = append(broken, c.ID+" "+c.breakage())
 		}
-		if unexcused, _ := policy.sift(r.faults(c)); len(unexcused) > 0 {
-			reason := c.ID + " " + strings.Join(unexcused, " and ")
+		if unexcused, _ := known.sift(r.faults(c)); len(unexcused) > 0 {
+			reason := c.ID + " " + describe(unexcused)
 			if c.Outcome == Unsupported {
 				reason += ": " + c.Reason
 			}
@@ -39,7 +39,7 @@ func (r *Report) ExitCode(policy Policy) (code int, reasons []string) {
 	switch {
 	case len(broken) > 0:
 		code, reasons = 2, slices.Concat(broken, failed)
-	case !r.hasVerdict():
+	case !r.HasVerdict():
 		code, reasons = 3, []string{r.whyNothingRan()}
 	case len(failed) > 0:
 		code, reasons = 1, failed
@@ -53,21 +53,22 @@ func (r *Report) ExitCode(policy Policy) (code int, reasons []string) {
 // breaches names, printably, the required requirements that did not pass and the wrong known-failing entries.
 func (r *Report) breaches(policy Policy) []string {
 	var breaches []string
+	known := policy.entries()
 	for _, id := range policy.required() {
-		if q, found := r.requirement(id); found && !r.meets(q.ID, policy) {
+		if q, found := r.requirement(id); found && !r.meets(q.ID, policy, known) {
 			breaches = append(breaches, text.Line(fmt.Sprintf("%s is required, but its outcome is %s", q.ID, q.Verdict())))
 		}
 	}
-	for _, id := range distinct(policy.KnownFailing) {
-		if problem := r.entryProblem(id); problem != "" {
-			breaches = append(breaches, text.Line(fmt.Sprintf("known-failing entry %s %s", id, problem)))
+	for _, e := range known {
+		if problem := r.entryProblem(e); problem != "" {
+			breaches = append(breaches, text.Line(fmt.Sprintf("known-failing entry %s %s", e.name(), problem)))
 		}
 	}
 	return breaches
 }
 
-// hasVerdict reports whether the run showed anything about the target.
-func (r *Report) hasVerdict() bool {
+// HasVerdict reports whether the run showed anything about the target.
+func (r *Report) HasVerdict() bool {
 	return slices.ContainsFunc(r.Cases, func(c Case) bool { return c.ran() || len(r.faults(c)) > 0 })
 }
 

@@ -25,11 +25,12 @@ func (r *Report) junit(policy Policy) ([]byte, error) {
 		suite.Properties = append(suite.Properties, junit.Property{Name: "unknown-capabilities", Value: text.Line(strings.Join(unknown, ", "))})
 	}
 	class := "clonecheck." + text.Slug(r.Target.Name+" "+r.Target.Backend)
+	known := policy.entries()
 	for _, c := range r.Cases {
-		suite.Cases = append(suite.Cases, r.junitCase(c, class, policy))
+		suite.Cases = append(suite.Cases, r.junitCase(c, class, known))
 	}
 	// These fail the run without failing a case, and a test view must not look green then.
-	if breaches := r.breaches(policy); len(breaches) > 0 && r.hasVerdict() {
+	if breaches := r.breaches(policy); len(breaches) > 0 && r.HasVerdict() {
 		suite.Cases = append(suite.Cases, junit.Case{
 			Name: "policy", Class: class, Time: junit.Seconds(0),
 			Failure: &junit.Problem{Message: breaches[0], Detail: strings.Join(breaches, "\n")},
@@ -39,7 +40,7 @@ func (r *Report) junit(policy Policy) ([]byte, error) {
 }
 
 // junitCase is a failure exactly if the case makes the run exit 1. A known failure is skipped, and says so.
-func (r *Report) junitCase(c Case, class string, policy Policy) junit.Case {
+func (r *Report) junitCase(c Case, class string, known entries) junit.Case {
 	result := junit.Case{Name: text.Line(c.ID), Class: class, Time: junit.Seconds(c.DurationMS), Output: CaseLine(c)}
 	if c.Basis != "" {
 		result.Output += "\nbasis: " + string(c.Basis)
@@ -58,10 +59,14 @@ func (r *Report) junitCase(c Case, class string, policy Policy) junit.Case {
 	if c.Troubled() {
 		problem.Detail = FailureDetail(c, "")
 	}
-	switch unexcused, excuses := policy.sift(r.faults(c)); {
+	switch unexcused, excuses := known.sift(r.faults(c)); {
 	case c.broke():
 		result.Error = problem
 	case len(unexcused) > 0:
+		if len(excuses) > 0 {
+			// The case's reason may be a known failure's.
+			problem.Message = text.Clip(text.Line(describe(unexcused)), detailLimit)
+		}
 		result.Failure = problem
 	case len(excuses) > 0:
 		problem.Message = fmt.Sprintf("known failure, excused by %s; %s", text.Line(strings.Join(excuses, ", ")), problem.Message)

@@ -1,130 +1,118 @@
 package reports
 
 import (
-	"bytes"
 	"crypto/sha256"
-	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
-	"unicode"
 
-	encoding "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
-	"github.com/clonecheck/clonecheck/internal/lazy"
-	"github.com/clonecheck/clonecheck/reports/internal/files"
+	"github.com/clonecheck/clonecheck/internal/textfile"
 	"github.com/clonecheck/clonecheck/reports/internal/text"
 )
 
 const maxListSize = 1 << 20
 
-var (
-	listComment = lazy.Regexp(`#.*|(^|\s)//.*`)
-	listID      = lazy.Regexp(`^[[:alnum:]]+[/-][[:alnum:]][[:alnum:]/._=+-]*$`)
-)
-
-// ReadKnownFailing reads a list of case and requirement IDs, separated by lines, commas or spaces. It takes
-// comments after # or //, bullets, quotes, any line ending, and UTF-8, or UTF-16 with a byte order mark.
-func ReadKnownFailing(path string) ([]string, error) {
-	data, err := files.Read(path, maxListSize)
-	if err == nil {
-		data, _, err = transform.Bytes(encoding.BOMOverride(encoding.UTF8.NewDecoder()), data)
-	}
-	if err == nil && bytes.ContainsRune(data, 0) {
-		err = errors.New("it holds NUL bytes: save it as UTF-8, or as UTF-16 with a byte order mark")
-	}
+// ReadKnownFailing returns the entries of a list, for Policy.KnownFailing. If the suite's case and requirement
+// IDs are given, it refuses any other.
+func ReadKnownFailing(path string, ids ...string) (entries []string, err error) {
+	list, err := textfile.ReadFile(path, maxListSize)
 	if err != nil {
 		return nil, fmt.Errorf("known-failing list %s: %w", text.Line(path), err)
 	}
-	var ids []string
-	lines := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))
-	for i, line := range strings.Split(lines, "\n") {
-		for _, word := range strings.Fields(listComment().ReplaceAllString(strings.Map(plainRune, line), "")) {
-			if word == "-" || word == "*" {
-				continue
-			}
-			if !listID().MatchString(word) {
-				return nil, fmt.Errorf("known-failing list %s, line %d: %q is not a case or requirement ID; put a # before a comment",
-					text.Line(path), i+1, text.Clip(word, 60))
-			}
-			ids = append(ids, word)
-		}
-	}
-	return ids, nil
-}
-
-// plainRune undoes what editors and pasting do to a list.
-func plainRune(r rune) rune {
-	switch {
-	case unicode.Is(unicode.Cf, r), r == '\x1a':
-		return -1
-	case unicode.Is(unicode.Dash, r):
-		return '-'
-	case unicode.IsSpace(r), unicode.Is(unicode.Quotation_Mark, r), strings.ContainsRune(",;`•", r):
-		return ' '
-	}
-	return r
-}
-
-// KnownFailingList renders a list that excuses every fault of this run, each by its narrowest entry, and what
-// else keeps a required requirement from being met, as far as a list can. It keeps those of the policy's entries on which
-// this run has no result, so that a filtered run does not shorten the list.
-func (r *Report) KnownFailingList(policy Policy) []byte {
-	r = r.judged()
-	var listed Policy
-	var body strings.Builder
-	add := func(why string, entries ...string) {
-		if listed.excuse(entries...) == "" {
-			listed.KnownFailing = append(listed.KnownFailing, entries[0])
-			fmt.Fprintf(&body, "%-32s # %s\n", text.Line(entries[0]), text.Clip(text.Line(why), 160))
-		}
-	}
-	for _, id := range policy.KnownFailing {
-		if r.untested(id) {
-			add("kept from the earlier list", id)
-		}
-	}
-	// A fault that only one entry excuses comes first, since that entry may cover others.
-	for _, choices := range []int{1, 2} {
-		for _, c := range r.Cases {
-			for _, f := range r.faults(c) {
-				if len(f.entries) == choices {
-					add(strings.TrimPrefix(c.ID+" ", f.entries[0]+" ")+f.what+": "+c.Reason, f.entries...)
+	for i, line := range strings.Split(list, "\n") {
+		parsed, err := parseEntries(line)
+		for _, e := range parsed {
+			entries = append(entries, e.String())
+			for _, id := range e.ids {
+				if len(ids) > 0 && !containsFold(ids, id) {
+					err = fmt.Errorf("%s names no case or requirement: see 'clonecheck list'", text.Clip(id, 60))
 				}
 			}
 		}
+		if err != nil {
+			return nil, fmt.Errorf("known-failing list %s, line %d: %w", text.Line(path), i+1, err)
+		}
+	}
+	return entries, nil
+}
+
+// KnownFailingList renders a list with an entry for each fault of this run, and for what else keeps a required
+// requirement from being met, as far as a list can. Of the policy's entries it keeps the intermittent ones, and
+// those on which this run has no result, so that a filtered run does not shorten the list.
+func (r *Report) KnownFailingList(policy Policy) []byte {
+	r = r.judged()
+	var listed entries
+	for _, e := range policy.entries() {
+		if r.knows(e) && (e.intermittent || r.untested(e)) {
+			listed = append(listed, e)
+		}
+	}
+	add := func(c Case, faults []fault) {
+		for _, f := range faults {
+			e := entry{strings.Fields(c.ID + " " + f.Requirement), f.Subject, slices.Contains(c.Intermittent, f.Failure.String())}
+			if at := slices.IndexFunc(listed, e.same); at >= 0 {
+				// A list that was read has lost the subject's punctuation.
+				e.intermittent = e.intermittent || listed[at].intermittent
+				listed[at] = e
+			} else if !slices.ContainsFunc(listed, func(kept entry) bool { return kept.excuses(f) }) {
+				listed = append(listed, e)
+			}
+		}
+	}
+	for _, c := range r.Cases {
+		add(c, r.faults(c))
 	}
 	for _, id := range policy.required() {
 		q, _ := r.requirement(id)
 		for _, c := range r.deciding(q.ID) {
-			if outcome := c.outcomeFor(q.ID); excusable(outcome) {
-				add(fmt.Sprintf("%s is required, but %s: %s", q.ID, outcome, c.Reason), c.ID, q.ID)
+			if !slices.Contains(policy.OtherShards, c.ID) {
+				add(c, r.shortfalls(c, q.ID))
 			}
 		}
+	}
+	slices.SortFunc(listed, func(a, b entry) int { return strings.Compare(a.name(), b.name()) })
+	var body strings.Builder
+	for _, e := range listed {
+		fmt.Fprintln(&body, e)
 	}
 	return []byte(listHeader(body.String()) + body.String())
 }
 
-// untested reports whether a case, or one of a requirement's cases, gave no result that a list could name.
-func (r *Report) untested(id string) bool {
-	cases := slices.DeleteFunc(slices.Clone(r.Cases), func(c Case) bool { return !strings.EqualFold(c.ID, id) })
-	if q, found := r.requirement(id); found {
-		cases = r.deciding(q.ID)
-	}
-	return slices.ContainsFunc(cases, func(c Case) bool {
-		return c.Outcome == Skipped || c.Outcome == Unavailable || c.Outcome == Blocked || c.broke()
+// untested reports whether a case that an entry is about gave no result which could replace the entry.
+func (r *Report) untested(e entry) bool {
+	return slices.ContainsFunc(r.casesAbout(e), func(c Case) bool {
+		if e.subject != "" {
+			return !e.settledBy(c)
+		}
+		return c.Outcome == Skipped || c.Outcome == Unavailable || c.broke() || c.Outcome == Blocked && !containsFold(e.ids, c.BlockedBy)
 	})
 }
 
-// listHeader holds a digest of the entries, which shows whether the user has edited them.
+// BroadEntries returns the known-failing entries that excused a failed check without naming it. Each would excuse a new one too.
+func (r *Report) BroadEntries(policy Policy) (names []string) {
+	for _, e := range policy.entries() {
+		excused := func(c Case) bool { return len(c.blamed()) > 0 && slices.ContainsFunc(r.faults(c), e.excuses) }
+		if e.subject == "" && slices.ContainsFunc(r.Cases, excused) {
+			names = append(names, e.name())
+		}
+	}
+	return names
+}
+
+// listHeader holds a digest of the entries, which shows whether the user has edited them. Marking an entry as
+// intermittent is no edit, since a new list keeps the marks.
 func listHeader(body string) string {
-	digest := sha256.Sum256([]byte(body))
+	digest := sha256.Sum256([]byte(strings.ReplaceAll("\n"+body, "\n"+intermittentMark, "\n")[1:]))
 	return fmt.Sprintf("# Known failures, as clonecheck wrote them (%x).\n", digest[:6])
 }
 
 // WroteKnownFailing reports whether path is a regular file that holds an unedited KnownFailingList.
 func WroteKnownFailing(path string) bool {
-	header, body, _ := strings.Cut(string(files.Regular(path)), "\n")
+	if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() {
+		return false
+	}
+	list, _ := textfile.ReadFile(path, maxListSize)
+	header, body, _ := strings.Cut(list, "\n")
 	return header+"\n" == listHeader(body)
 }

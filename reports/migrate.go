@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 // migrate turns a document of schema 1 into one of schema 2, in place. Its checks then name no requirement and
@@ -15,7 +17,7 @@ import (
 func migrate(report map[string]any) ([]byte, error) {
 	drop(report, "migrated_from")
 	report["schema"], report["migrated_from"] = float64(Schema), float64(1)
-	drop(report["target"], "unknown_capabilities")
+	drop(report["target"], "unknown_capabilities", "binary", "settings")
 	for _, requirement := range list(report, "requirements") {
 		drop(requirement, "basis", "lacks", "blocked_by")
 	}
@@ -23,12 +25,51 @@ func migrate(report map[string]any) ([]byte, error) {
 		if field(c, "outcome") == string(Blocked) {
 			return nil, errors.New("schema 1 has no outcome blocked")
 		}
-		drop(c, "basis", "lacks", "blocked_by", "on_trust", "unproven", "errors")
+		drop(c, "basis", "lacks", "blocked_by", "on_trust", "unproven", "errors", "intermittent")
 		for _, check := range list(field(c, "evidence"), "checks") {
-			drop(check, "requirement", "source")
+			drop(check, "requirement", "source", "subjects")
 		}
 	}
 	return json.Marshal(report)
+}
+
+var (
+	// aNumber is decimal, so that it is no part of a register's name.
+	aNumber = lazy.Regexp(`-?\b\d+(\.\d+)?([mµn]?s)?\b`)
+	// aChange begins the description of a register that did not survive.
+	aChange = lazy.Regexp(`^(.+?) (at byte \d+ )?is `)
+)
+
+// inferSubjects takes the subjects of a failed check that was stored without any from its text.
+func inferSubjects(check Check) (subjects []string) {
+	what := aNumber().ReplaceAllString(check.What, "N")
+	if check.Expected != "none" || !strings.Contains(what, "changes ") {
+		return []string{what}
+	}
+	for change := range strings.SplitSeq(check.Observed, "; ") {
+		// The last one may have been cut off.
+		if found := aChange().FindStringSubmatch(change); found != nil {
+			subjects = append(subjects, found[1])
+		}
+	}
+	if len(subjects) == 0 {
+		return []string{what}
+	}
+	return subjects
+}
+
+// comparableSubjects drops the subjects of both results if one was stored without any, so that both are inferred alike.
+func comparableSubjects(a, b Case) (Case, Case) {
+	if !slices.ContainsFunc(slices.Concat(a.brokenChecks(), b.brokenChecks()), func(check Check) bool { return len(check.Subjects) == 0 }) {
+		return a, b
+	}
+	for _, c := range []*Case{&a, &b} {
+		c.Evidence.Checks = slices.Clone(c.Evidence.Checks)
+		for i := range c.Evidence.Checks {
+			c.Evidence.Checks[i].Subjects = nil
+		}
+	}
+	return a, b
 }
 
 // field, list and drop pass over a value of the wrong type, which the JSON Schema then refuses.

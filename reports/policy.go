@@ -12,44 +12,66 @@ type Policy struct {
 	Require []string
 	// RequireCases is like Require, but accepts a requirement that is Partial only by what its cases left Unproven.
 	RequireCases []string
-	// KnownFailing are the IDs of cases and requirements that are expected to fail or to be unsupported.
+	// OtherShards are the IDs of cases that another shard runs. Require does not apply to them.
+	OtherShards []string
+	// KnownFailing are lines of a known-failing list: what is expected to fail or to be unsupported.
 	KnownFailing []string
 }
 
 // fault is one thing that a case found wrong with the target. It fails the run unless it is a known failure.
 type fault struct {
+	Failure
+	caseID string
+	// own says that the case lists the requirement.
+	own bool
 	// what follows the case's ID in a sentence.
 	what string
-	// entries are the known-failing entries that each excuse it, the narrowest first.
-	entries []string
 }
 
-// faults returns a case's missed requirements, what blocked it, and the core features that it found missing.
-func (r *Report) faults(c Case) []fault {
-	var faults []fault
-	blamed := c.blamed()
-	for _, id := range blamed {
-		if c.lists(id) {
-			faults = append(faults, fault{"failed " + id, []string{c.ID, id}})
-		} else if id != c.BlockedBy {
-			faults = append(faults, fault{"failed " + id, []string{id}})
+func (c Case) fault(requirement, subject, what string) fault {
+	return fault{Failure{requirement, subject}, c.ID, requirement == "" || c.lists(requirement), what}
+}
+
+// faults returns a case's failures, what blocked it, and the core features that it found missing.
+func (r *Report) faults(c Case) (faults []fault) {
+	blockedBy := "is blocked by " + c.BlockedBy
+	for _, f := range c.Failures() {
+		what := "failed " + f.Requirement
+		if f.Requirement == c.BlockedBy && !c.lists(f.Requirement) {
+			what = blockedBy
 		}
+		faults = append(faults, c.fault(f.Requirement, f.Subject, what))
 	}
 	switch {
-	case c.BlockedBy != "" && c.Outcome != Error && (!c.lists(c.BlockedBy) || !c.blames(c.BlockedBy)):
-		// Listing a blocked case does not make the cause known.
-		faults = append(faults, fault{"is blocked by " + c.BlockedBy, []string{c.BlockedBy}})
-	case len(blamed) == 0 && (c.Outcome == Fail || c.Outcome == Blocked):
-		faults = append(faults, fault{"failed", []string{c.ID}})
+	case c.BlockedBy != "" && c.Outcome != Error && !c.blames(c.BlockedBy):
+		blocked := c.fault(c.BlockedBy, subjectFailed, blockedBy)
+		blocked.own = false
+		faults = append(faults, blocked)
+	case len(faults) == 0 && (c.Outcome == Fail || c.Outcome == Blocked):
+		faults = append(faults, c.fault("", subjectFailed, "failed"))
 	}
 	if c.Outcome == Unsupported && c.Lacks == LacksFeature {
 		for _, id := range c.Requirements {
 			if q, _ := r.requirement(id); q.Level == Core && r.decides(c, id) {
-				faults = append(faults, fault{fmt.Sprintf("needs a feature of %s that the VMM lacks", id), []string{c.ID, id}})
+				faults = append(faults, c.fault(id, subjectUnsupported, fmt.Sprintf("needs a feature of %s that the VMM lacks", id)))
 			}
 		}
 	}
 	return faults
+}
+
+// shortfalls returns what a list must excuse for a case to count as a pass under Policy.Require. There is
+// nothing for what this host could not run or prove, so that a runner which loses its hardware fails.
+func (r *Report) shortfalls(c Case, requirement string) []fault {
+	switch outcome := c.outcomeFor(requirement); outcome {
+	case Fail:
+		return slices.DeleteFunc(r.faults(c), func(f fault) bool { return f.Requirement != requirement })
+	case Blocked:
+		return []fault{c.fault(requirement, subjectBlocked, "")}
+	case Unsupported:
+		return []fault{c.fault(requirement, subjectUnsupported, "")}
+	}
+	return nil
 }
 
 func (r *Report) decides(c Case, requirement string) bool {
@@ -62,67 +84,121 @@ func containsFold(ids []string, id string) bool {
 	return slices.ContainsFunc(ids, func(other string) bool { return strings.EqualFold(other, id) })
 }
 
-// excuse returns the first of entries that is known to fail, or "".
-func (p Policy) excuse(entries ...string) string {
-	for _, id := range entries {
-		if containsFold(p.KnownFailing, id) {
-			return id
+// entries is a known-failing list.
+type entries []entry
+
+// entries has each entry once, as intermittent if any of its lines says so.
+func (p Policy) entries() (list entries) {
+	for _, line := range p.KnownFailing {
+		parsed, err := parseEntries(line)
+		if err != nil {
+			// It then names no case, which fails the run.
+			parsed = []entry{{ids: []string{line}}}
+		}
+		for _, e := range parsed {
+			if at := slices.IndexFunc(list, e.same); at >= 0 {
+				list[at].intermittent = list[at].intermittent || e.intermittent
+			} else {
+				list = append(list, e)
+			}
 		}
 	}
-	return ""
+	return list
 }
 
 // sift splits faults into those that fail the run, and the entries that excuse the others.
-func (p Policy) sift(faults []fault) (unexcused, excuses []string) {
+func (list entries) sift(faults []fault) (unexcused []fault, excuses []string) {
 	for _, f := range faults {
-		if entry := p.excuse(f.entries...); entry != "" {
-			excuses = append(excuses, entry)
+		if at := slices.IndexFunc(list, func(e entry) bool { return e.excuses(f) }); at >= 0 {
+			excuses = union(excuses, list[at].name())
 		} else {
-			unexcused = append(unexcused, f.what)
+			unexcused = append(unexcused, f)
 		}
 	}
-	return unexcused, distinct(excuses)
+	return unexcused, excuses
 }
 
-// excusable reports whether a known-failing entry can stand in for a pass under Policy.Require. What this host
-// could not run or prove is not excusable, so that a runner which loses its hardware fails.
-func excusable(outcome Outcome) bool {
-	return outcome == Fail || outcome == Blocked || outcome == Unsupported
+// describe words faults of one case, as in "failed CPU-1 (MSR 0x174; MSR 0x175) and is blocked by LIFE-5".
+func describe(faults []fault) string {
+	var clauses []string
+	subjects := map[string][]string{}
+	for _, f := range faults {
+		clauses = union(clauses, f.what)
+		if f.Subject != subjectFailed && f.Subject != subjectUnsupported {
+			subjects[f.what] = append(subjects[f.what], f.Subject)
+		}
+	}
+	for i, what := range clauses {
+		if len(subjects[what]) > 0 {
+			clauses[i] += " (" + strings.Join(subjects[what], "; ") + ")"
+		}
+	}
+	return strings.Join(clauses, " and ")
 }
 
 // meets reports whether a requirement would pass but for known failures. Listing one requirement does not
 // excuse another that shares a case with it, or that it blocks.
-func (r *Report) meets(requirement string, policy Policy) bool {
+func (r *Report) meets(requirement string, policy Policy, known entries) bool {
 	cases := r.deciding(requirement)
 	return len(cases) > 0 && !slices.ContainsFunc(cases, func(c Case) bool {
-		outcome := c.outcomeFor(requirement)
-		if outcome == Partial && c.leavesUnproven(requirement) {
+		switch outcome := c.outcomeFor(requirement); {
+		case outcome == Pass, slices.Contains(policy.OtherShards, c.ID):
+			return false
+		case outcome == Partial && c.leavesUnproven(requirement):
 			return containsFold(policy.Require, requirement)
 		}
-		return outcome != Pass && (!excusable(outcome) || policy.excuse(c.ID, requirement) == "")
+		unexcused, excuses := known.sift(r.shortfalls(c, requirement))
+		return len(unexcused) > 0 || len(excuses) == 0
 	})
 }
 
 // entryProblem says what is wrong with a known-failing entry. It is stale only once the run has shown that it
-// excuses nothing, which a case that was blocked, was not selected or cannot run on this host does not show.
-func (r *Report) entryProblem(id string) string {
+// excuses nothing, which a case that was cut short, was not selected or cannot run on this host does not show.
+func (r *Report) entryProblem(e entry) string {
 	const stale = "is stale, since its outcome is %s: remove it"
-	if q, found := r.requirement(id); found {
+	q, isRequirement := r.requirement(e.ids[0])
+	cases := r.casesAbout(e)
+	switch {
+	case !r.knows(e):
+		return "names no case or requirement: see 'clonecheck list'"
+	case e.intermittent:
+	case e.subject != "":
+		mayFail := func(c Case) bool { return !e.settledBy(c) || slices.ContainsFunc(r.faults(c), e.excuses) }
+		if !slices.ContainsFunc(cases, mayFail) {
+			return "is stale, since that did not fail: remove it, or mark it as intermittent"
+		}
+	case isRequirement:
 		mayFail := func(c Case) bool { return c.outcomeFor(q.ID) != Pass && c.outcomeFor(q.ID) != Partial }
 		blocks := func(c Case) bool { return c.BlockedBy == q.ID }
-		if slices.ContainsFunc(r.deciding(q.ID), mayFail) || slices.ContainsFunc(r.Cases, blocks) {
-			return ""
+		if !slices.ContainsFunc(cases, mayFail) && !slices.ContainsFunc(r.Cases, blocks) {
+			return fmt.Sprintf(stale, q.Outcome)
 		}
-		return fmt.Sprintf(stale, q.Outcome)
-	}
-	i := slices.IndexFunc(r.Cases, func(c Case) bool { return strings.EqualFold(c.ID, id) })
-	switch {
-	case i < 0:
-		return "names no case or requirement: see 'clonecheck list'"
-	case r.Cases[i].Outcome == Pass:
+	case cases[0].Outcome == Pass:
 		return fmt.Sprintf(stale, Pass)
 	}
 	return ""
+}
+
+// settledBy reports whether a case shows if the entry's subject still fails.
+func (e entry) settledBy(c Case) bool {
+	return c.Concluded() || c.ran() && sameSubject(e.subject, subjectUnsupported)
+}
+
+// casesAbout returns an entry's case, or else those that decide its requirement.
+func (r *Report) casesAbout(e entry) []Case {
+	if at := slices.IndexFunc(r.Cases, func(c Case) bool { return containsFold(e.ids, c.ID) }); at >= 0 {
+		return r.Cases[at : at+1]
+	}
+	q, _ := r.requirement(e.ids[0])
+	return r.deciding(q.ID)
+}
+
+// knows reports whether the report has each ID of an entry.
+func (r *Report) knows(e entry) bool {
+	return !slices.ContainsFunc(e.ids, func(id string) bool {
+		_, isRequirement := r.requirement(id)
+		return !isRequirement && !slices.ContainsFunc(r.Cases, func(c Case) bool { return strings.EqualFold(c.ID, id) })
+	})
 }
 
 func (r *Report) requirement(id string) (Requirement, bool) {

@@ -23,6 +23,14 @@ func (c Case) Repeated(run Case) Case {
 		kept.Errors++
 	}
 
+	kept.Intermittent = c.Intermittent
+	if c.ran() && run.ran() {
+		gone, added := CompareFailures(c, run)
+		for _, f := range slices.Concat(gone, added) {
+			kept.Intermittent = union(kept.Intermittent, f.String())
+		}
+	}
+
 	evidence := &kept.Evidence
 	evidence.Checks, evidence.Notes = slices.Clip(evidence.Checks), slices.Clip(evidence.Notes)
 	before := len(evidence.Checks) + len(evidence.Notes)
@@ -31,10 +39,13 @@ func (c Case) Repeated(run Case) Case {
 		evidence.Notes = union(evidence.Notes, "another run ended in an error: "+other.Reason)
 	}
 	for _, check := range other.Evidence.Checks {
-		same := func(k Check) bool {
-			return k.Requirement == check.Requirement && k.Held == check.Held && k.Source == check.Source && (k.Held || k.What == check.What)
+		alike, subjects := false, check.failed()
+		for _, k := range evidence.Checks {
+			if k.Requirement == check.Requirement && k.Held == check.Held && k.Source == check.Source {
+				alike, subjects = true, without(subjects, k.failed())
+			}
 		}
-		if (!check.Held || check.Source == FromAdapter) && !slices.ContainsFunc(evidence.Checks, same) {
+		if len(subjects) > 0 || !alike && check.Source == FromAdapter {
 			evidence.Checks = append(evidence.Checks, check)
 		}
 	}
@@ -57,7 +68,7 @@ func (c Case) Worse(other Case) bool {
 	return slices.Index(order, cmp.Or(c.Outcome, Error)) > slices.Index(order, cmp.Or(other.Outcome, Error))
 }
 
-func union(values []string, more ...string) []string {
+func union[V comparable](values []V, more ...V) []V {
 	for _, value := range more {
 		if !slices.Contains(values, value) {
 			values = append(slices.Clip(values), value)

@@ -124,6 +124,10 @@ type Target struct {
 	Capabilities []string `json:"capabilities,omitempty"`
 	// UnknownCapabilities are claims that clonecheck has no name for. They enable no case.
 	UnknownCapabilities []string `json:"unknown_capabilities,omitempty"`
+	// Binary is the digest of the VMM's program, as "sha256:HEX". For an adapter that gives none, it is the adapter's.
+	Binary string `json:"binary,omitempty"`
+	// Settings is the content of --vmm-config, as JSON with its keys in order.
+	Settings string `json:"settings,omitempty"`
 	// Note qualifies every result, as for a backend that is only unit-tested.
 	Note string `json:"note,omitempty"`
 }
@@ -191,10 +195,12 @@ type Case struct {
 	// Unproven is what the case could not show. It makes those requirements partial.
 	Unproven []Unproven `json:"unproven,omitempty"`
 	// Runs, Passes and Errors count the repetitions.
-	Runs     int      `json:"runs"`
-	Passes   int      `json:"passes"`
-	Errors   int      `json:"errors,omitempty"`
-	Evidence Evidence `json:"evidence"`
+	Runs   int `json:"runs"`
+	Passes int `json:"passes"`
+	Errors int `json:"errors,omitempty"`
+	// Intermittent are the failures, each as "REQUIREMENT: SUBJECT", that only some repetitions showed.
+	Intermittent []string `json:"intermittent,omitempty"`
+	Evidence     Evidence `json:"evidence"`
 }
 
 // Unproven is a part of a requirement that a case neither showed to hold nor to be broken.
@@ -227,6 +233,8 @@ type Check struct {
 	Expected    string `json:"expected"`
 	Observed    string `json:"observed"`
 	Held        bool   `json:"held"`
+	// Subjects name what failed, such as each register, in words that are the same in every run.
+	Subjects []string `json:"subjects,omitempty"`
 }
 
 // Span is one phase of a restore. Times count from the start of that restore.

@@ -156,6 +156,8 @@ type Description struct {
 	Name     string `json:"name"`
 	Version  string `json:"version"`
 	Backend  string `json:"backend"`
+	// Binary is the digest of the VMM's program, as "sha256:HEX", for an adapter that is not itself the VMM.
+	Binary string `json:"binary,omitempty"`
 	// Note qualifies every result.
 	Note string `json:"note,omitempty"`
 	// Unavailable, if set, is why this host cannot run the target, with the fix.

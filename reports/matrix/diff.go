@@ -82,8 +82,12 @@ func compare(before, after *reports.Report) Changes {
 		}
 	}
 
+	found.addFailures(before, after)
+
 	for _, fact := range [][3]string{
 		{"VMM", before.Target.Name + " " + before.Target.Version, after.Target.Name + " " + after.Target.Version},
+		{"VMM binary", before.Target.Binary, after.Target.Binary},
+		{"VMM settings", before.Target.Settings, after.Target.Settings},
 		{"backend", before.Target.Backend, after.Target.Backend},
 		{"CPU", before.Host.CPU, after.Host.CPU},
 		{"host kernel", before.Host.Kernel, after.Host.Kernel},
@@ -112,6 +116,31 @@ func compare(before, after *reports.Report) Changes {
 		}
 	}
 	return found
+}
+
+// addFailures compares what failed in the cases that have failures in both reports. The others' outcomes say it all.
+func (c *Changes) addFailures(before, after *reports.Report) {
+	for _, is := range after.Cases {
+		at := slices.IndexFunc(before.Cases, func(was reports.Case) bool { return was.ID == is.ID })
+		if at < 0 || len(before.Cases[at].Failures()) == 0 || len(is.Failures()) == 0 || before.MigratedFrom != after.MigratedFrom {
+			continue
+		}
+		was := before.Cases[at]
+		gone, added := reports.CompareFailures(was, is)
+		for _, failure := range added {
+			c.note(regression, "%s: newly fails %s", is.ID, failure)
+		}
+		if was.Concluded() && !is.Concluded() {
+			c.note(lostCoverage, "%s: no longer runs to its end", is.ID)
+		}
+		for _, failure := range gone {
+			if is.Concluded() || len(added) == 0 && was.BlockedBy == is.BlockedBy {
+				c.note(improvement, "%s: no longer fails %s", is.ID, failure)
+			} else {
+				c.note(otherChange, "%s: was cut short without failing %s", is.ID, failure)
+			}
+		}
+	}
 }
 
 func results(r *reports.Report) []result {

@@ -1,6 +1,9 @@
 package matrix
 
 import (
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -91,4 +94,47 @@ func TestDiffComparesAcrossSchemas(t *testing.T) {
 	assert.Contains(t, changes, "report schema: 1 -> 2")
 	assert.Contains(t, changes, "unknown capabilities: none -> entropy_seed")
 	assert.NotContains(t, changes, "CPU-4", "it is unavailable in both")
+}
+
+// stored is a report of Firecracker from before checks had subjects.
+const stored = "../testdata/without-subjects"
+
+// losing writes that report as if Firecracker had lost these MSRs.
+func losing(t *testing.T, msrs ...string) string {
+	t.Helper()
+	r, err := reports.Read(stored)
+	require.NoError(t, err)
+	c := &r.Cases[slices.IndexFunc(r.Cases, func(c reports.Case) bool { return c.ID == "cpu/system-state" })]
+	for i := range c.Evidence.Checks {
+		c.Evidence.Checks[i].Subjects, c.Evidence.Checks[i].Observed = msrs, strings.Join(msrs, " is gone; ")+" is gone"
+	}
+	r.Target.Binary, r.Target.Settings = "sha256:1", `{"args":["--enable-pci"]}`
+	dir := t.TempDir()
+	require.NoError(t, r.WriteJSON(dir))
+	return dir
+}
+
+func TestDiffComparesWhatFailedInACase(t *testing.T) {
+	const hsave, deCfg, sysenter = "MSR 0xc0010117", "MSR 0xc0011029", "MSR 0x174"
+	for _, before := range []string{stored, losing(t, hsave, deCfg)} {
+		assert.NotContains(t, diff(t, before, losing(t, hsave, deCfg)).String(), "cpu/system-state")
+
+		worse := diff(t, before, losing(t, sysenter, hsave, deCfg))
+		assert.Equal(t, "regressions", worse.Worse())
+		assert.Contains(t, worse.String(), "Regressions:\n  cpu/system-state: newly fails CPU-1: MSR 0x174\n\n")
+
+		better := diff(t, before, losing(t, deCfg))
+		assert.Empty(t, better.Worse())
+		assert.Contains(t, better.String(), "Improvements:\n  cpu/system-state: no longer fails CPU-1: MSR 0xc0010117\n\n")
+	}
+}
+
+func TestDiffShowsAnotherBinaryAndOtherSettings(t *testing.T) {
+	assert.Contains(t, diff(t, stored, losing(t, "DR0")).String(), "Setup:\n  VMM binary: none -> sha256:1\n"+`  VMM settings: none -> {"args":["--enable-pci"]}`)
+}
+
+func TestDiffReadsNoCauses(t *testing.T) {
+	dir := sketch(t, reports.BareMetal, "pass")
+	require.NoError(t, os.WriteFile(filepath.Join(dir, reports.CausesFile), []byte("["), 0o600))
+	assert.Empty(t, diff(t, dir, dir).Worse())
 }

@@ -28,6 +28,10 @@ type run struct {
 func load(ctx context.Context, paths []string) ([]*run, error) {
 	parts, err := read(ctx, paths)
 	problems := []error{err}
+	for i, p := range parts {
+		parts[i].causes, err = p.ReadCauses(p.dir)
+		problems = append(problems, err)
+	}
 	// The same reports in another order make the same site.
 	slices.SortStableFunc(parts, func(a, b part) int {
 		return cmp.Or(cmp.Compare(rank(a.Report), rank(b.Report)), strings.Compare(identity(a.Report), identity(b.Report)),
@@ -62,7 +66,7 @@ func (r *run) onTCG() bool { return strings.EqualFold(r.Target.Backend, "tcg") }
 func identity(r *reports.Report) string {
 	return fmt.Sprintf("%q", []string{
 		r.Target.Name, r.Target.Backend, r.Target.Version, string(r.Host.Environment), r.Host.CPU, r.Host.Vendor,
-		r.Host.Kernel, r.Guest.Kernel, r.Guest.Image, r.Guest.Agent, r.Suite, r.Target.Note,
+		r.Host.Kernel, r.Guest.Kernel, r.Guest.Image, r.Guest.Agent, r.Suite, r.Target.Note + r.Target.Binary + r.Target.Settings,
 	})
 }
 

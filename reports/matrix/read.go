@@ -39,12 +39,7 @@ func read(ctx context.Context, paths []string) ([]part, error) {
 			if info, err := os.Stat(path); err != nil || !info.IsDir() {
 				dir = filepath.Dir(path)
 			}
-			causes, err := report.ReadCauses(dir)
-			if err != nil {
-				problems = append(problems, err)
-				continue
-			}
-			parts = append(parts, part{report, text.Line(path), dir, causes})
+			parts = append(parts, part{Report: report, name: text.Line(path), dir: dir})
 		}
 	}()
 	select {

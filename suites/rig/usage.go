@@ -123,17 +123,18 @@ func (c *ResourceUsage) CheckNothingLeft(what string, ended ...*VM) {
 	if c.t.Description.HarnessTeardown {
 		checker.ProvidedByHarness()
 	}
-	var left []string
+	var left, subjects []string
 	// lingered is the start of the last look that found something.
 	var lingered time.Duration
 	began, bound := time.Now(), Teardown.In(c.t.Environment)
 	Eventually(c.t, c.t.UnderLoad(bound), func() bool {
 		looked := time.Since(began)
-		left = nil
+		left, subjects = nil, nil
 		now := ReadResourceUsage(c.t).held
 		for _, kind := range slices.Sorted(maps.Keys(now)) {
 			if extra := now[kind] - c.held[kind]; extra > 0 {
 				left = append(left, fmt.Sprintf("%d × %s", extra, kind))
+				subjects = append(subjects, what+": left: "+kind)
 			}
 		}
 		for _, vm := range ended {
@@ -141,6 +142,7 @@ func (c *ResourceUsage) CheckNothingLeft(what string, ended ...*VM) {
 			for _, entry := range entries {
 				if kind := filepath.Ext(entry.Name()); kind != ".log" && kind != ".jsonl" {
 					left = append(left, "file "+filepath.Join(vm.Name, entry.Name()))
+					subjects = append(subjects, what+": left: file "+entry.Name())
 				}
 			}
 		}
@@ -153,7 +155,7 @@ func (c *ResourceUsage) CheckNothingLeft(what string, ended ...*VM) {
 	if len(left) > 0 {
 		observed = strings.Join(left, ", ")
 	}
-	c.t.Must(harness.Equal(checker, what+": what is left", "nothing", observed))
+	c.t.Must(harness.Equal(checker.Concerning(subjects...), what+": what is left", "nothing", observed))
 	if lingered > bound {
 		c.t.Must(checker.Within(what+": the time until nothing was left", Teardown, lingered, began))
 	}

@@ -87,7 +87,8 @@ func (vm *VM) Silentf(format string, args ...any) {
 	if !vm.crossed {
 		vm.T.Brokenf("before any pause or snapshot, %s", reason)
 	}
-	vm.T.For(Liveness).Failf("%s", reason)
+	// Which question goes unanswered first varies from run to run.
+	vm.T.For(Liveness).Concerning("the guest goes silent").Failf("%s", reason)
 }
 
 // Request returns the request of an operation on the VM. With a timeout of zero, only a hang ends it.

@@ -129,6 +129,11 @@ func TestAMissingCoreFeatureFailsUntilItIsListed(t *testing.T) {
 	assert.Equal(t, 1, s.start(append(arguments, "--write-known-failing", "known.txt")...).wait())
 	s.start(append(arguments, "--known-failing", "known.txt", "--write-known-failing", "known.txt")...).passes(first)
 
+	list := contents(t, s.dir)["known.txt"]
+	assert.Equal(t, 3, s.start("--target", "firecracker", "--vmm-path", "absent", "--write-known-failing", "known.txt").wait())
+	assert.Equal(t, list, contents(t, s.dir)["known.txt"], "a run without a result leaves the list alone")
+	s.start(append(arguments, "--known-failing", s.write("typo.txt", "GEN-1\ngen/fresh-di\n"))...).refuses(2, "line 2: gen/fresh-di names no case")
+
 	edited := s.write("known.txt", contents(t, s.dir)["known.txt"]+"# Mended in the next release.\n")
 	s.start(append(arguments, "--write-known-failing", edited)...).refuses(2, "edited since")
 	s.start(append(arguments, "--write-known-failing", "absent/known.txt")...).refuses(2, "cannot write to absent")

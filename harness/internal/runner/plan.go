@@ -2,10 +2,14 @@ package runner
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
@@ -43,6 +47,10 @@ func (p Plan) Execute(ctx context.Context) (*reports.Report, reports.Policy, err
 	if err != nil {
 		return nil, run.Policy, err
 	}
+	target, err := s.Target.Identified()
+	if err != nil {
+		return nil, run.Policy, err
+	}
 	if run.Output, err = output.Open(p.Out, reportLayout); err != nil {
 		return nil, run.Policy, err
 	}
@@ -52,18 +60,39 @@ func (p Plan) Execute(ctx context.Context) (*reports.Report, reports.Policy, err
 	}
 	defer s.Close()
 
-	report := run.Begin(s.Target.Report, s.GuestInfo)
+	report := run.Begin(target, s.GuestInfo)
 	if s.Target.Unavailable != "" {
 		return report, run.Policy, run.Unavailable(s.Target.Unavailable)
 	}
 	fmt.Fprintf(p.Progress, "Running %d of %d cases on %s with Linux %s.\n", len(run.Selected), len(p.Suite.Cases), p.Site.Target.Name, s.GuestInfo.Kernel)
-	if err = run.Execute(ctx, s); err == nil && p.WriteKnownFailing != "" {
-		err = p.checkListIsOurs()
-		if err == nil {
-			err = renameio.WriteFile(p.WriteKnownFailing, report.KnownFailingList(run.Policy), 0o644)
-		}
+	if err := run.Execute(ctx, s); err != nil {
+		return report, run.Policy, err
 	}
-	return report, run.Policy, err
+	if p.WriteKnownFailing != "" {
+		return report, run.Policy, p.writeList(report, run.Policy)
+	}
+	if broad := report.BroadEntries(run.Policy); len(broad) > 0 {
+		fmt.Fprintf(p.Progress, "warning: the known-failing entries %s would also excuse new failures; --write-known-failing narrows them\n",
+			reports.Printable(strings.Join(broad, ", ")))
+	}
+	return report, run.Policy, nil
+}
+
+// writeList replaces the file of WriteKnownFailing, whose entries count as known, whether or not KnownFailing names it.
+func (p Plan) writeList(report *reports.Report, policy reports.Policy) error {
+	if !report.HasVerdict() {
+		fmt.Fprintf(p.Progress, "No case has a result, so %s was not written.\n", p.WriteKnownFailing)
+		return nil
+	}
+	if err := p.checkListIsOurs(); err != nil {
+		return err
+	}
+	earlier, err := reports.ReadKnownFailing(p.WriteKnownFailing)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	policy.KnownFailing = slices.Concat(policy.KnownFailing, earlier)
+	return renameio.WriteFile(p.WriteKnownFailing, report.KnownFailingList(policy), 0o644)
 }
 
 // checkListIsOurs refuses a WriteKnownFailing that would replace the user's own work, or that has no folder.
@@ -94,12 +123,28 @@ func (p Plan) check(ctx context.Context, run *Run) (_ *site.Site, err error) {
 	if run.Policy, err = Required(p.Suite.Requirements, p.Require); err != nil {
 		return nil, err
 	}
+	unsharded, err := Select(p.Suite.Cases, p.Run, p.Skip, "")
+	if err != nil {
+		return nil, err
+	}
+	for _, c := range unsharded {
+		if !slices.ContainsFunc(run.Selected, func(ours harness.Case) bool { return ours.ID == c.ID }) {
+			run.Policy.OtherShards = append(run.Policy.OtherShards, c.ID)
+		}
+	}
+	var ids []string
+	for _, c := range p.Suite.Cases {
+		ids = append(ids, c.ID)
+	}
+	for _, requirement := range p.Suite.Requirements {
+		ids = append(ids, requirement.ID)
+	}
 	for _, file := range p.KnownFailing {
-		ids, err := reports.ReadKnownFailing(file)
+		entries, err := reports.ReadKnownFailing(file, ids...)
 		if err != nil {
 			return nil, err
 		}
-		run.Policy.KnownFailing = append(run.Policy.KnownFailing, ids...)
+		run.Policy.KnownFailing = append(run.Policy.KnownFailing, entries...)
 	}
 	if err := p.checkListIsOurs(); err != nil {
 		return nil, err

@@ -118,8 +118,11 @@ func (r *Run) Execute(ctx context.Context, s *site.Site) error {
 
 func (r *Run) ready(hello worker.Hello) error {
 	d := hello.Description
-	warned := r.report.Target.Warning()
-	r.report.Target = reports.Target{Name: d.Name, Version: d.Version, Backend: d.Backend, Note: d.Note, UnknownCapabilities: d.UnknownCapabilities()}
+	known, warned := r.report.Target, r.report.Target.Warning()
+	r.report.Target = reports.Target{
+		Name: d.Name, Version: d.Version, Backend: d.Backend, Note: d.Note, UnknownCapabilities: d.UnknownCapabilities(),
+		Binary: cmp.Or(d.Binary, known.Binary), Settings: known.Settings,
+	}
 	// Each worker describes the target again.
 	if warning := r.report.Target.Warning(); warning != warned && warning != "" {
 		fmt.Fprintln(r.Progress, "warning:", warning)

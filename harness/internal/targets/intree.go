@@ -36,7 +36,7 @@ var mshvDrivers = []kernel.Driver{{Option: "HYPERV_TIMER", Purpose: "a clock sou
 func (c Choice) resolveInTree(config intree.Config) (*Target, error) {
 	t := &Target{
 		Report:  reports.Target{Name: "clonecheck", Version: version.String(), Backend: config.Backend, Note: config.Note},
-		Adapter: []string{worker.Self, Role, c.Name}, InTree: true,
+		Adapter: []string{worker.Self, Role, c.Name}, InTree: true, program: "/proc/self/exe",
 	}
 	if config.Model == vmm.ModelPorts {
 		t.Drivers = portsDrivers

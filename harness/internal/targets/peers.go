@@ -12,6 +12,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/child"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/cloudhypervisor"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/crosvm"
+	"github.com/clonecheck/clonecheck/harness/internal/targets/external"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/firecracker"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/openvmm"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/qemu"
@@ -32,7 +33,7 @@ type peer struct {
 	emulates bool
 	// firmware, if set, lists the files that it loads.
 	firmware      func(ctx context.Context, program string) ([]string, error)
-	checkSettings func(path string) error
+	checkSettings func(path string) (external.Settings, error)
 	serve         func(program, settings, backend string) error
 }
 
@@ -81,14 +82,14 @@ func (c Choice) resolvePeer(ctx context.Context, p peer) (*Target, error) {
 	t := &Target{Report: reports.Target{Name: c.Name, Version: "unknown", Backend: "kvm"}, Drivers: p.drivers}
 	var settings string
 	if c.VMMConfig != "" {
-		err := p.checkSettings(c.VMMConfig)
+		content, err := p.checkSettings(c.VMMConfig)
 		if err == nil {
 			settings, err = filepath.Abs(c.VMMConfig)
 		}
 		if err != nil {
 			return nil, err
 		}
-		t.Files = []string{settings}
+		t.Files, t.Report.Settings = []string{settings}, content.String()
 	}
 	program, err := child.Find(cmp.Or(c.VMMPath, p.program))
 	if err != nil {
@@ -97,6 +98,7 @@ func (c Choice) resolvePeer(ctx context.Context, p peer) (*Target, error) {
 		}
 		return t, nil
 	}
+	t.program = program
 	wantsLab := c.Lab == lab.Always || c.Lab == lab.Auto && c.OnKVM
 	if p.emulates && !wantsLab && errors.Is(ProbeKVM(), backend.ErrAbsent) {
 		t.Report.Backend = "tcg"

@@ -3,9 +3,12 @@ package targets
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -49,6 +52,26 @@ type Target struct {
 	Programs, Files []string
 	// KVMProblem, if set, is why this host's KVM would fail a third party's adapter that needs it.
 	KVMProblem string
+
+	// program is the VMM's, or else its adapter's. It is empty if neither is known.
+	program string
+}
+
+// Identified returns Report with the digest of the target's program.
+func (t *Target) Identified() (reports.Target, error) {
+	report := t.Report
+	if t.program == "" {
+		return report, nil
+	}
+	file, err := os.Open(t.program)
+	if err != nil {
+		return report, err
+	}
+	defer file.Close()
+	hash := sha256.New()
+	_, err = io.Copy(hash, file)
+	report.Binary = fmt.Sprintf("sha256:%x", hash.Sum(nil))
+	return report, err
 }
 
 // InLab says whether the target runs in the lab.
@@ -96,7 +119,7 @@ func (c Choice) resolve(ctx context.Context) (*Target, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--target %s must name an executable adapter: %w", c.Name, err)
 	}
-	t.Adapter, t.Programs = []string{program}, []string{program}
+	t.Adapter, t.Programs, t.program = []string{program}, []string{program}, program
 	// Only its user knows whether the adapter needs KVM.
 	if c.Lab == lab.Always {
 		t.placeOnKVM(c.Lab)

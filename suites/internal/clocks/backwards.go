@@ -10,21 +10,30 @@ import (
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
-// checkSampled ends the samplers of a guest with the given number of VPs online, and the case if a clock went back.
+// checkSampled ends the samplers of a guest with the given number of VPs online, and checks that no clock went back.
 func checkSampled(what string, vm *rig.VM, vps int) {
 	t := vm.T
 	sampled := rig.Ask(vm, probe.StopSamplers, rig.None)
 	if len(sampled) != vps {
 		t.Brokenf("%s: %d VPs read their clocks, in place of %d", what, len(sampled), vps)
 	}
-	held := true
 	for _, s := range sampled {
 		step := s.Smallest
-		held = t.Check(fmt.Sprintf("%s: the smallest steps in %d readings on VP %d", what, s.Samples, s.VP),
-			s.Samples > 0 && step.TSC >= 0 && step.Monotonic >= 0 && step.Boottime >= 0,
-			"none below zero", fmt.Sprintf("TSC %d ticks, monotonic %v, boot time %v", step.TSC, step.Monotonic, step.Boottime)) && held
+		var faults []string
+		for _, fault := range []struct {
+			found bool
+			what  string
+		}{
+			{s.Samples == 0, "no readings"}, {step.TSC < 0, "the raw TSC goes back"},
+			{step.Monotonic < 0, "CLOCK_MONOTONIC goes back"}, {step.Boottime < 0, "CLOCK_BOOTTIME goes back"},
+		} {
+			if fault.found {
+				faults = append(faults, what+": "+fault.what)
+			}
+		}
+		t.Concerning(faults...).Check(fmt.Sprintf("%s: the smallest steps in %d readings on VP %d", what, s.Samples, s.VP), len(faults) == 0,
+			"none below zero", fmt.Sprintf("TSC %d ticks, monotonic %v, boot time %v", step.TSC, step.Monotonic, step.Boottime))
 	}
-	t.Must(held)
 }
 
 func neverBackwards(t *harness.T) {

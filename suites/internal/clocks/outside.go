@@ -25,7 +25,7 @@ func readBackOutside(t *harness.T) {
 		case o.Failure == nil && o.ReadBack && evenedOut(o.VM, vp):
 			o.VM.Destroy()
 		default:
-			t.Must(o.CheckRefused(what, clockWords...))
+			o.CheckRefused(what, clockWords...)
 			o.VM.Destroy()
 		}
 	}

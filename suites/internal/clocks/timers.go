@@ -90,11 +90,9 @@ func (w watched) check() {
 	// the policy not believed, because a clock that steps wrongly breaks CLK-1 and no timer.
 	now := read(w.vm)
 	excused := max(now.Monotonic-between(w.started, now.host).least-w.deadline, 0)
-	held := true
 	for _, timer := range fired {
-		held = t.Within(fmt.Sprintf("%s: the lateness on VP %d", w.what, timer.VP), rig.Timer, max(timer.Late-excused, 0), w.started.first) && held
+		t.Within(fmt.Sprintf("%s: the lateness on VP %d", w.what, timer.VP), rig.Timer, max(timer.Late-excused, 0), w.started.first)
 	}
-	t.Must(held)
 	witness{w.what, w.vm, w.logged}.check()
 }
 

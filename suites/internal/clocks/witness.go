@@ -1,7 +1,8 @@
 package clocks
 
 import (
-	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
@@ -26,9 +27,22 @@ type witness struct {
 }
 
 func (w witness) check() {
-	complaints := slices.DeleteFunc(w.vm.KernelLog(w.logged), func(line string) bool { return !kernelComplaint().MatchString(line) })
-	w.vm.T.Must(harness.None(w.vm.T, w.what+": complaints in the kernel's log", complaints))
+	var complaints []complaint
+	for _, line := range w.vm.KernelLog(w.logged) {
+		if word := kernelComplaint().FindString(line); word != "" {
+			complaints = append(complaints, complaint{line, w.what + ": the kernel logs " + strconv.Quote(strings.ToLower(word))})
+		}
+	}
+	harness.None(w.vm.T, w.what+": complaints in the kernel's log", complaints)
 }
+
+// complaint is a line of the kernel's log. Its subject leaves out the CPU, the process and the times.
+type complaint struct{ line, subject string }
+
+func (c complaint) String() string { return c.line }
+
+// Subject implements harness.Subjecter.
+func (c complaint) Subject() string { return c.subject }
 
 // stable takes a guest across a restore and a pause under each policy, and then into a clone of a clone.
 func stable(t *harness.T) {

@@ -24,7 +24,7 @@ func TestAMXMustBeOnEveryVP(t *testing.T) {
 func TestChanges(t *testing.T) {
 	before := map[uint32]uint64{1: 10, 2: 20, 3: 30}
 	assert.Empty(t, changes(before, before, "MSR %#x"))
-	assert.Equal(t, []string{"MSR 0x2 is 0x0, not 0x14", "MSR 0x3 is gone", "MSR 0x4 is new"},
+	assert.Equal(t, []change{{"MSR 0x2", "is 0x0, not 0x14"}, {"MSR 0x3", "is gone"}, {"MSR 0x4", "is new"}},
 		changes(before, map[uint32]uint64{1: 10, 2: 0, 4: 1}, "MSR %#x"))
 }
 

@@ -23,7 +23,7 @@ func lesserHostOutside(t *harness.T) {
 	refused := func(host observer.Host, what string, words ...string) {
 		w.On(host)
 		o := w.Restore(template, observer.Faults{})
-		t.Must(o.CheckRefused("a host without "+what, words...))
+		o.CheckRefused("a host without "+what, words...)
 		o.VM.Destroy()
 	}
 	for _, feature := range features {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
@@ -82,10 +83,10 @@ func revive(snapshot *rig.Snapshot) (*rig.VM, []probe.PatternResult) {
 }
 
 // differences describes each class of registers that changed across the boundary.
-func differences(result probe.PatternResult) (found []string) {
+func differences(result probe.PatternResult) (found []change) {
 	for _, class := range result.Classes {
 		if class.Change != "" {
-			found = append(found, class.Change)
+			found = append(found, change{class.Class, strings.TrimPrefix(class.Change, class.Class+" ")})
 		}
 	}
 	return found

@@ -116,21 +116,30 @@ func readVP(vm *rig.VM, vp int, spans []span) vpSystem {
 	}
 }
 
+// change is a register that did not survive.
+type change struct{ register, how string }
+
+func (c change) String() string { return c.register + " " + c.how }
+
+// Subject implements harness.Subjecter.
+func (c change) Subject() string { return c.register }
+
 // changes describes each entry that differs or is on one side only, in order.
-func changes[Key, Value comparable](before, after map[Key]Value, form string) (found []string) {
+func changes[Key, Value comparable](before, after map[Key]Value, form string) (found []change) {
+	add := func(key Key, how string) { found = append(found, change{fmt.Sprintf(form, key), how}) }
 	for key, old := range before {
 		if now, ok := after[key]; !ok {
-			found = append(found, fmt.Sprintf(form+" is gone", key))
+			add(key, "is gone")
 		} else if now != old {
-			found = append(found, fmt.Sprintf(form+" is "+valueForm(now)+", not "+valueForm(old), key, now, old))
+			add(key, fmt.Sprintf("is "+valueForm(now)+", not "+valueForm(old), now, old))
 		}
 	}
 	for key := range after {
 		if _, ok := before[key]; !ok {
-			found = append(found, fmt.Sprintf(form+" is new", key))
+			add(key, "is new")
 		}
 	}
-	slices.Sort(found)
+	slices.SortFunc(found, func(a, b change) int { return strings.Compare(a.String(), b.String()) })
 	return found
 }
 
@@ -149,7 +158,7 @@ func (s system) checkKept(clone *rig.VM) (now system, kept bool) {
 	}
 	now.unmarked, kept = s.unmarked, true
 	for vp, before := range s.vps {
-		check := func(what string, changed []string) {
+		check := func(what string, changed []change) {
 			kept = harness.None(t, fmt.Sprintf("%s: changes on VP %d in %s", clone.Name, vp, what), changed) && kept
 		}
 		after := readVP(clone, vp, each(before.msrs))

@@ -55,7 +55,8 @@ func seedSecret(t *harness.T) {
 				found = append(found, fmt.Sprintf("%s (%s)", name, form))
 			}
 		}
-		harness.None(t.FromHost(), fmt.Sprintf("the places, of %d, that hold the seed", len(places)), found)
+		t.Notef("The search covers %d places.", len(places))
+		harness.None(t.FromHost(), "the places that hold the seed", found)
 	}
 }
 

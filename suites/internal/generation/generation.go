@@ -199,7 +199,7 @@ func checkAllShow(t *harness.T, other string, records []rig.CounterRecord, diges
 			stale++
 		}
 	}
-	harness.Equal(t, fmt.Sprintf("readings with %s, of %d after the boundary", other, len(records)), 0, stale)
+	harness.Equal(t.Concerning("readings with "+other), fmt.Sprintf("readings with %s, of %d after the boundary", other, len(records)), 0, stale)
 }
 
 func checkUnchanged(what string, vm *rig.VM, before probe.View) {

@@ -85,7 +85,7 @@ func accessOnce(t *harness.T) {
 	})
 	whole = whole[max(strings.Index(whole, "{0:"), 0):]
 	what := fmt.Sprintf("breaks in %d bytes across %d boundaries, %d of them inside a transfer", len(whole), boundaries, hits)
-	harness.Equal(t, what, "none", firstBreak(whole))
+	harness.Equal(t.Concerning("breaks in the console's output"), what, "none", firstBreak(whole))
 }
 
 // inputOnce sends numbers before, during and after each pause. A restore ends the input's connection, so only a

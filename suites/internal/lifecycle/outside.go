@@ -19,8 +19,8 @@ import (
 // settle is how long something is given that should have happened already.
 const settle = 250 * time.Millisecond
 
-// mostMisses ends a sweep from outside. A few show whether the fault is general, and each may cost a time-out.
-const mostMisses = 3
+// mostHangs ends a sweep from outside, which would otherwise spend the case's time on time-outs.
+const mostHangs = 3
 
 // sampleKinds returns the calls to fail, in their order. Of too many it takes the last and then the first of each
 // name, so that no kind of call is left out for a common one. Those two are usually for different VPs.
@@ -64,16 +64,18 @@ func describeCall(call observer.Call) string {
 
 // sweepOutside fails calls in turn. Attempt says whether the call came, and whether the VMM then did right.
 func sweepOutside(t *harness.T, calls []observer.Call, attempt func(what string, call observer.Call) (reached, right bool)) {
-	sample, failed, misses := sampleKinds(calls), 0, 0
-	for _, call := range sample {
+	sample, failed, hangs := sampleKinds(calls), 0, 0
+	for i, call := range sample {
+		began := time.Now()
 		reached, right := attempt(describeCall(call), call)
 		if !reached {
 			continue
 		}
-		if failed++; !right {
-			misses++
+		if failed++; !right && time.Since(began) > 2*patience(t) {
+			hangs++
 		}
-		if misses == mostMisses {
+		if hangs == mostHangs && i < len(sample)-1 {
+			t.Unprovenf("that the calls after %s are handled: the VMM has hung for %d already", describeCall(call), hangs)
 			break
 		}
 	}
@@ -94,9 +96,9 @@ func starting(record observer.Record) []observer.Call {
 // startJudge judges restores and resumes in which a call fails.
 type startJudge struct {
 	t *harness.T
-	// named counts the failures whose cause the VMM named, and unnamed has what it said of the others.
-	named   int
-	unnamed []string
+	// named counts the failures whose cause the VMM named. Of the others, unnamed has what it said, and subjects the calls.
+	named             int
+	unnamed, subjects []string
 }
 
 // judge says whether the VMM did right. It may carry on after a call that only asks or configures, or that it repeats.
@@ -125,6 +127,7 @@ func (j *startJudge) judge(what string, call observer.Call, o *rig.Watched) bool
 		j.named++
 	} else if right {
 		j.unnamed = append(j.unnamed, fmt.Sprintf("%s: %.300q", what, o.Said()))
+		j.subjects = append(j.subjects, call.Name+": the VMM names the cause")
 	}
 	return right
 }
@@ -151,7 +154,7 @@ func namesCall(o *rig.Watched, call observer.Call) bool {
 // checkNamed is one check for the whole sweep, since a VMM tends to lose the cause of many calls in one place.
 func (j *startJudge) checkNamed() {
 	if failures := j.named + len(j.unnamed); failures > 0 {
-		j.t.FromHost().Check(fmt.Sprintf("failures, of %d, whose cause the VMM does not name", failures), len(j.unnamed) == 0, "none",
+		j.t.FromHost().Concerning(j.subjects...).Check(fmt.Sprintf("failures, of %d, whose cause the VMM does not name", failures), len(j.unnamed) == 0, "none",
 			cmp.Or(strings.Join(j.unnamed, "; "), "none"))
 	}
 }

@@ -127,7 +127,7 @@ func restoresAtOnce(t *harness.T) {
 		for len(aloneIDs) < 2 {
 			alone := beginBatch(t, template, 1)
 			if failures := alone.finish(); len(failures) > 0 {
-				t.For(rig.Liveness).FromAdapter().Failf("restoring %s", failures[0])
+				t.For(rig.Liveness).FromAdapter().Concerning("a restore fails").Failf("restoring %s", failures[0])
 			}
 			id, seed := alone.values()
 			aloneIDs, aloneSeeds = append(aloneIDs, id...), append(aloneSeeds, seed...)

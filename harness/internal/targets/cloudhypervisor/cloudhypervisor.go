@@ -13,8 +13,8 @@ import (
 // Serve answers the harness on standard input and output. Settings is the file of --vmm-config, or empty.
 func Serve(program, settings string) error { return external.Serve(vmm, program, settings) }
 
-// CheckSettings says what is wrong with the file of --vmm-config, as far as that shows without the VMM.
-func CheckSettings(path string) error { return vmm.CheckSettings(path) }
+// CheckSettings reads the file of --vmm-config, and says what is wrong with it as far as that shows without the VMM.
+func CheckSettings(path string) (external.Settings, error) { return vmm.CheckSettings(path) }
 
 var vmm = external.VMM{
 	Description: adapter.Description{
@@ -24,6 +24,18 @@ var vmm = external.VMM{
 	},
 	// Earlier versions have another clock policy.
 	Banner: "cloud-hypervisor", Oldest: [2]int{53, 0}, Upgrade: "get a release from github.com/cloud-hypervisor/cloud-hypervisor",
+	Limits: []external.Limit{
+		{Pattern: `vm.create (cpus(\.(boot_vcpus|max_vcpus|topology\.\w+))?|memory(\.size|\.zones)?|payload(\.\w+)?)=`, Why: external.SetByCases},
+		{Pattern: `vm.create memory.hugepages=true`, Why: external.NoHugePages},
+		{Pattern: `vm.create net=`, Why: external.NoNetwork},
+		{Pattern: `vm.create disks=.*"readonly":true`},
+		{Pattern: `vm.create disks=`, Why: external.NoOwnDisk},
+		{Pattern: `vm.create (fs|devices|user_devices|vdpa)=`, Why: "cases run several VMs at once, and only one can use that device's back end"},
+		{Pattern: `vm.create (serial(\.\w+)?|vsock(\.socket)?)=|--api-socket `, Why: external.SetByAdapter},
+		{Pattern: `vm.restore (resume=false|memory_restore_mode="Copy")`},
+		{Pattern: `vm.restore memory_restore_mode=`, Why: external.NoSuchMode},
+		{Pattern: `vm.(snapshot|restore) (destination_url|source_url|resume|net_fds)=`, Why: external.SetByAdapter},
+	},
 	TakesRequest: func(name string) bool { return name == "vm.create" || name == "vm.snapshot" || name == "vm.restore" },
 	Args:         func(adapter.BootRequest, bool) []string { return []string{"--api-socket", external.ControlSocket} },
 	Attach: func(ctx context.Context, process *external.Process, settings external.Settings) (external.Machine, error) {

@@ -17,8 +17,8 @@ import (
 // Serve answers the harness on standard input and output. Settings is the file of --vmm-config, or empty.
 func Serve(program, settings string) error { return external.Serve(vmm, program, settings) }
 
-// CheckSettings says what is wrong with the file of --vmm-config, as far as that shows without the VMM.
-func CheckSettings(path string) error { return vmm.CheckSettings(path) }
+// CheckSettings reads the file of --vmm-config, and says what is wrong with it as far as that shows without the VMM.
+func CheckSettings(path string) (external.Settings, error) { return vmm.CheckSettings(path) }
 
 // stateDir is crosvm's own snapshot inside ours, since it makes the folder itself. A clone's scratch folder has a link to it.
 const stateDir = "state"
@@ -31,6 +31,15 @@ var vmm = external.VMM{
 	},
 	VersionCommand: "version", Banner: "crosvm", Oldest: [2]int{0, 1}, Upgrade: "build it from github.com/google/crosvm",
 	DialsSerial: true,
+	Limits: []external.Limit{
+		{Pattern: `(--cpus|-c|--mem|-m|--initrd|-i) `, Why: external.SetByCases},
+		{Pattern: `(--restore|--socket|-s) `, Why: external.SetByAdapter},
+		{Pattern: `(--block|-b) .*,(ro(=true)?|lock=false)(,|$)`},
+		{Pattern: `(--block|-b|--rwdisk|--rwroot) `, Why: external.NoOwnDisk},
+		{Pattern: `--(net|tap-name|tap-fd|host-ip) `, Why: external.NoNetwork},
+		{Pattern: `--(vsock|cid) `, Why: "cases run several VMs at once, and only one can have a context ID"},
+		{Pattern: `--swap `, Why: external.NoSuchMode},
+	},
 	Stage: func(scratch string, r adapter.RestoreRequest) error {
 		return os.Symlink(filepath.Join(r.Snapshot, stateDir), filepath.Join(scratch, stateDir))
 	},

@@ -5,12 +5,8 @@ package external
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -43,10 +39,12 @@ type VMM struct {
 	Upgrade string
 	// TakesRequest says whether the user's settings may name a request. Nil allows none.
 	TakesRequest func(name string) bool
-	// Refuses says why the settings may name no request with one of these prefixes.
-	Refuses map[string]string
+	// Limits refuse the settings with which a sound VMM would fail. The first that matches decides.
+	Limits []Limit
 	// Profiles lists the CPU profiles that it can be configured for.
 	Profiles []string
+	// WithoutCPU returns the settings without the user's own CPU model, which would replace a profile.
+	WithoutCPU func(Settings) Settings
 	// Prompted says that it is driven by typing at a terminal. Its console must then go to descriptor 3.
 	Prompted bool
 	// DialsSerial says that it cannot listen for a serial port's clients. It must then connect to each SerialLine.
@@ -73,66 +71,6 @@ type Machine interface {
 	// Save writes a paused VM into an existing directory.
 	Save(ctx context.Context, dir string) error
 	Close()
-}
-
-// Settings is the file of --vmm-config.
-type Settings struct {
-	// Args follow the adapter's own arguments.
-	Args []string `json:"args"`
-	// Requests holds, by the name of an API request, the fields to merge into its body.
-	Requests map[string]Object `json:"requests"`
-}
-
-// CheckSettings says what is wrong with the file of --vmm-config, as far as that shows without running the
-// VMM. The path may be empty.
-func (v VMM) CheckSettings(path string) error {
-	_, err := v.readSettings(path)
-	return err
-}
-
-func (v VMM) readSettings(path string) (Settings, error) {
-	settings, err := v.decodeSettings(path)
-	if err != nil {
-		return settings, fmt.Errorf("--vmm-config %s: %w", path, err)
-	}
-	return settings, nil
-}
-
-func (v VMM) decodeSettings(path string) (settings Settings, err error) {
-	if path == "" {
-		return settings, nil
-	}
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return settings, errors.New("it must be a regular file, because each adapter reads it again")
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return settings, err
-	}
-	defer file.Close()
-	decoder := json.NewDecoder(io.LimitReader(file, maxAnswerBytes))
-	decoder.DisallowUnknownFields()
-	decoder.UseNumber()
-	if err := decoder.Decode(&settings); err != nil {
-		return settings, fmt.Errorf(`it must be a JSON object with "args" or "requests": %w`, err)
-	}
-	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
-		return settings, errors.New("there is text after its JSON object")
-	}
-	if slices.ContainsFunc(settings.Args, func(arg string) bool { return strings.ContainsRune(arg, 0) }) {
-		return settings, errors.New(`one of its "args" has a NUL character`)
-	}
-	for _, name := range slices.Sorted(maps.Keys(settings.Requests)) {
-		for prefix, reason := range v.Refuses {
-			if strings.HasPrefix(name, prefix) {
-				return settings, fmt.Errorf("leave out the request %q: %s", name, reason)
-			}
-		}
-		if v.TakesRequest == nil || !v.TakesRequest(name) {
-			return settings, fmt.Errorf("%s takes no settings for a request %q; see docs/other-vmms.md", v.Description.Name, name)
-		}
-	}
-	return settings, nil
 }
 
 // queryTimeout is within the harness's own patience for a description, so that this error is the one shown.

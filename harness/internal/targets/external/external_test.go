@@ -20,6 +20,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/child"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/cloudhypervisor"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/crosvm"
+	"github.com/clonecheck/clonecheck/harness/internal/targets/external"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/firecracker"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/qemu"
 )
@@ -259,12 +260,12 @@ func TestACaptureWhoseResumeFailsLeavesNoSnapshot(t *testing.T) {
 
 func TestSettingsReachTheVMM(t *testing.T) {
 	b := newBench(t, "firecracker", `echo "$@" >../arguments; `+fake("works"), `{"args": ["--enable-pci"], "requests": {
-		"snapshot/load": {"mem_backend": {"backend_type": "Uffd"}, "big": 9007199254740993}}}`)
+		"snapshot/load": {"mem_backend": {"backend_type": "File"}, "big": 9007199254740993}}}`)
 	require.NoError(t, b.restore(theVM))
 	require.NoError(t, b.Destroy(t.Context(), theVM))
 	assert.Regexp(t, `^--api-sock .* --enable-pci\n$`, b.read("arguments"))
 	assert.Contains(t, b.read("vm/console.log"),
-		`"big":9007199254740993,"clock_realtime":false,"mem_backend":{"backend_path":"`+b.source+`/memory","backend_type":"Uffd"}`)
+		`"big":9007199254740993,"clock_realtime":false,"mem_backend":{"backend_path":"`+b.source+`/memory","backend_type":"File"}`)
 }
 
 func TestWrongSettingsAreNamed(t *testing.T) {
@@ -272,18 +273,48 @@ func TestWrongSettingsAreNamed(t *testing.T) {
 		`-machine pc`:                          "must be a JSON object",
 		`{"arguments": []}`:                    `unknown field "arguments"`,
 		`{"args": ["\u0000"]}`:                 "NUL",
-		`{} {}`:                                "text after",
+		`{} {}`:                                "line 1: malformed JSON",
+		"{\"args\": [],\n\"args\": []}":        `line 2: duplicate key "args"`,
 		`{"requests": {"machine_config": {}}}`: `no settings for a request "machine_config"`,
 	} {
 		path := filepath.Join(t.TempDir(), "settings.json")
 		require.NoError(t, os.WriteFile(path, []byte(settings), 0o600))
-		for _, check := range []func(string) error{qemu.CheckSettings, firecracker.CheckSettings, cloudhypervisor.CheckSettings} {
+		for _, read := range []func(string) (external.Settings, error){qemu.CheckSettings, firecracker.CheckSettings, cloudhypervisor.CheckSettings} {
+			check := func(path string) error {
+				_, err := read(path)
+				return err
+			}
 			require.ErrorContains(t, check(path), says)
 			require.ErrorContains(t, check(path), "--vmm-config "+path)
 			require.ErrorContains(t, check(filepath.Dir(path)), "regular file")
 			require.ErrorIs(t, check(path+"-absent"), os.ErrNotExist)
 			require.NoError(t, check(""))
 		}
+	}
+}
+
+func TestAFieldThatTheVMMDoesNotKnowIsNotItsFailure(t *testing.T) {
+	err := newBench(t, "firecracker", fake("works"), `{"requests": {"snapshot/load": {"misspelt": true}}}`).restore(theVM)
+	require.ErrorContains(t, err, `--vmm-config sets: "misspelt"`)
+	assert.NotErrorAs(t, err, new(*adapter.Error))
+}
+
+func TestAProfileReplacesTheUsersCPU(t *testing.T) {
+	boot := func(name, script, settings, profile string) *bench {
+		b := newBench(t, name, script, settings)
+		_ = b.Boot(t.Context(), adapter.BootRequest{
+			Request: theVM, Dir: filepath.Join(b.top, "vm"), VPs: 1, MemoryMiB: 64, CPUProfile: profile, SkipAgent: true,
+		}) // Only what the VMM was given matters.
+		require.NoError(t, b.Destroy(t.Context(), theVM))
+		return b
+	}
+	for _, profile := range []string{"", "x86-64-v2"} {
+		arguments := boot("qemu", `echo "$@" >../arguments`, `{"args": ["-cpu", "EPYC", "-name", "mine"]}`, profile).read("arguments")
+		assert.Contains(t, arguments, "-name mine")
+		assert.Equal(t, profile == "", strings.Contains(arguments, "EPYC"), arguments)
+		requests := boot("firecracker", fake("works"), `{"requests": {"cpu-config": {"cpuid_modifiers": ["mine"]}}}`, profile).read("vm/console.log")
+		assert.Contains(t, requests, "/cpu-config")
+		assert.Equal(t, profile == "", strings.Contains(requests, "mine"), requests)
 	}
 }
 

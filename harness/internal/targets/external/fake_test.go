@@ -78,6 +78,10 @@ func failOnce(path string, nth int32) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		fmt.Printf("%s %s %s\n", r.Method, r.URL.Path, body)
+		if bytes.Contains(body, []byte("misspelt")) {
+			http.Error(w, "unknown field `misspelt`, expected one of", http.StatusBadRequest)
+			return
+		}
 		if r.URL.Path == path && seen.Add(1) == nth {
 			http.Error(w, "out of luck", http.StatusBadRequest)
 			return

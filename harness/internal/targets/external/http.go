@@ -4,12 +4,16 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"net"
 	"net/http"
 )
+
+// errUnknownSetting is the user's mistake, and so no failure of the VMM's.
+var errUnknownSetting = errors.New("the VMM does not know a field that --vmm-config sets")
 
 // Object is a JSON object.
 type Object = map[string]any
@@ -78,6 +82,12 @@ func (a *API) send(ctx context.Context, method, name string, body Object) (err e
 		return nil
 	}
 	reason, _ := io.ReadAll(io.LimitReader(response.Body, 1000))
+	for field := range a.settings.Requests[name] {
+		// That is how serde, which parses both VMMs' requests, words it.
+		if bytes.Contains(reason, []byte("unknown field `"+field+"`")) {
+			return fmt.Errorf("%w: %q", errUnknownSetting, field)
+		}
+	}
 	return fmt.Errorf("status %d: %s", response.StatusCode, reason)
 }
 

@@ -33,7 +33,7 @@ var _ adapter.Target = (*Target)(nil)
 
 // New returns the target that runs program. The path of the user's settings may be empty.
 func New(vmm VMM, program, settingsPath string) (*Target, error) {
-	settings, err := vmm.readSettings(settingsPath)
+	settings, err := vmm.CheckSettings(settingsPath)
 	if err != nil {
 		return nil, err
 	}
@@ -152,13 +152,17 @@ func (t *Target) launch(ctx context.Context, v *vm, dir string, restore *adapter
 	if restore != nil && t.vmm.Stage != nil {
 		stage = func(scratch string) error { return t.vmm.Stage(scratch, *restore) }
 	}
-	process, err := t.vmm.start(dir, slices.Concat([]string{t.program}, t.vmm.Args(v.origin.Boot, restore != nil), t.settings.Args), stage)
+	settings := t.settings
+	if v.origin.Boot.CPUProfile != "" {
+		settings = t.vmm.WithoutCPU(settings)
+	}
+	process, err := t.vmm.start(dir, slices.Concat([]string{t.program}, t.vmm.Args(v.origin.Boot, restore != nil), settings.Args), stage)
 	if err != nil {
 		return err
 	}
 	v.adopt(process, t.vmm.Description.Transport)
 	return v.phaseSince(ctx, phaseCreate, began, func(ctx context.Context) error {
-		machine, err := t.vmm.Attach(ctx, process, t.settings)
+		machine, err := t.vmm.Attach(ctx, process, settings)
 		if err == nil {
 			v.machine = machine
 		}

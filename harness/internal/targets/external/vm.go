@@ -120,6 +120,9 @@ func (v *vm) phaseSince(ctx context.Context, name string, began time.Duration, s
 		v.locked(func() { v.record.Phases = append(v.record.Phases, phase) })
 		return nil
 	}
+	if errors.Is(err, errUnknownSetting) {
+		return err
+	}
 	failure := &adapter.Error{
 		Message: fmt.Sprintf("phase %s: %v", name, err), Cause: adapter.CauseBackend, Phase: name, WorkloadMayHaveRun: name == phaseCommit,
 	}

@@ -37,8 +37,8 @@ func onHostWith(clockSource string) external.VMM {
 	return v
 }
 
-// CheckSettings says what is wrong with the file of --vmm-config, as far as that shows without the VMM.
-func CheckSettings(path string) error { return vmm.CheckSettings(path) }
+// CheckSettings reads the file of --vmm-config, and says what is wrong with it as far as that shows without the VMM.
+func CheckSettings(path string) (external.Settings, error) { return vmm.CheckSettings(path) }
 
 // realtime is the policy of a restore with the option of that name.
 const realtime = "clock_realtime"
@@ -60,7 +60,24 @@ var vmm = external.VMM{
 	},
 	Banner: "Firecracker", Oldest: [2]int{1, 16}, Upgrade: "get a release from github.com/firecracker-microvm/firecracker",
 	Profiles: slices.Sorted(maps.Keys(profiles)),
-	Refuses:  map[string]string{"network-interfaces/": "cases run several VMs at once, and only one VM can open a tap device"},
+	WithoutCPU: func(settings external.Settings) external.Settings {
+		settings.Requests = maps.Clone(settings.Requests)
+		delete(settings.Requests, "cpu-config")
+		return settings
+	},
+	Limits: []external.Limit{
+		{Pattern: `network-interfaces/`, Why: external.NoNetwork},
+		{Pattern: `machine-config (vcpu_count|mem_size_mib)=|boot-source (kernel_image_path|initrd_path|boot_args)=`, Why: external.SetByCases},
+		{Pattern: `machine-config smt=true`, Why: "some cases need an odd number of VPs"},
+		{Pattern: `(machine-config|snapshot/load) huge_pages="(None|Transparent|Snapshot)"`},
+		{Pattern: `(machine-config|snapshot/load) huge_pages=`, Why: external.NoHugePages},
+		{Pattern: `snapshot/create snapshot_type="Full"`},
+		{Pattern: `snapshot/create snapshot_type="Diff"`, Why: "the adapter cannot merge a diff snapshot onto its base"},
+		{Pattern: `snapshot/load (mem_backend.backend_type="File"|resume_vm=false)`},
+		{Pattern: `snapshot/load mem_backend.backend_type="Uffd"`, Why: "the adapter starts no page server for userfaultfd"},
+		{Pattern: `snapshot/\w+ (snapshot_(path|type)|mem_file_path|mem_backend|resume_vm|clock_realtime|vsock_override|network_overrides)\b`, Why: external.SetByAdapter},
+		{Pattern: `vsock uds_path=|serial serial_out_path=|--(api-sock|no-api|config-file|log-path) `, Why: external.SetByAdapter},
+	},
 	TakesRequest: func(name string) bool {
 		return slices.Contains([]string{"machine-config", "boot-source", "vsock", "snapshot/create", "snapshot/load"}, name) || extraDevice().MatchString(name)
 	},

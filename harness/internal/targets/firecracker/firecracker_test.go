@@ -1,12 +1,9 @@
 package firecracker
 
 import (
-	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 )
 
 func TestClockRealtimeIsClaimedOnlyWhereKVMCanGiveIt(t *testing.T) {
@@ -16,10 +13,4 @@ func TestClockRealtimeIsClaimedOnlyWhereKVMCanGiveIt(t *testing.T) {
 		assert.Equal(t, policies == 1, d.Note != "", source)
 	}
 	assert.Len(t, vmm.Description.ClockPolicies, 2)
-}
-
-func TestATapDeviceIsRefused(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "settings.json")
-	require.NoError(t, os.WriteFile(path, []byte(`{"requests": {"network-interfaces/eth0": {"host_dev_name": "tap0"}}}`), 0o600))
-	require.ErrorContains(t, CheckSettings(path), "only one VM can open a tap device")
 }

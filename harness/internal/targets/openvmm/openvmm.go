@@ -22,8 +22,8 @@ import (
 // Serve answers the harness on standard input and output. Settings is the file of --vmm-config, or empty.
 func Serve(program, settings string) error { return external.Serve(vmm, program, settings) }
 
-// CheckSettings says what is wrong with the file of --vmm-config, as far as that shows without the VMM.
-func CheckSettings(path string) error { return vmm.CheckSettings(path) }
+// CheckSettings reads the file of --vmm-config, and says what is wrong with it as far as that shows without the VMM.
+func CheckSettings(path string) (external.Settings, error) { return vmm.CheckSettings(path) }
 
 // The entries of a VM's scratch folder.
 const (
@@ -41,6 +41,11 @@ var vmm = external.VMM{
 	},
 	Banner: "openvmm", Oldest: [2]int{0, 1}, Upgrade: "build it from github.com/microsoft/openvmm",
 	Prompted: true,
+	Limits: []external.Limit{
+		{Pattern: `(--processors|-p|--memory|-m|--kernel|-k|--initrd|-r) `, Why: external.SetByCases},
+		{Pattern: `--(restore-snapshot|memory-backing-file|com[123]) `, Why: external.SetByAdapter},
+		{Pattern: `--(net|virtio-net) .*\btap\b`, Why: external.NoNetwork},
+	},
 	// The prompt would otherwise edit lines, and add to the user's own history. Commands are answered at this level.
 	Env:   []string{"TERM=dumb", "XDG_STATE_HOME=/proc/self/cwd/" + external.ScratchDir, "OPENVMM_LOG=info"},
 	Stage: stage,

@@ -23,8 +23,8 @@ func Serve(program, settings, accelerator string) error {
 	return external.Serve(describe(accelerator), program, settings)
 }
 
-// CheckSettings says what is wrong with the file of --vmm-config, as far as that shows without the VMM.
-func CheckSettings(path string) error { return describe("").CheckSettings(path) }
+// CheckSettings reads the file of --vmm-config, and says what is wrong with it as far as that shows without the VMM.
+func CheckSettings(path string) (external.Settings, error) { return describe("").CheckSettings(path) }
 
 const levelTwo = "qemu64,enforce=on,svm=off,cx16=on,lahf-lm=on,popcnt=on,pni=on,ssse3=on,sse4.1=on,sse4.2=on"
 
@@ -42,10 +42,28 @@ func describe(accelerator string) external.VMM {
 			ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}},
 		},
 		Banner: "QEMU emulator version", Oldest: [2]int{6, 0}, Upgrade: "upgrade QEMU, or name a newer one with --vmm-path",
-		Profiles: slices.Sorted(maps.Keys(models)),
-		Args:     func(boot adapter.BootRequest, restoring bool) []string { return args(accelerator, boot, restoring) },
-		Attach:   attach,
+		Profiles:   slices.Sorted(maps.Keys(models)),
+		WithoutCPU: withoutCPU,
+		Limits: []external.Limit{
+			{Pattern: `--?(smp|m|kernel|initrd|append) `, Why: external.SetByCases},
+			{Pattern: `--?(incoming|loadvm|daemonize|nographic) `, Why: external.SetByAdapter},
+			{Pattern: `--?(drive|blockdev) .*\b((readonly|read-only|snapshot)"?[=:] ?(on|true)|locking=off|null-co)\b`},
+			{Pattern: `--?(drive|blockdev|hd[a-d]|pflash) `, Why: external.NoOwnDisk},
+			{Pattern: `--?(netdev|nic|net) .*\b(tap|bridge|hostfwd|listen|server)\b`, Why: external.NoNetwork},
+			{Pattern: `--?object .*memory-backend-file|--?global migration\.`, Why: external.NoSuchMode},
+		},
+		Args:   func(boot adapter.BootRequest, restoring bool) []string { return args(accelerator, boot, restoring) },
+		Attach: attach,
 	}
+}
+
+func withoutCPU(settings external.Settings) external.Settings {
+	for at, arg := range settings.Args {
+		if (arg == "-cpu" || arg == "--cpu") && at+1 < len(settings.Args) {
+			return withoutCPU(external.Settings{Args: slices.Concat(settings.Args[:at], settings.Args[at+2:])})
+		}
+	}
+	return settings
 }
 
 // args builds the same machine for a clone as for its source, which a migration stream demands.
