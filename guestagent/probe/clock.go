@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/guestagent/internal/cpulist"
-	"github.com/clonecheck/clonecheck/guestagent/internal/x86"
 )
 
 const clockSourceDir = "/sys/devices/system/clocksource/clocksource0/"
@@ -31,7 +30,7 @@ func readClock(id int32) time.Duration {
 
 func readClocks() Clocks {
 	return Clocks{
-		TSC: int64(x86.TSC()), Raw: readClock(unix.CLOCK_MONOTONIC_RAW), Monotonic: readClock(unix.CLOCK_MONOTONIC),
+		TSC: int64(readCounter()), Raw: readClock(unix.CLOCK_MONOTONIC_RAW), Monotonic: readClock(unix.CLOCK_MONOTONIC),
 		Boottime: readClock(unix.CLOCK_BOOTTIME), Wall: readClock(unix.CLOCK_REALTIME),
 	}
 }
@@ -45,7 +44,7 @@ var TSCRate = define("tsc-rate", func(*server, None) (float64, error) {
 	pair := func() (tsc uint64, raw time.Duration) {
 		width := uint64(math.MaxUint64)
 		for range 16 {
-			before, now, after := x86.TSC(), readClock(unix.CLOCK_MONOTONIC_RAW), x86.TSC()
+			before, now, after := readCounter(), readClock(unix.CLOCK_MONOTONIC_RAW), readCounter()
 			if after-before < width {
 				width, tsc, raw = after-before, before+(after-before)/2, now
 			}

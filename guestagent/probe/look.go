@@ -84,12 +84,3 @@ func (s *server) kernelLog() ([]kmsg.Record, error) {
 	s.records = append(s.records, fresh...)
 	return slices.Clip(s.records), err
 }
-
-// Hotplug is a VP and the state to put it in.
-type Hotplug struct {
-	VP     int
-	Online bool
-}
-
-// SetOnline brings a VP online or takes it offline.
-var SetOnline = define("set-online", func(_ *server, h Hotplug) (None, error) { return None{}, cpulist.Set(h.VP, h.Online) })

@@ -20,6 +20,7 @@ import (
 
 // server is the probe process. Each part belongs to the file of its name.
 type server struct {
+	archState
 	params early.Params
 	device *genid.Device // nil without a generation ID
 	// vmclock is nil without the device, and vmclockError says why if there is one.
@@ -35,7 +36,6 @@ type server struct {
 	workload    workloadProcess
 	proxy       handshakeProxy
 	tracer      tracer
-	patterns    *patternRun
 	samplers    *samplerRun
 	timers      func() ([]TimerResult, error)
 	tickerSleep atomic.Int64

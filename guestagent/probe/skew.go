@@ -8,7 +8,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/guestagent/internal/cpulist"
-	"github.com/clonecheck/clonecheck/guestagent/internal/x86"
 )
 
 // Handoff is the smallest step from a reading on one VP to a later reading on another. A negative step is
@@ -48,7 +47,7 @@ type mailbox struct {
 
 func (m *mailbox) post() error {
 	m.monotonic = readClock(unix.CLOCK_MONOTONIC)
-	m.tsc.Store(x86.TSC())
+	m.tsc.Store(readCounter())
 	_, err := unix.Write(m.bell, []byte{1, 0, 0, 0, 0, 0, 0, 0})
 	return err
 }
@@ -65,7 +64,7 @@ func (m *mailbox) take(smallest *Handoff) error {
 		}
 	}
 	theirs := m.tsc.Swap(0)
-	smallest.TSC = min(smallest.TSC, int64(x86.TSC()-theirs))
+	smallest.TSC = min(smallest.TSC, int64(readCounter()-theirs))
 	smallest.Monotonic = min(smallest.Monotonic, readClock(unix.CLOCK_MONOTONIC)-m.monotonic)
 	if rung {
 		return nil

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/guestagent/internal/cpulist"
 )
 
 // onVP runs work on a thread that is pinned to a VP.
@@ -54,6 +56,14 @@ func startOnEach[Result any](vps []int, work func(vp int) (Result, error)) func(
 		}
 		return results, first
 	}
+}
+
+func onEachOnline[Result any](work func(vp int) (Result, error)) ([]Result, error) {
+	vps, err := cpulist.Online()
+	if err != nil {
+		return nil, err
+	}
+	return startOnEach(vps, work)()
 }
 
 // takeVP puts the calling thread above all others, even the kernel's interrupt threads.

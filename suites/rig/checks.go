@@ -7,7 +7,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness"
 )
 
-// CheckVPs checks that exactly VPs 0..count-1 are online, each with its own APIC ID, and that each works.
+// CheckVPs checks that exactly VPs 0..count-1 are online, each with its own hardware ID, and that each works.
 func (vm *VM) CheckVPs(what string, count int) {
 	t := vm.T
 	want := make([]int, count)
@@ -21,14 +21,14 @@ func (vm *VM) CheckVPs(what string, count int) {
 	worked, err := TryAsk(vm, probe.Work, upTo)
 	t.Must(t.Check(what+": the VPs answer", err == nil, "no error", err))
 	for _, w := range worked {
-		if w.X2APICID < 0 || w.X2APICID&0xff == w.APICID {
-			ids[w.APICID] = true
+		if id, consistent := w.HardwareID.Number(); consistent {
+			ids[id] = true
 		}
 		if w.Sum == sumOfSquares {
 			working++
 		}
 	}
-	t.Check(what+": APIC IDs", len(ids) == count, fmt.Sprint(count, " different ones"), fmt.Sprintf("%+v", worked))
+	t.Check(what+": "+probe.HardwareIDName+"s", len(ids) == count, fmt.Sprint(count, " different ones"), fmt.Sprintf("%+v", worked))
 	harness.Equal(t, what+": VPs that worked out the right sum", count, working)
 }
 

@@ -7,7 +7,6 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
-	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -61,25 +60,4 @@ func acrossVPs(t *harness.T) {
 
 func ticks(count int64, rate float64) time.Duration {
 	return time.Duration(float64(count) / rate * float64(time.Second))
-}
-
-func readBack(t *harness.T) {
-	template := rig.Template(t, rig.Plain)
-	baseline := template.Baseline()
-	for vp := range rig.Plain.VPs {
-		template.CheckRefused(baseline, fmt.Sprint("a wrong TSC on VP ", vp), rig.Controlled(adapter.Controls{SkewVP: &vp}), adapter.CauseClock)
-	}
-	clone := template.Clone()
-	clone.StartHeartbeat()
-	written := clone.PauseQuietly()
-	const what = "a wrong TSC in a resume"
-	failure := rig.Failure(t, t.Target.Resume(t.Context(), clone.With(adapter.Controls{SkewVP: new(1)})))
-	if failure == nil {
-		t.Notef("A resume with a wrong TSC succeeds. A VMM may leave the TSCs alone in a resume, so that is no fault.")
-		return
-	}
-	clone.CheckFailed(what, failure, adapter.CauseClock)
-	clone.CheckNotResumed(what, written)
-	clone.Resume()
-	clone.CheckWorking("a second resume")
 }

@@ -33,23 +33,6 @@ func TestWideBracketsProveNothing(t *testing.T) {
 	assert.False(t, shortPause.tellsApart(50*time.Millisecond), "a step between the two would be within the slack of both")
 }
 
-func TestJudgingRates(t *testing.T) {
-	const rate = 2e9
-	ranAt := func(rate float64, lastMS int) span {
-		s := span{reading{host: at(0, 1)}, reading{host: at(lastMS-1, lastMS)}}
-		s.to.TSC = int64(rate * float64(lastMS-1) / 1000)
-		return s
-	}
-	for observed, want := range map[float64]bool{rate * faster: true, rate: false, rate * faster * faster: false, rate * faster * 1.0005: true} {
-		s := ranAt(observed, 1000)
-		assert.True(t, s.tellsRatesApart())
-		kept, measured := s.keepsRate(rate * faster)
-		assert.Equal(t, want, kept, observed)
-		assert.InEpsilon(t, observed, measured, 1e-6)
-	}
-	assert.False(t, ranAt(rate, 200).tellsRatesApart(), "the brackets are a hundredth of the span")
-}
-
 func TestAWaitEndsHalfATurnOfTheACPITimerAway(t *testing.T) {
 	assert.Equal(t, 4687*time.Millisecond, pmTimerTurn.Round(time.Millisecond))
 	for d := -3 * pmTimerTurn; d < 3*pmTimerTurn; d += 100 * time.Millisecond {

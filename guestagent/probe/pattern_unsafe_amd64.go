@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"os"
 	"sync/atomic"
 	"syscall"
 	"unsafe"
@@ -29,4 +30,24 @@ func holdUnpreempted(arriving *atomic.Int32, holding *x86.Holding, busy bool) (e
 	x86.Hold(holding)
 	_, _, errno = syscall.RawSyscall(unix.SYS_SCHED_SETSCHEDULER, 0, unix.SCHED_NORMAL, uintptr(unsafe.Pointer(&normal)))
 	return errno
+}
+
+// The arch_prctl requests for the calling thread's GS base.
+const (
+	archSetGS = 0x1001
+	archGetGS = 0x1004
+)
+
+func setGSBase(base uint64) error {
+	if _, _, errno := unix.Syscall(unix.SYS_ARCH_PRCTL, archSetGS, uintptr(base), 0); errno != 0 {
+		return os.NewSyscallError("arch_prctl", errno)
+	}
+	return nil
+}
+
+func gsBase() (base uint64, _ error) {
+	if _, _, errno := unix.Syscall(unix.SYS_ARCH_PRCTL, archGetGS, uintptr(unsafe.Pointer(&base)), 0); errno != 0 {
+		return 0, os.NewSyscallError("arch_prctl", errno)
+	}
+	return base, nil
 }

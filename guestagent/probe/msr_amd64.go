@@ -70,17 +70,17 @@ type msrs struct {
 	apicPage []byte
 }
 
-// Interrupt returns once a VP has answered an interrupt from the kernel. It runs no thread there.
-var Interrupt = define("interrupt", func(_ *server, vp int) (None, error) {
+// interrupt reads IA32_EFER through msr(4), whose driver executes the RDMSR on that VP in an IPI.
+func interrupt(vp int) error {
 	const efer = 0xc0000080
 	file, err := os.Open(fmt.Sprintf("/dev/cpu/%d/msr", vp))
 	if err != nil {
-		return None{}, err
+		return err
 	}
 	defer file.Close()
 	_, err = file.ReadAt(make([]byte, 8), efer)
-	return None{}, err
-})
+	return err
+}
 
 // withMSRs runs on the VP itself, which spares the kernel an IPI for each access.
 func withMSRs(vp int, use func(*msrs) error) error {

@@ -79,15 +79,6 @@ func lesserHost(t *harness.T) {
 	}
 }
 
-func foreignState(t *harness.T) {
-	template := rig.Template(t, rig.Plain)
-	baseline := template.Baseline()
-	for _, alteration := range []adapter.Alteration{adapter.AlterBackend, adapter.AlterBackendVersion, adapter.AlterBackendState, adapter.AlterMSRState} {
-		template.Altered(alteration).CheckRefused(baseline, string(alteration), rig.RestoreRequest{}, adapter.CauseBackendState)
-	}
-	template.CheckCopyRestores(rig.RestoreRequest{}, adapter.CauseBackendState)
-}
-
 // captureProfile boots a guest with a profile, checks its features, and returns its snapshot and its CPUID.
 func captureProfile(t *harness.T, name string, promised []string, capture rig.Capture) (*rig.Snapshot, probe.Leaves) {
 	source := rig.Boot(t, rig.Guest{VPs: 1, Profile: name})

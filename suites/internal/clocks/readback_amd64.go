@@ -6,9 +6,31 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/observer"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
+
+func readBack(t *harness.T) {
+	template := rig.Template(t, rig.Plain)
+	baseline := template.Baseline()
+	for vp := range rig.Plain.VPs {
+		template.CheckRefused(baseline, fmt.Sprint("a wrong TSC on VP ", vp), rig.Controlled(adapter.Controls{SkewVP: &vp}), adapter.CauseClock)
+	}
+	clone := template.Clone()
+	clone.StartHeartbeat()
+	written := clone.PauseQuietly()
+	const what = "a wrong TSC in a resume"
+	failure := rig.Failure(t, t.Target.Resume(t.Context(), clone.With(adapter.Controls{SkewVP: new(1)})))
+	if failure == nil {
+		t.Notef("A resume with a wrong TSC succeeds. A VMM may leave the TSCs alone in a resume, so that is no fault.")
+		return
+	}
+	clone.CheckFailed(what, failure, adapter.CauseClock)
+	clone.CheckNotResumed(what, written)
+	clone.Resume()
+	clone.CheckWorking("a second resume")
+}
 
 var clockWords = []string{"tsc", "clock"}
 
@@ -37,7 +59,7 @@ func readBackOutside(t *harness.T) {
 	}
 }
 
-// evenedOut says whether a VMM that has read a wrong TSC back has mended the skew, as far as the guest can tell.
+// evenedOut says whether a VMM that has read a wrong TSC back has corrected the skew, as far as the guest can tell.
 func evenedOut(clone *rig.VM, skewed int) bool {
 	if skewed >= rig.Plain.Online {
 		clone.T.Unprovenf("that VP %d's TSC is verified: the VMM reads it back and carries on, and the guest cannot read it", skewed)

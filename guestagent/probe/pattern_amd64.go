@@ -97,29 +97,6 @@ var HoldPatterns = define("hold-patterns", func(s *server, plan PatternPlan) (_ 
 	return None{}, nil
 })
 
-// Unthrottle stops Linux from taking the first VPs from their real-time threads about once a second, and
-// returns what did not work. A thread may then be off its VP at the boundary, and says so.
-//
-// It must come before any hotplug. That makes Linux 6.12 lose count of its servers, and refuse to change them.
-var Unthrottle = define("unthrottle", func(_ *server, vps int) (failures []string, _ error) {
-	const debugfs = "/sys/kernel/debug"
-	set := func(path, value string) {
-		// Which of these a kernel has depends on its version.
-		if err := os.WriteFile(path, []byte(value), 0); err != nil && !errors.Is(err, os.ErrNotExist) {
-			failures = append(failures, err.Error())
-		}
-	}
-	_ = unix.Mount("debugfs", debugfs, "debugfs", 0, "")
-	for vp := range vps {
-		set(fmt.Sprintf("%s/sched/fair_server/cpu%d/runtime", debugfs, vp), "0")
-	}
-	// After the servers, since this acts as a hotplug does. With -1, Linux 6.12 divides by zero when a VP first starts.
-	set("/proc/sys/kernel/sched_rt_runtime_us", "1000000")
-	// The lockup detector runs above every priority, on each VP every four seconds.
-	set("/proc/sys/kernel/soft_watchdog", "0")
-	return failures, nil
-})
-
 // ReadPatterns wakes the halted VPs and returns every VP's registers.
 var ReadPatterns = define("read-patterns", func(s *server, _ None) ([]PatternResult, error) {
 	run := s.patterns

@@ -3,42 +3,30 @@ package probe
 import (
 	"fmt"
 
-	"github.com/clonecheck/clonecheck/guestagent/internal/cpulist"
 	"github.com/clonecheck/clonecheck/guestagent/internal/x86"
 )
 
-// Worked is one VP's answer to Work.
-type Worked struct {
-	VP int
-	// APICID and X2APICID are from CPUID. The latter is -1 without the topology leaf.
-	APICID, X2APICID int
-	// Sum is the sum of the squares up to the argument.
-	Sum uint64
+// HardwareIDName is what the architecture calls a HardwareID.
+const HardwareIDName = "APIC ID"
+
+// HardwareID is a VP's initial APIC ID, from CPUID.01H:EBX[31:24], and its x2APIC ID, from CPUID.0BH:EDX. The
+// latter is -1 without that leaf.
+type HardwareID struct{ APICID, X2APICID int }
+
+// Number returns the ID, and whether the two leaves agree on it.
+func (id HardwareID) Number() (number int, consistent bool) {
+	return id.APICID, id.X2APICID < 0 || id.X2APICID&0xff == id.APICID
 }
 
-// Work has each online VP name itself and add up squares.
-var Work = define("work", func(_ *server, upTo uint64) ([]Worked, error) {
-	return onEachOnline(func(vp int) (Worked, error) {
-		_, ebx, _, _ := x86.CPUID(1, 0)
-		worked := Worked{VP: vp, APICID: int(ebx >> 24), X2APICID: -1}
-		if highest, _, _, _ := x86.CPUID(0, 0); highest >= 0xb {
-			if _, count, _, id := x86.CPUID(0xb, 0); count != 0 {
-				worked.X2APICID = int(id)
-			}
+func readHardwareID() HardwareID {
+	_, ebx, _, _ := x86.CPUID(1, 0)
+	id := HardwareID{APICID: int(ebx >> 24), X2APICID: -1}
+	if highest, _, _, _ := x86.CPUID(0, 0); highest >= 0xb {
+		if _, count, _, x2APICID := x86.CPUID(0xb, 0); count != 0 {
+			id.X2APICID = int(x2APICID)
 		}
-		for n := range upTo + 1 {
-			worked.Sum += n * n
-		}
-		return worked, nil
-	})
-})
-
-func onEachOnline[Result any](work func(vp int) (Result, error)) ([]Result, error) {
-	vps, err := cpulist.Online()
-	if err != nil {
-		return nil, err
 	}
-	return startOnEach(vps, work)()
+	return id
 }
 
 // Leaves maps "LEAF.SUBLEAF", in hex, to EAX, EBX, ECX and EDX. Results of all zeros are left out.

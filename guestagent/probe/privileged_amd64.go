@@ -108,8 +108,3 @@ func (s *server) dumpRegisters(vp int, registers map[string]string) error {
 	}
 	return fmt.Errorf("no backtrace caught VP %d in the kernel", vp)
 }
-
-// Crash makes the kernel panic, so it never answers.
-var Crash = define("crash", func(*server, None) (None, error) {
-	return None{}, os.WriteFile("/proc/sysrq-trigger", []byte("c"), 0)
-})
