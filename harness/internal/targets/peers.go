@@ -25,6 +25,7 @@ import (
 
 // peer is someone else's VMM, with an adapter of ours.
 type peer struct {
+	vmm     external.VMM
 	program string
 	// install completes "PROGRAM is not on PATH; ".
 	install string
@@ -32,43 +33,33 @@ type peer struct {
 	// emulates says that it runs on TCG where there is no KVM.
 	emulates bool
 	// firmware, if set, lists the files that it loads.
-	firmware      func(ctx context.Context, program string) ([]string, error)
-	checkSettings func(path string) (external.Settings, error)
-	serve         func(program, settings, backend string) error
+	firmware func(ctx context.Context, program string) ([]string, error)
 }
 
 var peers = map[string]peer{
 	"qemu": {
-		program: "qemu-system-x86_64", emulates: true, firmware: qemu.Firmware, checkSettings: qemu.CheckSettings, serve: qemu.Serve,
+		vmm: qemu.VMM, program: "qemu-system-x86_64", emulates: true, firmware: qemu.Firmware,
 		install: "install QEMU (Debian and Ubuntu: apt-get install qemu-system-x86; Fedora: dnf install qemu-system-x86-core)",
 	},
 	"firecracker": {
-		program: "firecracker", install: "get a release from github.com/firecracker-microvm/firecracker",
-		checkSettings: firecracker.CheckSettings,
-		serve:         func(program, settings, _ string) error { return firecracker.Serve(program, settings) },
+		vmm: firecracker.VMM, program: "firecracker", install: "get a release from github.com/firecracker-microvm/firecracker",
 	},
 	"openvmm": {
-		program: "openvmm", install: "build it from github.com/microsoft/openvmm",
-		checkSettings: openvmm.CheckSettings,
-		serve:         func(program, settings, _ string) error { return openvmm.Serve(program, settings) },
+		vmm: openvmm.VMM, program: "openvmm", install: "build it from github.com/microsoft/openvmm",
 	},
 	"crosvm": {
-		program: "crosvm", install: "build it from github.com/google/crosvm",
+		vmm: crosvm.VMM, program: "crosvm", install: "build it from github.com/google/crosvm",
 		drivers: []kernel.Driver{
 			{Option: "VIRTIO_PCI", Module: "virtio_pci", Purpose: "crosvm's virtio consoles"},
 			{Option: "VIRTIO_CONSOLE", Module: "virtio_console", Purpose: "talking to the agent on crosvm"},
 		},
-		checkSettings: crosvm.CheckSettings,
-		serve:         func(program, settings, _ string) error { return crosvm.Serve(program, settings) },
 	},
 	"cloud-hypervisor": {
-		program: "cloud-hypervisor", install: "get a release from github.com/cloud-hypervisor/cloud-hypervisor",
+		vmm: cloudhypervisor.VMM, program: "cloud-hypervisor", install: "get a release from github.com/cloud-hypervisor/cloud-hypervisor",
 		drivers: []kernel.Driver{
 			{Option: "PVH", Purpose: "booting a vmlinux on Cloud Hypervisor"},
 			{Option: "VIRTIO_PCI", Module: "virtio_pci", Purpose: "Cloud Hypervisor's vsock device"},
 		},
-		checkSettings: cloudhypervisor.CheckSettings,
-		serve:         func(program, settings, _ string) error { return cloudhypervisor.Serve(program, settings) },
 	},
 }
 
@@ -82,7 +73,7 @@ func (c Choice) resolvePeer(ctx context.Context, p peer) (*Target, error) {
 	t := &Target{Report: reports.Target{Name: c.Name, Version: "unknown", Backend: "kvm"}, Drivers: p.drivers}
 	var settings string
 	if c.VMMConfig != "" {
-		content, err := p.checkSettings(c.VMMConfig)
+		content, err := p.vmm.CheckSettings(c.VMMConfig)
 		if err == nil {
 			settings, err = filepath.Abs(c.VMMConfig)
 		}

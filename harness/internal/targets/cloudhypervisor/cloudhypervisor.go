@@ -10,15 +10,10 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/targets/external"
 )
 
-// Serve answers the harness on standard input and output. Settings is the file of --vmm-config, or empty.
-func Serve(program, settings string) error { return external.Serve(vmm, program, settings) }
-
-// CheckSettings reads the file of --vmm-config, and says what is wrong with it as far as that shows without the VMM.
-func CheckSettings(path string) (external.Settings, error) { return vmm.CheckSettings(path) }
-
-var vmm = external.VMM{
+// VMM is Cloud Hypervisor.
+var VMM = external.VMM{
 	Description: adapter.Description{
-		Name: "cloud-hypervisor", Backend: "kvm", Capabilities: []adapter.Capability{adapter.SourceSurvives},
+		Name: "cloud-hypervisor", Capabilities: []adapter.Capability{adapter.SourceSurvives},
 		Transport: adapter.Vsock, GenerationDevice: "none", Cmdline: external.SerialConsole, MaxVPs: 254,
 		ClockPolicies: []adapter.ClockPolicy{{Name: "advance", Advances: []string{"kvm-clock"}}},
 	},
@@ -37,7 +32,7 @@ var vmm = external.VMM{
 		{Pattern: `vm.(snapshot|restore) (destination_url|source_url|resume|net_fds)=`, Why: external.SetByAdapter},
 	},
 	TakesRequest: func(name string) bool { return name == "vm.create" || name == "vm.snapshot" || name == "vm.restore" },
-	Args:         func(adapter.BootRequest, bool) []string { return []string{"--api-socket", external.ControlSocket} },
+	Args:         func(external.Launch) []string { return []string{"--api-socket", external.ControlSocket} },
 	Attach: func(ctx context.Context, process *external.Process, settings external.Settings) (external.Machine, error) {
 		api, err := external.DialAPI(ctx, process, "/api/v1/", settings)
 		return machine{api}, err

@@ -14,18 +14,13 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/targets/external"
 )
 
-// Serve answers the harness on standard input and output. Settings is the file of --vmm-config, or empty.
-func Serve(program, settings string) error { return external.Serve(vmm, program, settings) }
-
-// CheckSettings reads the file of --vmm-config, and says what is wrong with it as far as that shows without the VMM.
-func CheckSettings(path string) (external.Settings, error) { return vmm.CheckSettings(path) }
-
 // stateDir is crosvm's own snapshot inside ours, since it makes the folder itself. A clone's scratch folder has a link to it.
 const stateDir = "state"
 
-var vmm = external.VMM{
+// VMM is crosvm.
+var VMM = external.VMM{
 	Description: adapter.Description{
-		Name: "crosvm", Backend: "kvm", Capabilities: []adapter.Capability{adapter.SourceSurvives},
+		Name: "crosvm", Capabilities: []adapter.Capability{adapter.SourceSurvives},
 		Transport: adapter.Serial, VirtioConsoles: true, GenerationDevice: "none", Cmdline: external.SerialConsole, MaxVPs: 255,
 		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}},
 	},
@@ -51,21 +46,21 @@ var vmm = external.VMM{
 }
 
 // args builds the same machine for a clone as for its source, since a snapshot does not describe it.
-func args(boot adapter.BootRequest, restoring bool) []string {
+func args(l external.Launch) []string {
 	list := []string{
 		"--no-syslog", "--log-level", "warn", "run",
 		// The sandbox needs a root that can be pivoted, which a lab's is not. The USB controller cannot be saved.
 		"--disable-sandbox", "--no-usb", "--no-rng", "--suspended", "--socket", external.ControlSocket,
-		"--cpus", strconv.Itoa(boot.VPs), "--mem", strconv.Itoa(boot.MemoryMiB), "--serial", "type=stdout,num=1",
+		"--cpus", strconv.Itoa(l.Boot.VPs), "--mem", strconv.Itoa(l.Boot.MemoryMiB), "--serial", "type=stdout,num=1",
 	}
 	// Its vsock device is the host kernel's, and so has no Unix socket. Its UARTs stall on more than 256 bytes at once.
 	for i, socket := range []string{adapter.AgentSerialSocket, adapter.ProbeSerialSocket} {
 		list = append(list, "--serial", fmt.Sprintf("hardware=virtio-console,num=%d,type=unix-stream,path=%s,input-unix-stream", i+1, external.SerialLine(socket)))
 	}
-	if restoring {
+	if l.Restore != nil {
 		list = append(list, "--restore", filepath.Join(external.ScratchDir, stateDir))
 	}
-	return append(list, "--initrd", boot.Initramfs, "--params", boot.Cmdline, boot.Kernel)
+	return append(list, "--initrd", l.Boot.Initramfs, "--params", l.Boot.Cmdline, l.Boot.Kernel)
 }
 
 type machine struct{ *control }

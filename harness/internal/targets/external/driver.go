@@ -30,8 +30,10 @@ const ScratchDir = "scratch"
 
 // VMM is what differs from one VMM to the next.
 type VMM struct {
-	// Description has what the VMM does by itself. The version and the harness's share are filled in.
+	// Description has what the VMM does by itself. The version, the backend and the harness's share are filled in.
 	Description adapter.Description
+	// OnHost, if set, fits the description to the host that runs the VMM, which may be a lab.
+	OnHost func(*adapter.Description) error
 	// Banner comes before the version in the output of VersionCommand, which is --version if empty.
 	VersionCommand, Banner string
 	// Oldest is the first major and minor version that works, and Upgrade says how to get it.
@@ -55,9 +57,18 @@ type VMM struct {
 	Stage func(scratch string, r adapter.RestoreRequest) error
 	// Args are the process's arguments, for a clone too. It runs in the VM's directory, with the console on
 	// its standard output.
-	Args func(boot adapter.BootRequest, restoring bool) []string
+	Args func(Launch) []string
 	// Attach takes control of a process whose ControlSocket may not be there yet.
 	Attach func(context.Context, *Process, Settings) (Machine, error)
+}
+
+// Launch is what a process is started for.
+type Launch struct {
+	Backend string
+	// Boot is the request of a new guest. For a clone it is the one that booted its first ancestor.
+	Boot adapter.BootRequest
+	// Restore is nil for a new guest.
+	Restore *adapter.RestoreRequest
 }
 
 // Machine is the VM of one process. It gets one call at a time, and each must end with its context.

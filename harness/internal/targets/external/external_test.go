@@ -25,11 +25,8 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/targets/qemu"
 )
 
-var adapters = map[string]func(program, settings string) error{
-	"qemu":             func(program, settings string) error { return qemu.Serve(program, settings, "tcg") },
-	"firecracker":      firecracker.Serve,
-	"cloud-hypervisor": cloudhypervisor.Serve,
-	"crosvm":           crosvm.Serve,
+var adapters = map[string]external.VMM{
+	"qemu": qemu.VMM, "firecracker": firecracker.VMM, "cloud-hypervisor": cloudhypervisor.VMM, "crosvm": crosvm.VMM,
 }
 
 // TestMain lets the test program also be the adapter and the VMM, each in a process of its own.
@@ -37,7 +34,7 @@ func TestMain(m *testing.M) {
 	var err error
 	switch arguments := slices.Concat(os.Args[1:], []string{""}); arguments[0] {
 	case "adapter":
-		err = adapters[arguments[1]](arguments[2], arguments[3])
+		err = adapters[arguments[1]].Serve(arguments[2], arguments[3], "kvm")
 	case "vmm":
 		err = fakeVMM(arguments[1])
 	default:
@@ -279,9 +276,9 @@ func TestWrongSettingsAreNamed(t *testing.T) {
 	} {
 		path := filepath.Join(t.TempDir(), "settings.json")
 		require.NoError(t, os.WriteFile(path, []byte(settings), 0o600))
-		for _, read := range []func(string) (external.Settings, error){qemu.CheckSettings, firecracker.CheckSettings, cloudhypervisor.CheckSettings} {
+		for _, vmm := range adapters {
 			check := func(path string) error {
-				_, err := read(path)
+				_, err := vmm.CheckSettings(path)
 				return err
 			}
 			require.ErrorContains(t, check(path), says)

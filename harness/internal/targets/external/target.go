@@ -31,23 +31,22 @@ type Target struct {
 
 var _ adapter.Target = (*Target)(nil)
 
-// New returns the target that runs program. The path of the user's settings may be empty.
-func New(vmm VMM, program, settingsPath string) (*Target, error) {
-	settings, err := vmm.CheckSettings(settingsPath)
-	if err != nil {
-		return nil, err
+// Serve answers the harness on standard input and output, and then destroys every VM. The path of the user's
+// settings may be empty.
+func (v VMM) Serve(program, settingsPath, backend string) error {
+	v.Description.Backend = backend
+	if v.OnHost != nil {
+		if err := v.OnHost(&v.Description); err != nil {
+			return err
+		}
 	}
-	return &Target{vmm: vmm, program: program, settingsPath: settingsPath, settings: settings, vms: map[string]*vm{}}, nil
-}
-
-// Serve answers the harness on standard input and output, and then destroys every VM.
-func Serve(vmm VMM, program, settingsPath string) error {
-	target, err := New(vmm, program, settingsPath)
+	settings, err := v.CheckSettings(settingsPath)
 	if err != nil {
 		return err
 	}
-	defer target.Close()
-	return adapter.Serve(target, adapter.Stdio())
+	t := &Target{vmm: v, program: program, settingsPath: settingsPath, settings: settings, vms: map[string]*vm{}}
+	defer t.Close()
+	return adapter.Serve(t, adapter.Stdio())
 }
 
 // Close destroys every VM.
@@ -156,7 +155,8 @@ func (t *Target) launch(ctx context.Context, v *vm, dir string, restore *adapter
 	if v.origin.Boot.CPUProfile != "" {
 		settings = t.vmm.WithoutCPU(settings)
 	}
-	process, err := t.vmm.start(dir, slices.Concat([]string{t.program}, t.vmm.Args(v.origin.Boot, restore != nil), settings.Args), stage)
+	args := t.vmm.Args(Launch{Backend: t.vmm.Description.Backend, Boot: v.origin.Boot, Restore: restore})
+	process, err := t.vmm.start(dir, slices.Concat([]string{t.program}, args, settings.Args), stage)
 	if err != nil {
 		return err
 	}

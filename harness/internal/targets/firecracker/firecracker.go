@@ -18,28 +18,6 @@ import (
 	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
-// Serve answers the harness on standard input and output. Settings is the file of --vmm-config, or empty.
-func Serve(program, settings string) error {
-	source, err := os.ReadFile("/sys/devices/system/clocksource/clocksource0/current_clocksource")
-	if err != nil {
-		return err
-	}
-	return external.Serve(onHostWith(strings.TrimSpace(string(source))), program, settings)
-}
-
-// onHostWith leaves out the policy that needs KVM_CLOCK_REALTIME, which KVM has only while the host's clock rests on the TSC.
-func onHostWith(clockSource string) external.VMM {
-	v := vmm
-	if clockSource != "tsc" && clockSource != "hyperv_clocksource_tsc_page" {
-		v.Description.ClockPolicies = v.Description.ClockPolicies[:1]
-		v.Description.Note = fmt.Sprintf("The policy %s is unavailable and was not tested, since the host's clock source is %s.", realtime, clockSource)
-	}
-	return v
-}
-
-// CheckSettings reads the file of --vmm-config, and says what is wrong with it as far as that shows without the VMM.
-func CheckSettings(path string) (external.Settings, error) { return vmm.CheckSettings(path) }
-
 // realtime is the policy of a restore with the option of that name.
 const realtime = "clock_realtime"
 
@@ -52,13 +30,19 @@ const (
 // extraDevice matches the requests that the adapter sends only if the user's settings have them.
 var extraDevice = lazy.Regexp(`^(cpu-config|entropy|balloon|serial|hotplug/memory|(drives|pmem)/\w+)$`)
 
-var vmm = external.VMM{
+// VMM is Firecracker.
+var VMM = external.VMM{
 	Description: adapter.Description{
-		Name: "firecracker", Backend: "kvm", Capabilities: []adapter.Capability{adapter.GenerationID, adapter.VMClock, adapter.SourceSurvives},
+		Name: "firecracker", Capabilities: []adapter.Capability{adapter.GenerationID, adapter.VMClock, adapter.SourceSurvives},
 		Transport: adapter.Vsock, GenerationDevice: "acpi", Cmdline: external.SerialConsole, MaxVPs: 32, DenseSnapshots: true,
 		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}, {Name: realtime, Advances: []string{"kvm-clock"}}},
 	},
 	Banner: "Firecracker", Oldest: [2]int{1, 16}, Upgrade: "get a release from github.com/firecracker-microvm/firecracker",
+	OnHost: func(d *adapter.Description) error {
+		source, err := os.ReadFile("/sys/devices/system/clocksource/clocksource0/current_clocksource")
+		limitPolicies(d, strings.TrimSpace(string(source)))
+		return err
+	},
 	Profiles: slices.Sorted(maps.Keys(profiles)),
 	WithoutCPU: func(settings external.Settings) external.Settings {
 		settings.Requests = maps.Clone(settings.Requests)
@@ -81,7 +65,7 @@ var vmm = external.VMM{
 	TakesRequest: func(name string) bool {
 		return slices.Contains([]string{"machine-config", "boot-source", "vsock", "snapshot/create", "snapshot/load"}, name) || extraDevice().MatchString(name)
 	},
-	Args: func(adapter.BootRequest, bool) []string {
+	Args: func(external.Launch) []string {
 		// Its log would otherwise be mixed into the console.
 		return []string{"--api-sock", external.ControlSocket, "--log-path", "/proc/self/fd/2", "--level", "Warning"}
 	},
@@ -89,6 +73,14 @@ var vmm = external.VMM{
 		api, err := external.DialAPI(ctx, process, "/", settings)
 		return machine{api, settings}, err
 	},
+}
+
+// limitPolicies drops the policy that needs KVM_CLOCK_REALTIME, which KVM offers only while the host's clock source is TSC-based.
+func limitPolicies(d *adapter.Description, clockSource string) {
+	if clockSource != "tsc" && clockSource != "hyperv_clocksource_tsc_page" {
+		d.ClockPolicies = d.ClockPolicies[:1]
+		d.Note = fmt.Sprintf("The policy %s is unavailable and was not tested, since the host's clock source is %s.", realtime, clockSource)
+	}
 }
 
 type machine struct {

@@ -19,12 +19,6 @@ import (
 	"github.com/clonecheck/clonecheck/internal/sparse"
 )
 
-// Serve answers the harness on standard input and output. Settings is the file of --vmm-config, or empty.
-func Serve(program, settings string) error { return external.Serve(vmm, program, settings) }
-
-// CheckSettings reads the file of --vmm-config, and says what is wrong with it as far as that shows without the VMM.
-func CheckSettings(path string) (external.Settings, error) { return vmm.CheckSettings(path) }
-
 // The entries of a VM's scratch folder.
 const (
 	memoryFile  = "memory"
@@ -32,9 +26,10 @@ const (
 	savedLink   = "saved"
 )
 
-var vmm = external.VMM{
+// VMM is OpenVMM.
+var VMM = external.VMM{
 	Description: adapter.Description{
-		Name: "openvmm", Backend: "kvm", Disclaims: []adapter.Capability{adapter.CapturesClones},
+		Name: "openvmm", Disclaims: []adapter.Capability{adapter.CapturesClones},
 		Shields:   []adapter.Shield{{Requirement: "LIFE-3", What: "a clone writes into its snapshot's memory, so each gets a copy of the snapshot"}},
 		Transport: adapter.Serial, GenerationDevice: "none", Cmdline: external.SerialConsole, MaxVPs: 255,
 		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}},
@@ -63,19 +58,19 @@ func stage(scratch string, r adapter.RestoreRequest) error {
 }
 
 // args builds the same machine for a clone as for its source, since a snapshot does not describe it.
-func args(boot adapter.BootRequest, restoring bool) []string {
+func args(l external.Launch) []string {
 	list := []string{
 		// A restore always turns --hv on, so without it CPUID would change.
-		"--hypervisor", "kvm", "--hv", "--no-vmbus", "--single-process", "--paused", "--processors", strconv.Itoa(boot.VPs),
+		"--hypervisor", "kvm", "--hv", "--no-vmbus", "--single-process", "--paused", "--processors", strconv.Itoa(l.Boot.VPs),
 		// A virtio console or vsock would make a save fail.
 		"--com1", "file=/proc/self/fd/3", "--com2", "listen=" + adapter.AgentSerialSocket, "--com3", "listen=" + adapter.ProbeSerialSocket,
 	}
-	memory := fmt.Sprintf("size=%dM", boot.MemoryMiB)
-	if restoring {
+	memory := fmt.Sprintf("size=%dM", l.Boot.MemoryMiB)
+	if l.Restore != nil {
 		return append(list, "--memory", memory, "--restore-snapshot", filepath.Join(external.ScratchDir, restoredDir))
 	}
 	return append(list, "--memory", memory+",file="+filepath.Join(external.ScratchDir, memoryFile),
-		"--kernel", boot.Kernel, "--initrd", boot.Initramfs, "--cmdline", boot.Cmdline)
+		"--kernel", l.Boot.Kernel, "--initrd", l.Boot.Initramfs, "--cmdline", l.Boot.Cmdline)
 }
 
 type machine struct{ process *external.Process }

@@ -17,15 +17,6 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/targets/external"
 )
 
-// Serve answers the harness on standard input and output. The accelerator is "kvm" or "tcg", and settings is
-// the file of --vmm-config, or empty.
-func Serve(program, settings, accelerator string) error {
-	return external.Serve(describe(accelerator), program, settings)
-}
-
-// CheckSettings reads the file of --vmm-config, and says what is wrong with it as far as that shows without the VMM.
-func CheckSettings(path string) (external.Settings, error) { return describe("").CheckSettings(path) }
-
 const levelTwo = "qemu64,enforce=on,svm=off,cx16=on,lahf-lm=on,popcnt=on,pni=on,ssse3=on,sse4.1=on,sse4.2=on"
 
 // models has the -cpu of each profile. Without "enforce", QEMU drops what the host lacks and only warns.
@@ -34,27 +25,26 @@ var models = map[string]string{
 	"x86-64-v3": levelTwo + ",avx=on,avx2=on,bmi1=on,bmi2=on,f16c=on,fma=on,abm=on,movbe=on,xsave=on",
 }
 
-func describe(accelerator string) external.VMM {
-	return external.VMM{
-		Description: adapter.Description{
-			Name: "qemu", Backend: accelerator, Capabilities: []adapter.Capability{adapter.GenerationID, adapter.SourceSurvives},
-			Transport: adapter.Serial, GenerationDevice: "acpi", Cmdline: external.SerialConsole, MaxVPs: 255,
-			ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}},
-		},
-		Banner: "QEMU emulator version", Oldest: [2]int{6, 0}, Upgrade: "upgrade QEMU, or name a newer one with --vmm-path",
-		Profiles:   slices.Sorted(maps.Keys(models)),
-		WithoutCPU: withoutCPU,
-		Limits: []external.Limit{
-			{Pattern: `--?(smp|m|kernel|initrd|append) `, Why: external.SetByCases},
-			{Pattern: `--?(incoming|loadvm|daemonize|nographic) `, Why: external.SetByAdapter},
-			{Pattern: `--?(drive|blockdev) .*\b((readonly|read-only|snapshot)"?[=:] ?(on|true)|locking=off|null-co)\b`},
-			{Pattern: `--?(drive|blockdev|hd[a-d]|pflash) `, Why: external.NoOwnDisk},
-			{Pattern: `--?(netdev|nic|net) .*\b(tap|bridge|hostfwd|listen|server)\b`, Why: external.NoNetwork},
-			{Pattern: `--?object .*memory-backend-file|--?global migration\.`, Why: external.NoSuchMode},
-		},
-		Args:   func(boot adapter.BootRequest, restoring bool) []string { return args(accelerator, boot, restoring) },
-		Attach: attach,
-	}
+// VMM is QEMU. Its backend is its accelerator, "kvm" or "tcg".
+var VMM = external.VMM{
+	Description: adapter.Description{
+		Name: "qemu", Capabilities: []adapter.Capability{adapter.GenerationID, adapter.SourceSurvives},
+		Transport: adapter.Serial, GenerationDevice: "acpi", Cmdline: external.SerialConsole, MaxVPs: 255,
+		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}},
+	},
+	Banner: "QEMU emulator version", Oldest: [2]int{6, 0}, Upgrade: "upgrade QEMU, or name a newer one with --vmm-path",
+	Profiles:   slices.Sorted(maps.Keys(models)),
+	WithoutCPU: withoutCPU,
+	Limits: []external.Limit{
+		{Pattern: `--?(smp|m|kernel|initrd|append) `, Why: external.SetByCases},
+		{Pattern: `--?(incoming|loadvm|daemonize|nographic) `, Why: external.SetByAdapter},
+		{Pattern: `--?(drive|blockdev) .*\b((readonly|read-only|snapshot)"?[=:] ?(on|true)|locking=off|null-co)\b`},
+		{Pattern: `--?(drive|blockdev|hd[a-d]|pflash) `, Why: external.NoOwnDisk},
+		{Pattern: `--?(netdev|nic|net) .*\b(tap|bridge|hostfwd|listen|server)\b`, Why: external.NoNetwork},
+		{Pattern: `--?object .*memory-backend-file|--?global migration\.`, Why: external.NoSuchMode},
+	},
+	Args:   args,
+	Attach: attach,
 }
 
 func withoutCPU(settings external.Settings) external.Settings {
@@ -67,9 +57,9 @@ func withoutCPU(settings external.Settings) external.Settings {
 }
 
 // args builds the same machine for a clone as for its source, which a migration stream demands.
-func args(accelerator string, boot adapter.BootRequest, restoring bool) []string {
+func args(l external.Launch) []string {
 	socket := func(id, path string) string { return fmt.Sprintf("socket,id=%s,path=%s,server=on,wait=off", id, path) }
-	accel := accelerator
+	boot, accel := l.Boot, l.Backend
 	if accel == "tcg" {
 		// With a thread for each VP, one may run code that another has since patched, and Linux panics.
 		accel += ",thread=single"
@@ -87,7 +77,7 @@ func args(accelerator string, boot adapter.BootRequest, restoring bool) []string
 		// A vmlinux boots only if it has a PVH entry point.
 		"-kernel", cmp.Or(boot.BzImage, boot.Kernel), "-initrd", boot.Initramfs, "-append", boot.Cmdline,
 	}
-	if restoring {
+	if l.Restore != nil {
 		list = append(list, "-incoming", "defer")
 	}
 	return list
