@@ -4,7 +4,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/clonecheck/clonecheck/harness/internal/selftest"
+	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/suites"
+	"github.com/clonecheck/clonecheck/suites/mutants"
 )
 
 func selftestCommand() *cobra.Command {
@@ -22,6 +24,7 @@ requirement that the mutant does not break. Conforming variants must pass.`,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			options.Cases, options.Site, options.Progress = suites.All().Cases, f.options(cmd), cmd.OutOrStdout()
+			options.Subjects, options.Bystanders = subjects(), mutants.Bystanders
 			return options.Execute(cmd.Context())
 		},
 	}
@@ -32,4 +35,18 @@ requirement that the mutant does not break. Conforming variants must pass.`,
 	flags.BoolVar(&options.Thorough, "thorough", false, "run every case against each mutant, which takes minutes for each")
 	flags.IntVar(&options.Repeat, "repeat", 1, "try each mutant this many times; it must be caught each time")
 	return cmd
+}
+
+func subjects() (all []selftest.Subject) {
+	for _, m := range mutants.All() {
+		variant := worker.Variant{Name: m.ID, AdapterArgs: []string{m.ID}, OwnTemplates: m.NeedsOwnTemplates(), Outside: m.Outside, HostFlags: m.HostFlags}
+		if variant.OwnTemplates {
+			variant.Cmdline = "clonecheck." + selftest.MutantParam + "=" + m.ID
+		}
+		all = append(all, selftest.Subject{
+			Variant: variant, Title: m.Title, Kind: string(m.Kind), Requirements: m.Requirements, Also: m.Also, Aim: m.Aim,
+			MustPass: m.Kind == mutants.Conforming || m.Kind == mutants.UnseenLie, Unseen: m.Kind == mutants.UnseenLie,
+		})
+	}
+	return all
 }

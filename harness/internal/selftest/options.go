@@ -13,8 +13,6 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/output"
 	"github.com/clonecheck/clonecheck/harness/internal/runner"
 	"github.com/clonecheck/clonecheck/harness/internal/site"
-	"github.com/clonecheck/clonecheck/harness/internal/worker"
-	"github.com/clonecheck/clonecheck/suites/mutants"
 )
 
 // MutantParam names, on a guest's command line, the mutant whose agent it runs.
@@ -23,7 +21,10 @@ const MutantParam = "mutant"
 // Options is a self-test as its user asks for it.
 type Options struct {
 	Cases []harness.Case
-	Site  site.Options
+	// Subjects are all mutants, and Bystanders is as for Run.
+	Subjects   []Subject
+	Bystanders [][]string
+	Site       site.Options
 	// Run is a pattern for the mutants' IDs and requirements.
 	Run, Out string
 	// Repeat, Thorough and Progress are as for Run.
@@ -37,8 +38,8 @@ func (o Options) Execute(ctx context.Context) (err error) {
 	if o.Repeat < 1 || o.Repeat > 1000 {
 		return fmt.Errorf("--repeat is %d; use 1 to 1000", o.Repeat)
 	}
-	run := &Run{Cases: o.Cases, Bystanders: mutants.Bystanders, Repeat: o.Repeat, Thorough: o.Thorough, Progress: o.Progress}
-	if run.Subjects, err = selectMutants(o.Run); err != nil {
+	run := &Run{Cases: o.Cases, Bystanders: o.Bystanders, Repeat: o.Repeat, Thorough: o.Thorough, Progress: o.Progress}
+	if run.Subjects, err = o.selected(); err != nil {
 		return err
 	}
 	s, err := site.Resolve(ctx, o.Site)
@@ -68,23 +69,18 @@ func (o Options) Execute(ctx context.Context) (err error) {
 	return nil
 }
 
-func selectMutants(pattern string) (subjects []Subject, err error) {
-	matches, err := runner.Matcher("--run", pattern)
+func (o Options) selected() (subjects []Subject, err error) {
+	matches, err := runner.Matcher("--run", o.Run)
 	if err != nil {
 		return nil, err
 	}
-	for _, m := range mutants.All() {
-		if !matches(m.ID, m.Requirements) {
-			continue
+	for _, subject := range o.Subjects {
+		if matches(subject.Variant.Name, subject.Requirements) {
+			subjects = append(subjects, subject)
 		}
-		variant := worker.Variant{Name: m.ID, AdapterArgs: []string{m.ID}, OwnTemplates: m.NeedsOwnTemplates(), Outside: m.Outside, HostFlags: m.HostFlags}
-		if variant.OwnTemplates {
-			variant.Cmdline = "clonecheck." + MutantParam + "=" + m.ID
-		}
-		subjects = append(subjects, Subject{Variant: variant, Title: m.Title, Kind: m.Kind, Requirements: m.Requirements, Also: m.Also, Aim: m.Aim})
 	}
 	if len(subjects) == 0 {
-		return nil, fmt.Errorf("--run %q matches no mutant or requirement; docs/coverage.md lists them", pattern)
+		return nil, fmt.Errorf("--run %q matches no mutant or requirement; docs/coverage.md lists them", o.Run)
 	}
 	return subjects, nil
 }

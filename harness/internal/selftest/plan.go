@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/clonecheck/clonecheck/harness"
-	"github.com/clonecheck/clonecheck/suites/mutants"
 )
 
 // casesFor returns the cases that a mutant may meet in a round, in order: those that it aims at, its bystanders,
@@ -55,7 +54,5 @@ func (r *Run) isNeeded(subject Subject, mutant Mutant, id string, round int) boo
 	if slices.Contains(subject.Aim, id) || round == 0 && (r.Thorough || slices.Contains(r.bystanders(subject), id)) {
 		return true
 	}
-	return mustBeCaught(subject.Kind) && !mutant.caughtIn(round)
+	return !subject.MustPass && !mutant.caughtIn(round)
 }
-
-func mustBeCaught(kind mutants.Kind) bool { return kind == mutants.Fault || kind == mutants.Lie }

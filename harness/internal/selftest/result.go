@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/clonecheck/clonecheck/reports"
-	"github.com/clonecheck/clonecheck/suites/mutants"
 )
 
 // Result is the content of File.
@@ -19,12 +18,12 @@ type Result struct {
 
 // Mutant is what became of one subject.
 type Mutant struct {
-	ID           string       `json:"id"`
-	Title        string       `json:"title"`
-	Kind         mutants.Kind `json:"kind,omitempty"`
-	Requirements []string     `json:"requirements"`
-	Also         []string     `json:"also,omitempty"`
-	CaughtBy     []string     `json:"caught_by"`
+	ID           string   `json:"id"`
+	Title        string   `json:"title"`
+	Kind         string   `json:"kind,omitempty"`
+	Requirements []string `json:"requirements"`
+	Also         []string `json:"also,omitempty"`
+	CaughtBy     []string `json:"caught_by"`
 	// Cases is each case that ran against it.
 	Cases []Attempt `json:"cases"`
 }
@@ -53,7 +52,7 @@ func (m Mutant) caughtIn(round int) bool {
 // judge sorts a case's missed checks into those that catch the subject and those that accuse it falsely.
 func judge(subject Subject, id string, round int, c reports.Case) Attempt {
 	attempt := Attempt{ID: id, Run: round + 1, Outcome: c.Outcome, Reason: c.Reason, DurationMS: c.DurationMS, Basis: basisOf(subject, c)}
-	broken := mustBeCaught(subject.Kind)
+	broken := !subject.MustPass
 	for _, check := range c.Evidence.Checks {
 		switch {
 		case check.Held:
@@ -87,7 +86,7 @@ func (a Attempt) word(subject Subject) string {
 		return "also"
 	case a.Outcome != reports.Pass:
 		return "unclear"
-	case mustBeCaught(subject.Kind) && slices.Contains(subject.Aim, a.ID):
+	case !subject.MustPass && slices.Contains(subject.Aim, a.ID):
 		return "missed"
 	}
 	return "passed"

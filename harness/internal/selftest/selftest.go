@@ -15,7 +15,6 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/site"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/reports"
-	"github.com/clonecheck/clonecheck/suites/mutants"
 )
 
 // File is the result's name in the output folder.
@@ -28,7 +27,9 @@ var Layout = output.Layout{Results: []string{File}, Wrote: output.JSONWith("sche
 type Subject struct {
 	Variant worker.Variant
 	Title   string
-	Kind    mutants.Kind
+	// Kind is for the result. MustPass marks a change that no case may catch, and Unseen one whose passes must be reported ones.
+	Kind             string
+	MustPass, Unseen bool
 	// Requirements, Also and Aim are those of mutants.Mutant.
 	Requirements, Also, Aim []string
 }

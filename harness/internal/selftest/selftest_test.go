@@ -15,7 +15,6 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/output"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/reports"
-	"github.com/clonecheck/clonecheck/suites/mutants"
 )
 
 // missing is a case of R-1 with a held check, and a missed one of each of the requirements.
@@ -113,17 +112,17 @@ func TestVariantsMustPass(t *testing.T) {
 	reported := missing(reports.Pass)
 	reported.Evidence.Checks[0].Source = reports.FromAdapter
 	for _, test := range []struct {
-		kind   mutants.Kind
+		unseen bool
 		result reports.Case
 		faults []string
 	}{
-		{mutants.Conforming, passed, nil},
-		{mutants.Conforming, missing(reports.Unsupported), []string{"variant m must pass b, and its outcome is unsupported"}},
-		{mutants.Conforming, caught, []string{"case b accused mutant m of breaking R-1: it: expected 1, observed 2", "variant m must pass b, and its outcome is fail"}},
-		{mutants.UnseenLie, reported, nil},
-		{mutants.UnseenLie, passed, []string{`case b believed the lie of m, and its basis is "observed"`}},
+		{false, passed, nil},
+		{false, missing(reports.Unsupported), []string{"variant m must pass b, and its outcome is unsupported"}},
+		{false, caught, []string{"case b accused mutant m of breaking R-1: it: expected 1, observed 2", "variant m must pass b, and its outcome is fail"}},
+		{true, reported, nil},
+		{true, passed, []string{`case b believed the lie of m, and its basis is "observed"`}},
 	} {
-		ran, faults, _ := play(t, script{"b": {test.result}}, func(r *Run) { r.Subjects[0].Kind = test.kind })
+		ran, faults, _ := play(t, script{"b": {test.result}}, func(r *Run) { r.Subjects[0].MustPass, r.Subjects[0].Unseen = true, test.unseen })
 		assert.Equal(t, []string{"b", "c"}, ran)
 		assert.Equal(t, test.faults, faults)
 	}

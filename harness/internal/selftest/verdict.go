@@ -8,7 +8,6 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/clonecheck/clonecheck/reports"
-	"github.com/clonecheck/clonecheck/suites/mutants"
 )
 
 // Verdict sums the run up, and lists what is wrong with the suite: each fault that survived a run, each false
@@ -20,7 +19,7 @@ func (r *Run) Verdict() (summary string, faults []string) {
 		subject := r.subject(mutant.ID)
 		accusations := accusationsOf(mutant)
 		accused, faults = accused+min(len(accusations), 1), append(faults, accusations...)
-		if !mustBeCaught(subject.Kind) {
+		if subject.MustPass {
 			wrong := wrongPasses(subject, mutant)
 			variants, faults = variants+1-min(len(wrong), 1), append(faults, wrong...)
 			continue
@@ -84,7 +83,7 @@ func wrongPasses(subject Subject, mutant Mutant) (faults []string) {
 		case !slices.Contains(subject.Aim, attempt.ID) || attempt.Outcome == reports.Unavailable:
 		case attempt.Outcome != reports.Pass:
 			faults = append(faults, fmt.Sprintf("variant %s must pass %s, and its outcome is %s", mutant.ID, attempt.ID, attempt.Outcome))
-		case subject.Kind == mutants.UnseenLie && attempt.Basis != reports.Reported:
+		case subject.Unseen && attempt.Basis != reports.Reported:
 			faults = append(faults, fmt.Sprintf("case %s believed the lie of %s, and its basis is %q", attempt.ID, mutant.ID, attempt.Basis))
 		}
 	}
