@@ -9,8 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 const (
@@ -18,9 +16,6 @@ const (
 	manifest        = ".clonecheck"
 	manifestHeading = "# The logs that clonecheck wrote here. Its next run removes them.\n"
 )
-
-// unlistedLog matches the logs of a release whose manifest was empty.
-var unlistedLog = lazy.Regexp(`^[a-z0-9-]+/((adapter|worker)\.log|[a-z]+-\d+/[^/]+\.(log|jsonl))$`)
 
 func (f *Folder) logDir() string { return filepath.Join(f.Dir, f.layout.Logs) }
 
@@ -57,7 +52,7 @@ func (f *Folder) clearLogs() error {
 	var logs []string
 	// A folder that cannot be read holds nothing that can be removed.
 	_ = fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.Type().IsRegular() && (listed[name] || len(text) == 0 && unlistedLog().MatchString(name)) {
+		if err == nil && entry.Type().IsRegular() && listed[name] {
 			logs = append(logs, name)
 		}
 		return nil

@@ -73,12 +73,3 @@ func TestTheNextRunRemovesOnlyWhatWasWritten(t *testing.T) {
 	assert.Equal(t, []string{"cases/.clonecheck", "cases/a-b/clone-1/mine.log"}, filesIn(t, dir))
 	assert.NoDirExists(t, filepath.Join(dir, "cases/a-b/clone-2"))
 }
-
-func TestAFolderWithAnEmptyManifestIsOurs(t *testing.T) {
-	dir := folderWith(t, map[string]string{
-		"a.json": ours, "cases/.clonecheck": "", "cases/gen-fresh-id/clone-1/transcript.jsonl": "", "cases/gen-fresh-id/adapter.log": "",
-		"cases/gen-fresh-id/notes.txt": "mine", "cases/mine.log": "mine",
-	})
-	reopen(t, dir, layout)
-	assert.Equal(t, []string{"cases/.clonecheck", "cases/gen-fresh-id/notes.txt", "cases/mine.log"}, filesIn(t, dir))
-}

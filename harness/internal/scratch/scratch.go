@@ -2,19 +2,15 @@
 package scratch
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 const (
@@ -82,7 +78,7 @@ func sweep(temp string) {
 		}
 		path := filepath.Join(temp, entry.Name())
 		info, err := entry.Info()
-		if err != nil || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() || !isMarked(path) && !holdsOnlyAGuest(path) {
+		if err != nil || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() || !isMarked(path) {
 			continue
 		}
 		if lock, err := Lock(path); err == nil {
@@ -94,19 +90,6 @@ func sweep(temp string) {
 
 func isMarked(dir string) bool {
 	return string(head(filepath.Join(dir, marker))) == filepath.Base(dir)
-}
-
-var (
-	generatedName = lazy.Regexp(`^` + prefix + `\d+$`)
-	guestFiles    = lazy.Regexp(`^(guest\.cpio(\.plan\.json)?|(clonecheck-lab-)?\d+)$`)
-)
-
-// holdsOnlyAGuest recognises the scratch directory of a release that wrote no marker.
-func holdsOnlyAGuest(dir string) bool {
-	entries, _ := os.ReadDir(dir)
-	return generatedName().MatchString(filepath.Base(dir)) &&
-		!slices.ContainsFunc(entries, func(e os.DirEntry) bool { return !guestFiles().MatchString(e.Name()) }) &&
-		bytes.Contains(head(filepath.Join(dir, "guest.cpio")), []byte(".clonecheck\x00"))
 }
 
 // head returns the start of a file, or nothing. It does not wait for the writer of a FIFO.

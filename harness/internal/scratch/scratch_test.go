@@ -21,12 +21,7 @@ func TestOnlyTheScratchOfDeadRunsIsSwept(t *testing.T) {
 	require.NoError(t, dead.lock.Close())
 	require.NoError(t, os.CopyFS(dead.Path+"-copy", os.DirFS(dead.Path)))
 
-	const guest = "070701....clonecheck\x00"
-	for name, content := range map[string]string{
-		"1/report.json": "{}", "notes/notes.txt": "mine", "2/guest.cpio": "my own image",
-		"3/guest.cpio": guest, "3/notes.txt": "mine", "kept/guest.cpio": guest,
-		"4/guest.cpio": guest, "4/77/a/case/clone-1/console.log": "",
-	} {
+	for name, content := range map[string]string{"1/report.json": "{}", "notes/notes.txt": "mine"} {
 		path := filepath.Join(temp, prefix+name)
 		require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
 		require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
@@ -42,6 +37,6 @@ func TestOnlyTheScratchOfDeadRunsIsSwept(t *testing.T) {
 		left = append(left, entry.Name())
 	}
 	assert.ElementsMatch(t, []string{
-		filepath.Base(live.Path), filepath.Base(dead.Path) + "-copy", prefix + "1", prefix + "2", prefix + "3", prefix + "notes", prefix + "kept",
+		filepath.Base(live.Path), filepath.Base(dead.Path) + "-copy", prefix + "1", prefix + "notes",
 	}, left)
 }
