@@ -58,8 +58,9 @@ kernel: ## Build the reference kernel into the cache; takes KERNEL_SOURCE and KE
 initramfs: ## Build the full u-root image, bin/initramfs.cpio
 	@initramfs/build-u-root bin/initramfs.cpio
 
-matrix: build ## Regenerate docs/matrix from reports/published
-	bin/clonecheck matrix reports/published/*/ --out docs/matrix
+matrix: build ## Build the site of reports/published in out/matrix, and update docs/matrix/matrix.md; takes OUT
+	bin/clonecheck matrix reports/published/*/ --out "$${OUT:-out}/matrix"
+	go test ./reports/matrix -run Published -update
 
 dist: agent kernel ## Pack the program, the agent and the reference kernel into dist/
 	GOOS=linux GOARCH=amd64 go build -trimpath $(stamp) -o dist/clonecheck ./harness/cmd/clonecheck

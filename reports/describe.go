@@ -59,7 +59,8 @@ func (r *Report) caveats() []string {
 		"For harness-provided results the harness played the host's side of the handshake, as this VMM's users must.")
 	add(slices.ContainsFunc(r.Requirements, func(q Requirement) bool { return q.Basis == Reported }),
 		"A reported result rests, at least in part, on the adapter's word. The guest or the host showed an observed one.")
-	add(r.MigratedFrom == 1, "This run was recorded in report schema 1: a failed case fails every requirement that it lists, and no result has a basis.")
+	_, migration := r.Migration()
+	add(migration != "", migration)
 	add(r.Target.Warning() != "", "Warning: "+r.Target.Warning()+".")
 	add(r.Target.Note != "", "Note on the target: "+r.Target.Note)
 	return caveats

@@ -96,7 +96,7 @@ func (c Case) outcomeFor(requirement string) Outcome {
 }
 
 // blamed returns the requirements that the case's missed checks name, whatever its outcome. A failure that names
-// no requirement, as in schema 1, blames all that the case lists.
+// no requirement blames all that the case lists.
 func (c Case) blamed() []string {
 	var ids []string
 	unnamed := false
@@ -130,7 +130,7 @@ func (c Case) leavesUnproven(requirement string) bool {
 	return slices.ContainsFunc(c.Unproven, func(u Unproven) bool { return u.Requirement == requirement })
 }
 
-// attributed is false for a case of schema 1, whose checks name no requirement.
+// attributed reports whether the case's checks name their requirements, which is optional.
 func (c Case) attributed() bool {
 	return slices.ContainsFunc(c.Evidence.Checks, func(check Check) bool { return check.Requirement != "" })
 }

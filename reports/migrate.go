@@ -33,6 +33,15 @@ func migrate(report map[string]any) ([]byte, error) {
 	return json.Marshal(report)
 }
 
+// Migration says what a reader must know of a report that was first written in an older schema. The tag is short.
+// Both are empty for any other report.
+func (r *Report) Migration() (tag, caveat string) {
+	if r.MigratedFrom == 0 {
+		return "", ""
+	}
+	return "schema 1, no basis", "This run was recorded in report schema 1: a failed case fails every requirement that it lists, and no result has a basis."
+}
+
 var (
 	// aNumber is decimal, so that it is no part of a register's name.
 	aNumber = lazy.Regexp(`-?\b\d+(\.\d+)?([mµn]?s)?\b`)

@@ -10,7 +10,7 @@ import (
 	"github.com/clonecheck/clonecheck/reports/internal/files"
 )
 
-// These patterns fit what every release has written. A change to a format must keep to them.
+// These patterns must also fit what the last release wrote, so that a run can replace its results.
 var (
 	ourMarkdown = lazy.Regexp(`\A## clonecheck: (?s:.*)\n### What was tested\n\n\| Item \| Value \|\n(\|.*\|\n)+\z`)
 	ourPage     = lazy.Regexp(`\A<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n` +

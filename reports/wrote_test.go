@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// released holds the four files as the release with schema 1 wrote them.
+// released holds the four files as the last release wrote them.
 const released = "testdata/released/runs/example-vmm-kvm-emulated-f77b992b11c3"
 
 func TestWroteKnowsOurFiles(t *testing.T) {

@@ -91,6 +91,7 @@ jobs:
         run: |
           mapfile -t reports < <(find out/reports -maxdepth 3 -name report.json)
           go run ./harness/cmd/clonecheck matrix "${reports[@]}" --out out/site
+          go run ./harness/cmd/clonecheck matrix reports/published/*/ --out out/site/published
       - uses: actions/upload-pages-artifact@v3
         with:
           name: github-pages-${{ github.run_attempt }}

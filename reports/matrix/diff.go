@@ -163,7 +163,7 @@ func (c *Changes) note(k kind, format string, args ...any) {
 }
 
 func (c *Changes) add(before, after result) {
-	// Schema 1 has neither a basis nor a lack, so gaining or losing one is no change.
+	// A migrated report may have neither a basis nor a lack, so gaining or losing one is no change.
 	if before.Basis == "" || after.Basis == "" || before.Basis == after.Basis {
 		before.Basis, after.Basis = "", ""
 	}

@@ -32,7 +32,7 @@ func legend(runs []*run) (entries []explained) {
 		meaning string
 	}{
 		{result{Outcome: reports.Pass, ProvidedBy: reports.ByHarness}, "The harness did a part of the work, which this VMM's users must do themselves."},
-		{result{Outcome: reports.Pass, Basis: reports.Reported}, "Some of it rests on the adapter's word. The guest or the host showed the other results, except in a column of schema 1, which does not say."},
+		{result{Outcome: reports.Pass, Basis: reports.Reported}, "Some of it rests on the adapter's word. The guest or the host showed the other results, except in a column that has no basis."},
 		{result{Outcome: reports.Fail}, "The VMM broke this requirement."},
 		{result{Outcome: reports.Blocked}, "It could not be judged, because the VMM first broke the requirement that the cell names."},
 		{result{Outcome: reports.Partial}, "A part held, and the rest did not run or could not be proven."},

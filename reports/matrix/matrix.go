@@ -22,6 +22,7 @@ import (
 
 const (
 	indexFile    = "index.html"
+	indexFromRun = "../../" + indexFile
 	markdownFile = "matrix.md"
 	runsFolder   = "runs"
 	// The new entries are made in a staging folder, which also takes the earlier ones during the swap.
@@ -85,7 +86,7 @@ func build(ctx context.Context, dir string, runs []*run) error {
 		if err := r.WriteAll(folder, reports.Policy{}); err != nil {
 			return err
 		}
-		if err := r.WritePage(folder, reports.Setting{Matrix: "../../" + indexFile, Causes: r.causes}); err != nil {
+		if err := r.WritePage(folder, reports.Setting{Matrix: indexFromRun, Causes: r.causes}); err != nil {
 			return err
 		}
 	}

@@ -27,7 +27,7 @@ func save(t *testing.T, edits ...edit) string {
 	for _, change := range edits {
 		change(r)
 	}
-	dir := t.TempDir()
+	dir := filepath.Join(t.TempDir(), "example")
 	require.NoError(t, r.WriteJSON(dir))
 	put(t, filepath.Join(dir, consoleLog), "console of shard "+r.Shard)
 	return dir

@@ -3,9 +3,9 @@ package matrix
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -41,7 +41,7 @@ func load(ctx context.Context, paths []string) ([]*run, error) {
 	var runs []*run
 	for _, p := range parts {
 		if len(runs) == 0 || identity(runs[len(runs)-1].parts[0].Report) != identity(p.Report) {
-			runs = append(runs, newRun(p))
+			runs = append(runs, newRun(p, runs))
 		} else if err := runs[len(runs)-1].merge(p); err != nil {
 			problems = append(problems, err)
 		}
@@ -70,12 +70,15 @@ func identity(r *reports.Report) string {
 	})
 }
 
-func newRun(p part) *run {
+// newRun names the run's folder after its source's, so that links to it outlast a new run.
+func newRun(p part, others []*run) *run {
 	r := &run{Report: *p.Report, parts: []part{p}, origin: make([]int, len(p.Cases)), causes: p.causes}
 	r.Cases, r.Requirements = slices.Clone(p.Cases), slices.Clone(p.Requirements)
-	name := text.Slug(text.Clip(p.Target.Name, 24) + " " + text.Clip(p.Target.Backend, 12) + " " + string(p.Host.Environment))
-	digest := sha256.Sum256([]byte(identity(p.Report)))
-	r.folder = fmt.Sprintf("%s/%s-%x", runsFolder, name, digest[:6])
+	name := runsFolder + "/" + cmp.Or(text.Slug(text.Clip(filepath.Base(resolved(p.dir)), 60)), "run")
+	r.folder = name
+	for n := 2; slices.ContainsFunc(others, func(other *run) bool { return other.folder == r.folder }); n++ {
+		r.folder = fmt.Sprint(name, "-", n)
+	}
 	return r
 }
 

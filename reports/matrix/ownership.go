@@ -1,6 +1,7 @@
 package matrix
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,14 +18,13 @@ import (
 	"github.com/clonecheck/clonecheck/reports/internal/text"
 )
 
-// This file decides what Write may remove. Its patterns fit what every release has written.
+// This file decides what Write may remove. Its patterns also fit what the last release wrote.
 
-const runFolder = `[a-z0-9-]+-[0-9a-f]{12}`
+const runFolder = `[a-z0-9-]+`
 
 var (
 	ourIndex    = lazy.Regexp(`\A<!doctype html>\n<html lang="en">\n<head>\n(<meta .*\n+)+<meta name="generator" content="clonecheck matrix">\n`)
 	ourMarkdown = lazy.Regexp("\\A# Compatibility matrix\n\nMade by `clonecheck matrix`\\.(?s:.*)\n## Runs\n\n(\\|.*\\|\n)+\\z")
-	ourRun      = lazy.Regexp(`^` + runFolder + `$`)
 
 	stagingName = lazy.Regexp(`^` + regexp.QuoteMeta(stagingPrefix) + `\d+$`)
 	// A killed Write leaves logs that no report lists yet and half-written files, which only their paths prove.
@@ -68,7 +68,7 @@ func firstForeign(dir, entry string) (foreign string, err error) {
 		case err != nil:
 			return err
 		case found.IsDir() && entry == runsFolder && name == root:
-		case found.IsDir() && filepath.Dir(name) == root && ourRun().MatchString(found.Name()):
+		case found.IsDir() && filepath.Dir(name) == root && isRunFolder(name):
 			listLogs(name, listed)
 		case listed[name] && (found.IsDir() || found.Type().IsRegular()):
 		case name == root && isOurPage(name, entry):
@@ -80,6 +80,11 @@ func firstForeign(dir, entry string) (foreign string, err error) {
 		return nil
 	})
 	return foreign, err
+}
+
+// isRunFolder tells a matrix's copy of a report from a user's by its page's link to the index.
+func isRunFolder(dir string) bool {
+	return bytes.Contains(files.Regular(filepath.Join(dir, "report.html")), []byte(`href="`+indexFromRun+`"`))
 }
 
 func isOurPage(file, entry string) bool {

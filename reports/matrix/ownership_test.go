@@ -42,10 +42,28 @@ func TestAUsersFileIsNeverReplaced(t *testing.T) {
 			assert.Equal(t, before, tree(t, dir), name)
 		}
 	}
+	copied := t.TempDir()
+	require.NoError(t, os.CopyFS(filepath.Join(copied, folder), os.DirFS(report)))
+	require.NoError(t, os.RemoveAll(filepath.Join(copied, folder, "cases")))
+	_, err := Write(t.Context(), copied, report)
+	require.ErrorContains(t, err, "is not part of an earlier matrix", "a report that the user keeps there")
+
 	dir := t.TempDir()
 	require.NoError(t, os.Symlink(filepath.Join(site(t, report), runsFolder), filepath.Join(dir, runsFolder)))
-	_, err := Write(t.Context(), dir, report)
+	_, err = Write(t.Context(), dir, report)
 	require.ErrorContains(t, err, "is not part of an earlier matrix")
+}
+
+func TestARunsFolderIsNamedAfterItsSource(t *testing.T) {
+	var sources []string
+	for _, backend := range []string{"kvm", "mshv"} {
+		source := filepath.Join(t.TempDir(), "Nightly run")
+		require.NoError(t, os.Rename(save(t, on(backend, "", reports.BareMetal)), source))
+		sources = append(sources, source)
+	}
+	dir := site(t, sources...)
+	assert.FileExists(t, filepath.Join(dir, "runs/nightly-run/report.html"))
+	assert.FileExists(t, filepath.Join(dir, "runs/nightly-run-2/report.html"))
 }
 
 func TestWhatAKilledCommandLeftIsRemoved(t *testing.T) {

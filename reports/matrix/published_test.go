@@ -1,27 +1,37 @@
 package matrix
 
 import (
-	"bytes"
-	"io/fs"
+	"flag"
 	"os"
 	"path/filepath"
+	"regexp"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/clonecheck/clonecheck/reports/internal/text"
 )
 
+var update = flag.Bool("update", false, "rewrite docs/matrix/matrix.md")
+
+// The repository has only the site's Markdown, so its links lead to the published reports and not to their pages.
 func TestThePublishedMatrixIsCurrent(t *testing.T) {
+	const committed = "../../docs/matrix/matrix.md"
 	published, err := filepath.Glob("../published/*")
 	require.NoError(t, err)
 	require.NotEmpty(t, published)
-	fresh := os.DirFS(site(t, published...))
-	require.NoError(t, fs.WalkDir(fresh, ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return err
-		}
-		want, err := fs.ReadFile(fresh, name)
-		got, _ := os.ReadFile(filepath.Join("../../docs/matrix", name))
-		require.True(t, bytes.Equal(want, got), "docs/matrix/%s is stale; run `make matrix`", name)
-		return err
-	}))
+	want := tree(t, site(t, published...))[markdownFile]
+	for _, source := range published {
+		name := filepath.Base(source)
+		want = regexp.MustCompile(`\(runs/`+text.Slug(name)+`/[^)]*\)`).ReplaceAllLiteralString(want, "(../../reports/published/"+name+")")
+	}
+	require.NotContains(t, want, "(runs/")
+	if *update {
+		require.NoError(t, os.WriteFile(committed, []byte(want), 0o644))
+	}
+	got, err := os.ReadFile(committed)
+	require.NoError(t, err)
+	if want != string(got) {
+		t.Fatal("docs/matrix/matrix.md is stale; run `make matrix`")
+	}
 }

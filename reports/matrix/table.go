@@ -114,8 +114,9 @@ func newColumn(r *run) column {
 	if r.Target.Note != "" {
 		notes = append(notes, r.Target.Note)
 	}
-	if r.MigratedFrom == 1 {
-		notes = append(notes, "schema 1, in which a failed case fails every requirement that it lists")
+	tag, migration := r.Migration()
+	if migration != "" {
+		notes = append(notes, migration)
 	}
 	c := column{
 		Name:    text.Clip(strings.TrimSpace(r.Target.Name+" "+r.Target.Version), headingLimit),
@@ -127,8 +128,8 @@ func newColumn(r *run) column {
 		},
 		run: r,
 	}
-	if r.MigratedFrom == 1 {
-		c.Details = append(c.Details, "schema 1, no basis")
+	if tag != "" {
+		c.Details = append(c.Details, tag)
 	}
 	if r.isReference() {
 		c.Details = append(c.Details, "reference")
