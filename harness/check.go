@@ -124,7 +124,7 @@ func (t *T) Must(held bool) {
 // meanwhile to explain a miss, the miss shows nothing of the target, and ends the case as an error.
 func (c Checker) Within(what string, bound Bound, observed time.Duration, since time.Time) bool {
 	t := c.t
-	limit := bound.In(t.Environment)
+	limit := bound.In(t.Platform)
 	if observed > limit {
 		const form = "%s was %v, over the bound of %v, but the host itself stalled for %v meanwhile"
 		stall := t.load.stalledWithin(observed, since)

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/clonecheck/clonecheck/harness/internal/given"
+	"github.com/clonecheck/clonecheck/harness/internal/rundelay"
 )
 
 const (
@@ -26,7 +26,7 @@ const (
 // loadWatch records the two ways in which a host holds a guest back: stalls, which show in how late the
 // watch's own sleeps end, and time that went to other processes, which the meter shows.
 type loadWatch struct {
-	meter given.Meter
+	meter rundelay.Meter
 
 	mu       sync.Mutex
 	last     time.Time
@@ -40,7 +40,7 @@ type reading struct {
 	value time.Duration
 }
 
-func newLoadWatch(meter given.Meter) *loadWatch {
+func newLoadWatch(meter rundelay.Meter) *loadWatch {
 	now := time.Now()
 	return &loadWatch{meter: meter, last: now, withheld: []reading{{now, meter()}}}
 }
@@ -106,7 +106,7 @@ func (w *loadWatch) withheldShare(since time.Time) float64 {
 	first, last := w.withheld[max(after-1, 0)], w.withheld[len(w.withheld)-1]
 	// The meter may lag by a second, so a shorter span would overstate the share.
 	span := max(last.at.Sub(first.at), 2*time.Second)
-	return min(max(float64(last.value-first.value)/float64(span), 0), 1-1.0/given.MaxStretch)
+	return min(max(float64(last.value-first.value)/float64(span), 0), 1-1.0/rundelay.MaxStretch)
 }
 
 // slowdown returns how many times longer work takes at the host's present load.

@@ -11,41 +11,45 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
-	"github.com/clonecheck/clonecheck/harness/internal/given"
+	"github.com/clonecheck/clonecheck/harness/internal/rundelay"
+	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
 // busyFrom returns the meter of a host that withholds two thirds of all time after a moment.
-func busyFrom(moment time.Time) given.Meter {
+func busyFrom(moment time.Time) rundelay.Meter {
 	return func() time.Duration { return max(time.Since(moment), 0) * 2 / 3 }
 }
 
 func TestWithin(t *testing.T) {
 	bound := Bound{Name: "a bound", Hardware: time.Second, Emulated: time.Minute}
+	var hardware platform.Platform
+	slow := hardware.OnTCG()
+	slow.Bounds = platform.HardwareBounds
 	session := newSession(t)
 	for _, test := range []struct {
 		name            string
-		environment     reports.Environment
+		platform        platform.Platform
 		observed, stall time.Duration
 		stallEnded      time.Duration // after the measurement began
 		withheld        time.Duration // of the three seconds after it
 		want            reports.Outcome
 	}{
-		{"at the bound", reports.BareMetal, time.Second, 0, 0, 0, reports.Pass},
-		{"a stall does not spoil a pass", reports.BareMetal, time.Second, time.Hour, time.Second, 0, reports.Pass},
-		{"emulation has its own bound", reports.Emulated, time.Minute, 0, 0, 0, reports.Pass},
-		{"a virtual host has hardware's", reports.Virtualized, time.Minute, 0, 0, 0, reports.Fail},
-		{"a stall explains the miss", reports.BareMetal, time.Minute, time.Minute, time.Second, 0, reports.Error},
-		{"the stall is too short", reports.BareMetal, time.Hour, time.Minute, time.Second, 0, reports.Fail},
-		{"the stall came earlier", reports.BareMetal, time.Minute, time.Minute, -time.Second, 0, reports.Fail},
-		{"a busy host explains the miss", reports.BareMetal, 2 * time.Second, 0, 0, 2 * time.Second, reports.Error},
-		{"the host was not that busy", reports.BareMetal, 4 * time.Second, 0, 0, 2 * time.Second, reports.Fail},
-		{"no host is busy enough for years", reports.BareMetal, 1e5 * time.Hour, 0, 0, 3 * time.Second, reports.Fail},
+		{"at the bound", hardware, time.Second, 0, 0, 0, reports.Pass},
+		{"a stall does not spoil a pass", hardware, time.Second, time.Hour, time.Second, 0, reports.Pass},
+		{"emulation has its own bound", hardware.OnTCG(), time.Minute, 0, 0, 0, reports.Pass},
+		{"a slow emulator may have hardware's", slow, time.Minute, 0, 0, 0, reports.Fail},
+		{"a stall explains the miss", hardware, time.Minute, time.Minute, time.Second, 0, reports.Error},
+		{"the stall is too short", hardware, time.Hour, time.Minute, time.Second, 0, reports.Fail},
+		{"the stall came earlier", hardware, time.Minute, time.Minute, -time.Second, 0, reports.Fail},
+		{"a busy host explains the miss", hardware, 2 * time.Second, 0, 0, 2 * time.Second, reports.Error},
+		{"the host was not that busy", hardware, 4 * time.Second, 0, 0, 2 * time.Second, reports.Fail},
+		{"no host is busy enough for years", hardware, 1e5 * time.Hour, 0, 0, 3 * time.Second, reports.Fail},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			result := runCase(t, session, func(t *T) {
 				began := time.Now()
-				t.Environment = test.environment
+				t.Platform = test.platform
 				t.load = &loadWatch{
 					meter: t.load.meter, last: began.Add(time.Hour), stalls: []reading{{began.Add(test.stallEnded), test.stall}},
 					withheld: []reading{{began, 0}, {began.Add(3 * time.Second), test.withheld}},
@@ -109,7 +113,7 @@ func TestAHangIsTheVMMsOnlyWhileTheAdapterAnswers(t *testing.T) {
 	session := newSession(t)
 	_, err := session.Describe(t.Context())
 	require.NoError(t, err)
-	target := patientTarget{Client: session.target.client, meter: func() time.Duration { return 0 }}
+	target := timeoutTarget{Client: session.target.client, meter: func() time.Duration { return 0 }}
 	resume := func(request adapter.Request) (sent int64, err error) {
 		err = target.await(t.Context(), time.Second, &request, func(ctx context.Context) error { return target.Client.Resume(ctx, request) })
 		return request.TimeoutMS, err
@@ -120,7 +124,7 @@ func TestAHangIsTheVMMsOnlyWhileTheAdapterAnswers(t *testing.T) {
 	require.True(t, ok, err)
 	assert.Equal(t, CauseHang, failure.Cause)
 	assert.Contains(t, failure.Message, `"clocks"`)
-	assert.EqualValues(t, given.MaxStretch*1000, sent)
+	assert.EqualValues(t, rundelay.MaxStretch*1000, sent)
 
 	_, err = resume(adapter.Request{VM: "deaf"})
 	assert.ErrorContains(t, err, "the adapter broke")

@@ -14,7 +14,7 @@ import (
 	"github.com/clonecheck/clonecheck/reports"
 )
 
-// CaseTimeout is the time that a case is given on hardware. Under emulation it is four times as long.
+// CaseTimeout is the timeout of a case on hardware; see platform.Platform.Scale.
 const CaseTimeout = 3 * time.Minute
 
 // Run runs a case, and returns its result and its logs by their relative names.
@@ -76,7 +76,7 @@ func (s *Session) run(ctx context.Context, c Case, command bool, first *reports.
 
 func (s *Session) newT(c Case, command bool) (*T, error) {
 	t := &T{
-		Description: s.description, Guest: s.Guest, Environment: s.Host().Environment,
+		Description: s.description, Guest: s.Guest, Platform: s.Platform(),
 		session: s, load: s.load, command: command, dir: filepath.Join(s.Dir, "case"), dirs: map[string]int{}, result: c.Result("", ""),
 	}
 	t.Checker = Checker{t: t}
@@ -96,8 +96,8 @@ func (t *T) run(ctx context.Context, c Case) {
 	defer stopWatching()
 	t.load.start(watching)
 	limit := func(what string, onHardware time.Duration) (context.Context, context.CancelFunc) {
-		timeout := patience(t.Environment, onHardware)
-		return t.load.meter.WithTimeoutCause(ctx, timeout, fmt.Errorf("%s ran out of time after it was given %v", what, timeout))
+		timeout := t.Platform.Scale(onHardware)
+		return t.load.meter.WithTimeout(ctx, timeout, fmt.Errorf("%s ran out of time after it was given %v", what, timeout))
 	}
 
 	var cancel context.CancelFunc

@@ -8,10 +8,8 @@ import (
 	"time"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
-	"github.com/clonecheck/clonecheck/harness/internal/given"
-	"github.com/clonecheck/clonecheck/harness/internal/hostinfo"
-	"github.com/clonecheck/clonecheck/harness/lab"
-	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/harness/internal/rundelay"
+	"github.com/clonecheck/clonecheck/harness/platform"
 )
 
 // Session runs cases one after another, on the host of the VMM.
@@ -45,10 +43,9 @@ func (s *Session) Describe(ctx context.Context) (adapter.Description, error) {
 
 func (s *Session) start(ctx context.Context, command []string, observed bool) (adapter.Description, error) {
 	if s.load == nil {
-		meter := given.Withheld
-		// On the lab's one CPU a guest's VPs always wait for each other, which its bounds allow for.
-		if !lab.Inside() {
-			meter = given.Descendants(meter)
+		meter := rundelay.Host
+		if !platform.Local().Has(platform.SingleCPU) {
+			meter = rundelay.Descendants(meter)
 		}
 		s.load = newLoadWatch(meter)
 	}
@@ -57,7 +54,7 @@ func (s *Session) start(ctx context.Context, command []string, observed bool) (a
 	if err != nil {
 		return adapter.Description{}, err
 	}
-	ctx, cancel := given.WithTimeout(ctx, patience(hostinfo.Read().Environment, operationTimeout))
+	ctx, cancel := rundelay.Host.WithTimeout(ctx, platform.Local().Scale(operationTimeout), nil)
 	defer cancel()
 	if s.description, err = target.client.Describe(ctx); err != nil {
 		target.stop()
@@ -70,13 +67,9 @@ func (s *Session) start(ctx context.Context, command []string, observed bool) (a
 	return s.description, nil
 }
 
-// Host describes the machine on which the target's guests run.
-func (s *Session) Host() reports.Host {
-	host := hostinfo.Read().Host
-	if s.description.Backend == "tcg" {
-		host.Environment = reports.Emulated
-	}
-	return host
+// Platform returns the platform on which the target's guests run.
+func (s *Session) Platform() platform.Platform {
+	return platform.Local().ForBackend(s.description.Backend)
 }
 
 // StopTarget ends the adapter. The next case starts it again, and finds the shared values still there.

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
@@ -30,9 +31,9 @@ type Bound struct {
 	Hardware, Emulated time.Duration
 }
 
-// In returns the bound's value in an environment.
-func (b Bound) In(environment reports.Environment) time.Duration {
-	if environment == reports.Emulated {
+// In returns the bound's value on a platform.
+func (b Bound) In(p platform.Platform) time.Duration {
+	if p.Bounds == platform.EmulatedBounds {
 		return b.Emulated
 	}
 	return b.Hardware
@@ -57,7 +58,7 @@ type Case struct {
 	// with T.Observe.
 	Outside func(*T)
 	// Moved, if set, follows a Run that has passed, on a second host whose CPU is another and lesser model. It finds
-	// there what Run has put into T.Luggage.
+	// there what Run has put into T.TransferDir.
 	Moved func(*T)
 }
 

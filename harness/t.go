@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
@@ -18,7 +19,7 @@ type T struct {
 	Target      adapter.Target
 	Description adapter.Description
 	Guest       Guest
-	Environment reports.Environment
+	Platform    platform.Platform
 	// TargetPID is the adapter's process, and TargetTempDir its TMPDIR, which is empty for an adapter that
 	// the harness did not start.
 	TargetPID     int
@@ -92,7 +93,7 @@ func (t *T) RestartTarget() {
 
 func (t *T) useTarget() {
 	t.target = t.session.target
-	t.Target = patientTarget{t.target.client, t.Environment, t.load.meter}
+	t.Target = timeoutTarget{t.target.client, t.Platform, t.load.meter}
 	t.TargetPID, t.TargetTempDir, t.TargetStartup = t.target.pid, t.target.tempDir, t.target.startup
 }
 

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
-	"github.com/clonecheck/clonecheck/harness/internal/given"
-	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/harness/internal/rundelay"
+	"github.com/clonecheck/clonecheck/harness/platform"
 )
 
 // CauseHang is the cause of an operation that had no deadline of its own, and that the harness gave up on while
@@ -21,31 +21,31 @@ const (
 	operationTimeout = 15 * time.Second
 )
 
-// patientTarget is the Target that cases call. It ends the hang of an operation whose request has no deadline.
+// timeoutTarget is the Target that cases call. It ends the hang of an operation whose request has no deadline.
 // An adapter counts real time, so it is sent the latest time at which the harness can give up.
-type patientTarget struct {
+type timeoutTarget struct {
 	*adapter.Client
-	environment reports.Environment
-	meter       given.Meter
+	platform platform.Platform
+	meter    rundelay.Meter
 }
 
 var errHang = errors.New("the operation's time ran out")
 
 // await makes a call, which must read request only once it is called.
-func (p patientTarget) await(ctx context.Context, onHardware time.Duration, request *adapter.Request, call func(context.Context) error) error {
+func (p timeoutTarget) await(ctx context.Context, onHardware time.Duration, request *adapter.Request, call func(context.Context) error) error {
 	if request.TimeoutMS != 0 {
 		return call(ctx)
 	}
-	timeout := patience(p.environment, onHardware)
-	request.TimeoutMS = (given.MaxStretch * timeout).Milliseconds()
-	limited, cancel := p.meter.WithTimeoutCause(ctx, timeout, errHang)
+	timeout := p.platform.Scale(onHardware)
+	request.TimeoutMS = (rundelay.MaxStretch * timeout).Milliseconds()
+	limited, cancel := p.meter.WithTimeout(ctx, timeout, errHang)
 	defer cancel()
 	err := call(limited)
 	if !errors.Is(err, errHang) {
 		return err
 	}
 	// If the adapter itself is silent, nothing is known of the VMM.
-	asking, cancel := p.meter.WithTimeoutCause(ctx, timeout/2, nil)
+	asking, cancel := p.meter.WithTimeout(ctx, timeout/2, nil)
 	defer cancel()
 	status, statusErr := p.Status(asking, adapter.Request{VM: request.VM})
 	if statusErr != nil {
@@ -58,27 +58,27 @@ func (p patientTarget) await(ctx context.Context, onHardware time.Duration, requ
 	return &adapter.Error{Message: message, Cause: CauseHang}
 }
 
-func (p patientTarget) Boot(ctx context.Context, r adapter.BootRequest) error {
+func (p timeoutTarget) Boot(ctx context.Context, r adapter.BootRequest) error {
 	return p.await(ctx, bootTimeout, &r.Request, func(ctx context.Context) error { return p.Client.Boot(ctx, r) })
 }
 
-func (p patientTarget) Prepare(ctx context.Context, r adapter.Request) error {
+func (p timeoutTarget) Prepare(ctx context.Context, r adapter.Request) error {
 	return p.await(ctx, operationTimeout, &r, func(ctx context.Context) error { return p.Client.Prepare(ctx, r) })
 }
 
-func (p patientTarget) Pause(ctx context.Context, r adapter.Request) error {
+func (p timeoutTarget) Pause(ctx context.Context, r adapter.Request) error {
 	return p.await(ctx, operationTimeout, &r, func(ctx context.Context) error { return p.Client.Pause(ctx, r) })
 }
 
-func (p patientTarget) Resume(ctx context.Context, r adapter.Request) error {
+func (p timeoutTarget) Resume(ctx context.Context, r adapter.Request) error {
 	return p.await(ctx, operationTimeout, &r, func(ctx context.Context) error { return p.Client.Resume(ctx, r) })
 }
 
-func (p patientTarget) Snapshot(ctx context.Context, r adapter.SnapshotRequest) error {
+func (p timeoutTarget) Snapshot(ctx context.Context, r adapter.SnapshotRequest) error {
 	return p.await(ctx, operationTimeout, &r.Request, func(ctx context.Context) error { return p.Client.Snapshot(ctx, r) })
 }
 
-func (p patientTarget) Restore(ctx context.Context, r adapter.RestoreRequest) (result adapter.RestoreResult, err error) {
+func (p timeoutTarget) Restore(ctx context.Context, r adapter.RestoreRequest) (result adapter.RestoreResult, err error) {
 	err = p.await(ctx, operationTimeout, &r.Request, func(ctx context.Context) (err error) {
 		result, err = p.Client.Restore(ctx, r)
 		return err
@@ -86,6 +86,6 @@ func (p patientTarget) Restore(ctx context.Context, r adapter.RestoreRequest) (r
 	return result, err
 }
 
-func (p patientTarget) Destroy(ctx context.Context, r adapter.Request) error {
+func (p timeoutTarget) Destroy(ctx context.Context, r adapter.Request) error {
 	return p.await(ctx, operationTimeout, &r, func(ctx context.Context) error { return p.Client.Destroy(ctx, r) })
 }

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
-	"github.com/clonecheck/clonecheck/harness/internal/hostinfo"
+	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
@@ -39,7 +39,7 @@ func (s *Session) ruledOut(c Case, obstacle string) *ending {
 	if len(missing) > 0 {
 		return &ending{reports.Unsupported, reports.LacksControl, unclaimed(missing[0])}
 	}
-	if c.HostFlag != "" && !slices.Contains(hostinfo.Read().Flags, c.HostFlag) {
+	if c.HostFlag != "" && !slices.Contains(platform.Local().Flags, c.HostFlag) {
 		return &ending{reports.Unavailable, reports.LacksHost, fmt.Sprintf("this host's CPU has no %s", c.HostFlag)}
 	}
 	if c.Moved != nil && !s.HasSecondHost {

@@ -139,7 +139,24 @@ type Host struct {
 	Vendor      string      `json:"vendor,omitempty"`
 	Kernel      string      `json:"kernel"`
 	Environment Environment `json:"environment"`
+
+	// Older reports lack the remaining fields.
+
+	// Architecture is a GOARCH, such as amd64.
+	Architecture string `json:"architecture,omitempty"`
+	// Emulator names the program that emulates the CPU, such as qemu.
+	Emulator string `json:"emulator,omitempty"`
+	// Lab says that clonecheck started that emulator itself, as a host with KVM.
+	Lab bool `json:"lab,omitempty"`
+	// Slowdown is the factor by which timeouts are longer than on hardware.
+	Slowdown int `json:"slowdown,omitempty"`
+	// Bounds names the set of bounds that applies: hardware or emulated.
+	Bounds  string   `json:"bounds,omitempty"`
+	Defects []Defect `json:"defects,omitempty"`
 }
+
+// Defect is a known way in which a host differs from hardware. Package harness/platform lists them.
+type Defect string
 
 // Guest is what was cloned.
 type Guest struct {

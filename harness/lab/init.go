@@ -14,7 +14,7 @@ import (
 	"github.com/hashicorp/yamux"
 	"golang.org/x/sys/unix"
 
-	"github.com/clonecheck/clonecheck/harness/internal/given"
+	"github.com/clonecheck/clonecheck/harness/internal/rundelay"
 	"github.com/clonecheck/clonecheck/initramfs/early"
 	"github.com/clonecheck/clonecheck/internal/lazy"
 )
@@ -97,7 +97,7 @@ func prepareHost() error {
 	if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1 << 16, Max: 1 << 16}); err != nil {
 		return fmt.Errorf("raise the descriptor limit: %w", err)
 	}
-	if err := errors.Join(os.MkdirAll("/root", 0o700), unix.Sethostname([]byte("lab")), given.Publish(0)); err != nil {
+	if err := errors.Join(os.MkdirAll("/root", 0o700), unix.Sethostname([]byte("lab")), rundelay.Publish(0)); err != nil {
 		return err
 	}
 	if cmdline, _ := os.ReadFile("/proc/cmdline"); otherClock().Match(cmdline) {

@@ -23,7 +23,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/clonecheck/clonecheck/harness/internal/given"
+	"github.com/clonecheck/clonecheck/harness/internal/rundelay"
 	"github.com/clonecheck/clonecheck/initramfs/kernel"
 )
 
@@ -59,7 +59,7 @@ func play(part string) error {
 		}
 	case "starved":
 		// It spins until it has learnt that a second was withheld from it.
-		for before := given.Withheld(); given.Withheld()-before < time.Second; {
+		for before := rundelay.Host(); rundelay.Host()-before < time.Second; {
 			runtime.Gosched()
 		}
 	case "clock":

@@ -3,6 +3,7 @@ package lab
 import (
 	"bytes"
 	"debug/elf"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -19,7 +20,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/clonecheck/clonecheck/harness/internal/given"
+	"github.com/clonecheck/clonecheck/harness/internal/rundelay"
+	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/initramfs"
 	"github.com/clonecheck/clonecheck/initramfs/kernel"
 )
@@ -29,7 +31,7 @@ const qemuProgram = "qemu-system-x86_64"
 // qemu is the emulator's process.
 type qemu struct {
 	process  *os.Process
-	withheld given.Meter
+	withheld rundelay.Meter
 	channel  net.Conn // our end of the virtio-serial port
 	console  tail
 	exited   chan struct{}
@@ -77,7 +79,7 @@ func startQEMU(config Config) (*qemu, error) {
 		_ = q.channel.Close()
 		return nil, err
 	}
-	q.withheld = given.Process(q.process.Pid)
+	q.withheld = rundelay.Process(q.process.Pid)
 	return q, nil
 }
 
@@ -184,7 +186,10 @@ func pack(config Config) (*os.File, error) {
 	// Stream reports the first error of any Add.
 	image := initramfs.New()
 	_ = image.AddProgram(Self, "/proc/self/exe")
-	_ = image.AddFile(markerFile, nil, 0o444)
+	host := platform.Platform{}.OnTCG()
+	host.Lab, host.Defects = true, append(host.Defects, platform.SingleCPU)
+	declared, _ := json.Marshal(host)
+	_ = image.AddFile(markerFile, declared, 0o444)
 	_ = image.AddModules(modules)
 	for i, path := range slices.Concat(config.Programs, config.Files) {
 		if path, err = filepath.Abs(path); err != nil {

@@ -47,7 +47,7 @@ func (c *watchedConn) Write(p []byte) (int, error) {
 func (l *Lab) watch(beat time.Duration) {
 	var lastHeard int64
 	for silent := 0; silent < maxSilentBeats; {
-		timer, cancel := l.qemu.withheld.WithTimeoutCause(context.Background(), beat, nil)
+		timer, cancel := l.qemu.withheld.WithTimeout(context.Background(), beat, nil)
 		select {
 		case <-l.session.CloseChan():
 			cancel()

@@ -5,7 +5,7 @@ import (
 	"encoding/binary"
 	"time"
 
-	"github.com/clonecheck/clonecheck/harness/internal/given"
+	"github.com/clonecheck/clonecheck/harness/internal/rundelay"
 )
 
 // Each report interrupts the lab's guests, so a lab that has its core to itself gets almost none.
@@ -45,13 +45,13 @@ func serveWithheld(s *stream) {
 	var withheld time.Duration
 	for binary.Read(s.conn, binary.BigEndian, &withheld) == nil {
 		// This fails only while the lab's RAM is full, and the next report makes up for it.
-		_ = given.Publish(withheld)
+		_ = rundelay.Publish(withheld)
 	}
 }
 
 // sleep reports whether the lab was given d before ctx ended.
 func (l *Lab) sleep(ctx context.Context, d time.Duration) bool {
-	timer, cancel := l.qemu.withheld.WithTimeoutCause(ctx, d, nil)
+	timer, cancel := l.qemu.withheld.WithTimeout(ctx, d, nil)
 	defer cancel()
 	<-timer.Done()
 	return ctx.Err() == nil

@@ -14,8 +14,9 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
-	"github.com/clonecheck/clonecheck/internal/lazy"
+	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 // Guest is a configuration to boot.
@@ -63,7 +64,7 @@ func (g Guest) cmdline(t *harness.T) string {
 		words, agent = append(words, "clonecheck.proxy="+agent), "unix:@clonecheck-agent"
 	}
 	words = append(words, "clonecheck.agent="+agent, "clonecheck.cgroup="+probe.WorkloadCgroup)
-	if t.Environment == reports.Emulated {
+	if t.Platform.Has(platform.NoConstantTSC) {
 		// The emulated CPU has no constant TSC. Without kvm-clock, a VP that starts would calibrate its delays against
 		// the ticks of the others, and wait for ever if those are idle.
 		words = append(words, "lpj=10000000")

@@ -30,7 +30,7 @@ func (vm *VM) staysQuiet(beats int) bool {
 // PauseQuietly pauses a guest that has a heartbeat, and returns the console's length once the VMM has written all.
 func (vm *VM) PauseQuietly() int {
 	vm.Pause()
-	Eventually(vm.T, Teardown.In(vm.T.Environment), func() bool { return vm.staysQuiet(1) })
+	Eventually(vm.T, Teardown.In(vm.T.Platform), func() bool { return vm.staysQuiet(1) })
 	return len(vm.Console())
 }
 
@@ -48,6 +48,6 @@ func (vm *VM) CheckNotResumed(what string, written int) {
 // CheckHeartbeatStops checks that all VPs of a guest that has a heartbeat stop.
 func (vm *VM) CheckHeartbeatStops(checker harness.Checker, what string) {
 	t := vm.T
-	stopped := Eventually(t, t.UnderLoad(Teardown.In(t.Environment)), func() bool { return vm.staysQuiet(12) })
+	stopped := Eventually(t, Teardown.Timeout(t), func() bool { return vm.staysQuiet(12) })
 	t.Must(harness.Equal(checker, what+": the guest stops writing to its console", true, stopped))
 }

@@ -149,7 +149,7 @@ func (op *Operation) Took() time.Duration { return op.Ended.Sub(op.Started) }
 // CheckEnds checks that the operation ends within a bound of from, and ends the case if it does not.
 func (op *Operation) CheckEnds(what string, bound harness.Bound, from time.Time) {
 	// An operation that has been given twice the bound has missed it, however busy the host is.
-	ended := op.EndsWithin(time.Until(from.Add(op.t.UnderLoad(2 * bound.In(op.t.Environment)))))
+	ended := op.EndsWithin(time.Until(from.Add(2 * bound.Timeout(op.t))))
 	took := time.Since(from)
 	if ended {
 		took = op.Ended.Sub(from)

@@ -37,7 +37,7 @@ func (s *Snapshot) Baseline() *ResourceUsage {
 	})
 	// Wait until two counts agree. Resources that are still being released would raise the baseline and hide a leak.
 	baseline := ReadResourceUsage(s.t)
-	Eventually(s.t, Teardown.In(s.t.Environment), func() bool {
+	Eventually(s.t, Teardown.In(s.t.Platform), func() bool {
 		previous := baseline
 		baseline = ReadResourceUsage(s.t)
 		return maps.Equal(previous.held, baseline.held)
@@ -126,8 +126,8 @@ func (c *ResourceUsage) CheckNothingLeft(what string, ended ...*VM) {
 	var left, subjects []string
 	// lingered is the start of the last look that found something.
 	var lingered time.Duration
-	began, bound := time.Now(), Teardown.In(c.t.Environment)
-	Eventually(c.t, c.t.UnderLoad(bound), func() bool {
+	began, bound := time.Now(), Teardown.In(c.t.Platform)
+	Eventually(c.t, Teardown.Timeout(c.t), func() bool {
 		looked := time.Since(began)
 		left, subjects = nil, nil
 		now := ReadResourceUsage(c.t).held

@@ -314,7 +314,7 @@ func (o *Watched) CheckRestored(what string) *VM {
 // AllStop waits until no VP is in the guest, and none goes back there.
 func (o *Watched) AllStop() bool {
 	t := o.VM.T
-	return Eventually(t, t.UnderLoad(Teardown.In(t.Environment)), func() bool {
+	return Eventually(t, Teardown.Timeout(t), func() bool {
 		before := o.Refresh().Record
 		Sleep(t, t.Patience(25*time.Millisecond))
 		return before.Inside == 0 && o.Refresh().Inside == 0 && o.Entries == before.Entries

@@ -46,7 +46,7 @@ func (m *measurement) take(ctx context.Context, params bench.Params) {
 			return
 		}
 		d := hello.Description
-		m.client, m.Guest, m.Host = client, m.site.GuestInfo, hello.Host
+		m.client, m.Guest, m.Host = client, m.site.GuestInfo, hello.Platform.Host
 		m.Target = reports.Target{Name: d.Name, Version: d.Version, Backend: d.Backend, Note: d.Note}
 	}
 	samples, err := Call.Call(ctx, m.client, params, nil)

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/clonecheck/clonecheck/harness/internal/hostinfo"
 	"github.com/clonecheck/clonecheck/harness/internal/targets"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
+	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/internal/cache"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/vmm/backend"
@@ -54,7 +54,7 @@ func (e examination) say(mark, subject, format string, args ...any) {
 
 // Examine prints its findings, and says whether the in-tree VMM can run here. It adds the logs of a VM that fails.
 func (h Host) Examine(ctx context.Context, out io.Writer, logs Archive) bool {
-	e, info := examination{h, out, logs}, hostinfo.Read()
+	e, info := examination{h, out, logs}, platform.Local()
 	fmt.Fprintf(out, "%s, Linux %s, %s\n\n", info.CPU, info.Kernel, info.Environment)
 	kvmErr := e.kvm()
 	hasMSHV := e.mshv(ctx)

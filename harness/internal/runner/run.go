@@ -10,11 +10,11 @@ import (
 	"time"
 
 	"github.com/clonecheck/clonecheck/harness"
-	"github.com/clonecheck/clonecheck/harness/internal/hostinfo"
 	"github.com/clonecheck/clonecheck/harness/internal/output"
 	"github.com/clonecheck/clonecheck/harness/internal/site"
 	"github.com/clonecheck/clonecheck/harness/internal/version"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
+	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
@@ -41,7 +41,7 @@ func (r *Run) Begin(target reports.Target, guest reports.Guest) *reports.Report 
 		Schema: reports.Schema, Suite: version.String(), Started: time.Now().UTC(), Shard: r.Shard,
 		Target: target, Guest: guest,
 	}
-	r.setHost(hostinfo.Read().Host)
+	r.setPlatform(platform.Local())
 	for _, requirement := range r.Suite.Requirements {
 		r.report.Requirements = append(r.report.Requirements, reports.Requirement{ID: requirement.ID, Level: requirement.Level, Title: requirement.Title})
 	}
@@ -52,11 +52,11 @@ func (r *Run) Begin(target reports.Target, guest reports.Guest) *reports.Report 
 	return r.report
 }
 
-func (r *Run) setHost(host reports.Host) {
-	r.report.Host, r.report.Bounds = host, nil
+func (r *Run) setPlatform(p platform.Platform) {
+	r.report.Host, r.report.Bounds = p.Host, nil
 	for _, bound := range r.Suite.Bounds {
 		r.report.Bounds = append(r.report.Bounds, reports.Bound{
-			Name: bound.Name, Meaning: bound.Meaning, ValueMS: bound.In(host.Environment).Seconds() * 1000,
+			Name: bound.Name, Meaning: bound.Meaning, ValueMS: bound.In(p).Seconds() * 1000,
 		})
 	}
 }
@@ -130,7 +130,7 @@ func (r *Run) ready(hello worker.Hello) error {
 	for _, capability := range d.Capabilities {
 		r.report.Target.Capabilities = append(r.report.Target.Capabilities, string(capability))
 	}
-	r.setHost(hello.Host)
+	r.setPlatform(hello.Platform)
 	if d.Unavailable != "" {
 		return unavailableError{errors.New(d.Unavailable)}
 	}

@@ -229,7 +229,7 @@ func (s *Site) Attach(ctx context.Context) (*worker.Client, worker.Hello, error)
 // RunCase runs a job on a worker from Attach, and its second half, if it has one, in a lab with a lesser CPU.
 func (s *Site) RunCase(ctx context.Context, client *worker.Client, job worker.Job) (worker.Result, error) {
 	first, err := client.RunCase(ctx, job)
-	if err != nil || first.Luggage == "" {
+	if err != nil || first.TransferDir == "" {
 		return first, err
 	}
 	place, lesser := s.Place, *s.Place.Lab
@@ -239,7 +239,7 @@ func (s *Site) RunCase(ctx context.Context, client *worker.Client, job worker.Jo
 		return worker.Result{}, fmt.Errorf("on the second host: %w", err)
 	}
 	defer second.Stop()
-	if err := client.Carry(ctx, first.Luggage, second, s.Place.Scratch); err != nil {
+	if err := client.Carry(ctx, first.TransferDir, second, s.Place.Scratch); err != nil {
 		return worker.Result{}, err
 	}
 	job.First = &first.Case

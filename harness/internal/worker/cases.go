@@ -13,7 +13,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
-	"github.com/clonecheck/clonecheck/harness/internal/hostinfo"
+	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
@@ -38,7 +38,7 @@ type attachParams struct {
 // Hello describes a worker's target and host.
 type Hello struct {
 	Description adapter.Description
-	Host        reports.Host
+	Platform    platform.Platform
 }
 
 // Job is one run of one case.
@@ -78,8 +78,8 @@ type Variant struct {
 type Result struct {
 	Case reports.Case
 	Logs map[string][]byte
-	// Luggage, if set, says that the case is only half done. It is the folder to take to the second host.
-	Luggage string
+	// TransferDir, if set, says that the case is only half done. It is the folder to take to the second host.
+	TransferDir string
 }
 
 // Attach starts the adapter. It must come before any case or command.
@@ -152,7 +152,7 @@ func (s *caseService) attach(ctx context.Context, params attachParams) (hello He
 		return hello, err
 	}
 	hello.Description, err = session.Describe(ctx)
-	hello.Host = session.Host()
+	hello.Platform = session.Platform()
 	return hello, err
 }
 
@@ -164,7 +164,7 @@ func (s *caseService) runCase(ctx context.Context, job Job) (result Result, err 
 		return result, fmt.Errorf("there is no case %q", job.Case)
 	}
 	c := s.cases[index]
-	if wanted := job.Variant.HostFlags; wanted != nil && !slices.ContainsFunc(hostinfo.Read().Flags, func(flag string) bool { return slices.Contains(wanted, flag) }) {
+	if wanted := job.Variant.HostFlags; wanted != nil && !slices.ContainsFunc(platform.Local().Flags, func(flag string) bool { return slices.Contains(wanted, flag) }) {
 		result.Case = c.Result(reports.Unavailable, "this host's CPU has no "+strings.Join(wanted, " or "))
 		return result, nil
 	}
@@ -176,11 +176,11 @@ func (s *caseService) runCase(ctx context.Context, job Job) (result Result, err 
 		result.Case, result.Logs = session.RunMoved(ctx, c, *job.First)
 		return result, nil
 	}
-	if err := os.RemoveAll(session.Luggage()); err != nil {
+	if err := os.RemoveAll(session.TransferDir()); err != nil {
 		return result, err
 	}
 	if result.Case, result.Logs = session.Run(ctx, c); c.Moved != nil && result.Case.Outcome == reports.Pass {
-		result.Luggage = session.Luggage()
+		result.TransferDir = session.TransferDir()
 	}
 	return result, nil
 }

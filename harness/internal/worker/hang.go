@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/clonecheck/clonecheck/harness"
-	"github.com/clonecheck/clonecheck/harness/internal/given"
+	"github.com/clonecheck/clonecheck/harness/internal/rundelay"
 )
 
 // answerTimeout is past every time-out of the worker's own, so it only ends one that is itself stuck.
@@ -15,7 +15,7 @@ const answerTimeout = 4*harness.CaseTimeout + 3*time.Minute
 // watchForHang returns a context that ends once the worker has been given answerTimeout since the latest call
 // of alive. Calls of alive must not overlap.
 func (c *Client) watchForHang(parent context.Context) (_ context.Context, alive, cancel func()) {
-	meter := given.Meter(given.Withheld)
+	meter := rundelay.Host
 	if c.lab != nil {
 		meter = c.lab.Withheld
 	}
@@ -23,7 +23,7 @@ func (c *Client) watchForHang(parent context.Context) (_ context.Context, alive,
 	disarm := func() {}
 	alive = func() {
 		disarm()
-		timer, stopTimer := meter.WithTimeoutCause(ctx, answerTimeout, nil)
+		timer, stopTimer := meter.WithTimeout(ctx, answerTimeout, nil)
 		unhook := context.AfterFunc(timer, func() { end(fmt.Errorf("the worker gave no answer in %v", answerTimeout)) })
 		disarm = func() {
 			unhook()

@@ -64,7 +64,7 @@ func scaledTSC(t *harness.T) {
 	s, rate := measure(clone), offered.tscRate*faster
 
 	c.after = s.from
-	step, allowed, limit := ticks(c.after.TSC-c.before.TSC, rate), c.step(policy.Counts("tsc")), rig.ClockStep.In(t.Environment)
+	step, allowed, limit := ticks(c.after.TSC-c.before.TSC, rate), c.step(policy.Counts("tsc")), rig.ClockStep.In(t.Platform)
 	// Before the boundary the TSC ran at the old rate.
 	allowed.least = time.Duration(float64(allowed.least) / faster)
 	t.Check("the step of the raw TSC", outside(step, allowed) <= limit,

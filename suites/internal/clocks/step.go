@@ -81,7 +81,7 @@ func (c crossing) tellsApart(slack time.Duration) bool {
 
 func (c crossing) check(t *harness.T, source string, policy adapter.ClockPolicy, tscRate float64) {
 	what := fmt.Sprintf("%s, %s", source, policy.Name)
-	if !c.tellsApart(rig.ClockStep.In(t.Environment)) {
+	if !c.tellsApart(rig.ClockStep.In(t.Platform)) {
 		t.Brokenf("%s: the host was too slow to tell the policies apart: %v if frozen, %v if not", what, c.step(false), c.step(true))
 	}
 	for _, clock := range []struct {
@@ -96,7 +96,7 @@ func (c crossing) check(t *harness.T, source string, policy adapter.ClockPolicy,
 	} {
 		allowed := c.step(clock.counts)
 		// The brackets already take in any stall of the host, so none can excuse a miss.
-		limit := rig.ClockStep.In(t.Environment)
+		limit := rig.ClockStep.In(t.Platform)
 		held := t.Check(fmt.Sprintf("%s: the step of %s", what, clock.name), outside(clock.step, allowed) <= limit,
 			fmt.Sprintf("%v to %v, give or take %v", round(allowed.least), round(allowed.most), limit), round(clock.step))
 		if clock.name == "the raw TSC" || clock.name == "CLOCK_MONOTONIC" {

@@ -51,7 +51,7 @@ func (a *armed) pause() {
 // length of the pause, so that must be well past the bound.
 func (a armed) age(policy adapter.ClockPolicy) {
 	if t := a.vm.T; len(policy.Advances) > 0 {
-		rig.Sleep(t, time.Until(a.stopped.last.Add(2*rig.Timer.In(t.Environment))))
+		rig.Sleep(t, time.Until(a.stopped.last.Add(2*rig.Timer.In(t.Platform))))
 	}
 }
 
@@ -69,7 +69,7 @@ type watched struct {
 func (w watched) await() {
 	t := w.vm.T
 	left := w.delay - between(w.set, w.stopped).least
-	overdue := w.started.last.Add(left + 2*rig.Timer.In(t.Environment))
+	overdue := w.started.last.Add(left + 2*rig.Timer.In(t.Platform))
 	for time.Now().Before(overdue) && !strings.Contains(w.vm.Console()[w.written:], probe.TimersMark) {
 		rig.Sleep(t, t.Patience(25*time.Millisecond))
 	}
@@ -77,7 +77,7 @@ func (w watched) await() {
 
 func (w watched) check() {
 	t := w.vm.T
-	fired := rig.Ask(w.vm, probe.AwaitTimers, t.UnderLoad(rig.Timer.In(t.Environment)))
+	fired := rig.Ask(w.vm, probe.AwaitTimers, rig.Timer.Timeout(t))
 	if len(fired) != timerGuest.VPs {
 		requireEachVPRuns(w.vm)
 		// A timer whose clock was set back is not yet due.
@@ -107,7 +107,7 @@ func requireEachVPRuns(vm *rig.VM) {
 func timers(t *harness.T) {
 	policies := t.Description.ClockPolicies
 	// A timer that starts again at its full length is then two bounds late.
-	elapse := 2 * rig.Timer.In(t.Environment)
+	elapse := 2 * rig.Timer.In(t.Platform)
 	restore := func(what string, pending armed, policies []adapter.ClockPolicy) (round []watched) {
 		pending.pause()
 		snapshot := captureQuietly(pending.vm)
@@ -158,7 +158,7 @@ func timersDue(t *harness.T) {
 	const pauses, restores = 24, 2
 	vm := rig.Template(t, timerGuest).Source(rig.RestoreRequest{SkipRepair: true})
 	check := func(what string, sleep time.Duration) {
-		stuck := rig.Ask(vm, probe.StuckTickers, 2*sleep+t.UnderLoad(2*rig.Timer.In(t.Environment)))
+		stuck := rig.Ask(vm, probe.StuckTickers, 2*sleep+2*rig.Timer.Timeout(t))
 		if len(stuck) > 0 {
 			requireEachVPRuns(vm)
 		}

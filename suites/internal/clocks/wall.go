@@ -58,7 +58,7 @@ func checkAfterLongCapture(what string, source *rig.VM) {
 	t.Must(harness.Equal(t.For("REP-1"), what+": requests that the held workload left waiting", 1, held.Waiting))
 	source.Pause()
 	// The lost time must exceed the bound even after a busy host's share is taken off.
-	rig.Sleep(t, 8*rig.WallClock.In(t.Environment))
+	rig.Sleep(t, 8*rig.WallClock.In(t.Platform))
 	began := time.Now()
 	t.Try(os.RemoveAll(source.Snapshot(rig.Capture{Before: &before}).Path))
 	first := rig.CheckRunTime(t, what, source.RunWorkload()[len(held.Seen)], began)

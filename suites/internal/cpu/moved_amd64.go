@@ -27,8 +27,8 @@ const travellerFile = "traveller.json"
 
 // packed returns a capture into the case's luggage.
 func packed(t *harness.T) rig.Capture {
-	t.Try(os.Mkdir(t.Luggage(), 0o700))
-	return rig.Capture{Last: true, Path: filepath.Join(t.Luggage(), "snapshot")}
+	t.Try(os.Mkdir(t.TransferDir(), 0o700))
+	return rig.Capture{Last: true, Path: filepath.Join(t.TransferDir(), "snapshot")}
 }
 
 // depart ends the first half with its positive control: the snapshot restores where it was made.
@@ -36,19 +36,19 @@ func depart(t *harness.T, snapshot *rig.Snapshot, cpuid probe.Leaves) {
 	clone := snapshot.Raw()
 	flags := guestFlags(clone)
 	t.Check("on the first host: the restore works", true, "a guest that answers", "a guest that answers")
-	_, vendor := t.HostFlags()
+	vendor := t.Platform.Vendor
 	text, err := json.Marshal(traveller{snapshot, vendor, flags, cpuid})
 	t.Try(err)
-	t.Try(os.WriteFile(filepath.Join(t.Luggage(), travellerFile), text, 0o600))
+	t.Try(os.WriteFile(filepath.Join(t.TransferDir(), travellerFile), text, 0o600))
 }
 
 // arrive returns the traveller, and the guest's features that this host lacks.
 func arrive(t *harness.T) (arrived traveller, lacking []string) {
-	text, err := os.ReadFile(filepath.Join(t.Luggage(), travellerFile))
+	text, err := os.ReadFile(filepath.Join(t.TransferDir(), travellerFile))
 	t.Try(err)
 	t.Try(json.Unmarshal(text, &arrived))
 	arrived.Snapshot = arrived.Snapshot.For(t)
-	flags, vendor := t.HostFlags()
+	flags, vendor := t.Platform.Flags, t.Platform.Vendor
 	if vendor != arrived.Vendor {
 		t.Unavailablef("the first host's CPU is from %s, and the second's from %s", arrived.Vendor, vendor)
 	}

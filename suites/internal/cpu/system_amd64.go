@@ -8,6 +8,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
@@ -99,7 +100,7 @@ func requireXSAVE(t *harness.T, cpuid probe.Leaves) {
 	const osxsave = 1 << 27
 	switch {
 	case cpuid["1.0"][2]&osxsave != 0:
-	case t.Environment == reports.Emulated:
+	case t.Platform.Has(platform.HidesXSAVE):
 		t.Unavailablef("the guest has no XSAVE, which a lab on an old QEMU hides from most VMMs; put QEMU 10 first on PATH")
 	default:
 		t.Unsupportedf(reports.LacksFeature, "the target does not offer its guests XSAVE")

@@ -91,7 +91,7 @@ func connections(t *harness.T) {
 	snapshot := source.Snapshot(rig.Capture{Last: true, Before: &before, Connected: true})
 
 	clone := snapshot.Raw()
-	restored, limit := clone.Restoring().Ended, t.UnderLoad(2*rig.Connection.In(t.Environment))
+	restored, limit := clone.Restoring().Ended, 2*rig.Connection.Timeout(t)
 	open, err := rig.TryAskFor(clone, limit, probe.Connections, rig.None)
 	t.Must(t.Check("the first new connection to the guest", err == nil, "success", cmp.Or[any](err, "success")))
 	// They ended after the start of the last look that found one, and before the end of the first that found none.
@@ -104,7 +104,7 @@ func connections(t *harness.T) {
 		}
 		return open == 1
 	})
-	most, bound := time.Since(restored), rig.Connection.In(t.Environment)
+	most, bound := time.Since(restored), rig.Connection.In(t.Platform)
 	t.Must(harness.Equal(t, "old connections still open", 0, open-1))
 	if least <= bound && most > bound {
 		t.Unprovenf("that old connections end within %v: the guest took until %v to say that they had", bound, most.Round(time.Millisecond))

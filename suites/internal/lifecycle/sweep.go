@@ -86,7 +86,7 @@ func faultIn(vm *rig.VM, controls adapter.Controls, failure *adapter.Error) faul
 	if call.Live {
 		// The operation may have returned first. Then it is the VM's status that has the error.
 		var now adapter.Status
-		rig.Eventually(t, t.UnderLoad(rig.Teardown.In(t.Environment)), func() bool {
+		rig.Eventually(t, rig.Teardown.Timeout(t), func() bool {
 			now = vm.Status()
 			return now.State == adapter.Stopped
 		})

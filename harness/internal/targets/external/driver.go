@@ -16,7 +16,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/internal/child"
-	"github.com/clonecheck/clonecheck/harness/internal/given"
+	"github.com/clonecheck/clonecheck/harness/internal/rundelay"
 )
 
 // ControlSocket is where a VMM is told to listen for commands, relative to its VM's directory.
@@ -97,7 +97,7 @@ func Query(ctx context.Context, command ...string) (string, error) {
 	}
 	defer process.Close()
 	defer process.Kill()
-	ctx, cancel := given.WithTimeout(ctx, queryTimeout)
+	ctx, cancel := rundelay.Host.WithTimeout(ctx, queryTimeout, nil)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { process.Close() })()
 	text, _ := io.ReadAll(io.LimitReader(process, maxAnswerBytes))

@@ -11,7 +11,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness/adapter"
-	"github.com/clonecheck/clonecheck/harness/internal/given"
+	"github.com/clonecheck/clonecheck/harness/internal/rundelay"
 )
 
 const (
@@ -50,7 +50,7 @@ func (v *vm) snapshot(ctx context.Context, r adapter.SnapshotRequest) error {
 		return nil
 	}
 	// The undo has its own deadline, because the operation's may be what failed.
-	undoing, cancel := given.WithTimeout(v.life, undoTimeout)
+	undoing, cancel := rundelay.Host.WithTimeout(v.life, undoTimeout, nil)
 	defer cancel()
 	if failure, ok := errors.AsType[*adapter.Error](err); ok && failure.Phase == phaseQuiesce {
 		// A pause that failed may have stopped some VPs. A VMM that thinks they run refuses this, which does no harm.

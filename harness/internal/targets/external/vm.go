@@ -13,7 +13,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness/adapter"
-	"github.com/clonecheck/clonecheck/harness/internal/given"
+	"github.com/clonecheck/clonecheck/harness/internal/rundelay"
 )
 
 const defaultTimeout = time.Minute
@@ -86,7 +86,7 @@ func (v *vm) operate(ctx context.Context, r adapter.Request, operation func(cont
 	if r.TimeoutMS > 0 {
 		timeout = time.Duration(r.TimeoutMS) * time.Millisecond
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, given.TimeoutError(timeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, rundelay.TimeoutError(timeout))
 	defer cancel()
 	defer context.AfterFunc(v.life, cancel)()
 	v.began = time.Now()

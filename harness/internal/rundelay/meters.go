@@ -1,4 +1,4 @@
-package given
+package rundelay
 
 import (
 	"os"
@@ -13,9 +13,9 @@ import (
 // labFile exists only in a lab. It holds the last reading that the lab's host has sent.
 const labFile = "/.clonecheck/withheld"
 
-// Withheld is the Meter of this machine. In a lab it is the time for which the lab's host kept the lab
-// waiting, up to a second late. Elsewhere it is the kernel's CPU pressure, and zero if the kernel has none.
-func Withheld() time.Duration {
+// Host is the Meter of this machine. In a lab it is the time for which the lab's host kept the lab
+// waiting, up to a second late. Elsewhere it is the "some" total of /proc/pressure/cpu, and zero if the kernel has none.
+var Host Meter = func() time.Duration {
 	if text, err := os.ReadFile(labFile); err == nil {
 		withheld, _ := time.ParseDuration(string(text))
 		return withheld
@@ -31,7 +31,7 @@ func Withheld() time.Duration {
 	return time.Duration(pressure.Some.Total) * time.Microsecond
 }
 
-// Publish sets what Withheld returns in every process of a lab. Only the lab's init calls it.
+// Publish sets what Host returns in every process of a lab. Only the lab's init calls it.
 func Publish(withheld time.Duration) error {
 	return renameio.WriteFile(labFile, []byte(withheld.String()), 0o444, renameio.WithTempDir(filepath.Dir(labFile)))
 }

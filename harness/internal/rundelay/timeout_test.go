@@ -1,4 +1,4 @@
-package given
+package rundelay
 
 import (
 	"context"
@@ -17,11 +17,11 @@ func withholding(share float64) Meter {
 	return func() time.Duration { return time.Hour + time.Duration(share*float64(time.Since(start))) }
 }
 
-func TestATimeoutCountsGivenTime(t *testing.T) {
+func TestATimeoutExcludesRunQueueDelay(t *testing.T) {
 	for share, want := range map[float64]time.Duration{0: time.Minute, 2.0 / 3: 3 * time.Minute, 1: MaxStretch * time.Minute} {
 		synctest.Test(t, func(t *testing.T) {
 			start, hung := time.Now(), errors.New("hung")
-			ctx, cancel := withholding(share).WithTimeoutCause(t.Context(), time.Minute, hung)
+			ctx, cancel := withholding(share).WithTimeout(t.Context(), time.Minute, hung)
 			defer cancel()
 			derived, cancelDerived := context.WithCancel(ctx)
 			defer cancelDerived()
@@ -36,7 +36,7 @@ func TestATimeoutCountsGivenTime(t *testing.T) {
 }
 
 func TestATimeoutWithoutACauseNamesItsLength(t *testing.T) {
-	ctx, cancel := WithTimeout(t.Context(), time.Millisecond)
+	ctx, cancel := Host.WithTimeout(t.Context(), time.Millisecond, nil)
 	defer cancel()
 	<-ctx.Done()
 	assert.Equal(t, context.DeadlineExceeded, ctx.Err())
@@ -45,14 +45,14 @@ func TestATimeoutWithoutACauseNamesItsLength(t *testing.T) {
 }
 
 func TestACancelIsNoTimeout(t *testing.T) {
-	ctx, cancel := WithTimeout(t.Context(), time.Hour)
+	ctx, cancel := Host.WithTimeout(t.Context(), time.Hour, nil)
 	require.NoError(t, ctx.Err())
 	cancel()
 	assert.Equal(t, context.Canceled, ctx.Err())
 
 	interrupted := errors.New("interrupted")
 	parent, interrupt := context.WithCancelCause(t.Context())
-	ctx, cancel = WithTimeout(parent, time.Hour)
+	ctx, cancel = Host.WithTimeout(parent, time.Hour, nil)
 	defer cancel()
 	interrupt(interrupted)
 	<-ctx.Done()

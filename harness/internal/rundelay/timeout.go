@@ -1,7 +1,8 @@
-// Package given measures the time that a guest was given: the time that passed, less the time for which
-// a busy host kept it waiting for a core. It is for time-outs that only end a hang. The bounds of the
-// contract count real time.
-package given
+// Package rundelay measures run-queue delay, the time for which a runnable thread waits for a CPU, and offers
+// timeouts that exclude it. They are for ending a hang: the bounds of the contract count real time.
+//
+// See https://docs.kernel.org/scheduler/sched-stats.html and https://docs.kernel.org/accounting/psi.html.
+package rundelay
 
 import (
 	"context"
@@ -14,7 +15,7 @@ import (
 // MaxStretch is how many times its length a time-out lasts at most, so that a hang ends on any host.
 const MaxStretch = 10
 
-// A Meter returns the time that has been withheld so far. Only the difference of two readings has a meaning.
+// A Meter returns the run-queue delay so far. Only the difference of two readings has a meaning.
 type Meter func() time.Duration
 
 // TimeoutError is context.DeadlineExceeded in a reader's words, for a wait of that length.
@@ -26,20 +27,7 @@ func (e TimeoutError) Error() string {
 
 func (TimeoutError) Unwrap() error { return context.DeadlineExceeded }
 
-// WithTimeout is context.WithTimeout in given time, as Withheld measures it.
-func WithTimeout(parent context.Context, d time.Duration) (context.Context, context.CancelFunc) {
-	return Meter(Withheld).WithTimeoutCause(parent, d, nil)
-}
-
-// WithTimeoutCause is context.WithTimeoutCause in given time, as Withheld measures it.
-func WithTimeoutCause(parent context.Context, d time.Duration, cause error) (context.Context, context.CancelFunc) {
-	return Meter(Withheld).WithTimeoutCause(parent, d, cause)
-}
-
-// Stopwatch returns a function that tells the time given since this call, as Withheld measures it.
-func Stopwatch() func() time.Duration { return Meter(Withheld).Stopwatch() }
-
-// Stopwatch returns a function that tells the time given since this call.
+// Stopwatch returns a function that tells the time since this call, less the delay.
 func (m Meter) Stopwatch() func() time.Duration {
 	start, before := time.Now(), m()
 	return func() time.Duration {
@@ -48,9 +36,24 @@ func (m Meter) Stopwatch() func() time.Duration {
 	}
 }
 
-// WithTimeoutCause returns a context that ends with context.DeadlineExceeded once d has been given. The
+// Sleep waits for first, and then until a Stopwatch has reached due. It returns early if ctx ends.
+func Sleep(ctx context.Context, first, due time.Duration, elapsed func() time.Duration) {
+	for left := first; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(left):
+		}
+		// A remainder below one percent is not worth another reading.
+		if left = due - elapsed(); left <= due/100 {
+			return
+		}
+	}
+}
+
+// WithTimeout is context.WithTimeoutCause for a duration that excludes run-queue delay. The
 // cause is TimeoutError if nil. The context's Deadline is the latest time at which it can end.
-func (m Meter) WithTimeoutCause(parent context.Context, d time.Duration, cause error) (context.Context, context.CancelFunc) {
+func (m Meter) WithTimeout(parent context.Context, d time.Duration, cause error) (context.Context, context.CancelFunc) {
 	elapsed := m.Stopwatch()
 	const longest = 100 * 365 * 24 * time.Hour
 	if cause == nil {
@@ -60,13 +63,7 @@ func (m Meter) WithTimeoutCause(parent context.Context, d time.Duration, cause e
 	inner, cancel := context.WithCancelCause(latest)
 	ctx := &timeout{Context: inner, done: make(chan struct{})}
 	go func() {
-		// A remainder below one percent is not worth another reading.
-		for left := d; left > d/100 && inner.Err() == nil; left = d - elapsed() {
-			select {
-			case <-time.After(left):
-			case <-inner.Done():
-			}
-		}
+		Sleep(inner, d, d, elapsed)
 		ctx.end(func() error {
 			if cancel(cause); errors.Is(context.Cause(inner), cause) {
 				return context.DeadlineExceeded

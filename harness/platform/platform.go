@@ -1,0 +1,64 @@
+// Package platform describes the host on which a VMM runs: its architecture, its emulator, its speed, the bounds
+// that apply and its known defects. Code that must adapt to the host asks for one of these, never for a lab.
+package platform
+
+import (
+	"slices"
+	"time"
+
+	"github.com/clonecheck/clonecheck/reports"
+)
+
+// Platform is a host. The report records the embedded part.
+type Platform struct {
+	reports.Host
+	// Flags are the CPU's features, as /proc/cpuinfo names them.
+	Flags []string
+}
+
+// The sets of bounds. They are independent of Slowdown: an emulator that derives its time from the instruction count
+// is slow, yet meets HardwareBounds.
+const (
+	HardwareBounds = "hardware"
+	EmulatedBounds = "emulated"
+)
+
+// Defect is a known way in which a platform differs from hardware, and for which no VMM is to blame.
+type Defect = reports.Defect
+
+// The defects.
+const (
+	// HidesXSAVE means that KVM may never see a guest's XSETBV, so that the guest's Linux turns XSAVE off.
+	HidesXSAVE Defect = "hides-xsave"
+	// NoConstantTSC means that the CPU does not advertise an invariant TSC (CPUID 8000_0007h, EDX bit 8).
+	NoConstantTSC Defect = "no-constant-tsc"
+	// SingleCPU means that all vCPUs share one CPU. The platform's bounds allow for their waits for each other.
+	SingleCPU Defect = "single-cpu"
+)
+
+// Has reports whether the platform has a defect.
+func (p Platform) Has(defect Defect) bool { return slices.Contains(p.Defects, defect) }
+
+// Scale converts a duration on idle hardware to one on this platform when it is idle.
+func (p Platform) Scale(onHardware time.Duration) time.Duration {
+	return time.Duration(max(p.Slowdown, 1)) * onHardware
+}
+
+// ForBackend returns the platform of a guest on an adapter's backend. QEMU's TCG is an emulator on any host.
+func (p Platform) ForBackend(backend string) Platform {
+	if backend == "tcg" {
+		return p.OnTCG()
+	}
+	return p
+}
+
+// OnTCG returns p with the properties of QEMU's software CPU, of an unknown version.
+func (p Platform) OnTCG() Platform {
+	p.Environment, p.Emulator, p.Slowdown, p.Bounds = reports.Emulated, "qemu", 4, EmulatedBounds
+	p.Defects = slices.Concat(p.Defects, tcgDefects)
+	slices.Sort(p.Defects)
+	p.Defects = slices.Compact(p.Defects)
+	return p
+}
+
+var tcgDefects = []Defect{HidesXSAVE, NoConstantTSC}
