@@ -1,6 +1,7 @@
 package observer
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -87,6 +88,14 @@ func (p *pending) ok(err error) bool {
 
 func (p *pending) then(after func(result *int64)) { p.afters = append(p.afters, after) }
 
+func (p *pending) onSuccess(after func()) {
+	p.then(func(result *int64) {
+		if *result >= 0 {
+			after()
+		}
+	})
+}
+
 // replace changes a value in the VMM's memory for as long as the call lasts.
 func (p *pending) replace(address uint64, was, with any) {
 	if p.ok(p.write(address, with)) {
@@ -98,13 +107,19 @@ func (k *interposer) decide(call ioctl) verdict {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	p := &pending{ioctl: call, Call: Call{Request: call.request}, kvm: k}
+	if call.compat {
+		// The record's reader gets this error, so no verdict rests on a VMM whose calls were misread.
+		p.ok(errors.New("it was made in a 32-bit ABI, and the observer reads only native calls"))
+		return verdict{}
+	}
 	p.VP = k.vpOf(p)
 	if errno := k.watch.see(p); errno != 0 {
 		return verdict{fail: errno}
 	}
-	if errno := k.fallShort(p); errno != 0 {
+	if errno := k.limitVPs(p); errno != 0 {
 		return verdict{fail: errno}
 	}
+	k.host.hide(p)
 	if len(p.afters) == 0 {
 		return verdict{}
 	}
@@ -196,29 +211,5 @@ func (w *watch) noteRepeat(p *pending) {
 		done()
 		return
 	}
-	p.then(func(result *int64) {
-		if *result >= 0 {
-			done()
-		}
-	})
-}
-
-// work names the parts of what a call does.
-func (p *pending) work() map[string]bool {
-	parts := map[string]bool{}
-	switch p.Subject {
-	case "":
-		parts[p.Name] = true
-	case "msr":
-		for _, entry := range p.msrs() {
-			parts[fmt.Sprint("msr ", entry.Index)] = true
-		}
-	case "irqchip":
-		var chip uint32
-		p.ok(p.read(p.argument, &chip))
-		parts[fmt.Sprint("irqchip ", chip)] = true
-	default:
-		parts[p.Subject] = true
-	}
-	return parts
+	p.onSuccess(done)
 }

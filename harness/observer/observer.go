@@ -2,10 +2,12 @@
 // or its adapter. A seccomp filter stops each of those calls for a tracer, which is a process of its own.
 package observer
 
+import "fmt"
+
 // NoVP is the VP of a call that is made on the system or on a VM.
 const NoVP = -1
 
-// Host is how KVM is made to fall short of itself. It holds from the adapter's start, because a VMM may ask once.
+// Host lists the KVM features to hide from the VMM. It applies from the adapter's start, because a VMM may ask once.
 type Host struct {
 	// Without lists CPU features, named as in /proc/cpuinfo, that KVM does not report.
 	Without []string
@@ -63,4 +65,33 @@ type Record struct {
 
 	// AdapterEnded says that the adapter's own process is gone.
 	AdapterEnded bool
+}
+
+// Effect is what a request does to the guest.
+type Effect string
+
+// The effects. A request without one asks about KVM or configures it, and a VMM may have a fallback for it.
+const (
+	Runs       Effect = "runs"
+	Interrupts Effect = "interrupts"
+	Saves      Effect = "saves"
+	Loads      Effect = "loads"
+)
+
+// Request is a KVM ioctl.
+type Request struct {
+	Name   string
+	Effect Effect `json:",omitempty"`
+	// Subject is the state that is saved or loaded. Requests that can stand in for each other share it.
+	Subject string `json:",omitempty"`
+}
+
+// kvmType is the byte of an ioctl's number that marks it as KVM's.
+const kvmType = 0xae
+
+func requestOf(number uint32) Request {
+	if request, known := requests[number]; known {
+		return request
+	}
+	return Request{Name: fmt.Sprintf("KVM ioctl %#x", number)}
 }

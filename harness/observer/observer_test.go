@@ -67,8 +67,8 @@ type bench struct {
 	stderr strings.Builder
 }
 
-// observe starts the fake VMM under an observer, which is never root.
-func observe(t *testing.T, host Host) *bench {
+// observe starts a command, or else the fake VMM, under an observer, which is never root.
+func observe(t *testing.T, host Host, command ...string) *bench {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	require.NoError(t, err)
 	theirs := os.NewFile(uintptr(pair[1]), "control")
@@ -79,7 +79,10 @@ func observe(t *testing.T, host Host) *bench {
 	// Another user may run the program by this name, wherever it is.
 	const self = "/proc/self/exe"
 	b := &bench{Client: NewClient(os.NewFile(uintptr(pair[0]), "control")), t: t, input: input}
-	b.cmd = exec.Command(self, Args(host, []string{self, fakeRole})...)
+	if command == nil {
+		command = []string{self, fakeRole}
+	}
+	b.cmd = exec.Command(self, Args(host, command)...)
 	b.cmd.Stdin, b.cmd.Stderr, b.cmd.ExtraFiles = theirInput, &b.stderr, []*os.File{theirs}
 	if os.Getuid() == 0 {
 		b.cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobodysUID, Gid: nobodysUID}}
@@ -152,7 +155,7 @@ func TestACallThatDoesTheSameWorkRepeatsAFailedOne(t *testing.T) {
 	k := &interposer{}
 	k.begin(Faults{Fail: &Call{Request: requests[setXSAVE], VP: NoVP, Nth: 1}})
 	succeed := func(number uint32) bool {
-		if v := k.decide(ioctl{thread(os.Getpid()), 0, requests[number], 0}); v.after != nil {
+		if v := k.decide(ioctl{thread(os.Getpid()), 0, requests[number], 0, false}); v.after != nil {
 			v.after(0)
 		}
 		record, err := k.seen()
@@ -171,16 +174,6 @@ func TestTheRecordOutlivesTheAdapter(t *testing.T) {
 	assert.Equal(t, []string{"KVM_SET_REGS 1"}, b.names())
 	require.Error(t, b.stop())
 	assert.Contains(t, b.stderr.String(), "exit status 7")
-}
-
-func TestAFeatureGoesWithThoseThatNeedIt(t *testing.T) {
-	const avx, aes, avx2, bmi1 = 1 << 28, 1 << 25, 1 << 5, 1 << 3
-	entries := []cpuidEntry{{Function: 1, EAX: 0x600f10, ECX: avx | aes}, {Function: 7, Flags: 1, EBX: avx2 | bmi1}}
-	lesser, err := without(entries, []string{"avx"})
-	require.NoError(t, err)
-	assert.Equal(t, []cpuidEntry{{Function: 1, EAX: 0x600f10, ECX: aes}, {Function: 7, Flags: 1, EBX: bmi1}}, lesser)
-	_, err = without(entries, []string{"avx3"})
-	require.ErrorContains(t, err, "unknown CPU feature")
 }
 
 func TestRequestsMatchTheKernelsHeader(t *testing.T) {

@@ -16,12 +16,15 @@ import (
 // CannotTrace begins the error of an observer that this host does not allow to work.
 const CannotTrace = "this host does not let the observer trace the adapter"
 
-// Serve is an observer's whole life. Args are those after Role. It returns once the command has ended and the
+// Serve runs an observer. Args are those after Role. It returns once the command has ended and the
 // client has gone. Whatever the command has started is killed when this process exits.
 func Serve(args []string) error {
 	var host Host
 	if len(args) < 2 || json.Unmarshal([]byte(args[0]), &host) != nil {
 		return errors.New("this command is for clonecheck's own use")
+	}
+	if err := checkArch(); err != nil {
+		return fmt.Errorf("%s: %w", CannotTrace, err)
 	}
 	const controlFD = 3
 	unix.CloseOnExec(controlFD)
@@ -37,7 +40,7 @@ func Serve(args []string) error {
 	kvm := &interposer{host: host}
 	kvm.begin(Faults{})
 	ended := make(chan error, 1)
-	if err := trace(args[1:], host.unseen(), kvm, func(err error) {
+	if err := trace(args[1:], kvm, func(err error) {
 		kvm.adapterEnded()
 		ended <- err
 	}); err != nil {

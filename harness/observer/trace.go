@@ -1,6 +1,7 @@
 package observer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -8,6 +9,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/internal/seccomp"
 )
 
 // ioctl is a KVM call whose thread is stopped.
@@ -16,6 +19,8 @@ type ioctl struct {
 	fd       int
 	request  Request
 	argument uint64
+	// compat says that the call is not in the native ABI.
+	compat bool
 }
 
 // verdict is what becomes of a call. The zero value lets it go unseen.
@@ -31,25 +36,29 @@ type verdict struct {
 type tracer struct {
 	kvm *interposer
 	// inCall holds verdict.after for each thread that is inside its call.
-	inCall map[int]func(int64) int64
+	inCall map[thread]func(int64) int64
 }
 
 // trace starts command under the filter. It calls ended, from another goroutine, when that process is gone.
-func trace(command []string, unseen []uint32, kvm *interposer, ended func(error)) error {
+func trace(command []string, kvm *interposer, ended func(error)) error {
 	started := make(chan error)
 	go func() {
 		// The thread has the filter and the tracees, so it is never given back.
 		runtime.LockOSThread()
-		pid, err := startSeized(command, unseen)
+		pid, err := startSeized(command, kvm.host.rules())
 		if started <- err; err == nil {
-			(&tracer{kvm, map[int]func(int64) int64{}}).follow(pid, ended)
+			(&tracer{kvm, map[thread]func(int64) int64{}}).follow(pid, ended)
 		}
 	}()
 	return <-started
 }
 
-func startSeized(command []string, unseen []uint32) (int, error) {
-	if err := installFilter(unseen); err != nil {
+func startSeized(command []string, rules []seccomp.Rule) (int, error) {
+	// A filter needs either this or CAP_SYS_ADMIN.
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return 0, fmt.Errorf("giving up new privileges: %w", err)
+	}
+	if _, err := seccomp.Install(rules, 0); err != nil {
 		return 0, err
 	}
 	pid, err := syscall.ForkExec(command[0], command, &syscall.ProcAttr{
@@ -92,12 +101,12 @@ func (t *tracer) follow(adapter int, ended func(error)) {
 			return
 		}
 		if status.Stopped() {
-			request, signal := t.stopped(tid, status)
+			request, signal := t.stopped(thread(tid), status)
 			_ = ptrace(request, tid, uintptr(signal)) // It fails only for a thread that has been killed meanwhile.
 			continue
 		}
-		if after := t.inCall[tid]; after != nil {
-			delete(t.inCall, tid)
+		if after := t.inCall[thread(tid)]; after != nil {
+			delete(t.inCall, thread(tid))
 			after(-int64(unix.ESRCH))
 		}
 		if tid == adapter {
@@ -117,7 +126,7 @@ func endingOf(status unix.WaitStatus) error {
 }
 
 // stopped handles a stop, and returns the ptrace request and the signal with which the thread goes on.
-func (t *tracer) stopped(tid int, status unix.WaitStatus) (request int, signal unix.Signal) {
+func (t *tracer) stopped(tid thread, status unix.WaitStatus) (request int, signal unix.Signal) {
 	const afterCall = unix.SIGTRAP | 0x80
 	switch event := int(status) >> 16; {
 	case event == unix.PTRACE_EVENT_SECCOMP:
@@ -135,31 +144,42 @@ func (t *tracer) stopped(tid int, status unix.WaitStatus) (request int, signal u
 	return unix.PTRACE_CONT, 0
 }
 
-func (t *tracer) enter(tid int) {
-	var regs unix.PtraceRegs
-	// A VMM's own filter may ask for a tracer too.
-	if unix.PtraceGetRegs(tid, &regs) != nil || regs.Orig_rax != unix.SYS_IOCTL || byte(regs.Rsi>>8) != kvmType {
+func (t *tracer) enter(tid thread) {
+	info, err := tid.syscall()
+	if !t.ok(err) {
 		return
 	}
-	v := t.kvm.decide(ioctl{thread(tid), int(int32(regs.Rdi)), requestOf(uint32(regs.Rsi)), regs.Rdx})
+	number, compat := seccomp.Syscall{Number: uint32(info.value), Arch: info.arch}.Native()
+	// A VMM's own filter may ask for a tracer too.
+	if number != unix.SYS_IOCTL || byte(info.args[1]>>8) != kvmType {
+		return
+	}
+	v := t.kvm.decide(ioctl{tid, int(int32(info.args[0])), requestOf(uint32(info.args[1])), info.args[2], compat})
 	if v.fail != 0 {
-		// The kernel skips a call whose number is -1, and returns what the register holds.
-		regs.Orig_rax, regs.Rax = ^uint64(0), uint64(-int64(v.fail))
-		_ = unix.PtraceSetRegs(tid, &regs)
+		t.ok(tid.setResult(-int64(v.fail), true))
 	} else if v.after != nil {
 		t.inCall[tid] = v.after
 	}
 }
 
-func (t *tracer) leave(tid int) {
-	var regs unix.PtraceRegs
+func (t *tracer) leave(tid thread) {
 	after := t.inCall[tid]
-	if after == nil || unix.PtraceGetRegs(tid, &regs) != nil {
+	info, err := tid.syscall()
+	if after == nil || !t.ok(err) {
 		return
 	}
 	delete(t.inCall, tid)
-	if result := uint64(after(int64(regs.Rax))); result != regs.Rax {
-		regs.Rax = result
-		_ = unix.PtraceSetRegs(tid, &regs)
+	if result := after(info.value); result != info.value {
+		t.ok(tid.setResult(result, false))
 	}
+}
+
+// ok notes an error of ptrace, unless it is ESRCH: that thread has been killed.
+func (t *tracer) ok(err error) bool {
+	if err != nil && !errors.Is(err, unix.ESRCH) {
+		t.kvm.mu.Lock()
+		defer t.kvm.mu.Unlock()
+		t.kvm.missed = cmp.Or(t.kvm.missed, fmt.Errorf("the observer could not follow a call: %w", err))
+	}
+	return err == nil
 }

@@ -13,7 +13,7 @@ const (
 	// mostEntries is above KVM's own limits for MSRs and CPUID leaves.
 	mostEntries = 4096
 
-	msrTSC = 0x10
+	msrTSC = 0x10 // IA32_TIME_STAMP_COUNTER
 )
 
 // readArray reads the entries that follow a count at the call's argument.
@@ -31,7 +31,15 @@ func readArray[Entry any](p *pending, header uint64) []Entry {
 
 func (p *pending) msrs() []msrEntry { return readArray[msrEntry](p, arrayHeader) }
 
-// watchClocks notes the MSRs that are written, and skews a TSC by either of KVM's two ways to set one.
+// unlistMSR edits the struct kvm_msr_list that KVM_GET_MSR_INDEX_LIST has filled.
+func (h Host) unlistMSR(p *pending) {
+	const header = 4
+	indices := slices.DeleteFunc(readArray[uint32](p, header), func(index uint32) bool { return index == h.WithoutMSR })
+	p.ok(p.write(p.argument, slices.Insert(indices, 0, uint32(len(indices)))))
+}
+
+// watchClocks notes the MSRs that are written, and skews a TSC by either of KVM's two ways to set one: KVM_SET_MSRS,
+// and KVM_VCPU_TSC_OFFSET. See https://docs.kernel.org/virt/kvm/devices/vcpu.html.
 func (w *watch) watchClocks(p *pending) {
 	skewed := w.SkewVP != nil && *w.SkewVP == p.VP
 	switch {
@@ -52,7 +60,7 @@ func (w *watch) watchClocks(p *pending) {
 			}
 		}
 	case p.Subject == "tsc" && skewed:
-		// This is struct kvm_device_attr. Group 0 and attribute 0 are the TSC's offset.
+		// This is struct kvm_device_attr. KVM_VCPU_TSC_CTRL and KVM_VCPU_TSC_OFFSET are both 0.
 		var attr struct {
 			_, Group           uint32
 			Attribute, Address uint64

@@ -1,37 +1,7 @@
 package observer
 
-import "fmt"
-
-// Effect is what a request does to the guest.
-type Effect string
-
-// The effects. A request without one asks about KVM or configures it, and a VMM may have a fallback for it.
-const (
-	Runs       Effect = "runs"
-	Interrupts Effect = "interrupts"
-	Saves      Effect = "saves"
-	Loads      Effect = "loads"
-)
-
-// Request is a KVM ioctl.
-type Request struct {
-	Name   string
-	Effect Effect `json:",omitempty"`
-	// Subject is the state that is saved or loaded. Requests that can stand in for each other share it.
-	Subject string `json:",omitempty"`
-}
-
-// kvmType is the byte of an ioctl's number that marks it as KVM's.
-const kvmType = 0xae
-
-func requestOf(number uint32) Request {
-	if request, known := requests[number]; known {
-		return request
-	}
-	return Request{Name: fmt.Sprintf("KVM ioctl %#x", number)}
-}
-
 // requests has the numbers of x86-64. A test compares them with <linux/kvm.h>.
+// See https://docs.kernel.org/virt/kvm/api.html.
 var requests = map[uint32]Request{
 	0x0000ae00: {Name: "KVM_GET_API_VERSION"},
 	0x0000ae01: {Name: "KVM_CREATE_VM"},

@@ -1,0 +1,19 @@
+//go:build !amd64
+
+package observer
+
+import (
+	"errors"
+	"runtime"
+)
+
+// checkArch keeps Serve from starting, so nothing below is reached.
+func checkArch() error { return errors.New("the observer does not support " + runtime.GOARCH) }
+
+var requests map[uint32]Request
+
+func (thread) setResult(int64, bool) error { return checkArch() }
+func (Host) onlyPairsClocks(Request) bool  { panic(checkArch()) }
+func (Host) hide(*pending)                 { panic(checkArch()) }
+func (*pending) work() map[string]bool     { panic(checkArch()) }
+func (*watch) watchClocks(*pending)        { panic(checkArch()) }
