@@ -4,6 +4,7 @@ package kvm
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"strings"
 	"sync"
 
@@ -37,7 +38,12 @@ type hypervisor struct {
 }
 
 // Open opens /dev/kvm and checks that it has all that the backend needs.
-func Open() (backend.Backend, error) { return open("/dev/kvm", abi.Linux{}) }
+func Open() (backend.Backend, error) {
+	if runtime.GOARCH != "amd64" {
+		return nil, errors.New("the KVM backend runs on x86-64 only, and this is " + runtime.GOARCH)
+	}
+	return open("/dev/kvm", abi.Linux{})
+}
 
 func open(path string, kernel abi.Kernel) (backend.Backend, error) {
 	fd, err := unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC, 0)
@@ -68,7 +74,7 @@ func (h *hypervisor) check() error {
 	}
 	// Guests get AMX only if the process asks before its first vCPU, and the answer changes the XSAVE size
 	// and CPUID that KVM reports. A refusal shows there too, so the result is not needed.
-	_, _, _ = unix.Syscall(unix.SYS_ARCH_PRCTL, abi.ArchRequestGuestPermission, tileDataComponent, 0)
+	_, _, _ = unix.Syscall(abi.SysArchPrctl, abi.ArchRequestGuestPermission, tileDataComponent, 0)
 
 	if h.capabilities, err = probeCapabilities(h.system); err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"sync"
 
@@ -51,6 +52,9 @@ func open(d driver) (backend.Backend, error) {
 }
 
 func openDevice(d driver) (*hypervisor, error) {
+	if runtime.GOARCH != "amd64" {
+		return nil, errors.New("the MSHV backend runs on x86-64 only, and this is " + runtime.GOARCH)
+	}
 	fd, err := d.Open(devicePath)
 	switch {
 	case errors.Is(err, unix.ENOENT):

@@ -142,6 +142,8 @@ const (
 
 	InternalErrorEmulation = 1
 
+	// SysArchPrctl is the number of arch_prctl, which x/sys defines only when it is built for x86.
+	SysArchPrctl = 158
 	// ArchRequestGuestPermission is arch_prctl's ARCH_REQ_XCOMP_GUEST_PERM.
 	ArchRequestGuestPermission = 0x1025
 )

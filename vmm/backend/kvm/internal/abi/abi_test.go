@@ -40,7 +40,7 @@ var constants = map[string]uintptr{
 	"KVM_EXIT_IO": ExitIO, "KVM_EXIT_MMIO": ExitMMIO, "KVM_EXIT_SHUTDOWN": ExitShutdown,
 	"KVM_EXIT_FAIL_ENTRY": ExitFailEntry, "KVM_EXIT_INTERNAL_ERROR": ExitInternalError,
 	"KVM_EXIT_SYSTEM_EVENT": ExitSystemEvent, "KVM_EXIT_IO_OUT": ExitIOOut,
-	"KVM_INTERNAL_ERROR_EMULATION": InternalErrorEmulation, "ARCH_REQ_XCOMP_GUEST_PERM": ArchRequestGuestPermission,
+	"KVM_INTERNAL_ERROR_EMULATION": InternalErrorEmulation, "__NR_arch_prctl": SysArchPrctl, "ARCH_REQ_XCOMP_GUEST_PERM": ArchRequestGuestPermission,
 
 	"offsetof(struct kvm_run, io)":                                       exitOffset,
 	"offsetof(struct kvm_run, mmio)":                                     exitOffset,
@@ -95,7 +95,7 @@ func compile(t *testing.T, claims map[string]uintptr) (string, error) {
 	_, err := exec.LookPath("gcc")
 	require.NoError(t, err, "this test needs gcc, and the headers of Linux 5.18 or later (linux-libc-dev)")
 	var source strings.Builder
-	source.WriteString("#include <stddef.h>\n#include <linux/kvm.h>\n#include <asm/prctl.h>\n" +
+	source.WriteString("#include <stddef.h>\n#include <linux/kvm.h>\n#include <asm/prctl.h>\n#include <asm/unistd.h>\n" +
 		"#define MEMBER(s, m) __typeof__(((struct s *)0)->m)\n")
 	for expression, value := range claims {
 		fmt.Fprintf(&source, "_Static_assert((%s) == %#xul, \"Go has %#[2]x for %[1]s\");\n", expression, value)
