@@ -14,9 +14,10 @@ import (
 )
 
 // Client is a Target at the other end of a connection. Any error but an *Error means that the adapter
-// broke, and says nothing of the VMM's conformance.
+// broke or was not asked, and says nothing of the VMM's conformance.
 type Client struct {
-	rpc *jrpc2.Client
+	rpc    *jrpc2.Client
+	claims claims
 
 	mu      sync.Mutex
 	stopped error
@@ -98,6 +99,11 @@ func (c *Client) Close() error { return c.rpc.Close() }
 // call logs the method, the VM, the time and the cause of a failure. Parameters, results and messages stay
 // out of the log, because they may hold a seed.
 func call[Result any](ctx context.Context, c *Client, method string, params any) (result Result, err error) {
+	if request, ok := params.(interface{ machine() Machine }); ok {
+		if err := c.claims.check(request.machine()); err != nil {
+			return result, err
+		}
+	}
 	started := time.Now()
 	err = c.explain(ctx, method, c.rpc.CallResult(ctx, method, params, &result))
 	attributes := []any{"method", method}
@@ -141,6 +147,7 @@ func (c *Client) do(ctx context.Context, method string, params any) error {
 // Describe implements Target, and checks that the answer is one that the harness can work with.
 func (c *Client) Describe(ctx context.Context) (Description, error) {
 	d, err := call[Description](ctx, c, "describe", nil)
+	c.claims.Store(&d)
 	switch {
 	case err != nil:
 	case d.Protocol != Protocol:

@@ -22,8 +22,9 @@ import (
 
 // served records each request that reaches it, and answers with err.
 type served struct {
-	requests chan string
-	err      error
+	description Description
+	requests    chan string
+	err         error
 	// release, if set, holds Restore until Cancel or the end of the connection.
 	release chan struct{}
 }
@@ -33,7 +34,7 @@ func (s *served) got(method string, request any) error {
 	return s.err
 }
 
-func (s *served) Describe(context.Context) (Description, error)       { return Description{}, s.err }
+func (s *served) Describe(context.Context) (Description, error)       { return s.description, s.err }
 func (s *served) Boot(_ context.Context, r BootRequest) error         { return s.got("boot", r) }
 func (s *served) Prepare(_ context.Context, r Request) error          { return s.got("prepare", r) }
 func (s *served) Pause(_ context.Context, r Request) error            { return s.got("pause", r) }
@@ -52,7 +53,7 @@ func (s *served) Cancel(context.Context, Request) error {
 }
 
 func (s *served) Restore(ctx context.Context, r RestoreRequest) (RestoreResult, error) {
-	err := s.got("restore", *r.VPs)
+	err := s.got("restore", fmt.Sprintf("%d %+v", *r.VPs, r.Machine))
 	select {
 	case <-s.release:
 	case <-ctx.Done():
@@ -95,7 +96,7 @@ func TestEachRequestReachesItsMethod(t *testing.T) {
 func TestACancelOvertakesARestore(t *testing.T) {
 	target, client, _ := serve(t, nil)
 	go func() {
-		assert.Equal(t, "restore 0", <-target.requests, "a target of zero is not the same as none")
+		assert.Regexp(t, "^restore 0 ", <-target.requests, "a target of zero is not the same as none")
 		_ = client.Cancel(t.Context(), Request{})
 	}()
 	result, err := client.Restore(t.Context(), RestoreRequest{VPs: new(0)})

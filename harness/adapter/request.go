@@ -15,6 +15,10 @@ type Request struct {
 
 func (r Request) vmName() string { return r.VM }
 
+func (r BootRequest) machine() Machine     { return r.Machine }
+func (r SnapshotRequest) machine() Machine { return r.Machine }
+func (r RestoreRequest) machine() Machine  { return r.Machine }
+
 // Controls injects faults or test inputs into one operation.
 type Controls struct {
 	// GenerationSource and EntropySource are Unix sockets that stand in for the operating system's
@@ -45,6 +49,7 @@ type Controls struct {
 // BootRequest starts a new guest.
 type BootRequest struct {
 	Request
+	Machine Machine `json:"machine,omitzero"`
 	// Dir exists, and is for the VM's console, transcript and sockets.
 	Dir string `json:"dir"`
 	// Kernel is an uncompressed vmlinux. BzImage is the same kernel, for a VMM that prefers that form.
@@ -63,6 +68,7 @@ type BootRequest struct {
 // SnapshotRequest captures a VM, preparing and pausing it first unless that has been done.
 type SnapshotRequest struct {
 	Request
+	Machine Machine `json:"machine,omitzero"`
 	// Path is the directory to create.
 	Path string `json:"path"`
 	// SkipPrepare captures the guest without its help.
@@ -74,8 +80,9 @@ type SnapshotRequest struct {
 // RestoreRequest makes a clone.
 type RestoreRequest struct {
 	Request
-	Dir      string `json:"dir"`
-	Snapshot string `json:"snapshot"`
+	Machine  Machine `json:"machine,omitzero"`
+	Dir      string  `json:"dir"`
+	Snapshot string  `json:"snapshot"`
 	// SkipRepair returns once the VPs run, with no handshake.
 	SkipRepair  bool   `json:"skip_repair,omitempty"`
 	ClockPolicy string `json:"clock_policy,omitempty"`

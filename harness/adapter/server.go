@@ -11,6 +11,7 @@ import (
 )
 
 // Serve answers the harness on conn until it goes away. The caller must then destroy the target's VMs.
+// A request whose Machine has a part that the target did not claim never reaches it.
 func Serve(target Target, conn io.ReadWriteCloser) error {
 	methods := handler.Map{
 		"describe": handler.New(target.Describe),
@@ -25,9 +26,20 @@ func Serve(target Target, conn io.ReadWriteCloser) error {
 		"status":   handler.New(target.Status),
 		"alter":    handler.New(target.Alter),
 	}
+	var claimed claims
 	for name, method := range methods {
 		methods[name] = func(ctx context.Context, request *jrpc2.Request) (any, error) {
+			var params struct{ Machine Machine }
+			if err := request.UnmarshalParams(&params); err != nil {
+				return nil, err
+			}
+			if err := claimed.check(params.Machine); err != nil {
+				return nil, err
+			}
 			result, err := method(ctx, request)
+			if description, ok := result.(Description); ok {
+				claimed.Store(&description)
+			}
 			if failure, ok := errors.AsType[*Error](err); ok {
 				return nil, jrpc2.Errorf(vmmFailed, "%s", failure.Message).WithData(failure)
 			}

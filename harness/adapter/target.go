@@ -76,6 +76,8 @@ const (
 	VerifiesSnapshots Capability = "verifies-snapshots"
 	// CapturesClones says that a clone can be captured in its turn. Every target has it, unless it disclaims it.
 	CapturesClones Capability = "captures-clones"
+	// DiffSnapshots is Machine.Parent.
+	DiffSnapshots Capability = "diff-snapshots"
 )
 
 // Controls that exist for tests. Each enables the field of Controls, or the method, that its comment names.
@@ -93,7 +95,7 @@ const (
 )
 
 var (
-	features = []Capability{GenerationID, VMClock, Repair, RepairFailures, Entropy, VPTarget, Cancel, SourceSurvives, CPUProfiles, VerifiesSnapshots, CapturesClones}
+	features = []Capability{GenerationID, VMClock, Repair, RepairFailures, Entropy, VPTarget, Cancel, SourceSurvives, CPUProfiles, VerifiesSnapshots, CapturesClones, DiffSnapshots}
 	// observedControls draw from a socket of the harness, which so sees that they were applied.
 	observedControls = []Capability{InjectGeneration, InjectEntropy}
 	trustedControls  = []Capability{HoldPhase, FailCalls, SkewClock, MaskHost, CountRuns, AlterSnapshot, BootUnattended, ShowEvents}
@@ -111,7 +113,7 @@ var meanings = map[Capability]string{
 	GenerationID: "a generation ID device", VMClock: "a VMClock device", Repair: "the repair handshake",
 	RepairFailures: "ending a restore whose repair fails", Entropy: "a seed for each clone", VPTarget: "a choice of VPs at restore",
 	Cancel: "cancelling an operation", SourceSurvives: "a source that runs on after its snapshot", CPUProfiles: "CPU profiles",
-	VerifiesSnapshots: "checksums of its snapshots", CapturesClones: "snapshots of clones",
+	VerifiesSnapshots: "checksums of its snapshots", CapturesClones: "snapshots of clones", DiffSnapshots: "diff snapshots",
 	InjectGeneration: "a way to supply the generation ID", InjectEntropy: "a way to supply the seed", HoldPhase: "a way to hold an operation in a phase",
 	FailCalls: "a way to fail hypervisor calls", SkewClock: "a way to skew a VP's clock", MaskHost: "a way to hide features of the host",
 	CountRuns: "a count of the VPs that ran", AlterSnapshot: "a way to alter a snapshot", BootUnattended: "a boot that does not wait for the agent",
@@ -178,6 +180,8 @@ type Description struct {
 	GenerationDevice string `json:"generation_device"`
 	// Cmdline is added to the kernel command line of every guest.
 	Cmdline string `json:"cmdline,omitempty"`
+	// Modes names the configurations, besides the default, that Machine.Mode may ask for.
+	Modes []string `json:"modes,omitempty"`
 	// ClockPolicies has the default first.
 	ClockPolicies []ClockPolicy `json:"clock_policies"`
 	SeedBytes     int           `json:"seed_bytes,omitempty"`

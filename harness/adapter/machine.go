@@ -1,0 +1,57 @@
+package adapter
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+)
+
+// Machine is what a boot, a snapshot or a restore asks for beyond vCPUs and memory. The zero value is the target's
+// default machine, and is not sent.
+type Machine struct {
+	// Devices are this VM's own. A clone's take the place of its source's, in the same order.
+	Devices []Device `json:"devices,omitempty"`
+	// Mode is one of Description.Modes.
+	Mode string `json:"mode,omitempty"`
+	// Parent is the directory of the snapshot that the request's snapshot is a diff against.
+	Parent string `json:"parent,omitempty"`
+}
+
+// IsZero says whether m is the default machine.
+func (m Machine) IsZero() bool { return len(m.Devices) == 0 && m.Mode == "" && m.Parent == "" }
+
+// Device is a disk, a NIC or the like.
+type Device struct {
+	// Kind needs the capability "device:KIND".
+	Kind string `json:"kind"`
+	// Path is the device's end on the host, such as an image or a socket, if it has one.
+	Path string `json:"path,omitempty"`
+}
+
+// ErrUnclaimed refuses a Machine. It is not an *Error, so no case takes it for a refusal by the VMM.
+var ErrUnclaimed = errors.New("the request's machine cannot be served")
+
+// claims is the last description that crossed a connection. Until there is one, nothing is claimed.
+type claims struct{ atomic.Pointer[Description] }
+
+// check refuses a Machine with a part that is not claimed. An adapter ignores the fields that it does not know,
+// so a case would otherwise pass on a machine that it did not ask for.
+func (c *claims) check(m Machine) error {
+	d := c.Load()
+	if d == nil {
+		d = &Description{}
+	}
+	for _, device := range m.Devices {
+		if need := Capability("device:" + device.Kind); !d.Has(need) {
+			return fmt.Errorf("%w: %s", ErrUnclaimed, need.Unclaimed())
+		}
+	}
+	if m.Mode != "" && !slices.Contains(d.Modes, m.Mode) {
+		return fmt.Errorf("%w: the target has no mode %q", ErrUnclaimed, m.Mode)
+	}
+	if m.Parent != "" && !d.Has(DiffSnapshots) {
+		return fmt.Errorf("%w: %s", ErrUnclaimed, DiffSnapshots.Unclaimed())
+	}
+	return nil
+}
