@@ -8,9 +8,9 @@ import (
 	"os"
 	"runtime"
 	"strings"
-	"sync"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/internal/registry"
 	"github.com/clonecheck/clonecheck/harness/internal/version"
 	"github.com/clonecheck/clonecheck/vmm"
 	"github.com/clonecheck/clonecheck/vmm/backend"
@@ -46,16 +46,14 @@ type Target struct {
 	config     Config
 	hypervisor backend.Backend
 	openErr    error
-
-	mu  sync.Mutex
-	vms map[string]*vm
+	vms        registry.Registry[*vm]
 }
 
 var _ adapter.Target = (*Target)(nil)
 
 // New opens the backend. If that fails, the target describes itself as unavailable.
 func New(config Config) *Target {
-	t := &Target{config: config, vms: map[string]*vm{}}
+	t := &Target{config: config}
 	t.hypervisor, t.openErr = config.Open()
 	return t
 }
@@ -80,18 +78,10 @@ func Serve(target adapter.Target) error {
 
 // Close destroys every VM.
 func (t *Target) Close() error {
-	t.mu.Lock()
-	vms := t.vms
-	t.vms = map[string]*vm{}
-	t.mu.Unlock()
-	var errs []error
-	for _, v := range vms {
-		errs = append(errs, v.destroy())
+	if t.openErr != nil {
+		return nil
 	}
-	if t.openErr == nil {
-		errs = append(errs, t.hypervisor.Close())
-	}
-	return errors.Join(errs...)
+	return errors.Join(t.vms.DestroyAll(), t.hypervisor.Close())
 }
 
 // Describe implements adapter.Target.
@@ -187,14 +177,8 @@ func (t *Target) create(ctx context.Context, r adapter.Request, dir string, part
 		return t.openErr
 	}
 	v := &vm{}
-	t.mu.Lock()
-	_, taken := t.vms[r.VM]
-	if !taken {
-		t.vms[r.VM] = v
-	}
-	t.mu.Unlock()
-	if taken {
-		return fmt.Errorf("there is already a VM called %q", r.VM)
+	if err := t.vms.Add(r.VM, v); err != nil {
+		return err
 	}
 	return v.operate(ctx, r, func(ctx context.Context) error {
 		if err := v.openLogs(dir, parts.Options); err != nil {
@@ -212,17 +196,8 @@ func (t *Target) create(ctx context.Context, r adapter.Request, dir string, part
 	})
 }
 
-func (t *Target) find(name string) (*vm, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if v, ok := t.vms[name]; ok {
-		return v, nil
-	}
-	return nil, fmt.Errorf("there is no VM called %q", name)
-}
-
 func (t *Target) onMachine(ctx context.Context, r adapter.Request, operation func(*vmm.Machine, context.Context) error) error {
-	v, err := t.find(r.VM)
+	v, err := t.vms.Find(r.VM)
 	if err != nil {
 		return err
 	}
@@ -258,7 +233,7 @@ func (t *Target) Snapshot(ctx context.Context, r adapter.SnapshotRequest) error 
 
 // Cancel implements adapter.Target.
 func (t *Target) Cancel(_ context.Context, r adapter.Request) error {
-	v, err := t.find(r.VM)
+	v, err := t.vms.Find(r.VM)
 	if err == nil {
 		v.cancelOperation()
 	}
@@ -267,21 +242,8 @@ func (t *Target) Cancel(_ context.Context, r adapter.Request) error {
 
 // Status implements adapter.Target.
 func (t *Target) Status(_ context.Context, r adapter.Request) (adapter.Status, error) {
-	v, err := t.find(r.VM)
-	if err != nil {
-		return adapter.Status{}, err
-	}
-	return v.status(), nil
+	return t.vms.Status(r.VM)
 }
 
 // Destroy implements adapter.Target.
-func (t *Target) Destroy(_ context.Context, r adapter.Request) error {
-	t.mu.Lock()
-	v := t.vms[r.VM]
-	delete(t.vms, r.VM)
-	t.mu.Unlock()
-	if v == nil {
-		return nil
-	}
-	return v.destroy()
-}
+func (t *Target) Destroy(_ context.Context, r adapter.Request) error { return t.vms.Destroy(r.VM) }

@@ -19,23 +19,23 @@ import (
 type vm struct {
 	record record
 
-	// turn is held for a whole operation.
-	turn sync.Mutex
+	// opMu is held for a whole operation.
+	opMu sync.Mutex
 	logs []*os.File
 
 	mu sync.Mutex
 	// cancel ends the operation in progress, and is nil between operations.
 	cancel    context.CancelFunc
 	destroyed bool
-	// machine is nil until it is built, and for ever if that failed with stillborn.
+	// machine is nil until it is created, and stays nil if that failed; see createErr.
 	machine   *vmm.Machine
-	stillborn error
+	createErr error
 	paused    bool
 }
 
 func (v *vm) operate(ctx context.Context, r adapter.Request, operation func(context.Context) error) error {
-	v.turn.Lock()
-	defer v.turn.Unlock()
+	v.opMu.Lock()
+	defer v.opMu.Unlock()
 	timeout := vmm.DefaultTimeout
 	if r.TimeoutMS > 0 {
 		timeout = time.Duration(r.TimeoutMS) * time.Millisecond
@@ -91,7 +91,7 @@ func (v *vm) adopt(machine *vmm.Machine, err error) {
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.machine, v.stillborn = machine, err
+	v.machine, v.createErr = machine, err
 }
 
 func (v *vm) cancelOperation() {
@@ -102,15 +102,15 @@ func (v *vm) cancelOperation() {
 	}
 }
 
-func (v *vm) status() adapter.Status {
+func (v *vm) Status() adapter.Status {
 	status := v.record.status()
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	switch {
-	case v.cancel != nil || v.machine == nil && v.stillborn == nil:
+	case v.cancel != nil || v.machine == nil && v.createErr == nil:
 		status.State = adapter.Busy
 	case v.machine == nil:
-		status.State, status.Error = adapter.Stopped, describe(v.stillborn)
+		status.State, status.Error = adapter.Stopped, describe(v.createErr)
 	case v.machine.Err() != nil:
 		status.State, status.Error = adapter.Stopped, describe(v.machine.Err())
 	case v.paused:
@@ -121,13 +121,13 @@ func (v *vm) status() adapter.Status {
 	return status
 }
 
-func (v *vm) destroy() error {
+func (v *vm) Destroy() error {
 	v.mu.Lock()
 	v.destroyed = true
 	v.mu.Unlock()
 	v.cancelOperation()
-	v.turn.Lock()
-	defer v.turn.Unlock()
+	v.opMu.Lock()
+	defer v.opMu.Unlock()
 	defer v.closeLogs()
 	if v.machine == nil {
 		return nil

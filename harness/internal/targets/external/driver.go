@@ -84,7 +84,7 @@ type Machine interface {
 	Close()
 }
 
-// queryTimeout is within the harness's own patience for a description, so that this error is the one shown.
+// queryTimeout is shorter than the harness's timeout for describe, so that this error is the one shown.
 const queryTimeout = 10 * time.Second
 
 // Query runs a program that should print a few lines and exit, and returns them.

@@ -143,11 +143,11 @@ func (p *Process) watch(ctx context.Context) (context.Context, func()) {
 	return ctx, func() { cancel(nil) }
 }
 
-// ending says how the process ended, or is empty if it still runs after patience.
-func (p *Process) ending(patience time.Duration) string {
+// ending says how the process ended, or is empty if it still runs after timeout.
+func (p *Process) ending(timeout time.Duration) string {
 	select {
 	case <-p.child.Exited():
-	case <-time.After(patience):
+	case <-time.After(timeout):
 	}
 	select {
 	case <-p.child.Exited():

@@ -8,10 +8,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/internal/handshake"
+	"github.com/clonecheck/clonecheck/harness/internal/registry"
 )
 
 // provided is what the harness adds. Failing a restore and cancelling one are left out: with the harness on
@@ -24,9 +24,7 @@ type Target struct {
 	program      string
 	settingsPath string
 	settings     Settings
-
-	mu  sync.Mutex
-	vms map[string]*vm
+	vms          registry.Registry[*vm]
 }
 
 var _ adapter.Target = (*Target)(nil)
@@ -44,20 +42,8 @@ func (v VMM) Serve(program, settingsPath, backend string) error {
 	if err != nil {
 		return err
 	}
-	t := &Target{vmm: v, program: program, settingsPath: settingsPath, settings: settings, vms: map[string]*vm{}}
-	defer t.Close()
-	return adapter.Serve(t, adapter.Stdio())
-}
-
-// Close destroys every VM.
-func (t *Target) Close() {
-	t.mu.Lock()
-	vms := t.vms
-	t.vms = map[string]*vm{}
-	t.mu.Unlock()
-	for _, v := range vms {
-		v.destroy()
-	}
+	t := &Target{vmm: v, program: program, settingsPath: settingsPath, settings: settings}
+	return errors.Join(adapter.Serve(t, adapter.Stdio()), t.vms.DestroyAll())
 }
 
 // Describe implements adapter.Target.
@@ -173,14 +159,8 @@ func (t *Target) launch(ctx context.Context, v *vm, dir string, restore *adapter
 // create runs a VM's first operation. If that fails, only its status is left.
 func (t *Target) create(ctx context.Context, r adapter.Request, build func(context.Context, *vm) error) error {
 	v := newVM(t.settingsPath)
-	t.mu.Lock()
-	_, taken := t.vms[r.VM]
-	if !taken {
-		t.vms[r.VM] = v
-	}
-	t.mu.Unlock()
-	if taken {
-		return fmt.Errorf("there is already a VM called %q", r.VM)
+	if err := t.vms.Add(r.VM, v); err != nil {
+		return err
 	}
 	return v.operate(ctx, r, func(ctx context.Context) error {
 		err := build(ctx, v)
@@ -191,17 +171,8 @@ func (t *Target) create(ctx context.Context, r adapter.Request, build func(conte
 	})
 }
 
-func (t *Target) find(name string) (*vm, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if v, ok := t.vms[name]; ok {
-		return v, nil
-	}
-	return nil, fmt.Errorf("there is no VM called %q", name)
-}
-
 func (t *Target) onVM(ctx context.Context, r adapter.Request, operation func(*vm, context.Context) error) error {
-	v, err := t.find(r.VM)
+	v, err := t.vms.Find(r.VM)
 	if err != nil {
 		return err
 	}
@@ -235,24 +206,11 @@ func (t *Target) Snapshot(ctx context.Context, r adapter.SnapshotRequest) error 
 
 // Status implements adapter.Target.
 func (t *Target) Status(_ context.Context, r adapter.Request) (adapter.Status, error) {
-	v, err := t.find(r.VM)
-	if err != nil {
-		return adapter.Status{}, err
-	}
-	return v.status(), nil
+	return t.vms.Status(r.VM)
 }
 
 // Destroy implements adapter.Target.
-func (t *Target) Destroy(_ context.Context, r adapter.Request) error {
-	t.mu.Lock()
-	v := t.vms[r.VM]
-	delete(t.vms, r.VM)
-	t.mu.Unlock()
-	if v != nil {
-		v.destroy()
-	}
-	return nil
-}
+func (t *Target) Destroy(_ context.Context, r adapter.Request) error { return t.vms.Destroy(r.VM) }
 
 // Cancel is not claimed.
 func (t *Target) Cancel(context.Context, adapter.Request) error { return errors.ErrUnsupported }

@@ -40,8 +40,8 @@ type vm struct {
 	// settingsPath is the user's --vmm-config, or empty.
 	settingsPath string
 
-	// turn is held for a whole operation, and guards the fields up to mu.
-	turn    sync.Mutex
+	// opMu is held for a whole operation, and guards the fields up to mu.
+	opMu    sync.Mutex
 	began   time.Time
 	machine Machine
 	agent   protocol.Host
@@ -77,8 +77,8 @@ func (v *vm) adopt(process *Process, transport adapter.Transport) {
 }
 
 func (v *vm) operate(ctx context.Context, r adapter.Request, operation func(context.Context) error) error {
-	v.turn.Lock()
-	defer v.turn.Unlock()
+	v.opMu.Lock()
+	defer v.opMu.Unlock()
 	if v.life.Err() != nil {
 		return fmt.Errorf("VM %q has been destroyed", r.VM)
 	}
@@ -126,7 +126,7 @@ func (v *vm) phaseSince(ctx context.Context, name string, began time.Duration, s
 	failure := &adapter.Error{
 		Message: fmt.Sprintf("phase %s: %v", name, err), Cause: adapter.CauseBackend, Phase: name, WorkloadMayHaveRun: name == phaseCommit,
 	}
-	switch ending := v.process.ending(exitPatience(err)); {
+	switch ending := v.process.ending(exitTimeout(err)); {
 	case ending != "":
 		failure.Message += "; " + ending
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
@@ -143,8 +143,8 @@ func (v *vm) phaseSince(ctx context.Context, name string, began time.Duration, s
 	return failure
 }
 
-// exitPatience is the wait for a VMM's exit after a step's failure. One that has hung up may still have to log why.
-func exitPatience(err error) time.Duration {
+// exitTimeout is how long to wait for a VMM's exit after a step's failure. One that has hung up may still have to log why.
+func exitTimeout(err error) time.Duration {
 	for _, hangUp := range []error{io.EOF, io.ErrUnexpectedEOF, syscall.ECONNRESET, syscall.EPIPE} {
 		if errors.Is(err, hangUp) {
 			return 3 * time.Second
@@ -153,7 +153,7 @@ func exitPatience(err error) time.Duration {
 	return 200 * time.Millisecond
 }
 
-func (v *vm) status() (status adapter.Status) {
+func (v *vm) Status() (status adapter.Status) {
 	var process *Process
 	v.locked(func() { status, process = v.record, v.process })
 	if status.State == adapter.Running || status.State == adapter.Paused {
@@ -164,7 +164,7 @@ func (v *vm) status() (status adapter.Status) {
 	return status
 }
 
-// stop ends the process. The caller has the turn.
+// stop ends the process. Precondition: opMu is held.
 func (v *vm) stop(reason error) {
 	v.agent.Close()
 	if v.process != nil {
@@ -178,11 +178,12 @@ func (v *vm) stop(reason error) {
 	v.locked(func() { v.record.Error = failure })
 }
 
-func (v *vm) destroy() {
+func (v *vm) Destroy() error {
 	v.end()
-	v.turn.Lock()
-	defer v.turn.Unlock()
+	v.opMu.Lock()
+	defer v.opMu.Unlock()
 	v.stop(nil)
+	return nil
 }
 
 func (v *vm) pause(ctx context.Context) error {
