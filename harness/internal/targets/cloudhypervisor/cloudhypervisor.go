@@ -33,16 +33,16 @@ var VMM = external.VMM{
 	},
 	TakesRequest: func(name string) bool { return name == "vm.create" || name == "vm.snapshot" || name == "vm.restore" },
 	Args:         func(external.Launch) []string { return []string{"--api-socket", external.ControlSocket} },
-	Attach: func(ctx context.Context, process *external.Process, settings external.Settings) (external.Machine, error) {
+	Attach: func(ctx context.Context, process *external.Process, settings external.Settings) (external.Driver, error) {
 		api, err := external.DialAPI(ctx, process, "/api/v1/", settings)
-		return machine{api}, err
+		return driver{api}, err
 	},
 }
 
-type machine struct{ *external.API }
+type driver struct{ *external.API }
 
-func (m machine) Boot(ctx context.Context, r adapter.BootRequest) error {
-	if err := m.Put(ctx, "vm.create", external.Object{
+func (d driver) Boot(ctx context.Context, r adapter.BootRequest) error {
+	if err := d.Put(ctx, "vm.create", external.Object{
 		"cpus": external.Object{"boot_vcpus": r.VPs, "max_vcpus": r.VPs},
 		// Only shared memory gives a sparse snapshot. Each clone still gets a copy of its own.
 		"memory":  external.Object{"size": r.MemoryMiB << 20, "shared": true},
@@ -54,16 +54,16 @@ func (m machine) Boot(ctx context.Context, r adapter.BootRequest) error {
 	}); err != nil {
 		return err
 	}
-	return m.Put(ctx, "vm.boot", nil)
+	return d.Put(ctx, "vm.boot", nil)
 }
 
-func (m machine) Pause(ctx context.Context) error  { return m.Put(ctx, "vm.pause", nil) }
-func (m machine) Resume(ctx context.Context) error { return m.Put(ctx, "vm.resume", nil) }
+func (d driver) Pause(ctx context.Context) error  { return d.Put(ctx, "vm.pause", nil) }
+func (d driver) Resume(ctx context.Context) error { return d.Put(ctx, "vm.resume", nil) }
 
-func (m machine) Save(ctx context.Context, dir string) error {
-	return m.Put(ctx, "vm.snapshot", external.Object{"destination_url": "file://" + dir})
+func (d driver) Save(ctx context.Context, r adapter.SnapshotRequest) error {
+	return d.Put(ctx, "vm.snapshot", external.Object{"destination_url": "file://" + r.Path})
 }
 
-func (m machine) Load(ctx context.Context, snapshot, _ string) (protocol.Generation, error) {
-	return protocol.Generation{}, m.Put(ctx, "vm.restore", external.Object{"source_url": "file://" + snapshot})
+func (d driver) Load(ctx context.Context, r adapter.RestoreRequest) (protocol.Generation, error) {
+	return protocol.Generation{}, d.Put(ctx, "vm.restore", external.Object{"source_url": "file://" + r.Snapshot})
 }

@@ -39,9 +39,9 @@ var VMM = external.VMM{
 		return os.Symlink(filepath.Join(r.Snapshot, stateDir), filepath.Join(scratch, stateDir))
 	},
 	Args: args,
-	Attach: func(ctx context.Context, process *external.Process, _ external.Settings) (external.Machine, error) {
+	Attach: func(ctx context.Context, process *external.Process, _ external.Settings) (external.Driver, error) {
 		control, err := dialControl(ctx, process)
-		return machine{control}, err
+		return driver{control}, err
 	},
 }
 
@@ -63,21 +63,21 @@ func args(l external.Launch) []string {
 	return append(list, "--initrd", l.Boot.Initramfs, "--params", l.Boot.Cmdline, l.Boot.Kernel)
 }
 
-type machine struct{ *control }
+type driver struct{ *control }
 
-func (m machine) Boot(ctx context.Context, _ adapter.BootRequest) error { return m.Resume(ctx) }
+func (d driver) Boot(ctx context.Context, _ adapter.BootRequest) error { return d.Resume(ctx) }
 
 // Pause is `crosvm suspend --full`. Without --full, a snapshot would lack kvm-clock.
-func (m machine) Pause(ctx context.Context) error  { return m.request(ctx, "SuspendVm", nil) }
-func (m machine) Resume(ctx context.Context) error { return m.request(ctx, "ResumeVm", nil) }
+func (d driver) Pause(ctx context.Context) error  { return d.request(ctx, "SuspendVm", nil) }
+func (d driver) Resume(ctx context.Context) error { return d.request(ctx, "ResumeVm", nil) }
 
 // Load asks for what already holds. No request is answered until the snapshot that the arguments name is loaded.
-func (m machine) Load(ctx context.Context, _, _ string) (protocol.Generation, error) {
-	return protocol.Generation{}, m.request(ctx, "SuspendVcpus", nil)
+func (d driver) Load(ctx context.Context, _ adapter.RestoreRequest) (protocol.Generation, error) {
+	return protocol.Generation{}, d.request(ctx, "SuspendVcpus", nil)
 }
 
-func (m machine) Save(ctx context.Context, dir string) error {
-	return m.request(ctx, "Snapshot", external.Object{
-		"Take": external.Object{"snapshot_path": filepath.Join(dir, stateDir), "compress_memory": false, "encrypt": false},
+func (d driver) Save(ctx context.Context, r adapter.SnapshotRequest) error {
+	return d.request(ctx, "Snapshot", external.Object{
+		"Take": external.Object{"snapshot_path": filepath.Join(r.Path, stateDir), "compress_memory": false, "encrypt": false},
 	})
 }

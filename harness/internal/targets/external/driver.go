@@ -59,7 +59,7 @@ type VMM struct {
 	// its standard output.
 	Args func(Launch) []string
 	// Attach takes control of a process whose ControlSocket may not be there yet.
-	Attach func(context.Context, *Process, Settings) (Machine, error)
+	Attach func(context.Context, *Process, Settings) (Driver, error)
 }
 
 // Launch is what a process is started for.
@@ -71,16 +71,18 @@ type Launch struct {
 	Restore *adapter.RestoreRequest
 }
 
-// Machine is the VM of one process. It gets one call at a time, and each must end with its context.
-type Machine interface {
+// Driver controls the VM of one process. It gets one call at a time, and each must end with its context. A request's
+// Machine has only parts that VMM.Description claims.
+type Driver interface {
 	// Boot starts the VPs of a new guest.
 	Boot(ctx context.Context, request adapter.BootRequest) error
-	// Load restores a snapshot and leaves it paused. It returns the new ID, or zero if the VMM does not tell.
-	Load(ctx context.Context, snapshot, clockPolicy string) (protocol.Generation, error)
+	// Load restores a snapshot and leaves it paused. The request's ClockPolicy is never empty. It returns the new
+	// generation ID, or zero if the VMM does not tell.
+	Load(ctx context.Context, request adapter.RestoreRequest) (protocol.Generation, error)
 	Pause(ctx context.Context) error
 	Resume(ctx context.Context) error
-	// Save writes a paused VM into an existing directory.
-	Save(ctx context.Context, dir string) error
+	// Save writes a paused VM into the request's Path, which exists.
+	Save(ctx context.Context, request adapter.SnapshotRequest) error
 	Close()
 }
 

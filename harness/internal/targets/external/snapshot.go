@@ -54,7 +54,7 @@ func (v *vm) snapshot(ctx context.Context, r adapter.SnapshotRequest) error {
 	defer cancel()
 	if failure, ok := errors.AsType[*adapter.Error](err); ok && failure.Phase == phaseQuiesce {
 		// A pause that failed may have stopped some VPs. A VMM that thinks they run refuses this, which does no harm.
-		_ = v.machine.Resume(undoing)
+		_ = v.driver.Resume(undoing)
 	}
 	if undo := errors.Join(os.RemoveAll(r.Path), v.resume(undoing)); undo != nil {
 		if failure, ok := errors.AsType[*adapter.Error](err); ok {
@@ -75,7 +75,7 @@ func (v *vm) capture(ctx context.Context, r adapter.SnapshotRequest) error {
 	if err := v.pause(ctx); err != nil {
 		return err
 	}
-	if err := v.phase(ctx, phaseCapture, func(ctx context.Context) error { return v.machine.Save(ctx, r.Path) }); err != nil {
+	if err := v.phase(ctx, phaseCapture, func(ctx context.Context) error { return v.driver.Save(ctx, r) }); err != nil {
 		return err
 	}
 	text, err := json.Marshal(origin{Boot: v.origin.Boot, Guest: v.declared})

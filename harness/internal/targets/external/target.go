@@ -77,7 +77,7 @@ func (t *Target) Boot(ctx context.Context, r adapter.BootRequest) error {
 			return err
 		}
 		v.process.startRelays()
-		if err := v.phase(ctx, phaseStart, func(ctx context.Context) error { return v.machine.Boot(ctx, r) }); err != nil || r.SkipAgent {
+		if err := v.phase(ctx, phaseStart, func(ctx context.Context) error { return v.driver.Boot(ctx, r) }); err != nil || r.SkipAgent {
 			return err
 		}
 		return v.phase(ctx, phaseRun, v.agent.AwaitAgent)
@@ -87,7 +87,7 @@ func (t *Target) Boot(ctx context.Context, r adapter.BootRequest) error {
 // Restore implements adapter.Target.
 func (t *Target) Restore(ctx context.Context, r adapter.RestoreRequest) (result adapter.RestoreResult, err error) {
 	policies := t.vmm.Description.ClockPolicies
-	policy := cmp.Or(r.ClockPolicy, policies[0].Name)
+	r.ClockPolicy = cmp.Or(r.ClockPolicy, policies[0].Name)
 	started := false
 	err = t.create(ctx, r.Request, func(ctx context.Context, v *vm) (err error) {
 		defer func() {
@@ -96,8 +96,8 @@ func (t *Target) Restore(ctx context.Context, r adapter.RestoreRequest) (result 
 				failure.Refused = true
 			}
 		}()
-		if !slices.ContainsFunc(policies, func(p adapter.ClockPolicy) bool { return p.Name == policy }) {
-			return fmt.Errorf("there is no clock policy %q", policy)
+		if !slices.ContainsFunc(policies, func(p adapter.ClockPolicy) bool { return p.Name == r.ClockPolicy }) {
+			return fmt.Errorf("there is no clock policy %q", r.ClockPolicy)
 		}
 		if v.origin, err = readOrigin(r.Snapshot); err != nil {
 			return err
@@ -110,14 +110,14 @@ func (t *Target) Restore(ctx context.Context, r adapter.RestoreRequest) (result 
 			return err
 		}
 		if err := v.phase(ctx, phaseLoad, func(ctx context.Context) (err error) {
-			result.Generation, err = v.machine.Load(ctx, r.Snapshot, policy)
+			result.Generation, err = v.driver.Load(ctx, r)
 			return err
 		}); err != nil {
 			return err
 		}
 		started = true
 		v.process.startRelays()
-		if err := v.phase(ctx, phaseStart, v.machine.Resume); err != nil {
+		if err := v.phase(ctx, phaseStart, v.driver.Resume); err != nil {
 			return err
 		}
 		result.EntropyLeftOut = len(order.Seed) == 0
@@ -148,9 +148,9 @@ func (t *Target) launch(ctx context.Context, v *vm, dir string, restore *adapter
 	}
 	v.adopt(process, t.vmm.Description.Transport)
 	return v.phaseSince(ctx, phaseCreate, began, func(ctx context.Context) error {
-		machine, err := t.vmm.Attach(ctx, process, settings)
+		driver, err := t.vmm.Attach(ctx, process, settings)
 		if err == nil {
-			v.machine = machine
+			v.driver = driver
 		}
 		return err
 	})
@@ -177,7 +177,7 @@ func (t *Target) onVM(ctx context.Context, r adapter.Request, operation func(*vm
 		return err
 	}
 	return v.operate(ctx, r, func(ctx context.Context) error {
-		if v.machine == nil {
+		if v.driver == nil {
 			return fmt.Errorf("VM %q has stopped", r.VM)
 		}
 		return operation(v, ctx)

@@ -41,12 +41,12 @@ type vm struct {
 	settingsPath string
 
 	// opMu is held for a whole operation, and guards the fields up to mu.
-	opMu    sync.Mutex
-	began   time.Time
-	machine Machine
-	agent   protocol.Host
-	origin  origin
-	paused  bool
+	opMu   sync.Mutex
+	began  time.Time
+	driver Driver
+	agent  protocol.Host
+	origin origin
+	paused bool
 	// held is the transaction of the prepare that may hold the workload, and declared the guest's answer.
 	held     string
 	declared *protocol.Declaration
@@ -95,7 +95,7 @@ func (v *vm) operate(ctx context.Context, r adapter.Request, operation func(cont
 	err := operation(ctx)
 
 	state := adapter.Running
-	if v.machine == nil {
+	if v.driver == nil {
 		state = adapter.Stopped
 	} else if v.paused {
 		state = adapter.Paused
@@ -170,9 +170,9 @@ func (v *vm) stop(reason error) {
 	if v.process != nil {
 		v.process.stop()
 	}
-	if v.machine != nil {
-		v.machine.Close()
-		v.machine = nil
+	if v.driver != nil {
+		v.driver.Close()
+		v.driver = nil
 	}
 	failure, _ := errors.AsType[*adapter.Error](reason)
 	v.locked(func() { v.record.Error = failure })
@@ -190,14 +190,14 @@ func (v *vm) pause(ctx context.Context) error {
 	if v.paused {
 		return nil
 	}
-	err := v.phase(ctx, phaseQuiesce, v.machine.Pause)
+	err := v.phase(ctx, phaseQuiesce, v.driver.Pause)
 	v.paused = err == nil
 	return err
 }
 
 func (v *vm) resume(ctx context.Context) error {
 	if v.paused {
-		if err := v.phase(ctx, phaseStart, v.machine.Resume); err != nil {
+		if err := v.phase(ctx, phaseStart, v.driver.Resume); err != nil {
 			return err
 		}
 		v.paused = false

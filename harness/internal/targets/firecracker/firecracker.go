@@ -69,9 +69,9 @@ var VMM = external.VMM{
 		// Its log would otherwise be mixed into the console.
 		return []string{"--api-sock", external.ControlSocket, "--log-path", "/proc/self/fd/2", "--level", "Warning"}
 	},
-	Attach: func(ctx context.Context, process *external.Process, settings external.Settings) (external.Machine, error) {
+	Attach: func(ctx context.Context, process *external.Process, settings external.Settings) (external.Driver, error) {
 		api, err := external.DialAPI(ctx, process, "/", settings)
-		return machine{api, settings}, err
+		return driver{api, settings}, err
 	},
 }
 
@@ -83,12 +83,12 @@ func limitPolicies(d *adapter.Description, clockSource string) {
 	}
 }
 
-type machine struct {
+type driver struct {
 	*external.API
 	settings external.Settings
 }
 
-func (m machine) Boot(ctx context.Context, r adapter.BootRequest) error {
+func (d driver) Boot(ctx context.Context, r adapter.BootRequest) error {
 	type request struct {
 		name string
 		body external.Object
@@ -99,7 +99,7 @@ func (m machine) Boot(ctx context.Context, r adapter.BootRequest) error {
 		// The snapshot keeps this path. It is relative, so each clone listens in its own directory.
 		{"vsock", external.Object{"guest_cid": 3, "uds_path": adapter.VsockSocket}},
 	}
-	for _, name := range slices.Sorted(maps.Keys(m.settings.Requests)) {
+	for _, name := range slices.Sorted(maps.Keys(d.settings.Requests)) {
 		if extraDevice().MatchString(name) {
 			requests = append(requests, request{name: name})
 		}
@@ -108,31 +108,31 @@ func (m machine) Boot(ctx context.Context, r adapter.BootRequest) error {
 		requests = append(requests, request{"cpu-config", template(r.CPUProfile)})
 	}
 	for _, next := range requests {
-		if err := m.Put(ctx, next.name, next.body); err != nil {
+		if err := d.Put(ctx, next.name, next.body); err != nil {
 			return err
 		}
 	}
-	return m.Put(ctx, "actions", external.Object{"action_type": "InstanceStart"})
+	return d.Put(ctx, "actions", external.Object{"action_type": "InstanceStart"})
 }
 
-func (m machine) Pause(ctx context.Context) error {
-	return m.Send(ctx, http.MethodPatch, "vm", external.Object{"state": "Paused"})
+func (d driver) Pause(ctx context.Context) error {
+	return d.Send(ctx, http.MethodPatch, "vm", external.Object{"state": "Paused"})
 }
 
-func (m machine) Resume(ctx context.Context) error {
-	return m.Send(ctx, http.MethodPatch, "vm", external.Object{"state": "Resumed"})
+func (d driver) Resume(ctx context.Context) error {
+	return d.Send(ctx, http.MethodPatch, "vm", external.Object{"state": "Resumed"})
 }
 
-func (m machine) Save(ctx context.Context, dir string) error {
-	return m.Put(ctx, "snapshot/create", external.Object{
-		"snapshot_path": filepath.Join(dir, stateFile), "mem_file_path": filepath.Join(dir, memoryFile),
+func (d driver) Save(ctx context.Context, r adapter.SnapshotRequest) error {
+	return d.Put(ctx, "snapshot/create", external.Object{
+		"snapshot_path": filepath.Join(r.Path, stateFile), "mem_file_path": filepath.Join(r.Path, memoryFile),
 	})
 }
 
-func (m machine) Load(ctx context.Context, snapshot, clockPolicy string) (protocol.Generation, error) {
-	return protocol.Generation{}, m.Put(ctx, "snapshot/load", external.Object{
-		"snapshot_path": filepath.Join(snapshot, stateFile),
-		"mem_backend":   external.Object{"backend_type": "File", "backend_path": filepath.Join(snapshot, memoryFile)},
-		realtime:        clockPolicy == realtime,
+func (d driver) Load(ctx context.Context, r adapter.RestoreRequest) (protocol.Generation, error) {
+	return protocol.Generation{}, d.Put(ctx, "snapshot/load", external.Object{
+		"snapshot_path": filepath.Join(r.Snapshot, stateFile),
+		"mem_backend":   external.Object{"backend_type": "File", "backend_path": filepath.Join(r.Snapshot, memoryFile)},
+		realtime:        r.ClockPolicy == realtime,
 	})
 }

@@ -45,8 +45,8 @@ var VMM = external.VMM{
 	Env:   []string{"TERM=dumb", "XDG_STATE_HOME=/proc/self/cwd/" + external.ScratchDir, "OPENVMM_LOG=info"},
 	Stage: stage,
 	Args:  args,
-	Attach: func(_ context.Context, process *external.Process, _ external.Settings) (external.Machine, error) {
-		return machine{process}, nil
+	Attach: func(_ context.Context, process *external.Process, _ external.Settings) (external.Driver, error) {
+		return driver{process}, nil
 	},
 }
 
@@ -73,7 +73,7 @@ func args(l external.Launch) []string {
 		"--kernel", l.Boot.Kernel, "--initrd", l.Boot.Initramfs, "--cmdline", l.Boot.Cmdline)
 }
 
-type machine struct{ process *external.Process }
+type driver struct{ process *external.Process }
 
 // The log lines that end each command.
 var (
@@ -82,30 +82,30 @@ var (
 	saved   = lazy.Regexp(`snapshot saved|^error:`)
 )
 
-func (m machine) command(ctx context.Context, command string, answer *regexp.Regexp) error {
-	line, err := m.process.Type(ctx, command, answer)
+func (d driver) command(ctx context.Context, command string, answer *regexp.Regexp) error {
+	line, err := d.process.Type(ctx, command, answer)
 	if reason, failed := strings.CutPrefix(line, "error: "); failed {
 		return errors.New(reason)
 	}
 	return err
 }
 
-func (m machine) Boot(ctx context.Context, _ adapter.BootRequest) error { return m.Resume(ctx) }
-func (m machine) Pause(ctx context.Context) error                       { return m.command(ctx, "pause", paused()) }
-func (m machine) Resume(ctx context.Context) error                      { return m.command(ctx, "resume", resumed()) }
-func (m machine) Close()                                                {}
+func (d driver) Boot(ctx context.Context, _ adapter.BootRequest) error { return d.Resume(ctx) }
+func (d driver) Pause(ctx context.Context) error                       { return d.command(ctx, "pause", paused()) }
+func (d driver) Resume(ctx context.Context) error                      { return d.command(ctx, "resume", resumed()) }
+func (d driver) Close()                                                {}
 
 // Load waits for the prompt, which comes once the snapshot that the arguments name is loaded.
-func (m machine) Load(ctx context.Context, _, _ string) (protocol.Generation, error) {
-	return protocol.Generation{}, m.Pause(ctx)
+func (d driver) Load(ctx context.Context, _ adapter.RestoreRequest) (protocol.Generation, error) {
+	return protocol.Generation{}, d.Pause(ctx)
 }
 
 // Save names the folder by a link, which needs no quoting at the prompt.
-func (m machine) Save(ctx context.Context, dir string) error {
+func (d driver) Save(ctx context.Context, r adapter.SnapshotRequest) error {
 	link := filepath.Join(external.ScratchDir, savedLink)
-	if err := os.Symlink(dir, filepath.Join(m.process.Dir, link)); err != nil {
+	if err := os.Symlink(r.Path, filepath.Join(d.process.Dir, link)); err != nil {
 		return err
 	}
-	defer os.Remove(filepath.Join(m.process.Dir, link))
-	return m.command(ctx, "save-snapshot "+link, saved())
+	defer os.Remove(filepath.Join(d.process.Dir, link))
+	return d.command(ctx, "save-snapshot "+link, saved())
 }

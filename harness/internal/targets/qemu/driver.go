@@ -24,47 +24,47 @@ const (
 	streamSocket = "stream.sock"
 )
 
-type machine struct {
+type driver struct {
 	*monitor
 	dir string
 }
 
-func attach(ctx context.Context, process *external.Process, _ external.Settings) (external.Machine, error) {
+func attach(ctx context.Context, process *external.Process, _ external.Settings) (external.Driver, error) {
 	conn, err := process.Dial(ctx, "unix")
 	if err != nil {
 		return nil, err
 	}
-	m := &machine{newMonitor(conn), process.Dir}
-	if err := m.execute(ctx, "qmp_capabilities", nil, nil); err != nil {
-		m.Close()
+	d := &driver{newMonitor(conn), process.Dir}
+	if err := d.execute(ctx, "qmp_capabilities", nil, nil); err != nil {
+		d.Close()
 		return nil, err
 	}
-	return m, nil
+	return d, nil
 }
 
-func (m *machine) Close() { m.conn.Close() }
+func (d *driver) Close() { d.conn.Close() }
 
-func (m *machine) Boot(ctx context.Context, _ adapter.BootRequest) error { return m.Resume(ctx) }
-func (m *machine) Pause(ctx context.Context) error                       { return m.execute(ctx, "stop", nil, nil) }
-func (m *machine) Resume(ctx context.Context) error                      { return m.execute(ctx, "cont", nil, nil) }
+func (d *driver) Boot(ctx context.Context, _ adapter.BootRequest) error { return d.Resume(ctx) }
+func (d *driver) Pause(ctx context.Context) error                       { return d.execute(ctx, "stop", nil, nil) }
+func (d *driver) Resume(ctx context.Context) error                      { return d.execute(ctx, "cont", nil, nil) }
 
-func (m *machine) Save(ctx context.Context, dir string) error {
-	file, err := os.Create(filepath.Join(dir, streamFile))
+func (d *driver) Save(ctx context.Context, r adapter.SnapshotRequest) error {
+	file, err := os.Create(filepath.Join(r.Path, streamFile))
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	listener, err := net.Listen("unix", filepath.Join(m.dir, streamSocket))
+	listener, err := net.Listen("unix", filepath.Join(d.dir, streamSocket))
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
 	defer context.AfterFunc(ctx, func() { listener.Close() })()
 	// The default limit of 128 MiB/s is for sparing a network.
-	if err := m.execute(ctx, "migrate-set-parameters", external.Object{"max-bandwidth": 1 << 40}, nil); err != nil {
+	if err := d.execute(ctx, "migrate-set-parameters", external.Object{"max-bandwidth": 1 << 40}, nil); err != nil {
 		return err
 	}
-	if err := m.execute(ctx, "migrate", external.Object{"uri": "unix:" + streamSocket}, nil); err != nil {
+	if err := d.execute(ctx, "migrate", external.Object{"uri": "unix:" + streamSocket}, nil); err != nil {
 		return err
 	}
 	conn, err := listener.Accept()
@@ -74,21 +74,21 @@ func (m *machine) Save(ctx context.Context, dir string) error {
 	if err != nil {
 		return fmt.Errorf("receiving the migration stream: %w", errors.Join(context.Cause(ctx), err))
 	}
-	if err := m.awaitMigration(ctx); err != nil {
+	if err := d.awaitMigration(ctx); err != nil {
 		return err
 	}
 	return file.Close()
 }
 
-func (m *machine) Load(ctx context.Context, snapshot, _ string) (id protocol.Generation, err error) {
-	file, err := os.Open(filepath.Join(snapshot, streamFile))
+func (d *driver) Load(ctx context.Context, r adapter.RestoreRequest) (id protocol.Generation, err error) {
+	file, err := os.Open(filepath.Join(r.Snapshot, streamFile))
 	if err != nil {
 		return id, err
 	}
 	defer file.Close()
-	socket := filepath.Join(m.dir, streamSocket)
+	socket := filepath.Join(d.dir, streamSocket)
 	defer os.Remove(socket)
-	if err := m.execute(ctx, "migrate-incoming", external.Object{"uri": "unix:" + streamSocket}, nil); err != nil {
+	if err := d.execute(ctx, "migrate-incoming", external.Object{"uri": "unix:" + streamSocket}, nil); err != nil {
 		return id, err
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
@@ -98,13 +98,13 @@ func (m *machine) Load(ctx context.Context, snapshot, _ string) (id protocol.Gen
 	if err != nil {
 		return id, fmt.Errorf("sending the migration stream: %w", errors.Join(context.Cause(ctx), err))
 	}
-	if err := m.awaitMigration(ctx); err != nil {
+	if err := d.awaitMigration(ctx); err != nil {
 		return id, err
 	}
 	var answer struct {
 		GUID string `json:"guid"`
 	}
-	if err := m.execute(ctx, "query-vm-generation-id", nil, &answer); err != nil {
+	if err := d.execute(ctx, "query-vm-generation-id", nil, &answer); err != nil {
 		return id, err
 	}
 	return inGuestOrder(answer.GUID)
@@ -119,20 +119,20 @@ func transfer(ctx context.Context, conn net.Conn, to io.Writer, from io.Reader) 
 }
 
 // awaitMigration also waits for the run state, which on the source changes after the migration's own.
-func (m *machine) awaitMigration(ctx context.Context) error {
+func (d *driver) awaitMigration(ctx context.Context) error {
 	for {
 		var migration, run struct {
 			Status string `json:"status"`
 			Error  string `json:"error-desc"`
 		}
-		if err := m.execute(ctx, "query-migrate", nil, &migration); err != nil {
+		if err := d.execute(ctx, "query-migrate", nil, &migration); err != nil {
 			return err
 		}
 		switch migration.Status {
 		case "failed", "cancelled":
 			return fmt.Errorf("the migration %s: %s", migration.Status, migration.Error)
 		case "completed":
-			if err := m.execute(ctx, "query-status", nil, &run); err != nil || run.Status != "finish-migrate" {
+			if err := d.execute(ctx, "query-status", nil, &run); err != nil || run.Status != "finish-migrate" {
 				return err
 			}
 		}
