@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"strings"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/internal/registry"
 	"github.com/clonecheck/clonecheck/harness/internal/version"
 	"github.com/clonecheck/clonecheck/vmm"
 	"github.com/clonecheck/clonecheck/vmm/backend"
+	"github.com/clonecheck/clonecheck/vmm/backend/kvm"
 	"github.com/clonecheck/clonecheck/vmm/contract"
 )
 
@@ -120,7 +120,7 @@ func (t *Target) Describe(context.Context) (adapter.Description, error) {
 	if err != nil {
 		d.Unavailable = err.Error()
 	}
-	if errors.Is(err, backend.ErrAbsent) && strings.Contains(d.Unavailable, "/dev/kvm") {
+	if errors.Is(err, kvm.ErrAbsent) {
 		d.Unavailable += "; or run the adapter on the emulated host with --lab always"
 	}
 	return d, nil

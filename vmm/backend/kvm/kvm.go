@@ -20,6 +20,9 @@ const name = "kvm"
 // newerLinux ends each message about a kernel that is too old.
 const newerLinux = "use Linux 5.16 or later (on Ubuntu 22.04: apt-get install linux-generic-hwe-22.04, and reboot)"
 
+// ErrAbsent is the backend.ErrAbsent of a host without /dev/kvm.
+var ErrAbsent = fmt.Errorf("%w", backend.ErrAbsent)
+
 var errClosed = errors.New("kvm: already closed")
 
 // hypervisor is an open /dev/kvm.
@@ -49,8 +52,7 @@ func open(path string, kernel abi.Kernel) (backend.Backend, error) {
 	fd, err := unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	switch {
 	case errors.Is(err, unix.ENOENT):
-		return nil, fmt.Errorf("%w: %s does not exist; enable virtualisation in the firmware and load kvm_intel or kvm_amd",
-			backend.ErrAbsent, path)
+		return nil, fmt.Errorf("%w: %s does not exist; enable virtualisation in the firmware and load kvm_intel or kvm_amd", ErrAbsent, path)
 	case errors.Is(err, unix.EACCES), errors.Is(err, unix.EPERM):
 		return nil, fmt.Errorf("open %s: %w; join the group that owns it (sudo usermod -aG kvm $USER) and log in again, "+
 			"or give the container the device (--device /dev/kvm); a CI job cannot log in again, so there run `sudo chmod 666 /dev/kvm`", path, err)

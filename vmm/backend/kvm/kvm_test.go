@@ -148,6 +148,7 @@ func TestOpenExplainsWhatIsWrong(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "kvm")
 	_, err := open(path, abi.Linux{})
 	require.ErrorIs(t, err, backend.ErrAbsent)
+	require.ErrorIs(t, err, ErrAbsent)
 
 	require.NoError(t, os.WriteFile(path, nil, 0o600))
 	_, err = open(path, abi.Linux{})

@@ -349,3 +349,14 @@ func TestVersions(t *testing.T) {
 		assert.False(t, d.Has(adapter.RepairFailures) || d.Has(adapter.Cancel), "a claim that would test only the harness")
 	}
 }
+
+func TestNoPartOfAMachineIsClaimed(t *testing.T) {
+	for name := range adapters {
+		b := newBench(t, name, "echo '"+adapters[name].Banner+" 99.0'", "")
+		_, err := b.Describe(t.Context())
+		require.NoError(t, err)
+		for _, m := range []adapter.Machine{{Devices: []adapter.Device{{Kind: "disk"}}}, {Mode: "uffd"}, {Parent: "base"}} {
+			assert.ErrorIs(t, b.Boot(t.Context(), adapter.BootRequest{Machine: m}), adapter.ErrUnclaimed, name)
+		}
+	}
+}
