@@ -29,8 +29,13 @@ type witness struct {
 func (w witness) check() {
 	var complaints []complaint
 	for _, line := range w.vm.KernelLog(w.logged) {
-		if word := kernelComplaint().FindString(line); word != "" {
-			complaints = append(complaints, complaint{line, w.what + ": the kernel logs " + strconv.Quote(strings.ToLower(word))})
+		switch word := strings.ToLower(kernelComplaint().FindString(line)); word {
+		case "":
+		case "unstable", "skew is too large":
+			// Linux says so once in a guest's life, so chance decides at which boundary.
+			complaints = append(complaints, complaint{line, "the kernel finds a clock source unstable"})
+		default:
+			complaints = append(complaints, complaint{line, w.what + ": the kernel logs " + strconv.Quote(word)})
 		}
 	}
 	harness.None(w.vm.T, w.what+": complaints in the kernel's log", complaints)
