@@ -195,9 +195,14 @@ func TestIdentity(t *testing.T) {
 	assert.NotEqual(t, one.MachineID, two.MachineID)
 	assert.NotEqual(t, one.BootID, two.BootID)
 	assert.Equal(t, one, one.Complete(Generation{3}))
+	for _, name := range []string{"a", "7", "xn--a.Example-1.b", strings.Repeat("a", 64)} {
+		require.NoError(t, Identity{Hostname: name}.Complete(Generation{1}).Validate())
+	}
 	for _, bad := range []Identity{
 		{Hostname: "a\n"}, {Hostname: "-a"}, {Hostname: strings.Repeat("a", 65)},
 		{MachineID: strings.Repeat("A", 32)}, {BootID: one.MachineID},
+		{Hostname: "a..b"}, {Hostname: "a-"}, {Hostname: "a."}, {Hostname: "a-.b"}, {Hostname: "a.-b"},
+		{MachineID: strings.Repeat("0", 32)}, {BootID: "00000000-0000-0000-0000-000000000000"},
 	} {
 		assert.Error(t, bad.Complete(Generation{1}).Validate(), "%q", bad)
 	}

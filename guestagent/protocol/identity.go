@@ -2,8 +2,10 @@ package protocol
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"regexp"
+	"strings"
 )
 
 // Identity is the names by which a clone knows itself.
@@ -42,7 +44,7 @@ func (id Identity) Validate() error {
 		name, value, want string
 		form              *regexp.Regexp
 	}{
-		{"host name", id.Hostname, "1 to 64 letters, digits, dots and hyphens", hostnameForm},
+		{"host name", id.Hostname, "1 to 64 letters, digits, dots and hyphens, with a letter or digit at each end and on each side of a dot", hostnameForm},
 		{"machine ID", id.MachineID, "32 lower-case hex digits", machineIDForm},
 		{"boot ID", id.BootID, "a lower-case UUID", bootIDForm},
 	} {
@@ -50,12 +52,17 @@ func (id Identity) Validate() error {
 			return fmt.Errorf("the %s %.80q is not %s", field.name, field.value, field.want)
 		}
 	}
+	// systemd reads both with ID128_REFUSE_NULL.
+	if strings.Trim(id.MachineID, "0") == "" || strings.Trim(id.BootID, "0-") == "" {
+		return errors.New("a machine ID or boot ID of all zeros means none to systemd")
+	}
 	return nil
 }
 
 // These are not lazy. A source never uses them, so each clone would compile them in its repair.
 var (
-	hostnameForm  = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9.-]*$`)
+	// This is systemd's hostname_is_valid.
+	hostnameForm  = regexp.MustCompile(`^[A-Za-z0-9]+((-+|\.)[A-Za-z0-9]+)*$`)
 	machineIDForm = regexp.MustCompile(`^[0-9a-f]{32}$`)
 	bootIDForm    = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 )
