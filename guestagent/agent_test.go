@@ -44,6 +44,7 @@ func TestASourceIsHeldAndResumed(t *testing.T) {
 	host.Close()
 	require.ErrorContains(t, host.Resume(t.Context(), "other"), "another prepare")
 	assert.True(t, m.isFrozen())
+	m.takeCalls()
 	require.NoError(t, host.Resume(t.Context(), "P"))
 	require.NoError(t, host.Resume(t.Context(), "P"))
 	assert.Equal(t, []string{"id", "clock", "thaw", "post-resume a", "post-resume b"}, m.takeCalls())
@@ -75,6 +76,7 @@ func TestACloneIsRepairedInOrderAndThawedOnlyByTheCommit(t *testing.T) {
 
 	_, err = host.Repair(t.Context(), declared, order)
 	require.ErrorContains(t, err, "its one repair")
+	assert.Equal(t, []string{"id"}, m.takeCalls())
 	require.NoError(t, host.Commit(t.Context(), ack))
 	require.NoError(t, host.Commit(t.Context(), ack))
 	assert.Equal(t, []string{"kill", "thaw", "start"}, m.takeCalls())
@@ -122,6 +124,10 @@ func TestAFailedStepIsNamedAndEndsTheRepair(t *testing.T) {
 		require.ErrorAs(t, err, &failed, call)
 		assert.Equal(t, step, failed.Step)
 		calls := m.takeCalls()
+		if step == protocol.StepGeneration {
+			// The agent looks at the ID once more, to report its state.
+			calls = calls[:len(calls)-1]
+		}
 		assert.Equal(t, call, calls[len(calls)-1])
 		assert.True(t, m.isFrozen())
 	}
@@ -159,7 +165,7 @@ func TestAGuestDoesOnlyWhatItDeclared(t *testing.T) {
 	host, declared = clone(t, m)
 	_, err = host.Repair(t.Context(), declared, order)
 	require.NoError(t, err)
-	assert.Equal(t, []string{"clock"}, m.takeCalls())
+	assert.Equal(t, []string{"origin", "mark", "clock"}, m.takeCalls())
 }
 
 func TestAFailedPrepareLeavesTheWorkloadRunning(t *testing.T) {
@@ -222,7 +228,10 @@ func TestNonsenseIsRefusedAndTheConnectionLives(t *testing.T) {
 // A clone's workload must run only after a commit of a repair that did every step for this very clone.
 func TestInNoOrderOfEventsIsACloneReadyBeforeItsRepairIsCommitted(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		m := newMachine()
+		m, steps := newMachine(), "id,reseed,clock,identity,entropy,rekey,post-restore a"
+		if rapid.Bool().Draw(t, "only the kernel reads the ID") {
+			m, steps = withoutID(true), "origin,mark,clock,identity,entropy,rekey,post-restore a"
+		}
 		agent := New(m, m.hook("a"))
 		name := rapid.SampledFrom([]string{"A", "B"})
 		// unrepaired says that this is a clone whose workload has not been released. Repaired is the
@@ -241,20 +250,28 @@ func TestInNoOrderOfEventsIsACloneReadyBeforeItsRepairIsCommitted(t *testing.T) 
 					Type:        rapid.SampledFrom([]protocol.Type{protocol.Prepare, protocol.Repair, protocol.Commit, protocol.Resume}).Draw(t, "type"),
 					Transaction: name.Draw(t, "transaction"), Prepare: name.Draw(t, "prepare"),
 					Generation: rapid.SampledFrom([]protocol.Generation{m.id, {}, parentID}).Draw(t, "generation"),
-					Seed:       make([]byte, 32), WallClockNS: 1,
+					Seed:       make([]byte, 32), WallClockNS: 1, Identity: protocol.Identity{}.Complete(m.id),
 				}
-				m.failing = rapid.SampledFrom(append(make([]string, 20), "id", "reseed", "rekey", "post-", "pre-", "freeze", "thaw")).Draw(t, "failing")
+				m.failing = rapid.SampledFrom(append(make([]string, 20), "id", "origin", "reseed", "rekey", "post-", "pre-", "freeze", "thaw")).Draw(t, "failing")
 				reply := agent.handle(request)
 				calls := m.takeCalls()
 				if slices.Contains(calls, "entropy") {
 					require.True(t, unrepaired && repaired == "", "a seed was taken by a source, or twice")
 				}
-				if strings.Contains(strings.Join(calls, ","), "id,reseed,clock,identity,entropy,rekey,post-restore a") && m.failing != "post-" {
+				if strings.Contains(strings.Join(calls, ","), steps) && m.failing != "post-" {
 					repaired = request.Transaction
 				}
 				if unrepaired && request.Type == protocol.Commit && request.Transaction == repaired && m.failing != "thaw" {
 					require.Equal(t, protocol.Ready, reply.Type, reply.Error)
 					unrepaired = false
+				}
+				switch reply.State {
+				case protocol.StateRunning, protocol.StateReady:
+					require.False(t, m.frozen, reply.State)
+				case protocol.StateSource:
+					require.False(t, unrepaired)
+				case protocol.StateClone, protocol.StateRepaired, protocol.StateFailed:
+					require.True(t, m.frozen && unrepaired, reply.State)
 				}
 				switch reply.Type {
 				case protocol.Ready, protocol.Resumed:

@@ -27,12 +27,16 @@ type machine struct {
 	mu           sync.Mutex
 	capabilities []protocol.Step
 	id           protocol.Generation
-	frozen       bool
-	online       []int
-	clock        time.Time
-	identity     protocol.Identity
-	seed         []byte
-	calls        []string
+	// marked is the ID at the last boundary. Without the generation step, watched says whether the kernel notices a
+	// change, and overflowed that its log has lost records.
+	marked              protocol.Generation
+	watched, overflowed bool
+	frozen              bool
+	online              []int
+	clock               time.Time
+	identity            protocol.Identity
+	seed                []byte
+	calls               []string
 	// Calls whose name starts with failing fail, and those that start with stalling last until their deadline.
 	failing, stalling string
 }
@@ -86,9 +90,32 @@ func (m *machine) hook(name string) repair.Hook {
 func (m *machine) Capabilities() []protocol.Step             { return slices.Clone(m.capabilities) }
 func (m *machine) AwaitGenerator(ctx context.Context) error  { return m.wait(ctx, "generator", nil) }
 func (m *machine) AwaitForkReseed(ctx context.Context) error { return m.wait(ctx, "reseed", nil) }
-func (m *machine) MarkBoundary() error                       { return m.do("mark", nil) }
+func (m *machine) MarkBoundary() error                       { return m.do("mark", func() { m.marked = m.id }) }
 func (m *machine) Rekey() error                              { return m.do("rekey", nil) }
 func (m *machine) Thaw() error                               { return m.do("thaw", func() { m.frozen = false }) }
+
+func (m *machine) Origin(context.Context) (origin repair.Origin, err error) {
+	err = m.do("origin", func() {
+		switch {
+		case !m.watched:
+			origin = repair.Unknowable
+		case m.overflowed:
+			origin = repair.Lost
+		case m.id == m.marked:
+			origin = repair.Same
+		default:
+			origin = repair.Restored
+		}
+	})
+	return origin, err
+}
+
+// withoutID makes a machine whose agent cannot read the ID.
+func withoutID(watched bool) *machine {
+	m := newMachine()
+	m.capabilities, m.watched = protocol.Steps()[1:], watched
+	return m
+}
 
 func (m *machine) Freeze(ctx context.Context) error {
 	return m.wait(ctx, "freeze", func() { m.frozen = true })

@@ -127,7 +127,8 @@ func openSystem(params early.Params, held linux.Holder) (repair.System, error) {
 		}
 		without = append(without, protocol.Step(name))
 	}
-	system, err := linux.Open(held, params.Get("id", "acpi"))
+	// Under the suite's probe, a missing device is for the cases to report.
+	system, err := linux.Open(held, params.Get("id", "acpi"), params["probe"] != "")
 	return narrowed{system, without}, err
 }
 

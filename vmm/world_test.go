@@ -19,6 +19,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent"
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
+	"github.com/clonecheck/clonecheck/guestagent/repair"
 	"github.com/clonecheck/clonecheck/vmm"
 	"github.com/clonecheck/clonecheck/vmm/snapshot"
 )
@@ -254,6 +255,8 @@ func (system) SetIdentity(protocol.Identity) error   { return nil }
 func (system) Rekey() error                          { return nil }
 func (s system) Freeze(context.Context) error        { s.held.Store(true); return nil }
 func (s system) Thaw() error                         { s.held.Store(false); return nil }
+
+func (system) Origin(context.Context) (repair.Origin, error) { return repair.Unknowable, nil }
 
 func (s system) Generation() (id protocol.Generation, err error) {
 	if inherited := s.inherited.Load(); inherited != nil {

@@ -24,10 +24,38 @@ type Order struct {
 type StepError struct {
 	Step   Step
 	Reason string
+	State  State
+	// SameGeneration says that the guest read the ID that it had at the prepare.
+	SameGeneration bool
 }
 
 func (e *StepError) Error() string {
 	return fmt.Sprintf("repair step %q failed: %.500s", e.Step, e.Reason)
+}
+
+// Accept returns an acknowledgement for Commit, if the earlier repair is all that order asks for. Any value will do
+// for a field that order leaves empty.
+func (e *Earlier) Accept(guest *Declaration, order Order) (Message, error) {
+	ack := Message{Type: Repaired, Transaction: e.Transaction, Generation: e.Generation, Steps: e.Steps}
+	if err := accept(guest, Message{Generation: order.Generation, Seed: order.Seed}, ack); err != nil {
+		return Message{}, err
+	}
+	for _, field := range []struct{ name, has, wanted string }{
+		{"host name", e.Identity.Hostname, order.Identity.Hostname},
+		{"machine ID", e.Identity.MachineID, order.Identity.MachineID},
+		{"boot ID", e.Identity.BootID, order.Identity.BootID},
+	} {
+		if field.wanted != "" && field.has != field.wanted {
+			return Message{}, fmt.Errorf("it gave the %s %.80q, not %q", field.name, field.has, field.wanted)
+		}
+	}
+	if order.VPs != 0 && e.VPs != order.VPs {
+		return Message{}, fmt.Errorf("it left %d VPs online, not %d", e.VPs, order.VPs)
+	}
+	if !e.SameVM {
+		return Message{}, errors.New("the guest cannot tell whether it is that clone or a later copy of it")
+	}
+	return ack, nil
 }
 
 // accept says why ack does not prove that request was carried out, if it does not.
@@ -45,7 +73,8 @@ func accept(guest *Declaration, request, ack Message) error {
 		switch result := ack.Steps[i]; result.Status {
 		case want:
 		case Failed:
-			return &StepError{Step: step, Reason: result.Error}
+			same := !ack.Generation.IsZero() && ack.Generation == guest.Generation
+			return &StepError{Step: step, Reason: result.Error, State: ack.State, SameGeneration: same}
 		default:
 			return fmt.Errorf("%w: step %q is %.40q, not %q", ErrBadAcknowledgement, step, result.Status, want)
 		}

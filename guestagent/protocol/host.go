@@ -75,21 +75,30 @@ func (h *Host) Prepare(ctx context.Context, transaction string) (*Declaration, e
 // Resume sets the wall clock of a source and lets its workload carry on. It also voids a prepare that has
 // not finished.
 func (h *Host) Resume(ctx context.Context, prepare string) error {
-	h.agentStart = time.Time{}
-	// A prepare that has not finished would keep a hello waiting.
-	if h.prepared == prepare {
-		if err := h.pairClocks(ctx); err != nil {
-			return err
-		}
-	}
-	_, err := h.repeat(ctx, Message{Type: Resume, Transaction: prepare}, Resumed)
+	_, err := h.resume(ctx, Message{Type: Resume, Transaction: prepare})
 	return err
 }
 
-// ResumeDeclared is Resume for a prepare that the guest has answered, perhaps to another process.
+// ResumeDeclared is Resume for a prepare that the guest has answered, perhaps to another process. It also fails
+// in a guest that never did, and if an earlier resume released the workload and then failed.
 func (h *Host) ResumeDeclared(ctx context.Context, guest *Declaration) error {
 	h.prepared = guest.Prepare
-	return h.Resume(ctx, guest.Prepare)
+	reply, err := h.resume(ctx, Message{Type: Resume, Transaction: guest.Prepare, Prepare: guest.Prepare})
+	if err == nil && reply.Error != "" {
+		return &RefusalError{Request: Resume, Reason: "an earlier one failed: " + reply.Error, State: StateRunning}
+	}
+	return err
+}
+
+func (h *Host) resume(ctx context.Context, request Message) (Message, error) {
+	h.agentStart = time.Time{}
+	// A prepare that has not finished would keep a hello waiting.
+	if h.prepared == request.Transaction {
+		if err := h.pairClocks(ctx); err != nil {
+			return Message{}, err
+		}
+	}
+	return h.repeat(ctx, request, Resumed)
 }
 
 // pairClocks waits until the guest answers, and learns how its uptime stands to the host's clock. The agent can then
@@ -204,7 +213,7 @@ func (h *Host) converse(request Message, want Type) (Message, error) {
 		case ours && reply.Type == want:
 			return reply, nil
 		case ours && reply.Type == Refusal:
-			return Message{}, fmt.Errorf("the guest refused %q: %.500s", request.Type, reply.Error)
+			return Message{}, &RefusalError{Request: request.Type, Reason: reply.Error, State: reply.State, Earlier: reply.Earlier}
 		case ours && request.Type == Hello && reply.Type == Hello:
 			// A serial port echoes from when the agent opens it until the agent has made it raw.
 		case want == Repaired && reply.Type == Repaired:

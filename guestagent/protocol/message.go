@@ -80,7 +80,8 @@ type Message struct {
 	Type    Type `json:"type"`
 	// Transaction ties a reply to its request. Resume repeats its prepare's, and commit its repair's.
 	Transaction string `json:"txn"`
-	// Prepare, in a repair, is the transaction of the prepare that the snapshot holds.
+	// Prepare, in a repair, is the transaction of the prepare that the snapshot holds. In a resume it repeats
+	// Transaction, to say that the guest must have answered that prepare.
 	Prepare string `json:"prepare,omitempty"`
 	// TimeoutMS is how long the host will wait.
 	TimeoutMS int64 `json:"timeout_ms,omitempty"`
@@ -99,6 +100,9 @@ type Message struct {
 	Error        string       `json:"error,omitempty"`
 	// Refuses, in a refusal, is the request's type. A prepare and its resume share their transaction.
 	Refuses Type `json:"refuses,omitempty"`
+	// State is in a refusal, and in an acknowledgement with a failed step.
+	State   State    `json:"state,omitempty"`
+	Earlier *Earlier `json:"earlier,omitempty"`
 }
 
 // Declaration is what a guest said of itself before the boundary. It is kept in the snapshot, so that a

@@ -16,7 +16,8 @@ type System interface {
 	// Capabilities lists the steps that this machine can do.
 	Capabilities() []protocol.Step
 
-	// AwaitGenerator returns once the kernel's generator is initialised. Until then it ignores a reseed.
+	// AwaitGenerator returns once the kernel's generator is initialised. Until then it ignores a reseed. It fails
+	// if Rekey would not renew what processes draw.
 	AwaitGenerator(ctx context.Context) error
 	// Freeze returns once the workload makes no progress. It fails if there is no workload to hold.
 	Freeze(ctx context.Context) error
@@ -24,8 +25,10 @@ type System interface {
 
 	// Generation reads the ID from its device.
 	Generation() (protocol.Generation, error)
-	// MarkBoundary makes AwaitForkReseed forget the reseeds so far.
+	// MarkBoundary makes Origin and AwaitForkReseed forget the restores so far.
 	MarkBoundary() error
+	// Origin stands in for Generation in a guest that does not declare that step.
+	Origin(ctx context.Context) (Origin, error)
 	// AwaitForkReseed returns once the kernel has reseeded for a new ID, or at once if it watches none.
 	AwaitForkReseed(ctx context.Context) error
 

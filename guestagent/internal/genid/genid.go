@@ -17,7 +17,7 @@ import (
 // ErrNoDevice means that this guest has no generation ID.
 var ErrNoDevice = errors.New("no VM generation ID device")
 
-// ErrKernelOnly is wrapped by the error for an ID that the kernel watches, and user space may not read.
+// ErrKernelOnly is wrapped by the error for a device that is there, and whose ID user space cannot find or read.
 var ErrKernelOnly = errors.New("only the kernel can read the VM generation ID")
 
 // Device is an open generation ID. It lives as long as the process.
@@ -66,13 +66,9 @@ func openACPI() (*Device, error) {
 			continue
 		}
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
+			return nil, fmt.Errorf("%w: %s: %w", ErrKernelOnly, path, err)
 		}
-		device, err := mapPhysical(address)
-		if err != nil && driverBound() {
-			err = fmt.Errorf("%w: %w", ErrKernelOnly, err)
-		}
-		return device, err
+		return mapPhysical(address)
 	}
 	return nil, ErrNoDevice
 }
@@ -81,7 +77,7 @@ func mapPhysical(address uint64) (*Device, error) {
 	const advice = "it needs CONFIG_DEVMEM, no lockdown, and a page that the memory map reserves; under UEFI, add iomem=relaxed to the kernel command line"
 	id, err := devmem.Map(address, len(protocol.Generation{}))
 	if err != nil {
-		return nil, fmt.Errorf("mapping the generation ID (%s): %w", advice, err)
+		return nil, fmt.Errorf("%w: mapping it failed (%s): %w", ErrKernelOnly, advice, err)
 	}
 	return &Device{Mapped: id}, nil
 }
@@ -97,9 +93,10 @@ func (d *Device) Read() (protocol.Generation, error) {
 }
 
 // KernelWatches says whether the kernel's driver has bound to the device, and so reseeds on a change.
-func (d *Device) KernelWatches() bool { return d.Mapped != nil && driverBound() }
+func (d *Device) KernelWatches() bool { return d.Mapped != nil && DriverBound() }
 
-func driverBound() bool {
+// DriverBound says whether the kernel's driver watches a device, whether or not user space can.
+func DriverBound() bool {
 	// The driver moved from the ACPI bus to the platform bus in Linux 6.10.
 	bound, _ := filepath.Glob("/sys/bus/*/drivers/vmgenid/*:*")
 	return len(bound) > 0

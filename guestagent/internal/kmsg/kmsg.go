@@ -26,7 +26,10 @@ func (r Record) IsForkReseed() bool {
 // Log is a position in the kernel's log.
 type Log struct {
 	fd     int
+	read   func(fd int, buffer []byte) (int, error)
 	buffer [8192]byte
+	// overruns counts the times that the ring overwrote records before they were read.
+	overruns int
 }
 
 // Open starts at the end of the log.
@@ -35,7 +38,7 @@ func Open() (*Log, error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening /dev/kmsg: %w", err)
 	}
-	log := &Log{fd: fd}
+	log := &Log{fd: fd, read: unix.Read}
 	return log, log.SkipToEnd()
 }
 
@@ -48,18 +51,18 @@ func (l *Log) SkipToEnd() error {
 // Read returns the new records, having waited at most patience for one.
 func (l *Log) Read(patience time.Duration) ([]Record, error) {
 	if patience > 0 {
-		_, err := unix.Poll([]unix.PollFd{{Fd: int32(l.fd), Events: unix.POLLIN}}, int(patience.Milliseconds()))
-		if err != nil && !errors.Is(err, unix.EINTR) {
+		if err := l.await(patience); err != nil {
 			return nil, err
 		}
 	}
 	var records []Record
 	for {
-		n, err := unix.Read(l.fd, l.buffer[:])
+		n, err := l.read(l.fd, l.buffer[:])
 		switch {
 		case errors.Is(err, unix.EAGAIN):
 			return records, nil
 		case errors.Is(err, unix.EPIPE): // The ring overran; the next read is its oldest record.
+			l.overruns++
 		case err != nil:
 			return records, fmt.Errorf("reading /dev/kmsg: %w", err)
 		default:
@@ -68,6 +71,15 @@ func (l *Log) Read(patience time.Duration) ([]Record, error) {
 			}
 		}
 	}
+}
+
+// await returns once there may be a record, or after patience.
+func (l *Log) await(patience time.Duration) error {
+	_, err := unix.Poll([]unix.PollFd{{Fd: int32(l.fd), Events: unix.POLLIN}}, int(patience.Milliseconds()))
+	if errors.Is(err, unix.EINTR) {
+		return nil
+	}
+	return err
 }
 
 // parse reads "PRIORITY,SEQUENCE,MICROSECONDS,FLAGS;TEXT". It drops what user space wrote, which never

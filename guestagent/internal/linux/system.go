@@ -13,8 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/guestagent/internal/cpulist"
-	"github.com/clonecheck/clonecheck/guestagent/internal/genid"
-	"github.com/clonecheck/clonecheck/guestagent/internal/kmsg"
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 )
 
@@ -26,29 +24,21 @@ type Holder interface {
 
 // System acts on the running kernel. It lives as long as the process.
 type System struct {
+	*witness
 	held   Holder
-	device *genid.Device // nil without a generation ID
-	log    *kmsg.Log
 	random *os.File
-	// kernelWatches is read before the boundary, to keep sysfs off the path of a restore.
-	kernelWatches bool
 	// apart is open from Freeze until Thaw.
 	apart namespaces
 }
 
-// Open opens all that a repair needs, so that a missing piece shows at boot and not in a clone.
-func Open(held Holder, generationSource string) (*System, error) {
-	system := &System{held: held}
-	var err error
-	system.device, err = genid.Open(generationSource)
-	if errors.Is(err, genid.ErrKernelOnly) {
-		fmt.Fprintf(os.Stderr, "clonecheck-agent: %v. A repair will rest on the host's seed and identity, and confirm no ID.\n", err)
-	} else if err != nil && !errors.Is(err, genid.ErrNoDevice) {
+// Open opens all that a repair needs, so that a missing piece shows at boot and not in a clone. A guest whose
+// generationSource is not there fails each prepare, unless deviceOptional is set.
+func Open(held Holder, generationSource string, deviceOptional bool) (*System, error) {
+	witness, err := openWitness(generationSource, deviceOptional)
+	if err != nil {
 		return nil, err
 	}
-	if system.log, err = kmsg.Open(); err != nil {
-		return nil, err
-	}
+	system := &System{witness: witness, held: held}
 	if system.random, err = os.OpenFile("/dev/urandom", os.O_RDWR, 0); err != nil {
 		return nil, err
 	}
@@ -88,42 +78,21 @@ func (s *System) AwaitGenerator(ctx context.Context) error {
 		for errors.Is(err, unix.EINTR) {
 			_, err = unix.Getrandom(make([]byte, 1), 0)
 		}
+		if err == nil {
+			// A vendor's kernel may serve the device from another generator than the system call.
+			_, err = s.random.Read(make([]byte, 1))
+		}
+		if err == nil {
+			err = checkOrdinaryGenerator("/proc")
+		}
 		drawn <- err
 	}()
 	select {
 	case err := <-drawn:
 		return err
 	case <-ctx.Done():
-		return fmt.Errorf("the kernel's generator is not initialised: %w", context.Cause(ctx))
+		return fmt.Errorf("waiting for the kernel's generator: %w", context.Cause(ctx))
 	}
-}
-
-// Generation implements repair.System.
-func (s *System) Generation() (protocol.Generation, error) {
-	if s.device == nil {
-		return protocol.Generation{}, genid.ErrNoDevice
-	}
-	return s.device.Read()
-}
-
-// MarkBoundary implements repair.System.
-func (s *System) MarkBoundary() error {
-	s.kernelWatches = s.device != nil && s.device.KernelWatches()
-	return s.log.SkipToEnd()
-}
-
-// AwaitForkReseed implements repair.System. The log is the kernel's only word of it.
-func (s *System) AwaitForkReseed(ctx context.Context) error {
-	if !s.kernelWatches {
-		return nil
-	}
-	for ctx.Err() == nil {
-		records, err := s.log.Read(50 * time.Millisecond)
-		if err != nil || slices.ContainsFunc(records, kmsg.Record.IsForkReseed) {
-			return err
-		}
-	}
-	return fmt.Errorf("the kernel was never notified of the new ID: %w", context.Cause(ctx))
 }
 
 // SetWallClock implements repair.System.

@@ -24,15 +24,16 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/handshake"
 )
 
-// fakeGuest has no generation ID, so that it can stand for its own clone.
+// fakeGuest has no generation ID, so that it can stand for its own clone. If watched is set, its kernel has one.
 type fakeGuest struct {
 	repair.System
 	steps []protocol.Step
 
-	mu       sync.Mutex
-	frozen   bool
-	identity protocol.Identity
-	seed     []byte
+	mu                sync.Mutex
+	watched, restored bool
+	frozen            bool
+	identity          protocol.Identity
+	seed              []byte
 }
 
 func (g *fakeGuest) set(change func()) error {
@@ -49,7 +50,7 @@ func (g *fakeGuest) isFrozen() (frozen bool) {
 
 func (g *fakeGuest) Capabilities() []protocol.Step        { return g.steps }
 func (g *fakeGuest) AwaitGenerator(context.Context) error { return nil }
-func (g *fakeGuest) MarkBoundary() error                  { return nil }
+func (g *fakeGuest) MarkBoundary() error                  { return g.set(func() { g.restored = false }) }
 func (g *fakeGuest) OnlineVPs() ([]int, error)            { return []int{0, 1}, nil }
 func (g *fakeGuest) SetWallClock(time.Time) error         { return nil }
 func (g *fakeGuest) Rekey() error                         { return nil }
@@ -57,6 +58,17 @@ func (g *fakeGuest) Freeze(context.Context) error         { return g.set(func() 
 func (g *fakeGuest) Thaw() error                          { return g.set(func() { g.frozen = false }) }
 func (g *fakeGuest) AddEntropy(seed []byte) error {
 	return g.set(func() { g.seed = bytes.Clone(seed) })
+}
+
+func (g *fakeGuest) Origin(context.Context) (origin repair.Origin, _ error) {
+	err := g.set(func() {
+		if g.restored {
+			origin = repair.Restored
+		} else if g.watched {
+			origin = repair.Same
+		}
+	})
+	return origin, err
 }
 
 func (g *fakeGuest) SetIdentity(identity protocol.Identity) error {
