@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"time"
@@ -16,6 +17,8 @@ import (
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/internal/exit"
 	"github.com/clonecheck/clonecheck/harness/internal/handshake"
+	"github.com/clonecheck/clonecheck/harness/internal/interrupt"
+	"github.com/clonecheck/clonecheck/internal/textfile"
 )
 
 func guestCommand() *cobra.Command {
@@ -26,7 +29,8 @@ func guestCommand() *cobra.Command {
 Each command prints one JSON object.
 
 Exit codes: 0 done; 1 the guest failed, refused or did not answer in time; 2 wrong usage, with
-the guest untouched, or an interrupt. Use a clone only after a repair that exits 0.`,
+the guest untouched, or an interrupt. Use a clone only after a repair that exits 0.
+Each step may be repeated, such as after a lost answer.`,
 		Example: `  clonecheck guest prepare --vsock source/v.sock > prepared.json
   # Pause the source and take its snapshot.
   clonecheck guest resume --vsock source/v.sock --prepared prepared.json
@@ -46,9 +50,13 @@ func guestPrepareCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "prepare --vsock SOCKET | --serial SOCKET", Short: "Wait for the agent, and have it hold the workload for a snapshot", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return f.execute(cmd, func(ctx context.Context, host *protocol.Host) handshake.Result {
+			return f.execute(cmd, func(_ context.Context, host *protocol.Host) (handshake.Result, error) {
 				// Without this output nobody could resume the guest.
-				return handshake.Prepare(ctx, host, func(result handshake.Result) error { return printResult(cmd, result) })
+				keep := func(ctx context.Context, result handshake.Result) error {
+					_, err := interrupt.Call(ctx, 0, func() (any, error) { return nil, printResult(cmd.OutOrStdout(), result) })
+					return err
+				}
+				return handshake.Prepare(cmd.Context(), f.timeout, host, keep), nil
 			})
 		},
 	}
@@ -62,16 +70,15 @@ func guestRepairCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "repair --vsock SOCKET | --serial SOCKET --prepared FILE", Short: "Repair a running clone, and return once it is ready", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			prepared, err := f.readPrepared(cmd)
-			if err == nil {
-				err = handshake.CheckOrder(prepared, order)
-			}
-			if err != nil {
-				return err
-			}
-			order.Identity = handshake.FreshIdentity(order.Identity)
-			return f.execute(cmd, func(ctx context.Context, host *protocol.Host) handshake.Result {
-				return handshake.Repair(ctx, host, prepared.Guest, order)
+			return f.execute(cmd, func(ctx context.Context, host *protocol.Host) (handshake.Result, error) {
+				prepared, err := f.readPrepared(ctx, cmd.InOrStdin())
+				if err == nil {
+					err = handshake.CheckOrder(prepared, order)
+				}
+				if err != nil {
+					return handshake.Result{}, err
+				}
+				return handshake.Repair(ctx, host, prepared.Guest, order), nil
 			})
 		},
 	}
@@ -90,12 +97,12 @@ func guestResumeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "resume --vsock SOCKET | --serial SOCKET --prepared FILE", Short: "Let a running source carry on after its snapshot", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			prepared, err := f.readPrepared(cmd)
-			if err != nil {
-				return err
-			}
-			return f.execute(cmd, func(ctx context.Context, host *protocol.Host) handshake.Result {
-				return handshake.Resume(ctx, host, prepared)
+			return f.execute(cmd, func(ctx context.Context, host *protocol.Host) (handshake.Result, error) {
+				prepared, err := f.readPrepared(ctx, cmd.InOrStdin())
+				if err != nil {
+					return handshake.Result{}, err
+				}
+				return handshake.Resume(ctx, host, prepared), nil
 			})
 		},
 	}
@@ -115,7 +122,7 @@ func (f *guestFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.vsock, "vsock", "", "the Unix socket of the vsock device, as Firecracker and Cloud Hypervisor have")
 	flags.Uint32Var(&f.port, "port", protocol.Port, "the agent's vsock port")
 	flags.StringVar(&f.serial, "serial", "", "the Unix socket of the agent's serial port")
-	flags.DurationVar(&f.timeout, "timeout", 2*time.Minute, "the time for the whole step, with the wait for the socket and the agent")
+	flags.DurationVar(&f.timeout, "timeout", 2*time.Minute, "the time for the whole command, with the wait for the socket and the agent, and the undo of a failed prepare")
 }
 
 func (f *guestFlags) registerPrepared(cmd *cobra.Command) {
@@ -123,21 +130,21 @@ func (f *guestFlags) registerPrepared(cmd *cobra.Command) {
 	_ = cmd.MarkFlagRequired("prepared")
 }
 
-func (f *guestFlags) readPrepared(cmd *cobra.Command) (handshake.Result, error) {
-	input := cmd.InOrStdin()
-	if f.prepared != "-" {
-		file, err := os.Open(f.prepared)
-		if err != nil {
-			return handshake.Result{}, fmt.Errorf("--prepared: %w", err)
+func (f *guestFlags) readPrepared(ctx context.Context, stdin io.Reader) (result handshake.Result, err error) {
+	// A pipe may never end.
+	text, err := interrupt.Call(ctx, 0, func() (string, error) {
+		if f.prepared == "-" {
+			return textfile.Read(stdin, handshake.MaxPreparedBytes)
 		}
-		defer file.Close()
-		input = file
-	}
-	result, err := handshake.Read(input)
+		return textfile.ReadFile(f.prepared, handshake.MaxPreparedBytes)
+	})
 	if err != nil {
-		err = fmt.Errorf("--prepared %s: %w", f.prepared, err)
+		return result, fmt.Errorf("--prepared %s: %w; %w", f.prepared, err, handshake.ErrNotPrepared)
 	}
-	return result, err
+	if result, err = handshake.Parse(text); err != nil {
+		return result, fmt.Errorf("--prepared %s: %w", f.prepared, err)
+	}
+	return result, nil
 }
 
 func (f *guestFlags) validate() error {
@@ -162,7 +169,8 @@ func (f *guestFlags) dial(ctx context.Context) (net.Conn, error) {
 	return adapter.DialVsock(ctx, f.vsock, f.port)
 }
 
-func (f *guestFlags) execute(cmd *cobra.Command, step func(context.Context, *protocol.Host) handshake.Result) error {
+// execute runs a step within --timeout. The step returns an error only for wrong usage, before any contact.
+func (f *guestFlags) execute(cmd *cobra.Command, step func(context.Context, *protocol.Host) (handshake.Result, error)) error {
 	if err := f.validate(); err != nil {
 		return err
 	}
@@ -170,16 +178,18 @@ func (f *guestFlags) execute(cmd *cobra.Command, step func(context.Context, *pro
 	defer cancel()
 	host := &protocol.Host{Dial: f.dial}
 	defer host.Close()
-	switch result := step(ctx, host); result.Outcome {
-	case handshake.Prepared:
-		return nil
-	case handshake.Failed:
-		return exit.Failed.Wrap(errors.Join(errors.New(result.Error), printResult(cmd, result)))
-	default:
-		return printResult(cmd, result)
+	result, err := step(ctx, host)
+	if err != nil || result.Outcome == handshake.Prepared {
+		return err
 	}
+	if err = printResult(interrupt.Writer(ctx, cmd.OutOrStdout()), result); result.Outcome == handshake.Failed {
+		return exit.Failed.Wrap(errors.Join(errors.New(result.Error), err))
+	} else if err != nil {
+		return fmt.Errorf("the guest is %s, but printing that failed: %w", result.Outcome, err)
+	}
+	return nil
 }
 
-func printResult(cmd *cobra.Command, result handshake.Result) error {
-	return json.NewEncoder(cmd.OutOrStdout()).Encode(result)
+func printResult(output io.Writer, result handshake.Result) error {
+	return json.NewEncoder(output).Encode(result)
 }

@@ -4,16 +4,12 @@ package handshake
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"time"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
+	"github.com/clonecheck/clonecheck/internal/textfile"
 )
 
 // SeedBytes is the size of the seed that a clone is given.
@@ -34,7 +30,9 @@ const (
 type Result struct {
 	Outcome Outcome `json:"outcome"`
 	Error   string  `json:"error,omitempty"`
-	// Destroy says that the VM must not be used.
+	// State is where a failure left the guest, if its agent said so.
+	State protocol.State `json:"state,omitempty"`
+	// Destroy says that the VM is a clone which can never be ready.
 	Destroy bool `json:"destroy,omitempty"`
 	// Guest is also set by a prepare that failed and could not be undone, so that a resume can be tried again.
 	Guest      *protocol.Declaration `json:"guest,omitempty"`
@@ -43,35 +41,56 @@ type Result struct {
 	Steps      []protocol.StepResult `json:"steps,omitempty"`
 }
 
-// undoTimeout is for a resume after the prepare's own time has run out.
-const undoTimeout = 30 * time.Second
+// mostUndoTime is the most that is kept back from a prepare's deadline for its undo. An interrupt grants the same.
+const mostUndoTime = 15 * time.Second
 
 // Prepare waits for the agent and has it hold the workload. Keep gets the result of a prepare that worked. If either
-// fails, the guest is resumed.
-func Prepare(ctx context.Context, host *protocol.Host, keep func(Result) error) Result {
-	if err := host.AwaitAgent(ctx); err != nil {
+// fails, the guest is resumed. All of that ends within timeout, so the prepare itself must end sooner.
+func Prepare(ctx context.Context, timeout time.Duration, host *protocol.Host, keep func(context.Context, Result) error) Result {
+	deadline, reserve := time.Now().Add(timeout), min(timeout/4, mostUndoTime)
+	work, cancel := context.WithDeadlineCause(ctx, deadline.Add(-reserve),
+		fmt.Errorf("--timeout %v has passed, but for the %v that an undo may need", timeout, reserve))
+	defer cancel()
+	if err := host.AwaitAgent(work); err != nil {
 		return Result{Outcome: Failed, Error: fmt.Sprintf("the agent did not answer: %v", err)}
 	}
 	transaction := protocol.NewTransaction()
-	guest, err := host.Prepare(ctx, transaction)
+	guest, err := host.Prepare(work, transaction)
 	if err == nil && !guest.Can(protocol.StepEntropy) {
 		err = errNoEntropy
 	}
 	if err == nil {
 		result := Result{Outcome: Prepared, Guest: guest}
-		if err = keep(result); err == nil {
+		if err = keep(work, result); err == nil {
 			return result
 		}
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
+
+	undoing, cancel := context.WithDeadlineCause(context.WithoutCancel(ctx), deadline, fmt.Errorf("--timeout %v has passed", timeout))
 	defer cancel()
-	if undoErr := host.Resume(ctx, transaction); undoErr != nil {
-		return Result{
-			Outcome: Failed, Guest: &protocol.Declaration{Prepare: transaction},
-			Error: fmt.Sprintf("%v. Take no snapshot. The workload may still be held, because the resume failed too: %v", err, undoErr),
-		}
+	undoing, giveUp := context.WithCancelCause(undoing)
+	defer giveUp(nil)
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(mostUndoTime, func() { giveUp(context.Cause(ctx)) }) })()
+	return undo(undoing, host, transaction, err)
+}
+
+// undo gives up a prepare that failed for the given reason.
+func undo(ctx context.Context, host *protocol.Host, transaction string, reason error) Result {
+	// A guest that holds nothing, or is no source, has nothing of this prepare to undo.
+	if state := stateOf(reason); state != "" && state != protocol.StateSource && state != protocol.StateHeld {
+		return failure(fmt.Errorf("%w. Take no snapshot", reason), "")
 	}
-	return Result{Outcome: Failed, Error: fmt.Sprintf("%v. Take no snapshot; the guest runs on", err)}
+	err := host.Resume(ctx, transaction)
+	if err == nil {
+		return Result{Outcome: Failed, Error: fmt.Sprintf("%v. Take no snapshot; the guest runs on", reason)}
+	}
+	// Only the resume's own state is current, so the reason is not wrapped.
+	result := failure(fmt.Errorf("%s. Take no snapshot. The undo failed too: %w", reason.Error(), err),
+		"The workload may still be held; give this output to `clonecheck guest resume`")
+	if result.State != protocol.StateRunning {
+		result.Guest = &protocol.Declaration{Prepare: transaction}
+	}
+	return result
 }
 
 var errNoEntropy = errors.New(`the guest did not declare the step "entropy", so its clones would share their random numbers`)
@@ -85,7 +104,7 @@ func Resume(ctx context.Context, host *protocol.Host, prepared Result) Result {
 		err = host.Resume(ctx, prepared.Guest.Prepare)
 	}
 	if err != nil {
-		return Result{Outcome: Failed, Error: err.Error()}
+		return failure(err, "The workload may still be held")
 	}
 	return Result{Outcome: Resumed}
 }
@@ -98,16 +117,34 @@ func FreshIdentity(given protocol.Identity) protocol.Identity {
 	return given.Complete(unique)
 }
 
-// Repair draws the seed, has a clone carry out the order, and releases its workload.
-func Repair(ctx context.Context, host *protocol.Host, guest *protocol.Declaration, order protocol.Order) Result {
-	order.Seed = make([]byte, SeedBytes)
-	rand.Read(order.Seed)
+// Repair draws the seed and the rest of the identity, has a clone carry out the order, and releases its workload. In a
+// clone that has had a repair which meets the order, it finishes that one.
+func Repair(ctx context.Context, host *protocol.Host, guest *protocol.Declaration, asked protocol.Order) Result {
+	asked.Seed = make([]byte, SeedBytes)
+	rand.Read(asked.Seed)
+	order := asked
+	order.Identity = FreshIdentity(asked.Identity)
 	ack, err := host.Repair(ctx, guest, order)
+	if refusal, ok := errors.AsType[*protocol.RefusalError](err); ok && refusal.Earlier != nil {
+		earlier := refusal.Earlier
+		var unfit error
+		ack, unfit = earlier.Accept(guest, asked)
+		switch {
+		case unfit == nil && (refusal.State == protocol.StateRepaired || refusal.State == protocol.StateReady):
+			order.Identity, err = earlier.Identity, nil
+		case unfit != nil && refusal.State == protocol.StateRepaired && !earlier.SameVM:
+			return lostClone(fmt.Errorf("%w, and %w", err, unfit), "The workload is still held")
+		case unfit != nil && refusal.State != protocol.StateUnusable:
+			err = fmt.Errorf("%w, and %w", err, unfit)
+		}
+	}
 	if err != nil {
-		return Result{Outcome: Failed, Destroy: true, Error: fmt.Sprintf("%v. The workload is still held; destroy this clone", err)}
+		return repairFailure(err)
 	}
 	if err := host.Commit(ctx, ack); err != nil {
-		return Result{Outcome: Failed, Destroy: true, Steps: ack.Steps, Error: fmt.Sprintf("%v. The workload may have run; destroy this clone", err)}
+		result := commitFailure(err)
+		result.Steps = ack.Steps
+		return result
 	}
 	result := Result{Outcome: Ready, Generation: ack.Generation, Steps: ack.Steps}
 	if guest.Can(protocol.StepIdentity) {
@@ -116,23 +153,23 @@ func Repair(ctx context.Context, host *protocol.Host, guest *protocol.Declaratio
 	return result
 }
 
-// Read returns the result that Prepare printed. Its Guest is not nil.
-func Read(input io.Reader) (result Result, err error) {
-	const advice = "it must be the output of `clonecheck guest prepare`"
-	text := transform.NewReader(io.LimitReader(input, 4*protocol.MaxMessageBytes), unicode.BOMOverride(unicode.UTF8.NewDecoder()))
-	decoder := json.NewDecoder(text)
-	if err := decoder.Decode(&result); err != nil {
-		return result, fmt.Errorf("%s: %w", advice, err)
-	}
-	switch {
-	case decoder.More():
-		return result, fmt.Errorf("%s, once: there is text after its JSON object", advice)
+// MaxPreparedBytes limits the output of a prepare.
+const MaxPreparedBytes = 4 * protocol.MaxMessageBytes
+
+// ErrNotPrepared is the advice for a file that Parse cannot take.
+var ErrNotPrepared = errors.New("it must be the output of `clonecheck guest prepare`")
+
+// Parse returns the result that Prepare printed. Its Guest is not nil.
+func Parse(text string) (result Result, err error) {
+	switch err := textfile.JSON(text, &result); {
+	case err != nil:
+		return result, fmt.Errorf("%w; %w", err, ErrNotPrepared)
 	case result.Guest != nil && result.Guest.Prepare != "":
 		return result, nil
 	case result.Outcome == Failed:
 		return result, fmt.Errorf("that prepare failed: %.500s", result.Error)
 	default:
-		return result, errors.New(advice)
+		return result, ErrNotPrepared
 	}
 }
 
