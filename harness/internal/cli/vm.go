@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/clonecheck/clonecheck/harness/internal/console"
+	"github.com/clonecheck/clonecheck/harness/internal/interrupt"
 	"github.com/clonecheck/clonecheck/harness/internal/site"
 	"github.com/clonecheck/clonecheck/harness/internal/targets"
 )
@@ -50,7 +52,7 @@ func (f *followFlags) register(cmd *cobra.Command, action, controlUsage string) 
 	flags.StringVar((*string)(&f.VMs.ClockPolicy), "clock-policy", "", "what guest clocks do with paused time: frozen or advance (default: the source's, else frozen)")
 	flags.StringVar(&f.Until, "until", "", action+" once this text is on every console")
 	flags.DurationVar(&f.For, "for", 0, action+" this long after the start, or after the text of --until")
-	flags.DurationVar(&f.VMs.Timeout, "timeout", 2*time.Minute, "the limit of each boot, restore, snapshot and wait for --until")
+	flags.DurationVar(&f.VMs.Timeout, "timeout", 5*time.Minute, "the time for the whole command, not counting --for or VMs that are left running; also for each later snapshot")
 	flags.StringVar(&f.Control, "control", "", controlUsage)
 }
 
@@ -66,7 +68,22 @@ func (f *followFlags) validate() error {
 	return nil
 }
 
-func (f *followFlags) follow(cmd *cobra.Command, s *site.Site) error {
-	f.VMs.Backend, f.Timed, f.Out, f.Status = s.Target.Report.Backend, cmd.Flags().Changed("for"), cmd.OutOrStdout(), cmd.ErrOrStderr()
-	return console.Follow(cmd.Context(), s.Place, f.Options)
+// follow runs VMs at the site that open returns, all within --timeout. preparing says what open does.
+func (f *followFlags) follow(cmd *cobra.Command, preparing string, open func() (*site.Site, error)) error {
+	ctx, deadline := console.NewDeadline(cmd.Context(), f.VMs.Timeout, preparing)
+	defer deadline.Pause()
+	cmd.SetContext(ctx)
+	// The packing of files heeds no context.
+	const cleanUp = time.Second
+	s, err := interrupt.Call(ctx, cleanUp, open)
+	if err != nil {
+		return deadline.Blame(err)
+	}
+	defer s.Close()
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	f.VMs.Backend, f.Timed, f.Deadline = s.Target.Report.Backend, cmd.Flags().Changed("for"), deadline
+	f.Out, f.Status = interrupt.Writer(ctx, cmd.OutOrStdout()), interrupt.Writer(ctx, cmd.ErrOrStderr())
+	return deadline.Blame(console.Follow(ctx, s.Place, f.Options))
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness/internal/console"
 	"github.com/clonecheck/clonecheck/harness/internal/guest"
+	"github.com/clonecheck/clonecheck/harness/internal/site"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/vmm/contract"
 )
@@ -110,11 +111,14 @@ func (f *bootFlags) boot(cmd *cobra.Command, workload []string) error {
 		return err
 	}
 	f.Image.Workload, f.Image.Host = workload, &f.host
+	return f.follow.follow(cmd, "getting the kernel and packing the guest", func() (*site.Site, error) { return f.open(cmd) })
+}
+
+func (f *bootFlags) open(cmd *cobra.Command) (*site.Site, error) {
 	s, err := f.openBackend(cmd)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer s.Close()
 	m, cmdline := f.machine, s.Guest.Cmdline+" clonecheck.agent"
 	if f.online > 0 {
 		cmdline += fmt.Sprint(" maxcpus=", f.online)
@@ -123,5 +127,5 @@ func (f *bootFlags) boot(cmd *cobra.Command, workload []string) error {
 	f.follow.VMs.Boot = &m
 	// The lab holds the guest's files, its RAM and a snapshot of that.
 	s.SizeLab(3 * m.MemoryMiB)
-	return f.follow.follow(cmd, s)
+	return s, nil
 }

@@ -68,15 +68,13 @@ func (f *restoreFlags) restore(cmd *cobra.Command, dir string) error {
 	if cmd.Flags().Changed("vps") {
 		f.clones.VPs = &f.vps
 	}
-	state, s, err := f.openForSnapshot(cmd, dir, f.clones.Clones, func(saved *snapshot.Snapshot) error { return saved.CheckMemory(cmd.Context()) })
-	if err != nil {
-		return err
-	}
-	defer s.Close()
-	if f.clones.SkipRepair && state.Guest != nil {
-		fmt.Fprintln(cmd.ErrOrStderr(), "Without repair the workload stays held. To see it run, capture with --unprepared.")
-	}
-	return f.follow.follow(cmd, s)
+	return f.follow.follow(cmd, "checking the snapshot and the host", func() (*site.Site, error) {
+		state, s, err := f.openForSnapshot(cmd, dir, f.clones.Clones, func(saved *snapshot.Snapshot) error { return saved.CheckMemory(cmd.Context()) })
+		if err == nil && f.clones.SkipRepair && state.Guest != nil {
+			fmt.Fprintln(cmd.ErrOrStderr(), "Without repair the workload stays held. To see it run, capture with --unprepared.")
+		}
+		return s, err
+	})
 }
 
 // openForSnapshot refuses a damaged snapshot, before any time is spent on a lab.

@@ -87,7 +87,7 @@ func (o Order) Place(ctx context.Context, socket string, timeout time.Duration) 
 		return err
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout,
-		fmt.Errorf("no answer on %s within --timeout %v; the snapshot may still appear", socket, timeout))
+		exit.Failed.Wrap(fmt.Errorf("no answer on %s within --timeout %v; the snapshot may still appear", socket, timeout)))
 	defer cancel()
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
 	if err != nil {

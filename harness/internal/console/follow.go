@@ -26,6 +26,8 @@ var errQuit = errors.New("quit")
 // Options say which VMs run, and when they end.
 type Options struct {
 	VMs worker.VMs
+	// Deadline ends the context of Follow, unless the VMs are ready, have shown Until, and Last is saved by then.
+	Deadline *Deadline
 	// The VMs end For after every console has shown Until. If Until is empty, that needs Timed.
 	Until string
 	For   time.Duration
@@ -73,6 +75,11 @@ func Follow(ctx context.Context, place worker.Place, options Options) (err error
 		}
 		defer control.Close()
 	}
+	if place.Lab != nil {
+		f.Deadline.Await("starting the lab")
+	} else {
+		f.Deadline.Await("starting the worker")
+	}
 	if f.worker, err = worker.Start(ctx, place); err != nil {
 		return err
 	}
@@ -84,7 +91,12 @@ func Follow(ctx context.Context, place worker.Place, options Options) (err error
 	}
 	defer f.stop()
 	defer end(nil)
-	if err := f.worker.StartVMs(ctx, f.VMs); err != nil {
+	if f.VMs.Boot != nil {
+		f.Deadline.Await("booting the guest")
+	} else {
+		f.Deadline.Await("restoring the snapshot")
+	}
+	if err := f.worker.StartVMs(ctx, f.VMs, f.Deadline.share()); err != nil {
 		return err
 	}
 	if f.Last == nil {
@@ -99,7 +111,7 @@ func Follow(ctx context.Context, place worker.Place, options Options) (err error
 		err = errors.Join(err, f.screen.show(vm, nil, f.vms[vm].rest()))
 	}
 	// A signal is the ordinary end of VMs that would have run for ever.
-	if errors.Is(err, errQuit) || ctx.Err() != nil && !f.endsItself() {
+	if errors.Is(err, errQuit) || ctx.Err() != nil && !f.endsItself() && !f.Deadline.hasPassed() {
 		return nil
 	}
 	return err
@@ -144,18 +156,21 @@ func (f *follower) name(vm int) string {
 
 func (f *follower) watch(ctx context.Context) error {
 	// Each of these is nil before its time. They come in this order.
-	var overdue, elapsed <-chan time.Time
+	var elapsed <-chan time.Time
 	var saved chan error
-	for started := false; ; {
+	for started, shown := false, false; ; {
 		select {
 		case <-ctx.Done():
+			// A snapshot that was published at the last moment stands, and an error must mean that there is none.
+			if saved != nil && <-saved == nil {
+				return nil
+			}
 			return context.Cause(ctx)
-		case <-overdue:
-			return exit.Failed.Wrap(fmt.Errorf("%q did not appear on every console within --timeout %v", f.Until, f.VMs.Timeout))
 		case <-elapsed:
 			if f.Last == nil {
 				return nil
 			}
+			f.Deadline.Await("taking the snapshot")
 			saved = make(chan error, 1)
 			go func() { saved <- f.save(ctx, *f.Last, true) }()
 		case err := <-saved:
@@ -174,12 +189,14 @@ func (f *follower) watch(ctx context.Context) error {
 		if !started && f.all(func(vm vmState) bool { return vm.ready || vm.stopped }) {
 			started = true
 			close(f.allReady)
-			if f.endsItself() {
-				overdue = time.After(f.VMs.Timeout)
-			}
+			f.Deadline.Await(fmt.Sprintf("waiting for %q on every console", f.Until))
 		}
-		if overdue != nil && f.all(func(vm vmState) bool { return vm.seen }) {
-			overdue, elapsed = nil, time.After(f.For)
+		if started && !shown && f.all(func(vm vmState) bool { return vm.seen }) {
+			shown = true
+			f.Deadline.Pause()
+			if f.endsItself() {
+				elapsed = time.After(f.For)
+			}
 		}
 	}
 }
@@ -231,7 +248,12 @@ func (f *follower) snapshotOnceReady(ctx, watching context.Context, o Order) err
 func (f *follower) save(ctx context.Context, o Order, last bool) error {
 	f.capturing.Lock()
 	defer f.capturing.Unlock()
-	err := f.worker.Capture(ctx, o.Dir, vmm.SnapshotOptions{SkipPrepare: o.Unprepared, StayPaused: last})
+	// A snapshot that the user asks of a running VM has all of --timeout.
+	limit := f.VMs.Timeout
+	if last {
+		limit = f.Deadline.share()
+	}
+	err := f.worker.Capture(ctx, o.Dir, vmm.SnapshotOptions{SkipPrepare: o.Unprepared, StayPaused: last}, limit)
 	if err == nil {
 		f.screen.sayf("Saved %s.", o.Dir)
 	}

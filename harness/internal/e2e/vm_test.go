@@ -90,7 +90,8 @@ func TestSnapshotOnOtherHosts(t *testing.T) {
 	})
 
 	t.Run("a time-out is named", func(t *testing.T) {
-		assert.Contains(t, run(t, 1, "vm", "restore", "snap", "--clones", "2", "--timeout", "1ms"), "one of 2 at once, took longer than --timeout 1ms")
+		assert.Contains(t, run(t, 1, "vm", "restore", "snap", "--clones", "2", "--timeout", "1ms"), "--timeout 1ms passed while")
+		assert.Contains(t, run(t, 1, "vm", "boot", "--timeout", "1ms"), "--timeout 1ms passed while")
 	})
 
 	t.Run("a host with KVM needs no lab", func(t *testing.T) { cloneACloneDirectly(t, "snap") })

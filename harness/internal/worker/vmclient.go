@@ -19,7 +19,7 @@ import (
 const labSnapshot, labCapture = "/.clonecheck/snapshot", "/.clonecheck/capture"
 
 const (
-	startMethod   Method[VMs, None]           = "vm.start"
+	startMethod   Method[startParams, None]   = "vm.start"
 	eventsMethod  Method[None, []*Event]      = "vm.events"
 	typeMethod    Method[typeParams, None]    = "vm.type"
 	captureMethod Method[captureParams, None] = "vm.capture"
@@ -30,7 +30,7 @@ const (
 // VMs is one guest to boot, or clones to restore, on the in-tree VMM. Exactly one of Boot and Restore is set.
 type VMs struct {
 	Backend string
-	// Timeout limits each boot, restore and capture.
+	// Timeout is the user's --timeout, for errors to name. Each call is told what is left of it.
 	Timeout     time.Duration
 	ClockPolicy contract.ClockPolicy
 	Boot        *Boot
@@ -60,11 +60,17 @@ func (v VMs) Count() int {
 	return 1
 }
 
+type startParams struct {
+	VMs
+	Limit time.Duration
+}
+
 type typeParams struct{ Input []byte }
 
 type captureParams struct {
 	Dir     string
 	Options vmm.SnapshotOptions
+	Limit   time.Duration
 }
 
 type checkParams struct{ Backend, Snapshot string }
@@ -77,8 +83,9 @@ func (c *Client) carryIn(ctx context.Context, dir string) (string, error) {
 	return labSnapshot, c.lab.CopyIn(ctx, dir, labSnapshot)
 }
 
-// StartVMs starts the VMs, which run until Stop. A worker takes it once.
-func (c *Client) StartVMs(ctx context.Context, vms VMs) (err error) {
+// StartVMs starts the VMs, which must be ready within limit, and run until Stop. A worker takes it once.
+func (c *Client) StartVMs(ctx context.Context, vms VMs, limit time.Duration) (err error) {
+	due := time.Now().Add(limit)
 	if vms.Restore != nil {
 		restore := *vms.Restore
 		if restore.Snapshot, err = c.carryIn(ctx, restore.Snapshot); err != nil {
@@ -86,7 +93,7 @@ func (c *Client) StartVMs(ctx context.Context, vms VMs) (err error) {
 		}
 		vms.Restore = &restore
 	}
-	_, err = call(ctx, c, startMethod, vms)
+	_, err = call(ctx, c, startMethod, startParams{vms, time.Until(due)})
 	return err
 }
 
@@ -110,12 +117,15 @@ func (c *Client) CheckSnapshot(ctx context.Context, backend, dir string) error {
 	return err
 }
 
-// Capture saves the first VM in the new directory dir on the caller's host. Calls must not overlap.
-func (c *Client) Capture(ctx context.Context, dir string, options vmm.SnapshotOptions) error {
+// Capture saves the first VM in the new directory dir on the caller's host, within limit. With StayPaused, a capture
+// that runs out of time ends the VMs. Calls must not overlap.
+func (c *Client) Capture(ctx context.Context, dir string, options vmm.SnapshotOptions, limit time.Duration) error {
 	if c.lab == nil {
-		_, err := call(ctx, c, captureMethod, captureParams{dir, options})
+		_, err := call(ctx, c, captureMethod, captureParams{dir, options, limit})
 		return err
 	}
+	copying, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
 	if err := CheckDestination(dir); err != nil {
 		return err
 	}
@@ -125,14 +135,21 @@ func (c *Client) Capture(ctx context.Context, dir string, options vmm.SnapshotOp
 		return err
 	}
 	defer staging.Close()
-	if _, err := call(ctx, c, captureMethod, captureParams{labCapture, options}); err != nil {
+	if _, err := call(ctx, c, captureMethod, captureParams{labCapture, options, limit}); err != nil {
 		return exit.Of(err).New(strings.ReplaceAll(err.Error(), labCapture, "the lab's copy"))
 	}
 	copied := filepath.Join(staging.Path, "snapshot")
-	if err = c.lab.CopyOut(ctx, labCapture, copied); err != nil {
+	if err = c.lab.CopyOut(copying, labCapture, copied); err != nil {
 		err = fmt.Errorf("%w (it passes through TMPDIR, which needs room for it)", err)
 	} else {
-		err = publish(ctx, copied, dir)
+		err = publish(copying, copied, dir)
+	}
+	if err != nil && copying.Err() != nil {
+		err = exit.Failed.New("copying the snapshot out of the lab did not end within --timeout")
+	}
+	if options.StayPaused {
+		// The lab is about to end.
+		return err
 	}
 	_, discardErr := call(ctx, c, discardMethod, None{})
 	return cmp.Or(err, discardErr)

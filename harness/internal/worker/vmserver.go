@@ -43,7 +43,8 @@ func (s *vmService) register(methods handler.Map) {
 	checkMethod.Handle(methods, s.check)
 }
 
-func (s *vmService) start(_ context.Context, vms VMs) (_ None, err error) {
+func (s *vmService) start(_ context.Context, params startParams) (_ None, err error) {
+	vms, due := params.VMs, time.Now().Add(params.Limit)
 	if s.hypervisor, err = s.open(vms.Backend); err != nil {
 		return None{}, err
 	}
@@ -54,7 +55,7 @@ func (s *vmService) start(_ context.Context, vms VMs) (_ None, err error) {
 	for index := range vms.Count() {
 		s.running.Go(func() {
 			last := Event{VM: index, Kind: Stopped}
-			if err := s.run(ctx, index); err != nil {
+			if err := s.run(ctx, index, due); err != nil {
 				last.Error = err.Error()
 			}
 			s.outbox.send(last)
@@ -73,19 +74,19 @@ func (s *vmService) close() {
 }
 
 // withinTimeout runs an operation, and names --timeout if that is what ended it.
-func (s *vmService) withinTimeout(ctx context.Context, what string, operation func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, s.Timeout)
+func (s *vmService) withinTimeout(ctx context.Context, due time.Time, what string, operation func(context.Context) error) error {
+	ctx, cancel := context.WithDeadline(ctx, due)
 	defer cancel()
 	err := operation(ctx)
 	// A connection's own deadline can pass a moment before the context ends.
-	if deadline, _ := ctx.Deadline(); err != nil && !time.Now().Before(deadline) {
-		return fmt.Errorf("%s took longer than --timeout %v: %w", what, s.Timeout, err)
+	if err != nil && !time.Now().Before(due) {
+		return fmt.Errorf("%s did not end within --timeout %v: %w", what, s.Timeout, err)
 	}
 	return err
 }
 
 // run returns when the VM has stopped and is freed. Powering off is no error.
-func (s *vmService) run(ctx context.Context, index int) error {
+func (s *vmService) run(ctx context.Context, index int, due time.Time) error {
 	start, what := s.restore, "its restore"
 	if s.Boot != nil {
 		start, what = s.boot, "its boot"
@@ -93,7 +94,7 @@ func (s *vmService) run(ctx context.Context, index int) error {
 		what = fmt.Sprintf("its restore, one of %d at once,", s.Count())
 	}
 	var machine *vmm.Machine
-	err := s.withinTimeout(ctx, what, func(ctx context.Context) (err error) {
+	err := s.withinTimeout(ctx, due, what, func(ctx context.Context) (err error) {
 		machine, err = start(ctx, index, vmm.Options{Console: s.outbox.console(index), ClockPolicy: s.ClockPolicy})
 		return err
 	})
@@ -191,6 +192,9 @@ func (s *vmService) check(_ context.Context, params checkParams) (None, error) {
 	return None{}, exit.Failed.Wrap(err)
 }
 
+// undoGrace lets a snapshot notice its deadline before its VM ends, so that its error names the phase.
+const undoGrace = 100 * time.Millisecond
+
 func (s *vmService) capture(ctx context.Context, params captureParams) (None, error) {
 	s.mu.Lock()
 	machine := s.machines[0]
@@ -198,7 +202,11 @@ func (s *vmService) capture(ctx context.Context, params captureParams) (None, er
 	if machine == nil {
 		return None{}, exit.Failed.New("the VM is not running")
 	}
-	return None{}, exit.Failed.Wrap(s.withinTimeout(ctx, "the snapshot", func(ctx context.Context) error {
+	if params.Options.StayPaused {
+		// Nobody wants this source afterwards, so the undo of a late snapshot must not hold the command up.
+		defer time.AfterFunc(params.Limit+undoGrace, s.endVMs).Stop()
+	}
+	return None{}, exit.Failed.Wrap(s.withinTimeout(ctx, time.Now().Add(params.Limit), "the snapshot", func(ctx context.Context) error {
 		return machine.Snapshot(ctx, params.Dir, params.Options)
 	}))
 }
