@@ -18,6 +18,7 @@ const clockSourceDir = "/sys/devices/system/clocksource/clocksource0/"
 
 // Clocks is a reading of each clock, or a difference between two readings.
 type Clocks struct {
+	// TSC is the CPU's own counter, in ticks.
 	TSC                            int64
 	Monotonic, Boottime, Raw, Wall time.Duration
 }

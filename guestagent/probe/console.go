@@ -38,6 +38,14 @@ var Print = define("print", func(_ *server, text string) (None, error) { return 
 // GenerationDigest stands for all 16 bytes of an ID in the console counter's records.
 func GenerationDigest(id protocol.Generation) uint32 { return crc32.ChecksumIEEE(id[:]) }
 
+// generation is zero if the ID cannot be read.
+func (s *server) generation() (id protocol.Generation) {
+	if s.device != nil {
+		id, _ = s.device.Read()
+	}
+	return id
+}
+
 // VMClockDigest stands for a reading of the VMClock in those records.
 func VMClockDigest(reading vmclock.Reading) uint32 {
 	return crc32.ChecksumIEEE(fmt.Append(nil, reading))
@@ -46,13 +54,7 @@ func VMClockDigest(reading vmclock.Reading) uint32 {
 // CountGeneration has a VP write "{N:XXXXXXXX}" to the console without a break, where N counts from 0 and
 // the rest is the GenerationDigest in hex. A record has left the guest before the ID is read for the next.
 var CountGeneration = define("count-generation", func(s *server, vp int) (None, error) {
-	return s.startCounter(vp, func() uint32 {
-		var id protocol.Generation
-		if s.device != nil {
-			id, _ = s.device.Read()
-		}
-		return GenerationDigest(id)
-	})
+	return s.startCounter(vp, func() uint32 { return GenerationDigest(s.generation()) })
 })
 
 // CountVMClock is CountGeneration with the VMClockDigest.
@@ -80,6 +82,7 @@ func (s *server) startCounter(vp int, digest func() uint32) (None, error) {
 	return None{}, nil
 }
 
+// writeAndDrain ends with tcdrain(3), which is TCSBRK with a non-zero argument.
 func writeAndDrain(tty int, text []byte) error {
 	for {
 		var err error
@@ -129,5 +132,28 @@ var StartHeartbeat = define("start-heartbeat", func(_ *server, interval time.Dur
 		}
 		return None{}, err
 	})
+	return None{}, nil
+})
+
+// RunMark is what StartRunMarks has the guest write.
+const RunMark = "~"
+
+// StartRunMarks has the guest write RunMark to its console every few milliseconds, so that a snapshot
+// which is taken now shows on the console as soon as its VPs run. The marks stop at the next
+// request to the probe, or after one mark under a new generation ID.
+var StartRunMarks = define("start-run-marks", func(s *server, _ None) (None, error) {
+	console, err := openConsole()
+	if err != nil {
+		return None{}, err
+	}
+	requests, parent := s.requests.Load(), s.generation()
+	go func() {
+		defer unix.Close(console)
+		for cloned := false; !cloned && s.requests.Load() == requests; time.Sleep(5 * time.Millisecond) {
+			// The ID is read first, so that a mark follows the boundary wherever in the loop it falls.
+			cloned = s.generation() != parent
+			_, _ = unix.Write(console, []byte(RunMark)) // The host checks that marks arrive.
+		}
+	}()
 	return None{}, nil
 })

@@ -32,7 +32,8 @@ func readHardwareID() HardwareID {
 // Leaves maps "LEAF.SUBLEAF", in hex, to EAX, EBX, ECX and EDX. Results of all zeros are left out.
 type Leaves map[string][4]uint32
 
-// ReadCPUID reads every leaf on the given VP.
+// ReadCPUID executes CPUID on a VP for every basic, hypervisor and extended leaf. See CPUID in volume 2 of the SDM, and
+// https://docs.kernel.org/virt/kvm/x86/cpuid.html.
 var ReadCPUID = define("read-cpuid", func(_ *server, vp int) (Leaves, error) {
 	// How many subleaves to read. All others have one.
 	subleaves := map[uint32]uint32{

@@ -75,8 +75,8 @@ var FillMemory = define("fill-memory", func(s *server, fill Fill) (_ Filled, err
 		fill.Pages = int(info.Freeram * uint64(info.Unit) / pageSize * 3 / 4)
 	}
 	if s.memory == nil {
-		if s.memory, err = unix.Mmap(-1, 0, fill.Pages*pageSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS); err != nil {
-			return Filled{}, os.NewSyscallError("mmap", err)
+		if s.memory, err = mapAnonymous(fill.Pages*pageSize, 0); err != nil {
+			return Filled{}, err
 		}
 		// Huge pages only make the filling quicker, so a kernel may lack them.
 		_ = unix.Madvise(s.memory, unix.MADV_HUGEPAGE)
@@ -87,6 +87,12 @@ var FillMemory = define("fill-memory", func(s *server, fill Fill) (_ Filled, err
 	return Filled{Pages: len(stamped) / pageSize, Highest: highest}, err
 })
 
+func mapAnonymous(size, flags int) ([]byte, error) {
+	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|flags)
+	return memory, os.NewSyscallError("mmap", err)
+}
+
+// highestAddress reads page frame numbers. See https://docs.kernel.org/admin-guide/mm/pagemap.html.
 func highestAddress(memory []byte) (highest uint64, _ error) {
 	pagemap, err := os.Open("/proc/self/pagemap")
 	if err != nil {

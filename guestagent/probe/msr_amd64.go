@@ -12,11 +12,12 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/internal/x86"
 )
 
-// The local APIC's registers go by their x2APIC numbers, whichever mode the APIC is in.
+// The local APIC's registers go by their x2APIC MSR numbers, whichever mode the APIC is in. See "x2APIC Register
+// Address Space" in volume 3 of the SDM.
 const (
-	apicBase    = 0x1b
+	apicBase    = 0x1b // IA32_APIC_BASE
 	apicFirst   = 0x800
-	apicCommand = 0x830
+	apicCommand = 0x830 // ICR
 	apicSelfIPI = 0x83f
 	apicLast    = 0x8ff
 )
@@ -27,7 +28,7 @@ type MSRRead struct {
 	Ranges [][2]uint32
 }
 
-// ReadMSRs returns those registers that can be read.
+// ReadMSRs returns the registers whose RDMSR does not raise #GP.
 var ReadMSRs = define("read-msrs", func(_ *server, read MSRRead) (map[uint32]uint64, error) {
 	values := map[uint32]uint64{}
 	return values, withMSRs(read.VP, func(m *msrs) error {
@@ -48,8 +49,8 @@ type MSRWrite struct {
 	Values map[uint32]uint64
 }
 
-// WriteMSRs writes in ascending order, and returns the registers whose write did not fault. A VMM may ignore
-// a write without a fault, so only reading a register back shows that it holds the value.
+// WriteMSRs writes in ascending order, and returns the registers whose WRMSR did not raise #GP. A VMM may
+// ignore a write without a fault, so only reading a register back shows that it holds the value.
 var WriteMSRs = define("write-msrs", func(_ *server, write MSRWrite) (written []uint32, err error) {
 	err = withMSRs(write.VP, func(m *msrs) error {
 		for _, index := range slices.Sorted(maps.Keys(write.Values)) {
@@ -82,7 +83,8 @@ func interrupt(vp int) error {
 	return err
 }
 
-// withMSRs runs on the VP itself, which spares the kernel an IPI for each access.
+// withMSRs runs on the VP itself, which spares the kernel an IPI for each access. See
+// https://man7.org/linux/man-pages/man4/msr.4.html.
 func withMSRs(vp int, use func(*msrs) error) error {
 	file, err := os.OpenFile(fmt.Sprintf("/dev/cpu/%d/msr", vp), os.O_RDWR, 0)
 	if err != nil {
@@ -90,7 +92,7 @@ func withMSRs(vp int, use func(*msrs) error) error {
 	}
 	defer file.Close()
 	return onVP(vp, func() error {
-		const x2APICMode, enabled = 1 << 10, 1 << 11
+		const x2APICMode, enabled = 1 << 10, 1 << 11 // EXTD and EN in IA32_APIC_BASE
 		m := &msrs{file: file}
 		base, _ := m.read(apicBase)
 		if m.x2APIC = base&x2APICMode != 0; !m.x2APIC && base&enabled != 0 {
@@ -120,7 +122,8 @@ func (m *msrs) inXAPIC(index uint32) bool {
 	return !m.x2APIC && apicFirst <= index && index <= apicLast
 }
 
-// xAPICRegister returns nil for a reserved register, since an access to one raises the APIC's error interrupt.
+// xAPICRegister returns nil for a reserved register, since an access to one sets Illegal Register Address
+// in the ESR, and raises the APIC's error interrupt.
 func (m *msrs) xAPICRegister(index uint32) *byte {
 	defined := [][2]uint32{{0x802, 0x803}, {0x808, 0x808}, {0x80a, 0x80a}, {0x80d, 0x828}, {0x830, 0x830}, {0x832, 0x839}, {0x83e, 0x83e}}
 	if m.apicPage == nil || !slices.ContainsFunc(defined, func(span [2]uint32) bool { return span[0] <= index && index <= span[1] }) {
@@ -142,14 +145,14 @@ func (m *msrs) read(index uint32) (value uint64, ok bool) {
 	return binary.LittleEndian.Uint64(raw[:]), err == nil
 }
 
-// write can send an IPI in xAPIC mode only by a shorthand, because the destination has a register of its own.
+// write can send an IPI in xAPIC mode only by a shorthand, because it leaves the ICR's high half alone.
 func (m *msrs) write(index uint32, value uint64) (ok bool) {
 	if !m.inXAPIC(index) {
 		_, err := m.file.WriteAt(binary.LittleEndian.AppendUint64(nil, value), int64(index))
 		return err == nil
 	}
 	if index == apicSelfIPI {
-		const assertToSelf = 1<<14 | 1<<18
+		const assertToSelf = 1<<14 | 1<<18 // xAPIC has no SELF IPI register, so use the ICR's shorthand.
 		index, value = apicCommand, value|assertToSelf
 	}
 	register := m.xAPICRegister(index)

@@ -114,7 +114,7 @@ var ReadPatterns = define("read-patterns", func(s *server, _ None) ([]PatternRes
 func (s *server) holdPattern(run *patternRun, vp int, busy bool) (PatternResult, error) {
 	var areas [4][]byte
 	for i := range areas {
-		area, err := run.layout.newArea()
+		area, err := mapAnonymous(run.layout.size, unix.MAP_POPULATE) // XSAVE needs an alignment of 64 bytes.
 		if err != nil {
 			return PatternResult{}, err
 		}

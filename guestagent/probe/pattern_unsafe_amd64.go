@@ -32,7 +32,7 @@ func holdUnpreempted(arriving *atomic.Int32, holding *x86.Holding, busy bool) (e
 	return errno
 }
 
-// The arch_prctl requests for the calling thread's GS base.
+// ARCH_SET_GS and ARCH_GET_GS. See https://man7.org/linux/man-pages/man2/arch_prctl.2.html.
 const (
 	archSetGS = 0x1001
 	archGetGS = 0x1004

@@ -14,18 +14,19 @@ import (
 	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
-// BreakpointAddress is what SetBreakpoints puts in one of a VP's four debug address registers.
+// BreakpointAddress is what SetBreakpoints puts in one of a VP's DR0 to DR3.
 func BreakpointAddress(vp, register int) uint64 {
 	return 0x7e5700000000 | uint64(vp+1)<<16 | uint64(register)<<12
 }
 
-// SetBreakpoints fills the four debug registers of each online VP with addresses of that VP's own, which
-// nothing executes. They belong to the VP and not to a thread, so Linux never loads them again.
+// SetBreakpoints fills DR0 to DR3 of each online VP with addresses of that VP's own, which nothing executes. The
+// perf events belong to the VP and not to a thread, so Linux never loads the registers again. See
+// https://man7.org/linux/man-pages/man2/perf_event_open.2.html.
 var SetBreakpoints = define("set-breakpoints", func(*server, None) (None, error) {
 	_, err := onEachOnline(func(vp int) (None, error) {
 		for register := range 4 {
 			// Not data breakpoints: QEMU 7.2 crashes when a nested guest sets one.
-			const onExecution, addressSize = 4, 8
+			const onExecution, addressSize = 4, 8 // HW_BREAKPOINT_X, whose length must be sizeof(long)
 			attr := unix.PerfEventAttr{
 				Type: unix.PERF_TYPE_BREAKPOINT, Size: unix.PERF_ATTR_SIZE_VER1, Bits: unix.PerfBitPinned,
 				Bp_type: onExecution, Ext1: BreakpointAddress(vp, register), Ext2: addressSize,
@@ -45,8 +46,8 @@ var dumpedRegister = lazy.Regexp(`\b(CR0|CR4|DR[0-367]|CS|DS|ES): +([0-9a-f]+)`)
 
 // ReadPrivileged returns a VP's debug, control and segment registers, and XCR0, by name.
 //
-// Only ring 0 can read most of them. Linux prints them in the backtrace of another CPU that is busy in the
-// kernel, so one thread keeps this VP there while a second asks for backtraces.
+// Only ring 0 can read most of them. Linux's __show_regs prints them in the NMI backtrace of a CPU that is busy in the
+// kernel, so one thread keeps this VP there while a second sends SysRq-l. See https://docs.kernel.org/admin-guide/sysrq.html.
 var ReadPrivileged = define("read-privileged", func(s *server, vp int) (map[string]string, error) {
 	online, err := cpulist.Online()
 	if err != nil || len(online) < 2 {

@@ -119,14 +119,14 @@ func onProxy[Argument, Result any](name string, serve func(*handshakeProxy, Argu
 
 // Taking is the argument of ProxyTake.
 type Taking struct {
-	Patience time.Duration
+	Timeout time.Duration
 	// Token is new for each frame. A call whose connection was cut runs on, so its repeat must get the same frame.
 	Token string
 }
 
 // ProxyTake removes the oldest held frame, waiting for at most the given time. It returns nil if none came.
 var ProxyTake = define("proxy-take", func(s *server, taking Taking) (*Frame, error) {
-	for deadline := time.Now().Add(taking.Patience); ; time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(taking.Timeout); ; time.Sleep(10 * time.Millisecond) {
 		if next := s.proxy.take(taking.Token); next != nil || time.Now().After(deadline) {
 			return next, nil
 		}

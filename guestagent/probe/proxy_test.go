@@ -51,7 +51,7 @@ func (p proxied) expect(at *protocol.Stream, transaction string) {
 }
 
 func (p proxied) expectTaken(token, transaction string) {
-	frame := p.call(ProxyTake.name, Taking{Patience: 10 * time.Second, Token: token}).(*Frame)
+	frame := p.call(ProxyTake.name, Taking{Timeout: 10 * time.Second, Token: token}).(*Frame)
 	require.NotNil(p, frame)
 	assert.Equal(p, transaction, frame.Message().Transaction)
 }

@@ -2,6 +2,7 @@
 // agent. It keeps running while the workload is held, and no production image has it.
 //
 // Each operation is declared beside the code that serves it. Host and guest are always the same build.
+// Operations that only one architecture has are in its _GOARCH.go files.
 package probe
 
 import (

@@ -18,7 +18,7 @@ import (
 	"github.com/clonecheck/clonecheck/initramfs/early"
 )
 
-// server is the probe process. Each part belongs to the file of its name.
+// server is the state of the probe process.
 type server struct {
 	archState
 	params early.Params

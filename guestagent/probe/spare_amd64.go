@@ -14,7 +14,8 @@ import (
 // A spare VP is one that Linux has never started. The probe starts it on a program of its own, which gives a
 // case ring 0 under any VMM, without a kernel module. The guest must have two VPs, with only VP 0 online.
 
-// The commands that VP 0 gives its APIC. Each goes to all VPs but itself.
+// Values for VP 0's ICR, with the shorthand "all excluding self". See "Interrupt Command Register" and
+// "MP Initialization" in volume 3 of the SDM.
 const (
 	nmiCommand     = 0xc4400
 	initCommand    = 0xc4500
@@ -31,7 +32,7 @@ type SpareVP struct {
 	Registers map[string]uint32
 }
 
-// StartSpareVP sends the spare VP to its program, and returns the patterns that the program loads.
+// StartSpareVP sends INIT and a SIPI to the spare VP, and returns the patterns that its program loads.
 var StartSpareVP = define("start-spare-vp", func(*server, None) (map[string]uint32, error) {
 	if online, err := cpulist.Online(); err != nil || len(online) != 1 {
 		return nil, errors.Join(err, errors.New("only VP 0 may be online, because every other VP is reset"))
@@ -39,7 +40,7 @@ var StartSpareVP = define("start-spare-vp", func(*server, None) (map[string]uint
 	if err := withSparePage(func(page []byte) { copy(page, spareProgram()) }); err != nil {
 		return nil, err
 	}
-	// The customary second start-up IPI is left out, because under KVM it would end the program's first halt.
+	// The customary second SIPI is left out, because under KVM it would end the program's first halt.
 	for _, command := range []uint64{initCommand, startupCommand | spareAddress>>12} {
 		if err := commandSpareVP(command); err != nil {
 			return nil, err
@@ -53,10 +54,10 @@ var StartSpareVP = define("start-spare-vp", func(*server, None) (map[string]uint
 	return patterns, nil
 })
 
-// SendNMI sends one to the spare VP.
+// SendNMI sends an NMI to the spare VP.
 var SendNMI = define("send-nmi", func(*server, None) (None, error) { return None{}, commandSpareVP(nmiCommand) })
 
-// HoldNMIHandler sets whether the spare VP stays in its NMI handler, where further NMIs are masked.
+// HoldNMIHandler sets whether the spare VP stays in its NMI handler, where NMIs are blocked until IRET.
 var HoldNMIHandler = define("hold-nmi-handler", func(_ *server, hold bool) (None, error) {
 	var word uint32
 	if hold {

@@ -107,7 +107,7 @@ func looping(jump byte, body ...[]byte) []byte {
 	return append(all, jump, byte(-len(all)-2))
 }
 
-// descriptor is a present 32-bit segment of ring 0 within the page.
+// descriptor is a present 32-bit segment of ring 0 within the page. See "Segment Descriptors" in volume 3 of the SDM.
 func descriptor(offset, limit, kind uint64) []byte {
 	const present, codeOrData, wide = 1 << 47, 0x10, 1 << 54
 	value := limit | (spareAddress+offset)<<16 | kind<<40 | present

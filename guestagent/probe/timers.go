@@ -66,7 +66,7 @@ var ArmTimers = define("arm-timers", func(s *server, delay time.Duration) (time.
 })
 
 // AwaitTimers waits for at most the given time for the timers. It returns nothing if one has not fired.
-var AwaitTimers = define("await-timers", func(s *server, patience time.Duration) ([]TimerResult, error) {
+var AwaitTimers = define("await-timers", func(s *server, timeout time.Duration) ([]TimerResult, error) {
 	if s.timers == nil {
 		return nil, errors.New("no timers were armed")
 	}
@@ -77,16 +77,16 @@ var AwaitTimers = define("await-timers", func(s *server, patience time.Duration)
 		results, err = s.timers()
 		done <- err
 	}()
-	if !spinUntil(patience, func() bool { return len(done) > 0 }) {
+	if !spinUntil(timeout, func() bool { return len(done) > 0 }) {
 		return nil, nil
 	}
 	err := <-done
 	return results, err
 })
 
-// spinUntil waits for at most patience. Only a spin is sure to end in a guest that has lost its timers.
-func spinUntil(patience time.Duration, holds func() bool) bool {
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline) && !holds(); {
+// spinUntil waits for at most timeout. Only a spin is sure to end in a guest that has lost its timers.
+func spinUntil(timeout time.Duration, holds func() bool) bool {
+	for deadline := time.Now().Add(timeout); time.Now().Before(deadline) && !holds(); {
 		_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	}
 	return holds()
@@ -124,7 +124,7 @@ var StartTickers = define("start-tickers", func(s *server, sleep time.Duration) 
 
 // StuckTickers waits for at most the given time for each ticker to sleep and wake again, and returns the VPs of
 // those that did not. It sends those VPs no interrupt.
-var StuckTickers = define("stuck-tickers", func(s *server, patience time.Duration) (stuck []int, _ error) {
+var StuckTickers = define("stuck-tickers", func(s *server, timeout time.Duration) (stuck []int, _ error) {
 	if s.tickers == nil {
 		return nil, errors.New("no tickers were started")
 	}
@@ -132,7 +132,7 @@ var StuckTickers = define("stuck-tickers", func(s *server, patience time.Duratio
 	for _, t := range s.tickers {
 		before = append(before, t.wakes.Load())
 	}
-	spinUntil(patience, func() bool {
+	spinUntil(timeout, func() bool {
 		stuck = stuck[:0]
 		for i, t := range s.tickers {
 			// The first count may be of a sleep that had ended already.

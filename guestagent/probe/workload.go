@@ -164,13 +164,13 @@ type WorkloadRuns struct {
 }
 
 // RunWorkload gives the workload work, and waits for at most the given time until it has done all it has.
-var RunWorkload = define("run-workload", func(s *server, patience time.Duration) (WorkloadRuns, error) {
+var RunWorkload = define("run-workload", func(s *server, timeout time.Duration) (WorkloadRuns, error) {
 	w := &s.workload
 	if err := w.ask(runQuietly); err != nil {
 		return WorkloadRuns{}, err
 	}
-	timeout := time.NewTimer(patience)
-	defer timeout.Stop()
+	timer := time.NewTimer(timeout)
+	defer timer.Stop()
 	for expired := false; ; {
 		w.mu.Lock()
 		runs := WorkloadRuns{Seen: slices.Clone(w.seen), Waiting: w.asked - len(w.seen)}
@@ -180,7 +180,7 @@ var RunWorkload = define("run-workload", func(s *server, patience time.Duration)
 		}
 		select {
 		case <-w.answered:
-		case <-timeout.C:
+		case <-timer.C:
 			expired = true
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/internal/x86"
 )
 
-// XSAVE components, by their bit in XCR0.
+// XSAVE components, by their bit in XCR0. See "Managing State Using the XSAVE Feature Set" in volume 1 of the SDM.
 const (
 	x87Bit        = 0
 	sseBit        = 1
@@ -55,23 +55,23 @@ type xsaveLayout struct {
 }
 
 func readXSAVELayout() (*xsaveLayout, error) {
-	const osxsave = 1 << 27
+	const osxsave = 1 << 27 // in CPUID.01H:ECX
 	if _, _, ecx, _ := x86.CPUID(1, 0); ecx&osxsave == 0 {
 		return nil, errors.New("the guest has no XSAVE")
 	}
-	layout := &xsaveLayout{mask: x86.XCR0(), size: 576}
+	layout := &xsaveLayout{mask: x86.XCR0(), size: 576} // the legacy region and the XSAVE header
 	if layout.mask&(1<<tileDataBit) != 0 {
-		const requestPermission = 0x1023 // ARCH_REQ_XCOMP_PERM
+		const requestPermission = 0x1023 // ARCH_REQ_XCOMP_PERM; see https://docs.kernel.org/arch/x86/xstate.html
 		if _, _, errno := unix.Syscall(unix.SYS_ARCH_PRCTL, requestPermission, tileDataBit, 0); errno != 0 {
 			return nil, fmt.Errorf("asking to use AMX: %w", errno)
 		}
 	}
-	// The x87's last instruction and operand pointers are left out: many processors do not store them.
+	// FCW, FSW, the tag word and ST0-ST7. FOP, FIP and FDP are left out: many processors do not store them.
 	x87 := component{bit: x87Bit, spans: [][2]int{{0, 5}}}
 	for register := range 8 {
 		x87.spans = append(x87.spans, [2]int{32 + 16*register, 10})
 	}
-	layout.components = []component{x87, {bit: sseBit, spans: [][2]int{{24, 4}, {160, 256}}}}
+	layout.components = []component{x87, {bit: sseBit, spans: [][2]int{{24, 4}, {160, 256}}}} // MXCSR, XMM0-XMM15
 	for bit := 2; bit < 63; bit++ {
 		if layout.mask&(1<<bit) == 0 {
 			continue
@@ -86,11 +86,6 @@ func readXSAVELayout() (*xsaveLayout, error) {
 	return layout, nil
 }
 
-// newArea returns zeros, aligned as XSAVE needs.
-func (l *xsaveLayout) newArea() ([]byte, error) {
-	return unix.Mmap(-1, 0, l.size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE)
-}
-
 // fill writes a pattern that differs from the reset state and from other VPs', and that XRSTOR accepts.
 func (l *xsaveLayout) fill(area []byte, vp int, random *rand.Rand) {
 	for _, c := range l.components {
@@ -103,18 +98,18 @@ func (l *xsaveLayout) fill(area []byte, vp int, random *rand.Rand) {
 		rounding := uint32(1 + vp%3)
 		switch c.bit {
 		case x87Bit:
-			// Exceptions masked, double precision, no status, every register in use.
+			// FCW, FSW and the tag word: exceptions masked, double precision, no status, every register in use.
 			binary.LittleEndian.PutUint32(first, 0x027f|rounding<<10)
 			first[4] = 0xff
 		case sseBit:
-			binary.LittleEndian.PutUint32(first, 0x9f80|rounding<<13)
+			binary.LittleEndian.PutUint32(first, 0x9f80|rounding<<13) // MXCSR: flush to zero, exceptions masked
 		case pkruBit:
 			first[0] &^= 3 // Key 0 guards all of this process's memory.
 		case boundsCtrlBit:
-			// A bound directory's address, with checking left off.
+			// BNDCFGU: a bound directory's address, with checking left off.
 			binary.LittleEndian.PutUint64(first, uint64(random.Uint32())<<12)
 		case tileConfigBit:
-			// Palette 1, and eight tiles of 16 rows of 64 bytes.
+			// TILECFG: palette 1, and eight tiles of 16 rows of 64 bytes.
 			clear(first)
 			first[0] = 1
 			for tile := range 8 {
@@ -122,6 +117,6 @@ func (l *xsaveLayout) fill(area []byte, vp int, random *rand.Rand) {
 			}
 		}
 	}
-	const stateBitmapOffset = 512
+	const stateBitmapOffset = 512 // XSTATE_BV
 	binary.LittleEndian.PutUint64(area[stateBitmapOffset:], l.mask)
 }

@@ -23,7 +23,7 @@ func (vm *VM) TryTake(patience time.Duration) *probe.Frame {
 }
 
 func (vm *VM) take(patience time.Duration) (*probe.Frame, error) {
-	return askEarly(vm, patience+vm.T.Patience(15*time.Second), probe.ProxyTake, probe.Taking{Patience: patience, Token: rand.Text()})
+	return askEarly(vm, patience+vm.T.Patience(15*time.Second), probe.ProxyTake, probe.Taking{Timeout: patience, Token: rand.Text()})
 }
 
 // askEarly asks a clone that may not have run yet. The operation must be safe to repeat, because a connection

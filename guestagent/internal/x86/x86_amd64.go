@@ -1,13 +1,14 @@
-// Package x86 has the instructions that probes need and Go lacks.
+// Package x86 has the instructions that probes need and Go lacks. See volume 2 of
+// https://www.intel.com/content/www/us/en/developer/articles/technical/intel-sdm.html.
 package x86
 
 // CPUID executes the instruction.
 func CPUID(leaf, subleaf uint32) (eax, ebx, ecx, edx uint32)
 
-// XCR0 reads the enabled XSAVE components. CPUID must report OSXSAVE.
+// XCR0 executes XGETBV, which gives the enabled XSAVE components. CPUID must report OSXSAVE.
 func XCR0() uint64
 
-// TSC reads the time-stamp counter, after all earlier instructions have completed.
+// TSC executes RDTSC after MFENCE and LFENCE, so that all earlier instructions have completed.
 func TSC() uint64
 
 // Load32 reads a device's register in one access, which the compiler does not promise.

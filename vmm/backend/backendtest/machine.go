@@ -67,7 +67,6 @@ const (
 	msrTSC         = 0x10
 	msrTSCDeadline = 0x6e0
 
-	flagsReserved     = 1 << 1
 	interruptsEnabled = 1 << 9
 )
 

@@ -34,7 +34,6 @@ func (m *message) cs() backend.Segment {
 }
 
 const (
-	accessRead  = 0
 	accessWrite = 1
 
 	stateLongMode        = 1 << 4
