@@ -6,7 +6,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
-	"github.com/clonecheck/clonecheck/harness/lab"
+	"github.com/clonecheck/clonecheck/harness/platform"
 )
 
 // unusableKVM says why an adapter that uses KVM can boot no guest, or returns nothing. The adapter cannot tell
@@ -26,5 +26,5 @@ func (t *targetProcess) checkKVM(description adapter.Description) string {
 	if process, err := procfs.NewProc(t.pid); err == nil {
 		descriptors, _ = process.FileDescriptorTargets() // Another user's process shows none.
 	}
-	return unusableKVM(description, descriptors, lab.CPUVirtualizes())
+	return unusableKVM(description, descriptors, platform.CPUVirtualizes())
 }

@@ -1,17 +1,12 @@
 package lab
 
 import (
-	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"os/exec"
 	"slices"
-	"strings"
 
-	"github.com/clonecheck/clonecheck/internal/lazy"
+	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/vmm/backend"
 )
 
@@ -25,14 +20,7 @@ const (
 	Never  Mode = "never"
 )
 
-// DefaultCPU is the lab's CPU unless Config names another.
-const DefaultCPU = "max"
-
-// LesserCPU is another model of DefaultCPU's vendor, with the features of AMD's family 15h. It meets x86-64-v2, and
-// not x86-64-v3. QEMU's own model of that family does not finish booting Linux.
-const LesserCPU = "max,family=21,model=1,avx2=off,fma=off,f16c=off,bmi1=off,bmi2=off,movbe=off,adx=off,vaes=off,pku=off"
-
-// Validate returns an error that follows the name of the setting.
+// Validate rejects an unknown mode. Callers prefix the error with the flag's name.
 func (m Mode) Validate() error {
 	if !slices.Contains([]Mode{Auto, Always, Never}, m) {
 		return fmt.Errorf("is %q; use auto, always or never", m)
@@ -51,15 +39,6 @@ func (m Mode) Choose(openKVM func() error) (inLab bool, problem error) {
 	return m == Auto && errors.Is(problem, backend.ErrAbsent), problem
 }
 
-var virtualizationFlag = lazy.Regexp(`(?m)^flags\s*:.* (vmx|svm)\b`)
-
-// CPUVirtualizes says whether this host's CPU has VMX or SVM. Without either, a /dev/kvm is a software one. It
-// opens and takes every call, but runs only guest kernels that are made for it.
-func CPUVirtualizes() bool {
-	cpus, err := os.ReadFile("/proc/cpuinfo")
-	return err != nil || virtualizationFlag().Match(cpus)
-}
-
 // ProbeKVM returns openKVM's error. It wraps backend.ErrAbsent if this host has no KVM that runs ordinary guests.
 func ProbeKVM(openKVM func() error) error {
 	err := openKVM()
@@ -69,23 +48,8 @@ func ProbeKVM(openKVM func() error) error {
 	if err != nil {
 		return err
 	}
-	if !CPUVirtualizes() {
+	if !platform.CPUVirtualizes() {
 		return fmt.Errorf("%w: this CPU has neither VMX nor SVM behind its /dev/kvm", backend.ErrAbsent)
-	}
-	return nil
-}
-
-// CheckCPU returns QEMU's complaint about a value for Config.CPU. Start reports a QEMU that is missing.
-func CheckCPU(ctx context.Context, cpu string) error {
-	if cpu == DefaultCPU {
-		return nil
-	}
-	cmd := exec.CommandContext(ctx, qemuProgram, "-machine", "q35", "-accel", "tcg", "-cpu", cpu,
-		"-nodefaults", "-no-user-config", "-display", "none", "-S", "-monitor", "stdio")
-	cmd.Stdin = strings.NewReader("quit\n")
-	_, err := cmd.Output()
-	if refused, ok := errors.AsType[*exec.ExitError](err); ok {
-		return fmt.Errorf("%s", bytes.TrimSpace(refused.Stderr))
 	}
 	return nil
 }

@@ -4,14 +4,14 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
-	"golang.org/x/sys/unix"
+	"github.com/clonecheck/clonecheck/internal/sparse"
 )
 
 // entry announces one file, folder or link of a copy. The first is called "."; a result ends them.
@@ -107,35 +107,19 @@ func sendFile(s *stream, path string, e entry) error {
 		return err
 	}
 	defer file.Close()
-	if err := s.sendJSON(frameEntry, e); err != nil {
+	if err := s.sendJSON(frameEntry, e); err != nil || e.Size == 0 {
 		return err
 	}
-	buffer := make([]byte, 8+min(chunkSize, e.Size))
-	for offset := int64(0); offset < e.Size; {
-		offset, err = file.Seek(offset, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		hole, err := file.Seek(offset, unix.SEEK_HOLE)
-		if err != nil {
-			return err
-		}
-		for end := min(hole, e.Size); offset < end; {
-			chunk := buffer[:8+min(chunkSize, end-offset)]
-			binary.BigEndian.PutUint64(chunk, uint64(offset))
-			if _, err := file.ReadAt(chunk[8:], offset); err != nil {
-				return fmt.Errorf("read %s: %w", path, err)
-			}
-			if err := s.send(frameData, chunk); err != nil {
+	return sparse.Walk(file, func(offset int64, data []byte) error {
+		// A file that grows meanwhile is cut at the size that was announced.
+		for chunk := range slices.Chunk(data[:min(int64(len(data)), max(e.Size-offset, 0))], chunkSize) {
+			if err := s.send(frameData, append(binary.BigEndian.AppendUint64(nil, uint64(offset)), chunk...)); err != nil {
 				return err
 			}
-			offset += int64(len(chunk) - 8)
+			offset += int64(len(chunk))
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
 func receiveTree(s *stream, destination string, merge bool) error {

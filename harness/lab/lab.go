@@ -1,5 +1,5 @@
-// Package lab runs programs on an emulated host that has a real /dev/kvm: Linux with kvm_amd, on
-// QEMU's software CPU. It proves behaviour; its timings say nothing about hardware.
+// Package lab runs programs on an emulated host that has a real /dev/kvm: Linux with KVM, on
+// an Emulator's software CPU. It proves behaviour; its timings say nothing about hardware.
 //
 // The lab's init is the calling program itself, so that program must call Main first. Tests that
 // need /dev/kvm use package labtest, with a plain `go test` and no -exec wrapper.
@@ -15,11 +15,14 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/yamux"
 
+	"github.com/clonecheck/clonecheck/harness/internal/rundelay"
+	"github.com/clonecheck/clonecheck/harness/lab/internal/emulator"
 	"github.com/clonecheck/clonecheck/initramfs/kernel"
 )
 
@@ -32,9 +35,9 @@ var ErrDied = errors.New("the lab died")
 // Config describes a lab. Only Kernel is required.
 type Config struct {
 	Kernel *kernel.Kernel
-	// Emulator is the QEMU to run. The zero value is the one on PATH.
+	// Emulator defaults to DefaultEmulator.
 	Emulator Emulator
-	// CPU is QEMU's -cpu; the default is "max".
+	// CPU is a model in the emulator's own notation, such as QEMU's -cpu. The default is DefaultCPU.
 	CPU string
 	// Cmdline is added to the kernel's command line. Linux passes an unknown NAME=VALUE on to the environment.
 	Cmdline string
@@ -42,7 +45,7 @@ type Config struct {
 	MemoryMiB int
 	// ScratchDir holds the lab's initramfs while it is packed; the default is the temporary folder.
 	ScratchDir string
-	// Console receives the lab's kernel console and QEMU's own messages.
+	// Console receives the lab's kernel console and the emulator's own messages.
 	Console io.Writer
 	// Programs and Files appear in the lab at their absolute host paths. Programs bring their
 	// libraries, and Files may be folders.
@@ -51,27 +54,49 @@ type Config struct {
 
 // Lab is a running lab. Its methods may be called concurrently.
 type Lab struct {
-	qemu    *qemu
-	channel *watchedConn
-	session *yamux.Session
+	emulator string // its name
+	process  emulator.Process
+	delay    rundelay.Meter
+	console  *tail
+	channel  *watchedConn
+	session  *yamux.Session
 
 	stopOnce sync.Once
 	cause    error         // why the lab ended; set before ended is closed
-	ended    chan struct{} // closed once QEMU is gone
+	ended    chan struct{} // closed once the emulator is gone
 	watching sync.WaitGroup
 }
 
+// kernelParameters are those of a lab on any emulator.
+var kernelParameters = []string{
+	"quiet", "panic=-1", "clonecheck.role=" + role,
+	// These only cost time here.
+	"mitigations=off", "init_on_alloc=0", "cryptomgr.notests", "nowatchdog", "audit=0",
+	// Huge pages spare a booting guest most of its faults. Anywhere else they would touch unused memory.
+	"transparent_hugepage=madvise",
+	// A VMM may reserve a guest that is larger than the lab, of which little is used.
+	"sysctl.vm.overcommit_memory=1",
+}
+
 // Start boots a lab and waits until it takes calls. ctx bounds only the boot.
-func Start(ctx context.Context, config Config) (*Lab, error) {
+func Start(ctx context.Context, config Config) (_ *Lab, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("start the lab: %w", err)
+		}
+	}()
 	if config.Kernel == nil {
-		return nil, errors.New("start the lab: Config.Kernel is not set")
+		return nil, errors.New("Config.Kernel is not set")
 	}
 	if !mainCalled.Load() {
-		return nil, errors.New("start the lab: call lab.Main first in main or TestMain")
+		return nil, errors.New("call lab.Main first in main or TestMain")
 	}
-	config.CPU = cmp.Or(config.CPU, DefaultCPU)
-	config.MemoryMiB = cmp.Or(config.MemoryMiB, 4096)
-	// A packed file would take its size three times: in QEMU, in the lab's archive, and unpacked.
+	if config.Emulator == nil {
+		if config.Emulator, err = DefaultEmulator(); err != nil {
+			return nil, err
+		}
+	}
+	// A packed file would take its size three times: in the emulator, in the lab's archive, and unpacked.
 	var large []string
 	config.Files = slices.DeleteFunc(slices.Clone(config.Files), func(path string) bool {
 		const largestPacked = 128 << 20
@@ -82,31 +107,33 @@ func Start(ctx context.Context, config Config) (*Lab, error) {
 		}
 		return isLarge
 	})
-	machine, err := startQEMU(config)
+	l := &Lab{emulator: config.Emulator.Spec().Name, console: &tail{log: config.Console}, channel: &watchedConn{}, ended: make(chan struct{})}
+	l.process, l.channel.Conn, err = config.Emulator.Start(emulator.Boot{
+		Kernel: config.Kernel, Cmdline: strings.Join(kernelParameters, " ") + " " + config.Cmdline, Pack: config.pack,
+		CPU: cmp.Or(config.CPU, DefaultCPU), MemoryMiB: cmp.Or(config.MemoryMiB, 4096), Console: l.console,
+	})
 	if err != nil {
-		return nil, fmt.Errorf("start the lab: %w", err)
+		return nil, err
 	}
-	channel := &watchedConn{Conn: machine.channel}
-	session, err := yamux.Client(channel, sessionConfig())
-	if err != nil {
-		machine.kill()
-		return nil, fmt.Errorf("start the lab: %w", err)
+	l.delay = rundelay.Process(l.process.PID())
+	if l.session, err = yamux.Client(l.channel, sessionConfig()); err != nil {
+		l.process.Kill()
+		return nil, errors.Join(err, l.channel.Close())
 	}
-	l := &Lab{qemu: machine, channel: channel, session: session, ended: make(chan struct{})}
 	l.watching.Go(func() { l.watch(heartbeat) })
 
 	// The first call waits for the boot, so the time that it carries is stale on arrival.
 	for range 2 {
 		if err := l.setClock(ctx); err != nil {
 			_ = l.Close()
-			return nil, fmt.Errorf("start the lab: %w", err)
+			return nil, err
 		}
 	}
-	l.watching.Go(l.reportWithheld)
+	l.watching.Go(l.reportRunDelay)
 	for _, path := range large {
 		if err := l.CopyIn(ctx, path, path); err != nil {
 			_ = l.Close()
-			return nil, fmt.Errorf("start the lab: %w", err)
+			return nil, err
 		}
 	}
 	return l, nil
@@ -123,10 +150,11 @@ func (l *Lab) Close() error {
 	return nil
 }
 
-// stop kills QEMU. The first caller's cause is kept, and is asked for once the console is complete.
+// stop kills the emulator. The first caller's cause is kept, and is asked for once the console is complete.
 func (l *Lab) stop(cause func() error) {
 	l.stopOnce.Do(func() {
-		l.qemu.kill()
+		l.process.Kill()
+		_ = l.channel.Close()
 		_ = l.session.Close()
 		l.cause = cause()
 		close(l.ended)

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"io/fs"
@@ -24,6 +25,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/harness/internal/rundelay"
+	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/initramfs/kernel"
 )
 
@@ -46,8 +48,14 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
+// archParts are the parts that one architecture adds to play.
+var archParts = map[string]func(){}
+
 // play makes this binary the program that a test needs.
 func play(part string) error {
+	if run := archParts[part]; run != nil {
+		run()
+	}
 	switch part {
 	case "patient", "stubborn":
 		signals := make(chan os.Signal, 1)
@@ -64,8 +72,8 @@ func play(part string) error {
 		}
 	case "clock":
 		fmt.Print(time.Now().UnixNano())
-	case "tsc":
-		fmt.Print(tscKHzSince(sampleTSC()))
+	case "platform":
+		return json.NewEncoder(os.Stdout).Encode(platform.Local())
 	case "owner":
 		k, err := findKernel()
 		if err != nil {
@@ -75,7 +83,7 @@ func play(part string) error {
 		if err != nil {
 			return err
 		}
-		fmt.Println(l.qemu.process.Pid)
+		fmt.Println(l.process.PID())
 		time.Sleep(time.Hour)
 	}
 	return nil
@@ -144,8 +152,8 @@ func TestLab(t *testing.T) {
 	l := boot(t, config)
 
 	t.Run("is a KVM host with the given files", func(t *testing.T) {
-		assert.False(t, Inside())
-		assert.Equal(t, "tsc\nalong", output(t, l, shell("test -c /dev/kvm && test -f "+markerFile+
+		assert.False(t, platform.Local().Lab)
+		assert.Equal(t, "tsc\nalong", output(t, l, shell("test -c /dev/kvm && test -f "+platform.File+
 			" && cat /sys/devices/system/clocksource/clocksource0/current_clocksource '"+carried+"'")))
 		left, err := os.ReadDir(config.ScratchDir)
 		require.NoError(t, err)
@@ -156,13 +164,10 @@ func TestLab(t *testing.T) {
 		now, err := strconv.ParseInt(output(t, l, part("clock")), 10, 64)
 		require.NoError(t, err)
 		assert.WithinDuration(t, time.Now(), time.Unix(0, now), 5*time.Second)
-		kHz, err := strconv.Atoi(output(t, l, part("tsc")))
-		require.NoError(t, err)
-		assert.InEpsilon(t, tscKHzSince(sampleTSC()), kHz, 0.001)
 	})
 
 	t.Run("has all threads on one core", func(t *testing.T) {
-		tasks, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", l.qemu.process.Pid))
+		tasks, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", l.process.PID()))
 		require.NoError(t, err)
 		sets := map[unix.CPUSet]bool{}
 		for _, task := range tasks {
@@ -205,7 +210,7 @@ func TestLab(t *testing.T) {
 
 	t.Run("learns of the time that a busy host withholds", func(t *testing.T) {
 		var core unix.CPUSet
-		require.NoError(t, unix.SchedGetaffinity(l.qemu.process.Pid, &core))
+		require.NoError(t, unix.SchedGetaffinity(l.process.PID(), &core))
 		ctx, cancel := context.WithTimeout(t.Context(), patience)
 		defer cancel()
 		rival := exec.CommandContext(ctx, "/bin/sh", "-c", "while :; do :; done")
@@ -215,7 +220,7 @@ func TestLab(t *testing.T) {
 		code, err := l.Run(ctx, part("starved"))
 		require.NoError(t, err)
 		assert.Zero(t, code)
-		assert.GreaterOrEqual(t, l.Withheld(), time.Second)
+		assert.GreaterOrEqual(t, l.RunDelay(), time.Second)
 	})
 
 	t.Run("copies in and out", func(t *testing.T) {
@@ -232,9 +237,9 @@ func TestLab(t *testing.T) {
 
 	t.Run("a killed QEMU fails every call", func(t *testing.T) {
 		output(t, l, shell("echo last words >/dev/console"))
-		require.Eventually(t, func() bool { return strings.Contains(l.qemu.console.quote(), "last words") }, patience, 10*time.Millisecond)
+		require.Eventually(t, func() bool { return strings.Contains(l.console.quote(), "last words") }, patience, 10*time.Millisecond)
 		pending := background(t.Context(), t, l, part("patient"))
-		require.NoError(t, l.qemu.process.Kill())
+		require.NoError(t, unix.Kill(l.process.PID(), unix.SIGKILL))
 		err := pending().err
 		require.ErrorIs(t, err, ErrDied)
 		require.ErrorContains(t, err, "last words")
@@ -250,11 +255,11 @@ func TestWatchdogSparesAnIdleLabAndKillsAFrozenOne(t *testing.T) {
 	time.Sleep((maxSilentBeats + 4) * beat)
 	pending := background(t.Context(), t, l, part("patient"))
 
-	require.NoError(t, l.qemu.process.Signal(syscall.SIGSTOP))
+	require.NoError(t, unix.Kill(l.process.PID(), unix.SIGSTOP))
 	err := pending().err
 	require.ErrorIs(t, err, ErrDied)
 	require.ErrorContains(t, err, "silent")
-	require.ErrorIs(t, l.qemu.process.Signal(syscall.Signal(0)), os.ErrProcessDone)
+	assert.Equal(t, "signal: killed", l.process.Ending())
 }
 
 func TestQEMUEndsWithItsOwner(t *testing.T) {
@@ -305,29 +310,4 @@ func TestStartSaysWhatIsWrong(t *testing.T) {
 		_, err := Start(t.Context(), config)
 		require.ErrorContains(t, err, "apt-get install qemu-system-x86")
 	})
-}
-
-func TestLabsSpreadOverCores(t *testing.T) {
-	namespace := fmt.Sprintf("clonecheck-test-%d", os.Getpid())
-	claim := func() (int, func()) { return claimCore(namespace, []int{2, 5}) }
-	first, releaseFirst := claim()
-	defer releaseFirst()
-	second, releaseSecond := claim()
-	assert.ElementsMatch(t, []int{2, 5}, []int{first, second})
-	releaseSecond()
-	third, releaseThird := claim()
-	defer releaseThird()
-	assert.Equal(t, second, third)
-}
-
-func TestARunsLabsStayApartBesideAnotherRun(t *testing.T) {
-	namespace := fmt.Sprintf("clonecheck-test-apart-%d", os.Getpid())
-	_, releaseOther := claimCore(namespace, []int{2})
-	defer releaseOther()
-	var own labsByCore
-	first, releaseFirst := own.claim(namespace, []int{2, 5})
-	defer releaseFirst()
-	second, releaseSecond := own.claim(namespace, []int{2, 5})
-	defer releaseSecond()
-	assert.Equal(t, []int{5, 2}, []int{first, second})
 }

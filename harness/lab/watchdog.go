@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"strings"
 	"sync"
@@ -42,21 +43,21 @@ func (c *watchedConn) Write(p []byte) (int, error) {
 	return n, err
 }
 
-// watch ends the lab when QEMU exits or the lab falls silent. A beat is measured in the time that the lab
-// was given. It counts beats, so a host that was suspended does not take the lab for frozen.
+// watch ends the lab when the emulator exits or the lab falls silent. A beat excludes run-queue delay.
+// It counts beats, so a host that was suspended does not take the lab for frozen.
 func (l *Lab) watch(beat time.Duration) {
 	var lastHeard int64
 	for silent := 0; silent < maxSilentBeats; {
-		timer, cancel := l.qemu.withheld.WithTimeout(context.Background(), beat, nil)
+		timer, cancel := l.delay.WithTimeout(context.Background(), beat, nil)
 		select {
 		case <-l.session.CloseChan():
 			cancel()
-			// QEMU's exit is what closes the channel, and its status says more than our kill would.
+			// The emulator's exit is what closes the channel, and its status says more than our kill would.
 			select {
-			case <-l.qemu.exited:
+			case <-l.process.Exited():
 			case <-time.After(time.Second):
 			}
-			l.die(func() string { return "QEMU ended with " + l.qemu.status })
+			l.die(func() string { return l.emulator + " ended with " + l.process.Ending() })
 			return
 		case <-timer.Done():
 			cancel()
@@ -71,17 +72,21 @@ func (l *Lab) watch(beat time.Duration) {
 }
 
 func (l *Lab) die(reason func() string) {
-	l.stop(func() error { return fmt.Errorf("%w: %s%s", ErrDied, reason(), l.qemu.console.quote()) })
+	l.stop(func() error { return fmt.Errorf("%w: %s%s", ErrDied, reason(), l.console.quote()) })
 }
 
-// tail keeps the end of the console.
+// tail keeps the end of the console, and copies all of it to log, if that is set.
 type tail struct {
+	log  io.Writer
 	mu   sync.Mutex
 	text []byte
 }
 
 func (t *tail) Write(p []byte) (int, error) {
 	const keep = 4096
+	if t.log != nil {
+		_, _ = t.log.Write(p) // A log on a full disk must not block the console.
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.text = append(t.text, p...)

@@ -3,7 +3,6 @@ package lab
 import (
 	"io"
 	"net"
-	"os"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -11,17 +10,21 @@ import (
 	"github.com/hashicorp/yamux"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/clonecheck/clonecheck/harness/lab/internal/emulator"
 )
 
-func TestWatchdogCountsTheTimeThatTheLabWasGiven(t *testing.T) {
+type endedProcess struct{ emulator.Process }
+
+func (endedProcess) Kill() {}
+
+func TestWatchdogExcludesRunQueueDelay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ours, theirs := net.Pipe()
 		go func() { _, _ = io.Copy(io.Discard, theirs) }()
 		start := time.Now()
-		machine := &qemu{process: &os.Process{}, channel: ours, exited: make(chan struct{})}
-		machine.withheld = func() time.Duration { return time.Since(start) * 2 / 3 }
-		close(machine.exited)
-		l := &Lab{qemu: machine, channel: &watchedConn{Conn: ours}, ended: make(chan struct{})}
+		l := &Lab{process: endedProcess{}, console: &tail{}, channel: &watchedConn{Conn: ours}, ended: make(chan struct{})}
+		l.delay = func() time.Duration { return time.Since(start) * 2 / 3 }
 		var err error
 		l.session, err = yamux.Client(l.channel, sessionConfig())
 		require.NoError(t, err)

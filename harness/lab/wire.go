@@ -40,7 +40,7 @@ const (
 	opSetClock operation = "clock"
 	opRun      operation = "run"
 	opStdin    operation = "stdin"
-	opWithheld operation = "withheld"
+	opRunDelay operation = "run-delay"
 	opCopyIn   operation = "copy-in"
 	opCopyOut  operation = "copy-out"
 )

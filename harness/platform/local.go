@@ -4,8 +4,6 @@ import (
 	"encoding/json"
 	"os"
 	"runtime"
-	"slices"
-	"strings"
 	"sync"
 
 	"github.com/prometheus/procfs"
@@ -18,13 +16,18 @@ import (
 // hands it to the worker and to every other process there.
 const File = "/.clonecheck/lab"
 
-// Local returns the platform of this process. It claims bare metal only where it can see that there is no hypervisor.
-var Local = sync.OnceValue(func() Platform {
-	p := Platform{Host: reports.Host{Environment: reports.Virtualized, Slowdown: 1, Bounds: HardwareBounds}}
-	declared, err := os.ReadFile(File)
-	if err == nil {
-		err = json.Unmarshal(declared, &p)
+// Declared returns the content of File. Without one, the host is taken for hardware, perhaps under a hypervisor.
+// Unlike Local it needs no /proc.
+func Declared() (p Platform) {
+	if text, err := os.ReadFile(File); err == nil && json.Unmarshal(text, &p) == nil {
+		return p
 	}
+	return Platform{Host: reports.Host{Environment: reports.Virtualized, Slowdown: 1, Bounds: HardwareBounds}}
+}
+
+// Local returns the platform of this process.
+var Local = sync.OnceValue(func() Platform {
+	p := Declared()
 	p.Architecture, p.CPU = runtime.GOARCH, "unknown"
 	var name unix.Utsname
 	if unix.Uname(&name) == nil {
@@ -35,12 +38,5 @@ var Local = sync.OnceValue(func() Platform {
 			p.CPU, p.Vendor, p.Flags = cpus[0].ModelName, cpus[0].VendorID, cpus[0].Flags
 		}
 	}
-	switch {
-	case err == nil:
-	case strings.Contains(p.CPU, "QEMU TCG"):
-		p = p.OnTCG()
-	case len(p.Flags) > 0 && !slices.Contains(p.Flags, "hypervisor"):
-		p.Environment = reports.BareMetal
-	}
-	return p
+	return p.withCPU()
 })

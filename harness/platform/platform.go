@@ -28,7 +28,9 @@ type Defect = reports.Defect
 
 // The defects.
 const (
-	// HidesXSAVE means that KVM may never see a guest's XSETBV, so that the guest's Linux turns XSAVE off.
+	// DropsInterruptShadow means that VMRUN loses the shadow of an STI, so an idle vCPU can miss its wake-up.
+	DropsInterruptShadow Defect = "drops-interrupt-shadow"
+	// HidesXSAVE means that a guest may lack XSAVE whatever its VMM offers, as when KVM never sees its XSETBV.
 	HidesXSAVE Defect = "hides-xsave"
 	// NoConstantTSC means that the CPU does not advertise an invariant TSC (CPUID 8000_0007h, EDX bit 8).
 	NoConstantTSC Defect = "no-constant-tsc"
@@ -44,21 +46,25 @@ func (p Platform) Scale(onHardware time.Duration) time.Duration {
 	return time.Duration(max(p.Slowdown, 1)) * onHardware
 }
 
-// ForBackend returns the platform of a guest on an adapter's backend. QEMU's TCG is an emulator on any host.
+// With returns p with more defects.
+func (p Platform) With(defects ...Defect) Platform {
+	p.Defects = slices.Compact(slices.Sorted(slices.Values(slices.Concat(p.Defects, defects))))
+	return p
+}
+
+// TCG is the backend of an adapter whose guests run on QEMU's software CPU, and so need no KVM.
+const TCG = "tcg"
+
+// OnTCG returns p with the properties that every version of QEMU's software CPU has.
+func (p Platform) OnTCG() Platform {
+	p.Environment, p.Emulator, p.Slowdown, p.Bounds = reports.Emulated, "qemu", 4, EmulatedBounds
+	return p.With(NoConstantTSC)
+}
+
+// ForBackend returns the platform of a guest on an adapter's backend. TCG is an emulator on any host, and may be old.
 func (p Platform) ForBackend(backend string) Platform {
-	if backend == "tcg" {
-		return p.OnTCG()
+	if backend == TCG {
+		return p.OnTCG().With(HidesXSAVE)
 	}
 	return p
 }
-
-// OnTCG returns p with the properties of QEMU's software CPU, of an unknown version.
-func (p Platform) OnTCG() Platform {
-	p.Environment, p.Emulator, p.Slowdown, p.Bounds = reports.Emulated, "qemu", 4, EmulatedBounds
-	p.Defects = slices.Concat(p.Defects, tcgDefects)
-	slices.Sort(p.Defects)
-	p.Defects = slices.Compact(p.Defects)
-	return p
-}
-
-var tcgDefects = []Defect{HidesXSAVE, NoConstantTSC}

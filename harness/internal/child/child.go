@@ -7,13 +7,10 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"runtime"
 	"strings"
 	"sync"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -23,11 +20,10 @@ const (
 	KeeperGrace = 3 * grace
 )
 
-// Process is a running child, and the connection to it. It leads a process group of its own.
+// Process is a running child, and the connection to it.
 type Process struct {
-	cmd           *exec.Cmd
+	*Group
 	input, output *os.File
-	exited        chan struct{}
 	grace         time.Duration
 }
 
@@ -62,7 +58,6 @@ func (o Options) start(command []string, stderr io.Writer, orphaned syscall.Sign
 	cmd := exec.Command(command[0], command[1:]...)
 	cmd.Dir = o.Dir
 	cmd.Env, cmd.Stderr, cmd.WaitDelay = append(os.Environ(), o.Env...), stderr, time.Second
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: orphaned}
 	theirInput, input, err := os.Pipe()
 	if err != nil {
 		return nil, err
@@ -81,33 +76,13 @@ func (o Options) start(command []string, stderr io.Writer, orphaned syscall.Sign
 		cmd.ExtraFiles = []*os.File{o.Extra}
 	}
 
-	p := &Process{cmd: cmd, input: input, output: output, exited: make(chan struct{}), grace: grace}
-	started := make(chan error)
-	go func() {
-		// Pdeathsig fires when the thread that forked ends, so that thread stays until the child is gone.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		err := cmd.Start()
-		if started <- err; err != nil {
-			return
-		}
-		// Until the child is reaped its ID cannot be reused, so the group that is killed is surely its own.
-		for errors.Is(unix.Waitid(unix.P_PID, p.PID(), new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) {
-			continue
-		}
-		_ = unix.Kill(-p.PID(), unix.SIGKILL)
-		_ = cmd.Wait()
-		close(p.exited)
-	}()
-	if err := <-started; err != nil {
+	p := &Process{input: input, output: output, grace: grace}
+	if p.Group, err = StartGroup(cmd, orphaned, func() (func(), error) { return func() {}, cmd.Start() }); err != nil {
 		p.Close()
 		return nil, err
 	}
 	return p, nil
 }
-
-// PID returns the child's process ID.
-func (p *Process) PID() int { return p.cmd.Process.Pid }
 
 func (p *Process) Read(b []byte) (int, error)  { return p.output.Read(b) }
 func (p *Process) Write(b []byte) (int, error) { return p.input.Write(b) }
@@ -129,18 +104,6 @@ func (p *Process) Stop() {
 	}
 	p.Close()
 }
-
-// Kill returns once the child and its process group are gone. What they wrote can still be read.
-func (p *Process) Kill() {
-	_ = p.cmd.Process.Kill()
-	<-p.exited
-}
-
-// Exited is closed once the child is gone.
-func (p *Process) Exited() <-chan struct{} { return p.exited }
-
-// Ending says how a stopped child ended.
-func (p *Process) Ending() string { return p.cmd.ProcessState.String() }
 
 // Tail keeps the start and the end of what is written to it: a crash's cause comes first, and a flood's
 // last words last.

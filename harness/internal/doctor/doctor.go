@@ -12,13 +12,12 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness/internal/targets"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
+	"github.com/clonecheck/clonecheck/harness/lab"
 	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/internal/cache"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/vmm/backend"
 )
-
-const qemuProgram = "qemu-system-x86_64"
 
 // Host is the machine to examine. An error of a probe wraps backend.ErrAbsent if there is no such device.
 type Host struct {
@@ -116,7 +115,13 @@ func (e examination) mshv(ctx context.Context) bool {
 }
 
 func (e examination) lab(ctx context.Context, needed bool) bool {
-	found, err := describeProgram(ctx, qemuProgram)
+	emulator, err := lab.DefaultEmulator()
+	if err != nil {
+		e.say(lacking, "lab", "%v", err)
+		return false
+	}
+	spec := emulator.Spec()
+	found, err := describeProgram(ctx, spec.Program)
 	if err == nil {
 		e.say(good, "lab", "%s", found)
 		return true
@@ -125,7 +130,7 @@ func (e examination) lab(ctx context.Context, needed bool) bool {
 	if needed {
 		mark = broken
 	}
-	e.say(mark, "lab", "%v\nInstall QEMU. Debian and Ubuntu: apt-get install qemu-system-x86; Fedora: dnf install qemu-system-x86-core", err)
+	e.say(mark, "lab", "%v\nInstall %s. %s", err, spec.Name, spec.Install)
 	return false
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/targets"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/harness/lab"
+	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/initramfs/kernel"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/vmm/snapshot"
@@ -57,6 +58,7 @@ type Site struct {
 	options           Options
 	image             *guest.Image
 	kernel, labKernel *kernel.Kernel
+	emulator          lab.Emulator
 	scratch           *scratch.Dir
 }
 
@@ -79,8 +81,11 @@ func Resolve(ctx context.Context, options Options) (_ *Site, err error) {
 	if s.Target, err = targets.Resolve(ctx, options.Target); err != nil {
 		return nil, err
 	}
+	if s.emulator, err = lab.DefaultEmulator(); err != nil && (s.Target.InLab() || options.LabKernel != "") {
+		return nil, err
+	}
 	if s.Target.InLab() {
-		if err := lab.CheckCPU(ctx, options.LabCPU); err != nil {
+		if err := s.emulator.CheckCPU(ctx, options.LabCPU); err != nil {
 			return nil, fmt.Errorf("--lab-cpu %s: %w", options.LabCPU, err)
 		}
 	}
@@ -174,13 +179,13 @@ func (s *Site) Prepare(ctx context.Context) (err error) {
 func (s *Site) findLabKernel(ctx context.Context) (err error) {
 	var lacking error
 	if s.options.LabKernel == "" {
-		if _, lacking = s.kernel.Modules(kernel.LabDrivers...); lacking == nil {
+		if _, lacking = s.kernel.Modules(s.emulator.Spec().Drivers...); lacking == nil {
 			s.labKernel = s.kernel
 			return nil
 		}
 	}
 	if s.labKernel, err = kernel.Find(ctx, kernel.Options{Path: s.options.LabKernel, Fetch: true, Progress: s.options.Progress}); err == nil {
-		_, err = s.labKernel.Modules(kernel.LabDrivers...)
+		_, err = s.labKernel.Modules(s.emulator.Spec().Drivers...)
 	}
 	if err != nil {
 		return fmt.Errorf("the lab's kernel (--lab-kernel): %w", errors.Join(lacking, err))
@@ -196,7 +201,7 @@ func (s *Site) configureLab(ctx context.Context) error {
 	}
 	files := slices.Concat(s.Target.Files, []string{s.Guest.Kernel, s.Guest.BzImage, s.Guest.Initramfs})
 	s.Place.Lab = &lab.Config{
-		Kernel: s.labKernel, Cmdline: s.options.LabCmdline, Emulator: lab.FindEmulator(ctx, s.options.Progress), CPU: s.options.LabCPU, Programs: s.Target.Programs,
+		Kernel: s.labKernel, Cmdline: s.options.LabCmdline, Emulator: s.emulator.Fetch(ctx, s.options.Progress), CPU: s.options.LabCPU, Programs: s.Target.Programs,
 		Files: slices.DeleteFunc(files, func(path string) bool { return path == "" }),
 	}
 	// The suite keeps several templates and clones at once.
@@ -233,7 +238,7 @@ func (s *Site) RunCase(ctx context.Context, client *worker.Client, job worker.Jo
 		return first, err
 	}
 	place, lesser := s.Place, *s.Place.Lab
-	place.Lab, lesser.CPU = &lesser, lab.LesserCPU
+	place.Lab, lesser.CPU = &lesser, s.emulator.Spec().LesserCPU
 	second, _, err := s.attachAt(ctx, place)
 	if err != nil {
 		return worker.Result{}, fmt.Errorf("on the second host: %w", err)
@@ -276,7 +281,7 @@ func (s *Site) AttachAvailable(ctx context.Context) (*worker.Client, worker.Hell
 
 // KVMAdvice returns a sentence to add to an adapter's error, if this host's KVM may be its cause.
 func (s *Site) KVMAdvice(hello worker.Hello) string {
-	if s.Target.KVMProblem == "" || hello.Description.Backend == "tcg" {
+	if s.Target.KVMProblem == "" || hello.Description.Backend == platform.TCG {
 		return ""
 	}
 	return fmt.Sprintf(". If the adapter needs KVM, this host's cannot be used (%s); --lab always runs it in the lab", s.Target.KVMProblem)

@@ -7,6 +7,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/version"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/harness/lab"
+	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/harness/target/intree"
 	"github.com/clonecheck/clonecheck/initramfs/kernel"
 	"github.com/clonecheck/clonecheck/reports"
@@ -77,7 +78,7 @@ func openKVM() error {
 	if err != nil {
 		return err
 	}
-	if lab.CPUVirtualizes() {
+	if platform.CPUVirtualizes() {
 		_, err = hypervisor.Host()
 	}
 	return errors.Join(err, hypervisor.Close())

@@ -18,6 +18,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/targets/qemu"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/harness/lab"
+	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/initramfs/kernel"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/vmm/backend"
@@ -92,7 +93,7 @@ func (c Choice) resolvePeer(ctx context.Context, p peer) (*Target, error) {
 	t.program = program
 	wantsLab := c.Lab == lab.Always || c.Lab == lab.Auto && c.OnKVM
 	if p.emulates && !wantsLab && errors.Is(ProbeKVM(), backend.ErrAbsent) {
-		t.Report.Backend = "tcg"
+		t.Report.Backend = platform.TCG
 	} else {
 		t.placeOnKVM(c.Lab)
 	}

@@ -30,9 +30,9 @@ type attachParams struct {
 	Guest   harness.Guest
 	Dir     string
 	// Self starts the worker's own program.
-	Self     []string
-	Observer harness.ObserverMode
-	InLab    bool
+	Self          []string
+	Observer      harness.ObserverMode
+	HasSecondHost bool
 }
 
 // Hello describes a worker's target and host.
@@ -89,7 +89,7 @@ func (c *Client) Attach(ctx context.Context, command []string, guest harness.Gue
 	}
 	ctx, _, cancel := c.watchForHang(ctx)
 	defer cancel()
-	return call(ctx, c, attachMethod, attachParams{Adapter: command, Guest: guest, Dir: c.dir, Self: c.self, Observer: observer, InLab: c.lab != nil})
+	return call(ctx, c, attachMethod, attachParams{Adapter: command, Guest: guest, Dir: c.dir, Self: c.self, Observer: observer, HasSecondHost: c.lab != nil})
 }
 
 // RunCase runs a job. After an error the worker is of no more use.
@@ -204,7 +204,7 @@ func (s *caseService) sessionFor(job Job) (*harness.Session, error) {
 		session = &s.own
 	}
 	session.Adapter = slices.Concat(s.Adapter, job.Variant.AdapterArgs)
-	session.Self, session.Observer, session.HasSecondHost = s.Self, s.Observer, s.InLab
+	session.Self, session.Observer, session.HasSecondHost = s.Self, s.Observer, s.HasSecondHost
 	if job.Variant.Outside {
 		session.Observer = harness.ObserveAlways
 	}

@@ -12,12 +12,12 @@ import (
 // answerTimeout is past every time-out of the worker's own, so it only ends one that is itself stuck.
 const answerTimeout = 4*harness.CaseTimeout + 3*time.Minute
 
-// watchForHang returns a context that ends once the worker has been given answerTimeout since the latest call
-// of alive. Calls of alive must not overlap.
+// watchForHang returns a context that ends answerTimeout after the latest call of alive, excluding run-queue
+// delay. Calls of alive must not overlap.
 func (c *Client) watchForHang(parent context.Context) (_ context.Context, alive, cancel func()) {
 	meter := rundelay.Host
 	if c.lab != nil {
-		meter = c.lab.Withheld
+		meter = c.lab.RunDelay
 	}
 	ctx, end := context.WithCancelCause(parent)
 	disarm := func() {}

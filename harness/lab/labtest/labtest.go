@@ -137,9 +137,6 @@ var findGuest = sync.OnceValues(func() (found guest, err error) {
 })
 
 func labNeeded() (bool, error) {
-	if lab.Inside() {
-		return false, nil
-	}
 	mode := lab.Mode(strings.ToLower(cmp.Or(os.Getenv("CLONECHECK_LAB"), string(lab.Auto))))
 	if err := mode.Validate(); err != nil {
 		return false, fmt.Errorf("CLONECHECK_LAB %w", err)

@@ -44,13 +44,18 @@ func startSession(files []string) (*session, error) {
 			}
 		}
 	}
+	// The lab has KVM, and must not start another. The last setting of a variable wins.
+	s.env = append(s.env, "CLONECHECK_LAB="+string(lab.Never))
 	if s.dir, err = os.Getwd(); err != nil {
 		return nil, err
 	}
 
-	config := lab.Config{Kernel: &found.Kernel, Files: append([]string{found.Kernel.ELF}, found.Modules...)}
-	if config.Emulator = lab.FindEmulator(context.Background(), os.Stderr); config.Emulator.Old() {
-		s.env = append(s.env, oldEmulatorVariable+"=1")
+	emulator, err := lab.DefaultEmulator()
+	if err != nil {
+		return nil, err
+	}
+	config := lab.Config{
+		Kernel: &found.Kernel, Emulator: emulator.Fetch(context.Background(), os.Stderr), Files: append([]string{found.Kernel.ELF}, found.Modules...),
 	}
 	if found.Kernel.BzImage != "" {
 		config.Files = append(config.Files, found.Kernel.BzImage)
@@ -172,8 +177,3 @@ func (q *quoted) Write(p []byte) (int, error) {
 	}
 	return len(p), nil
 }
-
-const oldEmulatorVariable = "CLONECHECK_LAB_IS_OLD"
-
-// OnOldEmulator says whether the test runs in a lab whose QEMU is old, as lab.Emulator.Old has it.
-func OnOldEmulator() bool { return os.Getenv(oldEmulatorVariable) != "" }

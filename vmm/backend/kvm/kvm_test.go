@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/harness/lab/labtest"
+	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/vmm/backend"
 	"github.com/clonecheck/clonecheck/vmm/backend/backendtest"
 	"github.com/clonecheck/clonecheck/vmm/backend/kvm/internal/abi"
@@ -28,7 +29,7 @@ func TestBackend(t *testing.T) {
 
 func TestInterruptShadow(t *testing.T) {
 	labtest.Run(t, func(t *testing.T) {
-		if labtest.OnOldEmulator() {
+		if platform.Local().Has(platform.DropsInterruptShadow) {
 			t.Skip("this lab's QEMU drops the shadow")
 		}
 		backendtest.RunShadow(t, Open)

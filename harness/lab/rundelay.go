@@ -14,20 +14,20 @@ const (
 	reportStep     = 100 * time.Millisecond
 )
 
-// Withheld returns the time for which the host has kept the lab's CPU waiting for a core. The lab's clock
+// RunDelay returns the time for which the host has kept the lab's CPU waiting for a core. The lab's clock
 // runs on meanwhile.
-func (l *Lab) Withheld() time.Duration { return l.qemu.withheld() }
+func (l *Lab) RunDelay() time.Duration { return l.delay() }
 
-// reportWithheld keeps the lab's init told of Withheld until the lab ends.
-func (l *Lab) reportWithheld() {
-	s, err := l.open(request{Op: opWithheld})
+// reportRunDelay keeps the lab's init told of RunDelay until the lab ends.
+func (l *Lab) reportRunDelay() {
+	s, err := l.open(request{Op: opRunDelay})
 	if err != nil {
 		return
 	}
 	defer s.abandon()
 	var reported time.Duration
 	for {
-		if now := l.Withheld(); now-reported >= reportStep {
+		if now := l.RunDelay(); now-reported >= reportStep {
 			if binary.Write(s.conn, binary.BigEndian, now) != nil {
 				return
 			}
@@ -41,17 +41,17 @@ func (l *Lab) reportWithheld() {
 	}
 }
 
-func serveWithheld(s *stream) {
-	var withheld time.Duration
-	for binary.Read(s.conn, binary.BigEndian, &withheld) == nil {
+func serveRunDelay(s *stream) {
+	var delay time.Duration
+	for binary.Read(s.conn, binary.BigEndian, &delay) == nil {
 		// This fails only while the lab's RAM is full, and the next report makes up for it.
-		_ = rundelay.Publish(withheld)
+		_ = rundelay.Publish(delay)
 	}
 }
 
-// sleep reports whether the lab was given d before ctx ended.
+// sleep reports whether d passed, excluding run-queue delay, before ctx ended.
 func (l *Lab) sleep(ctx context.Context, d time.Duration) bool {
-	timer, cancel := l.qemu.withheld.WithTimeout(ctx, d, nil)
+	timer, cancel := l.delay.WithTimeout(ctx, d, nil)
 	defer cancel()
 	<-timer.Done()
 	return ctx.Err() == nil

@@ -1,4 +1,4 @@
-package lab
+package qemu
 
 import (
 	"math"
@@ -31,9 +31,12 @@ func sampleTSC() tscSample {
 	return best
 }
 
-// tscKHzSince measures this host's TSC rate, which QEMU's software CPU hands on to the lab.
-func tscKHzSince(first tscSample) uint64 {
-	time.Sleep(tscInterval - time.Since(first.at))
-	last := sampleTSC()
-	return uint64(math.Round(float64(last.ticks-first.ticks) / last.at.Sub(first.at).Seconds() / 1000))
+// MeasureTSC begins to measure this host's TSC rate, which TCG passes on to the lab. Calling kHz ends that.
+func MeasureTSC() (kHz func() uint64) {
+	first := sampleTSC()
+	return func() uint64 {
+		time.Sleep(tscInterval - time.Since(first.at))
+		last := sampleTSC()
+		return uint64(math.Round(float64(last.ticks-first.ticks) / last.at.Sub(first.at).Seconds() / 1000))
+	}
 }

@@ -1,0 +1,59 @@
+package child
+
+import (
+	"errors"
+	"os/exec"
+	"runtime"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Group is a running child that leads a process group of its own.
+type Group struct {
+	cmd    *exec.Cmd
+	exited chan struct{}
+}
+
+// StartGroup calls start on a locked thread to start cmd, and release once the group is gone. The child gets the
+// signal orphaned, unless that is zero, when this process ends.
+func StartGroup(cmd *exec.Cmd, orphaned syscall.Signal, start func() (release func(), err error)) (*Group, error) {
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: orphaned}
+	g, started := &Group{cmd, make(chan struct{})}, make(chan error)
+	go func() {
+		// PR_SET_PDEATHSIG fires when the thread that forked ends, so that thread stays until the child is gone.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		release, err := start()
+		if started <- err; err != nil {
+			return
+		}
+		// Until the child is reaped its ID cannot be reused, so the group that is killed is surely its own.
+		for errors.Is(unix.Waitid(unix.P_PID, g.PID(), new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) {
+			continue
+		}
+		_ = unix.Kill(-g.PID(), unix.SIGKILL)
+		_ = cmd.Wait()
+		release()
+		close(g.exited)
+	}()
+	return g, <-started
+}
+
+// PID returns the child's process ID.
+func (g *Group) PID() int { return g.cmd.Process.Pid }
+
+// Kill returns once the child and its process group are gone. What they wrote can still be read.
+func (g *Group) Kill() {
+	_ = g.cmd.Process.Kill()
+	<-g.exited
+}
+
+// Exited is closed once the child is gone.
+func (g *Group) Exited() <-chan struct{} { return g.exited }
+
+// Ending says how a stopped child ended.
+func (g *Group) Ending() string { return g.cmd.ProcessState.String() }
+
+// ExitCode returns a stopped child's exit status, or -1 if a signal ended it.
+func (g *Group) ExitCode() int { return g.cmd.ProcessState.ExitCode() }

@@ -1,0 +1,49 @@
+package lab
+
+import (
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/clonecheck/clonecheck/harness/platform"
+	"github.com/clonecheck/clonecheck/initramfs"
+)
+
+// pack returns the lab's initramfs as a file without a name, which no crash can leave behind.
+func (config Config) pack(host platform.Platform) (*os.File, error) {
+	modules, err := config.Kernel.Modules(config.Emulator.Spec().Drivers...)
+	if err != nil {
+		return nil, err
+	}
+	// Stream reports the first error of any Add.
+	image := initramfs.New()
+	_ = image.AddProgram(Self, "/proc/self/exe")
+	host.Lab = true
+	declared, _ := json.Marshal(host) // It holds only strings and numbers.
+	_ = image.AddFile(platform.File, declared, 0o444)
+	_ = image.AddModules(modules)
+	for i, path := range slices.Concat(config.Programs, config.Files) {
+		if path, err = filepath.Abs(path); err != nil {
+			return nil, err
+		}
+		switch info, err := os.Stat(path); {
+		case i < len(config.Programs):
+			_ = image.AddProgram(path, path)
+		case err == nil && info.IsDir():
+			_ = image.AddTree(path, path)
+		default:
+			_ = image.AddHostFile(path, path)
+		}
+	}
+	file, err := os.CreateTemp(config.ScratchDir, "clonecheck-lab-")
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(os.Remove(file.Name()), image.Stream(file)); err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	return file, nil
+}
