@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe/inspect"
-	"github.com/clonecheck/clonecheck/initramfs"
 	"github.com/clonecheck/clonecheck/reports/auditreport"
 )
 
@@ -159,20 +158,6 @@ func TestProcesses(t *testing.T) {
 			assert.Equal(t, auditreport.Allowed, rowOf(t, Plan{Allowed: Names{"app"}}, c.row, each).Repaired, what)
 		}
 	}
-}
-
-func TestOnlyAPackagesSampleKeysArePassedOver(t *testing.T) {
-	const key = "PrivateKey = abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQ=\n"
-	own, samples := Names{"/app/test/key", "/root/.ssh/id", "/usr/share/app/latest/key"}, Names{"/app/node_modules/a/test/key", "/usr/lib/python3/test/key"}
-	files := initramfs.New()
-	for _, name := range slices.Concat(own, samples) {
-		require.NoError(t, files.AddFile(name, []byte(key), 0o600))
-	}
-	require.NoError(t, files.AddFile("/empty", nil, 0o600))
-	var plan Plan
-	require.NoError(t, plan.FindKeys(files))
-	assert.Equal(t, own, plan.Keys)
-	assert.Equal(t, samples, plan.SampleKeys)
 }
 
 func FuzzNames(f *testing.F) {

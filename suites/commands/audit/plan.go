@@ -2,17 +2,13 @@ package audit
 
 import (
 	"fmt"
-	"io"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/clonecheck/clonecheck/guestagent/probe/inspect"
 	"github.com/clonecheck/clonecheck/guestagent/restart"
-	"github.com/clonecheck/clonecheck/initramfs"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
@@ -59,15 +55,14 @@ type Plan struct {
 	Env Names
 	// OwnInit says that the image's init is PID 1.
 	OwnInit bool
-	// Keys and SampleKeys are set by FindKeys.
-	Keys, SampleKeys Names
+	// Keys, SampleKeys and LargeFiles are set by FindKeys.
+	Keys, SampleKeys, LargeFiles Names
 }
 
 // These keep each step of an audit within the time of a case.
 const (
 	maxWait        = 20 * time.Second
 	maxHookTimeout = 10 * time.Minute
-	maxKeys        = 2000
 )
 
 // Validate names the flag that is wrong.
@@ -90,33 +85,6 @@ func (p *Plan) Validate() error {
 		}
 	}
 	return nil
-}
-
-// FindKeys lists the image's private keys. The guest would be slow to read every file.
-func (p *Plan) FindKeys(files *initramfs.Image) error {
-	// A sample is public already: it is among the tests or the manuals of a package.
-	sample := regexp.MustCompile(`(?i)(^/usr/(lib|share|include|local/(go|lib|share))|/(node_modules|site-packages|dist-packages|pkg/mod|gems))/` +
-		`(.*[/_.-])?(tests?|testdata|testing|fixtures?|examples?|samples?|docs?|man)[/_.-]`)
-	content := make([]byte, inspect.MaxKeyFile)
-	return files.EachFile(func(name string, file *io.SectionReader) error {
-		magic := content[:len(inspect.ProgramMagic)]
-		if n, _ := file.ReadAt(magic, 0); string(magic[:n]) == inspect.ProgramMagic {
-			return nil
-		}
-		n, err := io.ReadFull(file, content[:min(file.Size(), inspect.MaxKeyFile)])
-		switch {
-		case err != nil:
-			return fmt.Errorf("reading %s: %w", name, err)
-		case inspect.Keys(content[:n]) == nil:
-		case sample.MatchString(name):
-			p.SampleKeys = append(p.SampleKeys, name)
-		case len(p.Keys) == maxKeys:
-			return fmt.Errorf("the image has private keys in more than %d files, such as %s", maxKeys, name)
-		default:
-			p.Keys = append(p.Keys, name)
-		}
-		return nil
-	})
 }
 
 // allows also takes a name as a report spells it.
