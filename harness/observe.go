@@ -3,9 +3,9 @@ package harness
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/internal/exit"
 	"github.com/clonecheck/clonecheck/harness/observer"
 	"github.com/clonecheck/clonecheck/reports"
 )
@@ -21,7 +21,7 @@ const (
 	ObserveNever  ObserverMode = "never"
 )
 
-// Validate returns an error that follows the name of the setting.
+// Validate rejects an unknown mode. Callers prefix the error with the flag's name.
 func (m ObserverMode) Validate() error {
 	if !slices.Contains([]ObserverMode{"", ObserveAuto, ObserveAlways, ObserveNever}, m) {
 		return fmt.Errorf("is %q; use auto, always or never", m)
@@ -62,7 +62,7 @@ func (t *T) WouldObserve(control adapter.Capability) bool {
 	return t.CanObserve() && (t.session.Observer == ObserveAlways || !t.Description.Has(control))
 }
 
-// Observe replaces the adapter by one that runs under the observer, on a KVM that falls short as host says. That
+// Observe replaces the adapter by one that runs under the observer, which hides the KVM features that host names. That
 // lasts until the next restart, or the end of the case. The case must have destroyed its VMs.
 func (t *T) Observe(host observer.Host) {
 	s := t.session
@@ -73,7 +73,7 @@ func (t *T) Observe(host observer.Host) {
 	if _, err := s.start(t.ctx, slices.Concat(s.Self, observer.Args(host, s.Adapter)), true); err != nil {
 		// The case's end needs an adapter that answers. If none starts, the observer is not to blame.
 		t.RestartTarget()
-		if strings.Contains(err.Error(), observer.CannotTrace) {
+		if exit.Of(err) == exit.Unavailable {
 			t.Unavailablef("%v", err)
 		}
 		t.Brokenf("under the observer: %v", err)

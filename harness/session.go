@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/internal/exit"
 	"github.com/clonecheck/clonecheck/harness/internal/rundelay"
 	"github.com/clonecheck/clonecheck/harness/platform"
 )
@@ -58,6 +59,9 @@ func (s *Session) start(ctx context.Context, command []string, observed bool) (a
 	defer cancel()
 	if s.description, err = target.client.Describe(ctx); err != nil {
 		target.stop()
+		if observed && target.process.ExitCode() == int(exit.Unavailable) {
+			err = exit.Unavailable.Wrap(err) // The host forbids tracing.
+		}
 		return adapter.Description{}, fmt.Errorf("%w%s", err, target.lastWords())
 	}
 	s.target, target.startup = target, time.Since(started)

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/observer"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
@@ -210,4 +211,19 @@ func TestAttachingToASocket(t *testing.T) {
 	}()
 	result := runCase(t, session, func(t *T) { Equal(t, "the adapter's process", os.Getpid(), t.TargetPID) })
 	assert.Equal(t, reports.Pass, result.Outcome, result.Reason)
+}
+
+func TestOnlyTheObserversExitStatusMakesACaseUnavailable(t *testing.T) {
+	for script, want := range map[string]reports.Outcome{
+		"exit 3": reports.Unavailable,
+		"echo this host does not let the observer trace the adapter >&2; exit 2": reports.Error,
+	} {
+		session := newSession(t)
+		session.Self = []string{"/bin/sh", "-c", script}
+		result := runCase(t, session, func(t *T) {
+			session.description.Backend = "kvm"
+			t.Observe(observer.Host{})
+		})
+		assert.Equal(t, want, result.Outcome, result.Reason)
+	}
 }

@@ -34,7 +34,7 @@ func forbidGetfd() {
 func TestAHostThatForbidsPidfdGetfdCannotTrace(t *testing.T) {
 	t.Setenv(asInDocker, "1")
 	b := observe(t, Host{})
-	require.Error(t, b.stop())
-	assert.Contains(t, b.stderr.String(), CannotTrace)
+	require.EqualError(t, b.stop(), "exit status 3")
+	assert.Contains(t, b.stderr.String(), errCannotTrace.Error())
 	assert.Contains(t, b.stderr.String(), "SYS_PTRACE")
 }

@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/harness/internal/exit"
 )
 
 // These tests need no KVM: the filter goes by a request's number, so their VMM makes its calls on /dev/null. The
@@ -32,7 +34,7 @@ func TestMain(m *testing.M) {
 		forbidGetfd()
 		if err := Serve(os.Args[2:]); err != nil {
 			fmt.Fprintln(os.Stderr, err)
-			os.Exit(1)
+			os.Exit(int(exit.Of(err)))
 		}
 	case len(os.Args) > 1 && os.Args[1] == fakeRole:
 		fakeVMM()

@@ -11,10 +11,12 @@ import (
 	"github.com/creachadair/jrpc2/channel"
 	"github.com/creachadair/jrpc2/handler"
 	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/harness/internal/exit"
 )
 
-// CannotTrace begins the error of an observer that this host does not allow to work.
-const CannotTrace = "this host does not let the observer trace the adapter"
+// errCannotTrace is the only error with which an observer exits with the status exit.Unavailable.
+var errCannotTrace = exit.Unavailable.New("this host does not let the observer trace the adapter")
 
 // Serve runs an observer. Args are those after Role. It returns once the command has ended and the
 // client has gone. Whatever the command has started is killed when this process exits.
@@ -24,7 +26,7 @@ func Serve(args []string) error {
 		return errors.New("this command is for clonecheck's own use")
 	}
 	if err := checkArch(); err != nil {
-		return fmt.Errorf("%s: %w", CannotTrace, err)
+		return fmt.Errorf("%w: %w", errCannotTrace, err)
 	}
 	const controlFD = 3
 	unix.CloseOnExec(controlFD)
@@ -33,7 +35,7 @@ func Serve(args []string) error {
 	// Docker's default seccomp profile allows ptrace, but pidfd_getfd only with CAP_SYS_PTRACE.
 	trial, err := borrow(os.Getpid(), controlFD)
 	if err != nil {
-		return fmt.Errorf("%s: %w; a container needs --cap-add SYS_PTRACE", CannotTrace, err)
+		return fmt.Errorf("%w: %w; a container needs --cap-add SYS_PTRACE", errCannotTrace, err)
 	}
 	unix.Close(trial)
 
@@ -44,7 +46,7 @@ func Serve(args []string) error {
 		kvm.adapterEnded()
 		ended <- err
 	}); err != nil {
-		return fmt.Errorf("%s: %w", CannotTrace, err)
+		return fmt.Errorf("%w: %w", errCannotTrace, err)
 	}
 	// The harness learns of the adapter's end from these pipes, so no copy may stay open here.
 	os.Stdin.Close()

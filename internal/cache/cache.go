@@ -17,13 +17,21 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Location returns the cache's folder, which may not exist yet: $CLONECHECK_CACHE,
-// else clonecheck in the user's cache folder, else, if that is read-only, a private temporary folder.
-func Location() string {
-	if dir := os.Getenv("CLONECHECK_CACHE"); dir != "" {
-		return dir
+const variable = "CLONECHECK_CACHE"
+
+// Preferred returns $CLONECHECK_CACHE, else clonecheck in the user's cache folder.
+func Preferred() (string, error) {
+	if dir := os.Getenv(variable); dir != "" {
+		return dir, nil
 	}
-	if dir := homeCache(); dir != "" && canCreateIn(dir) {
+	dir, err := os.UserCacheDir()
+	return filepath.Join(dir, "clonecheck"), err
+}
+
+// Location returns the cache's folder, which may not exist yet: Preferred, or a private temporary folder in place of
+// a read-only home.
+func Location() string {
+	if dir, err := Preferred(); err == nil && (os.Getenv(variable) != "" || canCreateIn(dir)) {
 		return dir
 	}
 	return temporaryCache()
@@ -57,14 +65,6 @@ func temporaryCache() string {
 	return filepath.Join(os.TempDir(), fmt.Sprintf("clonecheck-cache-%d", os.Getuid()))
 }
 
-func homeCache() string {
-	dir, err := os.UserCacheDir()
-	if err != nil {
-		return ""
-	}
-	return filepath.Join(dir, "clonecheck")
-}
-
 // checkPrivate refuses a folder that another user could have filled with a kernel of theirs.
 func checkPrivate(dir string) error {
 	info, err := os.Lstat(dir)
@@ -81,7 +81,7 @@ func checkPrivate(dir string) error {
 // Readable lists where to look for an entry. A read-only home may hold one all the same.
 func Readable() []string {
 	var dirs []string
-	if dir := homeCache(); dir != "" && os.Getenv("CLONECHECK_CACHE") == "" {
+	if dir, err := Preferred(); err == nil && os.Getenv(variable) == "" {
 		dirs = append(dirs, dir)
 	}
 	dir, err := filepath.Abs(Location())

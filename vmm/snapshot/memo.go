@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"github.com/cespare/xxhash/v2"
+
+	"github.com/clonecheck/clonecheck/internal/cache"
 )
 
 // The memo records which checksum a memory file had under which stamp. It is one sparse file in the user's
@@ -26,12 +28,10 @@ func memoEntry(s stamp, memory Memory) (offset int64, digest [sha256.Size]byte) 
 	return int64(slot) * sha256.Size, sha256.Sum256(fmt.Append(nil, s, memory))
 }
 
+// cachePath never falls back to the temporary folder, where another user could plant a digest.
 func cachePath(name string) (string, error) {
-	if dir := os.Getenv("CLONECHECK_CACHE"); dir != "" {
-		return filepath.Join(dir, name), nil
-	}
-	dir, err := os.UserCacheDir()
-	return filepath.Join(dir, "clonecheck", name), err
+	dir, err := cache.Preferred()
+	return filepath.Join(dir, name), err
 }
 
 func remember(s stamp, memory Memory) {
