@@ -60,8 +60,8 @@ func (c Checker) charged(what string) string {
 	return c.requirement
 }
 
-// Check records an assertion, and returns whether it held. The case goes on either way, unless its time is up
-// or the adapter has died: a miss then shows nothing, and ends the case as an error.
+// Check records an assertion, and returns whether it passed. The case goes on either way, unless its time is up
+// or the adapter has died: a failure then shows nothing, and ends the case as an error.
 func (c Checker) Check(what string, held bool, expected, observed any) bool {
 	t := c.t
 	check := reports.Check{
@@ -101,7 +101,7 @@ func None[V any](c Recorder, what string, found []V) bool {
 	return c.Concerning(subjects...).Check(what, false, "none", strings.Join(items, "; "))
 }
 
-// Failf records a missed check and ends the case. It is for a step that must work and did not.
+// Failf records a failed check and ends the case. It is for a step that must work and did not.
 func (c Checker) Failf(format string, args ...any) {
 	if c.subjects == nil {
 		c = c.Concerning(stepSubject(format, args))
@@ -112,16 +112,16 @@ func (c Checker) Failf(format string, args ...any) {
 // failedStep is the What of Failf's checks.
 const failedStep = "a step that must work"
 
-// Must ends the case if the check whose result it is given was missed.
+// Must ends the case if held, the result of a check, is false.
 func (t *T) Must(held bool) {
 	if !held {
-		// The missed check decides the outcome, so this reason shows only if there is none.
-		t.Brokenf("Must was given false, but no check was missed")
+		// The failed check decides the outcome, so this reason shows only if there is none.
+		t.Brokenf("Must was given false, but no check failed")
 	}
 }
 
-// Within checks a measurement that began at since against a bound. If the host withheld enough time
-// meanwhile to explain a miss, the miss shows nothing of the target, and ends the case as an error.
+// Within checks a measurement that began at since against a bound. If a stall or run-queue delay on
+// the host explains why it is over the bound, that shows nothing of the target, and ends the case as an error.
 func (c Checker) Within(what string, bound Bound, observed time.Duration, since time.Time) bool {
 	t := c.t
 	limit := bound.In(t.Platform)
@@ -131,7 +131,7 @@ func (c Checker) Within(what string, bound Bound, observed time.Duration, since 
 		if stall >= max(observed-limit, limit/2) {
 			t.Brokenf(form, what, observed, limit, stall)
 		}
-		lost := time.Duration(float64(observed) * t.load.withheldShare(since))
+		lost := time.Duration(float64(observed) * t.load.delayShare(since))
 		if lost >= observed-limit {
 			t.Brokenf(form, what, observed, limit, lost)
 		}

@@ -24,14 +24,14 @@ const (
 )
 
 // loadWatch records the two ways in which a host holds a guest back: stalls, which show in how late the
-// watch's own sleeps end, and time that went to other processes, which the meter shows.
+// watch's own sleeps end, and run-queue delay, which the meter shows.
 type loadWatch struct {
 	meter rundelay.Meter
 
-	mu       sync.Mutex
-	last     time.Time
-	stalls   []reading
-	withheld []reading
+	mu     sync.Mutex
+	last   time.Time
+	stalls []reading
+	delays []reading
 }
 
 // reading is the length of a stall that ended at a time, or the meter's value at that time.
@@ -42,7 +42,7 @@ type reading struct {
 
 func newLoadWatch(meter rundelay.Meter) *loadWatch {
 	now := time.Now()
-	return &loadWatch{meter: meter, last: now, withheld: []reading{{now, meter()}}}
+	return &loadWatch{meter: meter, last: now, delays: []reading{{now, meter()}}}
 }
 
 // start watches until ctx ends. The time since the last watch is no stall.
@@ -65,9 +65,9 @@ func (w *loadWatch) tick() {
 		w.stalls = append(w.stalls, reading{now, late})
 	}
 	w.last = now
-	if now.Sub(w.withheld[len(w.withheld)-1].at) >= meterTick {
+	if now.Sub(w.delays[len(w.delays)-1].at) >= meterTick {
 		old := func(r reading) bool { return now.Sub(r.at) > remembered }
-		w.withheld = append(slices.DeleteFunc(w.withheld, old), reading{now, w.meter()})
+		w.delays = append(slices.DeleteFunc(w.delays, old), reading{now, w.meter()})
 		w.stalls = slices.DeleteFunc(w.stalls, old)
 	}
 }
@@ -97,13 +97,13 @@ func (w *loadWatch) stalledWithin(span time.Duration, since time.Time) (most tim
 	return most
 }
 
-// withheldShare returns the share of time, below 1, that was withheld between the last reading before
+// delayShare returns the share of time, below 1, that run-queue delay took between the last reading before
 // since and the newest one.
-func (w *loadWatch) withheldShare(since time.Time) float64 {
+func (w *loadWatch) delayShare(since time.Time) float64 {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	after, _ := slices.BinarySearchFunc(w.withheld, since, func(r reading, at time.Time) int { return r.at.Compare(at) })
-	first, last := w.withheld[max(after-1, 0)], w.withheld[len(w.withheld)-1]
+	after, _ := slices.BinarySearchFunc(w.delays, since, func(r reading, at time.Time) int { return r.at.Compare(at) })
+	first, last := w.delays[max(after-1, 0)], w.delays[len(w.delays)-1]
 	// The meter may lag by a second, so a shorter span would overstate the share.
 	span := max(last.at.Sub(first.at), 2*time.Second)
 	return min(max(float64(last.value-first.value)/float64(span), 0), 1-1.0/rundelay.MaxStretch)
@@ -111,5 +111,5 @@ func (w *loadWatch) withheldShare(since time.Time) float64 {
 
 // slowdown returns how many times longer work takes at the host's present load.
 func (w *loadWatch) slowdown() float64 {
-	return min(1/(1-w.withheldShare(time.Now().Add(-recently))), maxSlowdown)
+	return min(1/(1-w.delayShare(time.Now().Add(-recently))), maxSlowdown)
 }

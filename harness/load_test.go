@@ -32,7 +32,7 @@ func TestWithin(t *testing.T) {
 		platform        platform.Platform
 		observed, stall time.Duration
 		stallEnded      time.Duration // after the measurement began
-		withheld        time.Duration // of the three seconds after it
+		delays          time.Duration // of the three seconds after it
 		want            reports.Outcome
 	}{
 		{"at the bound", hardware, time.Second, 0, 0, 0, reports.Pass},
@@ -52,7 +52,7 @@ func TestWithin(t *testing.T) {
 				t.Platform = test.platform
 				t.load = &loadWatch{
 					meter: t.load.meter, last: began.Add(time.Hour), stalls: []reading{{began.Add(test.stallEnded), test.stall}},
-					withheld: []reading{{began, 0}, {began.Add(3 * time.Second), test.withheld}},
+					delays: []reading{{began, 0}, {began.Add(3 * time.Second), test.delays}},
 				}
 				t.Within("the delay", bound, test.observed, began)
 			})
@@ -75,7 +75,7 @@ func TestLongStallsAddUpWithinOneMeasurement(t *testing.T) {
 		return reading{began.Add(time.Duration(end) * time.Millisecond), time.Duration(length) * time.Millisecond}
 	}
 	watch := &loadWatch{
-		last: began.Add(time.Hour), withheld: []reading{{at: began.Add(time.Hour)}},
+		last: began.Add(time.Hour), delays: []reading{{at: began.Add(time.Hour)}},
 		stalls: []reading{at(1500, 1400), at(1700, 50), at(3200, 1500), at(9000, 1600)},
 	}
 	assert.Equal(t, 2900*time.Millisecond, watch.stalledWithin(3250*time.Millisecond, began))

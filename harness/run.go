@@ -31,7 +31,7 @@ func (s *Session) RunMoved(ctx context.Context, c Case, first reports.Case) (rep
 }
 
 // Do runs the work of a command as Run runs a case, with its time limit, clean-ups and shared values. The
-// work's checks name no requirement, and it passes without any. A missed check makes it fail.
+// work's checks name no requirement, and it passes without any. A failed check makes it fail.
 func (s *Session) Do(ctx context.Context, needs []adapter.Capability, work func(*T)) (reports.Case, map[string][]byte) {
 	return s.run(ctx, Case{Needs: needs, Run: work}, true, nil)
 }

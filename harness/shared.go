@@ -35,12 +35,12 @@ func Shared[V any](t *T, key string, build func(dir string) V) V {
 		if t.ended == nil || t.ctx.Err() != nil || t.target.client.Err() != nil {
 			return
 		}
-		failure := &setUpFailure{ending: *t.ended, missed: misses(t.result.Evidence.Checks[earlier:])}
+		failure := &setUpFailure{ending: *t.ended, failed: failedChecks(t.result.Evidence.Checks[earlier:])}
 		failure.repeated = previous != nil && previous.isLike(failure)
 		s.failures[failureKey] = failure
 	}()
 	value := build(dir)
-	t.Must(len(misses(t.result.Evidence.Checks[earlier:])) == 0)
+	t.Must(len(failedChecks(t.result.Evidence.Checks[earlier:])) == 0)
 	s.shared[key], built = value, true
 	return value
 }
@@ -48,20 +48,20 @@ func Shared[V any](t *T, key string, build func(dir string) V) V {
 // setUpFailure is how the latest build of a shared value ended.
 type setUpFailure struct {
 	ending ending
-	missed []reports.Check
+	failed []reports.Check
 	// repeated says that the build before it ended in the same way.
 	repeated bool
 }
 
 func (f *setUpFailure) isLike(other *setUpFailure) bool {
 	return f.ending.outcome == other.ending.outcome &&
-		slices.EqualFunc(f.missed, other.missed, func(a, b reports.Check) bool { return a.Requirement == b.Requirement })
+		slices.EqualFunc(f.failed, other.failed, func(a, b reports.Check) bool { return a.Requirement == b.Requirement })
 }
 
 // replay ends the case as the build ended.
 func (f *setUpFailure) replay(t *T) {
 	const origin = " (in the set-up of two earlier cases)"
-	for _, check := range f.missed {
+	for _, check := range f.failed {
 		check.Observed += origin
 		t.result.Evidence.Checks = append(t.result.Evidence.Checks, check)
 	}

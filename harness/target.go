@@ -15,7 +15,7 @@ import (
 // the adapter still answered. No adapter sends it.
 const CauseHang adapter.Cause = "hang"
 
-// The time that an operation without a deadline is given on hardware.
+// The timeouts, on hardware, of an operation without a deadline.
 const (
 	bootTimeout      = 30 * time.Second
 	operationTimeout = 15 * time.Second

@@ -53,25 +53,25 @@ func (t *T) verdict(c Case) reports.Case {
 	result := t.result
 	checks := result.Evidence.Checks
 	listed := func(check reports.Check) bool { return t.command || slices.Contains(c.Requirements, check.Requirement) }
-	missed, own := misses(checks), misses(checks[:t.ownChecks])
+	failed, own := failedChecks(checks), failedChecks(checks[:t.ownChecks])
 	switch {
-	case len(missed) > 0 && !t.returned && len(own) == 0:
-		// A clean-up's miss fails its requirement, but is not why the case did not reach its end.
-		result.Outcome, result.Reason = reports.Error, "a clean-up failed: "+describeMiss(missed[0])
+	case len(failed) > 0 && !t.returned && len(own) == 0:
+		// A clean-up's failed check fails its requirement, but is not why the case did not reach its end.
+		result.Outcome, result.Reason = reports.Error, "a clean-up failed: "+describeFailure(failed[0])
 		if t.ended != nil {
 			result.Reason = clip(t.ended.reason + "; then " + result.Reason)
 		}
-	case len(missed) > 0:
-		decisive := missed[0]
+	case len(failed) > 0:
+		decisive := failed[0]
 		result.Outcome = reports.Fail
 		if !t.returned {
 			decisive = own[len(own)-1]
 			result.Outcome, result.BlockedBy = reports.Blocked, decisive.Requirement
 		}
-		if at := slices.IndexFunc(missed, listed); at >= 0 {
-			result.Outcome, decisive = reports.Fail, missed[at]
+		if at := slices.IndexFunc(failed, listed); at >= 0 {
+			result.Outcome, decisive = reports.Fail, failed[at]
 		}
-		result.Reason = describeMiss(decisive)
+		result.Reason = describeFailure(decisive)
 	case t.ended != nil:
 		result.Outcome, result.Lacks, result.Reason = t.ended.outcome, t.ended.lacks, t.ended.reason
 	case !t.returned:
@@ -81,11 +81,11 @@ func (t *T) verdict(c Case) reports.Case {
 	default:
 		result.Outcome = reports.Pass
 	}
-	if reason := t.breakage(result.Outcome, len(missed) > 0); reason != "" {
+	if reason := t.breakage(result.Outcome, len(failed) > 0); reason != "" {
 		result.Outcome, result.Reason, result.BlockedBy, result.Lacks = reports.Error, clip(reason), "", ""
-		// A missed check would fail its requirement, whatever the case's outcome.
-		for _, check := range missed {
-			result.Evidence.Notes = append(result.Evidence.Notes, "Not judged: "+describeMiss(check))
+		// A failed check would fail its requirement, whatever the case's outcome.
+		for _, check := range failed {
+			result.Evidence.Notes = append(result.Evidence.Notes, "Not judged: "+describeFailure(check))
 		}
 		result.Evidence.Checks = slices.DeleteFunc(checks, func(check reports.Check) bool { return !check.Held })
 	}
@@ -106,11 +106,11 @@ func (t *T) verdict(c Case) reports.Case {
 	return result
 }
 
-func misses(checks []reports.Check) []reports.Check {
+func failedChecks(checks []reports.Check) []reports.Check {
 	return slices.DeleteFunc(slices.Clone(checks), func(check reports.Check) bool { return check.Held })
 }
 
-func describeMiss(check reports.Check) string {
+func describeFailure(check reports.Check) string {
 	if check.What == failedStep {
 		return check.Observed
 	}
@@ -119,14 +119,14 @@ func describeMiss(check reports.Check) string {
 
 // breakage says what, other than the target's conformance, explains a case's outcome. That includes a
 // pass: a VMM that has died is silent and leaks nothing.
-func (t *T) breakage(outcome reports.Outcome, missed bool) string {
+func (t *T) breakage(outcome reports.Outcome, failed bool) string {
 	const scarce = 4 << 20
 	var disk unix.Statfs_t
 	dir := t.session.Dir
 	if outcome != reports.Pass && unix.Statfs(dir, &disk) == nil && disk.Blocks > 0 && disk.Bavail*uint64(disk.Bsize) < scarce {
 		return fmt.Sprintf("the disk that holds %s is full: free some space, or point TMPDIR elsewhere", dir)
 	}
-	if err := t.target.client.Err(); err != nil && !missed {
+	if err := t.target.client.Err(); err != nil && !failed {
 		t.target.stop()
 		return fmt.Sprintf("the adapter broke: %v%s", err, t.target.lastWords())
 	}

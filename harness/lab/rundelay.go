@@ -51,8 +51,6 @@ func serveRunDelay(s *stream) {
 
 // sleep reports whether d passed, excluding run-queue delay, before ctx ended.
 func (l *Lab) sleep(ctx context.Context, d time.Duration) bool {
-	timer, cancel := l.delay.WithTimeout(ctx, d, nil)
-	defer cancel()
-	<-timer.Done()
+	rundelay.Sleep(ctx, d, d, l.delay.Stopwatch())
 	return ctx.Err() == nil
 }

@@ -7,10 +7,11 @@ import (
 	"io"
 	"net"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 	"unicode"
+
+	"github.com/clonecheck/clonecheck/harness/internal/child"
 )
 
 // The lab's one CPU may be shared by many spinning VPs, so the watchdog asks rarely and waits long.
@@ -75,36 +76,29 @@ func (l *Lab) die(reason func() string) {
 	l.stop(func() error { return fmt.Errorf("%w: %s%s", ErrDied, reason(), l.console.quote()) })
 }
 
-// tail keeps the end of the console, and copies all of it to log, if that is set.
+// tail keeps the console for an error, and copies it to log, if that is set.
 type tail struct {
-	log  io.Writer
-	mu   sync.Mutex
-	text []byte
+	child.Tail
+	log io.Writer
 }
 
 func (t *tail) Write(p []byte) (int, error) {
-	const keep = 4096
 	if t.log != nil {
 		_, _ = t.log.Write(p) // A log on a full disk must not block the console.
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.text = append(t.text, p...)
-	t.text = t.text[max(0, len(t.text)-keep):]
-	return len(p), nil
+	return t.Tail.Write(p)
 }
 
 // quote returns the last lines, safe to print on a terminal.
 func (t *tail) quote() string {
-	const keep = 30
-	t.mu.Lock()
-	defer t.mu.Unlock()
+	const keepBytes, keep = 4096, 30
+	all := t.Bytes()
 	text := strings.TrimSpace(strings.Map(func(r rune) rune {
 		if r == '\n' || unicode.IsPrint(r) {
 			return r
 		}
 		return -1
-	}, string(t.text)))
+	}, string(all[max(0, len(all)-keepBytes):])))
 	if text == "" {
 		return "; its console is empty"
 	}

@@ -11,14 +11,14 @@ import (
 )
 
 // labFile exists only in a lab. It holds the last reading that the lab's host has sent.
-const labFile = "/.clonecheck/withheld"
+const labFile = "/.clonecheck/run-delay"
 
 // Host is the Meter of this machine. In a lab it is the time for which the lab's host kept the lab
 // waiting, up to a second late. Elsewhere it is the "some" total of /proc/pressure/cpu, and zero if the kernel has none.
 var Host Meter = func() time.Duration {
 	if text, err := os.ReadFile(labFile); err == nil {
-		withheld, _ := time.ParseDuration(string(text))
-		return withheld
+		total, _ := time.ParseDuration(string(text))
+		return total
 	}
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
@@ -32,15 +32,15 @@ var Host Meter = func() time.Duration {
 }
 
 // Publish sets what Host returns in every process of a lab. Only the lab's init calls it.
-func Publish(withheld time.Duration) error {
-	return renameio.WriteFile(labFile, []byte(withheld.String()), 0o444, renameio.WithTempDir(filepath.Dir(labFile)))
+func Publish(total time.Duration) error {
+	return renameio.WriteFile(labFile, []byte(total.String()), 0o444, renameio.WithTempDir(filepath.Dir(labFile)))
 }
 
 // Process returns the Meter of a process whose work is done by one thread, such as an emulator: the time
 // for which its busiest thread was ready to run but had no core. It stands still once the process has gone.
 func Process(pid int) Meter {
 	var mu sync.Mutex
-	var withheld time.Duration
+	var total time.Duration
 	return func() time.Duration {
 		threads, _ := procfs.AllThreads(pid)
 		var busiest procfs.ProcSchedstat
@@ -51,7 +51,7 @@ func Process(pid int) Meter {
 		}
 		mu.Lock()
 		defer mu.Unlock()
-		withheld = max(withheld, time.Duration(busiest.WaitingNanoseconds))
-		return withheld
+		total = max(total, time.Duration(busiest.WaitingNanoseconds))
+		return total
 	}
 }

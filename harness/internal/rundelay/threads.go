@@ -15,7 +15,7 @@ import (
 // a whole host averages over its cores, and so hides a thread that waits for one of many.
 func Descendants(floor Meter) Meter {
 	var mu sync.Mutex
-	var withheld time.Duration
+	var total time.Duration
 	lastFloor, last := floor(), runDelays()
 	return func() time.Duration {
 		mu.Lock()
@@ -26,8 +26,8 @@ func Descendants(floor Meter) Meter {
 			longest = max(longest, delay-last[thread])
 		}
 		lastFloor, last = nowFloor, now
-		withheld += longest
-		return withheld
+		total += longest
+		return total
 	}
 }
 

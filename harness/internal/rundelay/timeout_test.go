@@ -26,7 +26,7 @@ func TestATimeoutExcludesRunQueueDelay(t *testing.T) {
 			derived, cancelDerived := context.WithCancel(ctx)
 			defer cancelDerived()
 			<-derived.Done()
-			assert.InEpsilon(t, want, time.Since(start), 0.011, "with a share of %v withheld", share)
+			assert.InEpsilon(t, want, time.Since(start), 0.011, "with a share of %v total", share)
 			for _, c := range []context.Context{ctx, derived} {
 				assert.Equal(t, context.DeadlineExceeded, c.Err())
 				assert.Equal(t, hung, context.Cause(c))

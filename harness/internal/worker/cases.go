@@ -89,7 +89,9 @@ func (c *Client) Attach(ctx context.Context, command []string, guest harness.Gue
 	}
 	ctx, _, cancel := c.watchForHang(ctx)
 	defer cancel()
-	return call(ctx, c, attachMethod, attachParams{Adapter: command, Guest: guest, Dir: c.dir, Self: c.self, Observer: observer, HasSecondHost: c.lab != nil})
+	hello, err := call(ctx, c, attachMethod, attachParams{Adapter: command, Guest: guest, Dir: c.dir, Self: c.self, Observer: observer, HasSecondHost: c.lab != nil})
+	c.platform = hello.Platform
+	return hello, err
 }
 
 // RunCase runs a job. After an error the worker is of no more use.

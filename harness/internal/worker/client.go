@@ -15,6 +15,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness/internal/child"
 	"github.com/clonecheck/clonecheck/harness/lab"
+	"github.com/clonecheck/clonecheck/harness/platform"
 )
 
 // Role is the first argument with which a program must call Serve.
@@ -38,6 +39,8 @@ type Client struct {
 	rpc *jrpc2.Client
 	// lab is nil for a worker on this host.
 	lab *lab.Lab
+	// platform is known from Attach on.
+	platform platform.Platform
 	// self is the command that starts this program, and dir a directory for the worker, both on its host.
 	self []string
 	dir  string

@@ -9,12 +9,10 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/rundelay"
 )
 
-// answerTimeout is past every time-out of the worker's own, so it only ends one that is itself stuck.
-const answerTimeout = 4*harness.CaseTimeout + 3*time.Minute
-
-// watchForHang returns a context that ends answerTimeout after the latest call of alive, excluding run-queue
-// delay. Calls of alive must not overlap.
+// watchForHang returns a context that ends when alive has not been called for longer than any timeout of the worker's
+// own, so it ends only a worker that is itself stuck. Calls of alive must not overlap.
 func (c *Client) watchForHang(parent context.Context) (_ context.Context, alive, cancel func()) {
+	answerTimeout := max(c.platform.Scale(harness.CaseTimeout), 12*time.Minute) + 3*time.Minute
 	meter := rundelay.Host
 	if c.lab != nil {
 		meter = c.lab.RunDelay
