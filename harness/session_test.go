@@ -102,7 +102,7 @@ func TestVerdicts(t *testing.T) {
 		{"an empty list", func(t *T) { None(t, "it", []int{}) }, reports.Pass, ""},
 		{"a list", func(t *T) { None(t, "it", []string{"a b", ""}) }, reports.Fail, "it: expected none, observed a b; "},
 		{"Must", func(t *T) { pass(t); t.Must(t.Check("it", false, 1, 2)); panic("went on") }, reports.Fail, "it: expected 1"},
-		{"Must without a miss", func(t *T) { pass(t); t.Must(false) }, reports.Error, "no check was missed"},
+		{"Must without a miss", func(t *T) { pass(t); t.Must(false) }, reports.Error, "no check failed"},
 		{"a crash, then a miss", func(t *T) { crash(t); miss(t) }, reports.Error, "the adapter broke"},
 		{"an error, then a miss in a clean-up", func(t *T) { t.Cleanup(func() { miss(t) }); t.Brokenf("oops") }, reports.Error, "oops"},
 		{"only another requirement's check", func(t *T) { Equal(t.For("R-2"), "it", 1, 1) }, reports.Error, "checked nothing"},

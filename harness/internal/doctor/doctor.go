@@ -62,7 +62,7 @@ func (h Host) Examine(ctx context.Context, out io.Writer, logs Archive) bool {
 	hasScratch := e.scratch()
 	e.room("cache", cache.Location(), "CLONECHECK_CACHE", cacheMiB)
 	hasKernel := e.kernel(ctx)
-	e.peers(ctx)
+	e.externalVMMs(ctx)
 
 	if !hasScratch || !hasKernel {
 		return false
@@ -134,12 +134,12 @@ func (e examination) lab(ctx context.Context, needed bool) bool {
 	return false
 }
 
-func (e examination) peers(ctx context.Context) {
-	for _, peer := range targets.PeerNames() {
-		if found, err := describeProgram(ctx, targets.PeerProgram(peer)); err != nil {
-			e.say(lacking, peer, "%v; it is needed only to test that VMM", err)
+func (e examination) externalVMMs(ctx context.Context) {
+	for _, name := range targets.ExternalNames() {
+		if found, err := describeProgram(ctx, targets.ExternalProgram(name)); err != nil {
+			e.say(lacking, name, "%v; it is needed only to test that VMM", err)
 		} else {
-			e.say(good, peer, "%s", found)
+			e.say(good, name, "%s", found)
 		}
 	}
 }

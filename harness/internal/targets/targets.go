@@ -24,7 +24,7 @@ import (
 type Choice struct {
 	// Name is one of Names, "exec:PATH" or "unix:SOCKET".
 	Name string
-	// VMMPath and VMMConfig are the program and the settings file of a peer.
+	// VMMPath and VMMConfig are the program and the settings file of an external VMM.
 	VMMPath, VMMConfig string
 	Lab                lab.Mode
 	// OnKVM sends QEMU to the lab on a host without KVM, where it would otherwise use TCG.
@@ -78,7 +78,7 @@ func (t *Target) Identified() (reports.Target, error) {
 func (t *Target) InLab() bool { return t.LabNotice != "" }
 
 // Names lists the built-in targets.
-func Names() []string { return slices.Concat(slices.Sorted(maps.Keys(inTree)), PeerNames()) }
+func Names() []string { return slices.Concat(slices.Sorted(maps.Keys(inTree)), ExternalNames()) }
 
 // Resolve checks the choice, and decides where the target runs.
 func Resolve(ctx context.Context, c Choice) (*Target, error) {
@@ -93,11 +93,11 @@ func Resolve(ctx context.Context, c Choice) (*Target, error) {
 }
 
 func (c Choice) resolve(ctx context.Context) (*Target, error) {
-	if peer, ok := peers[c.Name]; ok {
-		return c.resolvePeer(ctx, peer)
+	if vmm, ok := externalVMMs[c.Name]; ok {
+		return c.resolveExternal(ctx, vmm)
 	}
 	if c.VMMPath != "" || c.VMMConfig != "" {
-		return nil, fmt.Errorf("--vmm-path and --vmm-config are for --target %s", strings.Join(PeerNames(), ", "))
+		return nil, fmt.Errorf("--vmm-path and --vmm-config are for --target %s", strings.Join(ExternalNames(), ", "))
 	}
 	if config, ok := inTree[c.Name]; ok {
 		return c.resolveInTree(config)
@@ -153,8 +153,8 @@ func (t *Target) placeOnKVM(mode lab.Mode) {
 // Each returns a choice for each name in a list with commas, for timing their restores side by side.
 func (c Choice) Each() (each []Choice, err error) {
 	names := strings.Split(c.Name, ",")
-	chosenPeers := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !slices.Contains(PeerNames(), name) })
-	if len(chosenPeers) != 1 && c.VMMPath+c.VMMConfig != "" {
+	externals := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !slices.Contains(ExternalNames(), name) })
+	if len(externals) != 1 && c.VMMPath+c.VMMConfig != "" {
 		return nil, errors.New("--vmm-path and --vmm-config need exactly one VMM of another project in --target; put the programs on PATH")
 	}
 	for _, name := range names {
@@ -162,7 +162,7 @@ func (c Choice) Each() (each []Choice, err error) {
 			return nil, fmt.Errorf("the start of %s cannot be timed; use exec:PATH", name)
 		}
 		one := c
-		if one.Name, one.OnKVM = name, true; !slices.Contains(chosenPeers, name) {
+		if one.Name, one.OnKVM = name, true; !slices.Contains(externals, name) {
 			one.VMMPath, one.VMMConfig = "", ""
 		}
 		each = append(each, one)

@@ -24,8 +24,8 @@ import (
 	"github.com/clonecheck/clonecheck/vmm/backend"
 )
 
-// peer is someone else's VMM, with an adapter of ours.
-type peer struct {
+// externalVMM is someone else's VMM, with an adapter of ours.
+type externalVMM struct {
 	vmm     external.VMM
 	program string
 	// install completes "PROGRAM is not on PATH; ".
@@ -37,7 +37,7 @@ type peer struct {
 	firmware func(ctx context.Context, program string) ([]string, error)
 }
 
-var peers = map[string]peer{
+var externalVMMs = map[string]externalVMM{
 	"qemu": {
 		vmm: qemu.VMM, program: "qemu-system-x86_64", emulates: true, firmware: qemu.Firmware,
 		install: "install QEMU (Debian and Ubuntu: apt-get install qemu-system-x86; Fedora: dnf install qemu-system-x86-core)",
@@ -64,13 +64,13 @@ var peers = map[string]peer{
 	},
 }
 
-// PeerNames lists the targets that are other people's VMMs.
-func PeerNames() []string { return slices.Sorted(maps.Keys(peers)) }
+// ExternalNames lists the targets that are other people's VMMs.
+func ExternalNames() []string { return slices.Sorted(maps.Keys(externalVMMs)) }
 
-// PeerProgram returns the name of a peer's program on PATH.
-func PeerProgram(name string) string { return peers[name].program }
+// ExternalProgram returns the name of an external VMM's program on PATH.
+func ExternalProgram(name string) string { return externalVMMs[name].program }
 
-func (c Choice) resolvePeer(ctx context.Context, p peer) (*Target, error) {
+func (c Choice) resolveExternal(ctx context.Context, p externalVMM) (*Target, error) {
 	t := &Target{Report: reports.Target{Name: c.Name, Version: "unknown", Backend: "kvm"}, Drivers: p.drivers}
 	var settings string
 	if c.VMMConfig != "" {
