@@ -5,13 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"slices"
 	"strconv"
 
 	"github.com/u-root/u-root/pkg/cpio"
+	"golang.org/x/sys/unix"
 
+	"github.com/clonecheck/clonecheck/initramfs/filetree"
 	"github.com/clonecheck/clonecheck/internal/decompress"
 )
 
@@ -39,16 +40,22 @@ func (i *Image) SetBase(hostPath string) error {
 		return i.keep(fmt.Errorf("%s is not an initramfs; give a cpio archive in newc format, plain or compressed, of at most 2 GiB", hostPath))
 	}
 
-	added := i.nodes
-	i.base, i.nodes, i.baseSize.Packed = hostPath, map[string]*node{}, uint64(len(data))
+	added := i.files
+	i.files, i.inBase = filetree.New(filetree.Limit{}), map[*filetree.Node]uint32{}
+	i.base, i.baseSize.Packed = hostPath, uint64(len(data))
 	i.baseKept = int64(len(data))
 	if err := i.learnBase(data, true); err != nil {
 		return i.keep(fmt.Errorf("the initramfs %s is damaged (%w); build it again", hostPath, err))
 	}
-	for _, name := range slices.Sorted(maps.Keys(added)) {
-		if n := added[name]; !n.implied {
+	for _, n := range i.files.All {
+		if !n.Implied {
+			i.inBase[n] = n.Mode
+		}
+	}
+	for name, n := range added.All {
+		if !n.Implied {
 			if err := i.put(name, n); err != nil {
-				return i.keep(err)
+				return err
 			}
 		}
 	}
@@ -79,9 +86,9 @@ func (i *Image) learnBase(data []byte, mayBeCompressed bool) error {
 		if err != nil {
 			return err
 		}
-		if n.is(cpio.S_IFDIR) || n.is(cpio.S_IFLNK) {
+		if n.Is(unix.S_IFDIR) || n.Is(unix.S_IFLNK) {
 			// The kernel passes over a member that it cannot create, too.
-			_ = i.put(name, n)
+			_ = i.files.Put(name, n)
 		}
 		i.baseSize.Unpacked += inPages(uint64(len(data) - len(rest)))
 		data = rest
@@ -132,7 +139,7 @@ func (i *Image) unpackBase(end []byte) error {
 
 // cutMember takes one newc member off data. u-root's reader cannot be used: it stops at the first
 // trailer without saying where, and trusts the lengths that it reads.
-func cutMember(data []byte) (name string, n *node, rest []byte, err error) {
+func cutMember(data []byte) (name string, n *filetree.Node, rest []byte, err error) {
 	const headerSize, modeAt, sizeAt, nameSizeAt = 110, 14, 54, 94
 	if len(data) < headerSize {
 		return "", nil, nil, io.ErrUnexpectedEOF
@@ -150,9 +157,9 @@ func cutMember(data []byte) (name string, n *node, rest []byte, err error) {
 	if start+size > uint64(len(data)) {
 		return "", nil, nil, io.ErrUnexpectedEOF
 	}
-	n = &node{info: cpio.Info{Mode: mode}, inBase: true}
-	if n.is(cpio.S_IFLNK) {
-		n.data = bytes.Clone(data[start : start+size])
+	n = &filetree.Node{Mode: uint32(mode)}
+	if n.Is(unix.S_IFLNK) {
+		n.Data = bytes.Clone(data[start : start+size])
 	}
 	return string(bytes.TrimRight(data[headerSize:nameEnd], "\x00")), n, data[start+size:], nil
 }

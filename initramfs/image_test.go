@@ -22,6 +22,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/u-root/u-root/pkg/cpio"
 	"github.com/ulikunitz/xz"
+
+	"github.com/clonecheck/clonecheck/initramfs/filetree"
 )
 
 func hostFile(t testing.TB, name string, data []byte) string {
@@ -120,7 +122,7 @@ func containerExport(t testing.TB) []byte {
 	for _, header := range []*tar.Header{
 		{Name: "usr/lib/", Typeflag: tar.TypeDir, Mode: 0o755},
 		{Name: "lib", Typeflag: tar.TypeSymlink, Linkname: "/usr/lib"},
-		{Name: "usr/tool", Mode: 0o4750, Uid: 12, Gid: 34, Size: 4},
+		{Name: "usr/tool", Mode: 0o4750, Uid: 12, Gid: 34, Size: 4, ModTime: time.Unix(56, 0)},
 		{Name: "usr/alias", Typeflag: tar.TypeLink, Linkname: "usr/tool"},
 		{Name: "dev/console"},
 		{Name: "../../climber", Size: 4},
@@ -133,22 +135,20 @@ func containerExport(t testing.TB) []byte {
 	return out.Bytes()
 }
 
-func TestTar(t *testing.T) {
-	export := hostFile(t, "export.tar", containerExport(t))
+func TestAGraftKeepsOwnersLinksAndTimes(t *testing.T) {
+	export := containerExport(t)
+	tree := filetree.New(filetree.Limit{})
+	require.NoError(t, tree.AddTar(t.Context(), filetree.Tar{
+		Stream: io.NewSectionReader(bytes.NewReader(export), 0, int64(len(export))), OnHost: filetree.Extent{Path: hostFile(t, "export.tar", export)},
+	}))
 	image := New()
-	require.NoError(t, image.AddTar("/", export))
-	require.NoError(t, image.AddFile("/lib/added", []byte("added"), 0o644))
+	require.NoError(t, image.Graft("/root", tree))
 	all := members(t, packed(t, image))
-	alias, tool := all["usr/alias"], all["usr/tool"]
+	alias, tool := all["root/usr/alias"], all["root/usr/tool"]
 	assert.Equal(t, "tool", alias.contents+tool.contents)
-	assert.Equal(t, cpio.Info{Name: "usr/tool", Ino: alias.Ino, NLink: 2, Mode: cpio.S_IFREG | 0o4750, UID: 12, GID: 34}, tool.Info)
-	assert.Equal(t, "/usr/lib", all["lib"].contents)
-	assert.Equal(t, "added", all["usr/lib/added"].contents)
-	assert.EqualValues(t, cpio.S_IFCHR, all["dev/console"].Mode&cpio.S_IFMT)
-
-	image = New()
-	require.NoError(t, image.AddTar("/rootfs", export))
-	assert.Contains(t, members(t, packed(t, image)), "rootfs/climber")
+	assert.Equal(t, cpio.Info{Name: "root/usr/tool", Ino: alias.Ino, NLink: 2, Mode: cpio.S_IFREG | 0o4750, UID: 12, GID: 34, MTime: 56}, tool.Info)
+	assert.Equal(t, "/usr/lib", all["root/lib"].contents)
+	assert.Contains(t, all, "root/climber")
 }
 
 func mergedUsr(t testing.TB) []byte {
@@ -205,8 +205,6 @@ func TestBadInputWritesNothing(t *testing.T) {
 		"not an initramfs":     func(i *Image) error { return i.SetBase(text) },
 		"build it again":       func(i *Image) error { return i.SetBase(hostFile(t, "cut", gzipped(mergedUsr(t))[:60])) },
 		"other than a cpio":    func(i *Image) error { return i.SetBase(hostFile(t, "tgz", gzipped(containerExport(t)))) },
-		"whole tar file":       func(i *Image) error { return i.AddTar("/", text) },
-		"not a whole":          func(i *Image) error { return i.AddTar("/", hostFile(t, "cut", containerExport(t)[:3*512+2])) },
 		"install the kernel":   func(i *Image) error { return i.AddModules([]string{text}) },
 		"console is not a":     func(i *Image) error { return i.AddFile("/dev/console/a", nil, 0) },
 		"loop of symbolic":     func(i *Image) error { _ = i.AddSymlink("/a", "a"); return i.AddFile("/a/b", nil, 0) },
@@ -228,9 +226,6 @@ func FuzzArchives(f *testing.F) {
 	f.Add(gzipped(mergedUsr(f)))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		file := hostFile(t, "archive", data)
-		if image := New(); image.AddTar("/rootfs", file) == nil {
-			assert.Contains(t, members(t, packed(t, image)), "dev/console")
-		}
 		if image := New(); image.SetBase(file) == nil {
 			assert.True(t, bytes.HasPrefix(packed(t, image), data))
 		}

@@ -1,5 +1,7 @@
 package initramfs
 
+import "github.com/clonecheck/clonecheck/initramfs/filetree"
+
 // usualRatio estimates what a base unpacks to, if its compression is one that only the kernel reads.
 const usualRatio = 4
 
@@ -12,17 +14,17 @@ type Size struct {
 // Size estimates the image without writing it.
 func (i *Image) Size() Size {
 	const header = 128
-	size, counted := i.baseSize, map[*node]bool{}
-	for name, n := range i.nodes {
-		if n.inBase {
+	size, counted := i.baseSize, map[*filetree.Node]bool{}
+	for name, n := range i.files.All {
+		if i.fromBase(n) {
 			continue
 		}
 		size.Packed += header + uint64(len(name))
 		if !counted[n] {
 			counted[n] = true
-			size.Packed += n.info.FileSize
+			size.Packed += uint64(n.Size())
 			// tmpfs allows as many inodes as pages, and each takes about 1 KiB.
-			size.Unpacked += inPages(max(n.info.FileSize, 1)) + 1<<10
+			size.Unpacked += inPages(max(uint64(n.Size()), 1)) + 1<<10
 		}
 	}
 	return size

@@ -3,23 +3,32 @@ package initramfs
 import (
 	"bufio"
 	"bytes"
+	"cmp"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
+	"math"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/google/renameio/v2"
 	"github.com/klauspost/compress/zstd"
 	"github.com/u-root/u-root/pkg/cpio"
+	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/initramfs/filetree"
 )
 
 // WriteFile writes the image to path, which never holds half of one, and returns its digest as
 // "sha256:HEX".
 func (i *Image) WriteFile(path string) (digest string, err error) {
+	return i.WriteFileContext(context.Background(), path)
+}
+
+// WriteFileContext is WriteFile for a large image. It gives up when ctx ends.
+func (i *Image) WriteFileContext(ctx context.Context, path string) (digest string, err error) {
 	if i.err != nil {
 		return "", i.err
 	}
@@ -27,12 +36,14 @@ func (i *Image) WriteFile(path string) (digest string, err error) {
 	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o644))
 	if err == nil {
 		defer func() { _ = file.Cleanup() }()
+		// The next write then fails.
+		defer context.AfterFunc(ctx, func() { _ = file.File.Close() })()
 		if err = i.Stream(io.MultiWriter(file, hash)); err == nil {
 			err = file.CloseAtomicallyReplace()
 		}
 	}
 	if err != nil {
-		return "", fmt.Errorf("write the initramfs %s: %w", path, err)
+		return "", fmt.Errorf("write the initramfs %s: %w", path, cmp.Or(context.Cause(ctx), err))
 	}
 	return fmt.Sprintf("sha256:%x", hash.Sum(nil)), nil
 }
@@ -42,7 +53,7 @@ func (i *Image) Compress() { i.compressed = true }
 
 // Stream writes the image to w. Like WriteFile, it returns the first error of any Add method.
 func (i *Image) Stream(w io.Writer) error {
-	// A container's export has an empty file in the console's place.
+	// A host's folder may have taken the console's place.
 	i.addConsole()
 	if i.err != nil {
 		return i.err
@@ -64,43 +75,45 @@ func (i *Image) write(w io.Writer) error {
 			return err
 		}
 	}
-	links := map[*node]uint64{}
-	for _, n := range i.nodes {
+	links := map[*filetree.Node]uint64{}
+	for _, n := range i.files.All {
 		links[n]++
 	}
-	inodes := map[*node]uint64{}
+	inodes := map[*filetree.Node]uint64{}
 	archive := cpio.Newc.Writer(w)
-	// Sorting puts each folder before what it holds.
-	for _, name := range slices.Sorted(maps.Keys(i.nodes)) {
-		n := i.nodes[name]
-		if n.inBase {
+	for name, n := range i.files.All {
+		switch {
+		case i.fromBase(n):
 			continue
+		case len(name) > unix.PathMax:
+			// The kernel would pass over it in silence.
+			return fmt.Errorf("the path %.100q is too long for an initramfs", name)
+		case n.Size() > math.MaxUint32:
+			return fmt.Errorf("%s is too large: a file in an initramfs must be under 4 GiB", name)
 		}
 		repeated := inodes[n] != 0
 		if !repeated {
 			inodes[n] = uint64(len(inodes) + 1)
 		}
-		record := cpio.Record{Info: n.info}
-		record.Name, record.Ino, record.NLink = name, inodes[n], links[n]
+		record := cpio.Record{Info: cpio.Info{
+			Name: name[1:], Ino: inodes[n], NLink: links[n], Mode: uint64(n.Mode), UID: uint64(n.UID), GID: uint64(n.GID),
+			MTime: uint64(min(max(n.ModTime, 0), math.MaxUint32)), FileSize: uint64(n.Size()), Rmajor: uint64(n.Major), Rminor: uint64(n.Minor),
+		}}
 		var err error
-		if repeated && n.is(cpio.S_IFREG) {
+		if repeated && n.Is(unix.S_IFREG) {
 			// The kernel links this name to the earlier one with the same inode number.
 			err = archive.WriteRecord(record)
 		} else {
-			err = n.writeWithContents(archive, record)
+			err = n.Read(func(contents *io.SectionReader) error {
+				record.ReaderAt = contents
+				return archive.WriteRecord(record)
+			})
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return cpio.WriteTrailer(archive)
-}
-
-func (n *node) writeWithContents(archive cpio.RecordWriter, record cpio.Record) error {
-	return n.read(func(contents *io.SectionReader) error {
-		record.ReaderAt = contents
-		return archive.WriteRecord(record)
-	})
 }
 
 func (i *Image) writeBase(w io.Writer) error {

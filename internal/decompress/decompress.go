@@ -28,10 +28,15 @@ var ErrUnknownFormat = errors.New("not compressed with gzip, xz, zstd, lz4 or bz
 // Reader decodes the first stream of data, which other bytes may follow.
 func Reader(data []byte) (io.ReadCloser, error) { return decoder(data, bytes.NewReader(data), false) }
 
-// Stream decodes a whole file, which a parallel compressor writes as several streams.
+// Stream decodes a whole file, which a parallel compressor writes as several streams. After ErrUnknownFormat,
+// nothing has been taken from a file that is a *bufio.Reader.
 func Stream(file io.Reader) (io.ReadCloser, error) {
-	source := bufio.NewReaderSize(file, 1<<20)
-	head, _ := source.Peek(6) // A short file has no magic number.
+	source := bufio.NewReader(file)
+	head, err := source.Peek(10)
+	// A short file has no magic number.
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
 	return decoder(head, source, true)
 }
 
@@ -54,15 +59,18 @@ func decoder(head []byte, source io.Reader, multistream bool) (io.ReadCloser, er
 		}
 		r.Multistream(multistream)
 		return io.NopCloser(r), nil
-	case starts("\x28\xb5\x2f\xfd"):
+	// pzstd starts with a skippable frame (RFC 8878, section 3.1.2).
+	case starts("\x28\xb5\x2f\xfd"), starts("\x50\x2a\x4d\x18"):
 		r, err := zstd.NewReader(source, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(largestWindow))
 		if err != nil {
 			return nil, err
 		}
 		return r.IOReadCloser(), nil
-	case starts("\x02\x21\x4c\x18"):
+	// Linux uses the legacy format, and the lz4 program writes frames.
+	case starts("\x02\x21\x4c\x18"), starts("\x04\x22\x4d\x18"):
 		return io.NopCloser(lz4.NewReader(source)), nil
-	case starts("BZh"):
+	// A plain tar file may start with these letters, but not with the magic number of a block after them.
+	case starts("BZh") && bytes.HasPrefix(head[min(len(head), 4):], []byte("1AY&SY")):
 		return io.NopCloser(bzip2.NewReader(source)), nil
 	}
 	return nil, ErrUnknownFormat

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"github.com/clonecheck/clonecheck/harness/internal/exit"
@@ -66,13 +67,24 @@ func (p Plan) Execute(ctx context.Context) (*auditreport.Result, error) {
 	return result, errors.Join(err, folder.Explain(result.Write(p.Out)))
 }
 
+// earlierResults are what opening the output folder removes. That folder may lie within the root.
+func (p *Plan) earlierResults() (paths []string) {
+	if p.Out == "" {
+		return nil
+	}
+	for _, name := range append([]string{layout.Logs}, layout.Results...) {
+		paths = append(paths, filepath.Join(p.Out, name))
+	}
+	return paths
+}
+
 func (p *Plan) openRoot(ctx context.Context, scratch string) (err error) {
 	guest := &p.Site.Image
 	if p.Image != "" {
 		if guest.Root, err = rootfs.OpenImage(ctx, p.Image, scratch); err != nil {
 			return fmt.Errorf("--image: %w", err)
 		}
-	} else if guest.Root, err = rootfs.Open(ctx, p.RootFS, scratch); err != nil {
+	} else if guest.Root, err = rootfs.Open(ctx, p.RootFS, scratch, p.earlierResults()...); err != nil {
 		return fmt.Errorf("--rootfs: %w", err)
 	}
 	// As with `docker run`, a command replaces the image's and follows its entry point.
@@ -101,7 +113,7 @@ func (p Plan) run(ctx context.Context, place *site.Site) (answer audit.Answer) {
 	if place.Target.Unavailable != "" {
 		return audit.Answer{Result: auditreport.Result{Outcome: auditreport.Unavailable, Error: place.Target.Unavailable}}
 	}
-	err := p.FindKeys(p.Site.Image.Root.Files)
+	err := p.FindKeys(ctx, p.Site.Image.Root.Files)
 	if err == nil {
 		err = place.Prepare(ctx)
 	}

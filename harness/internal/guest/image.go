@@ -2,6 +2,7 @@
 package guest
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/internal/rootfs"
 	"github.com/clonecheck/clonecheck/initramfs"
+	"github.com/clonecheck/clonecheck/initramfs/filetree"
 	"github.com/clonecheck/clonecheck/initramfs/kernel"
 )
 
@@ -99,11 +101,12 @@ func Assemble(config Config) (_ *Image, err error) {
 		start.Init, start.Agent = "", agentPath
 	}
 	if config.Hooks != "" {
-		files := image
 		if config.Root != nil {
-			files = config.Root.Files
+			err = config.Root.Files.AddFolder(context.Background(), guestagent.HookDir, filetree.HostFolder{Path: config.Hooks})
+		} else {
+			err = image.AddTree(guestagent.HookDir, config.Hooks)
 		}
-		if err := files.AddTree(guestagent.HookDir, config.Hooks); err != nil {
+		if err != nil {
 			return nil, fmt.Errorf("--hooks: %w", err)
 		}
 	}
@@ -134,7 +137,7 @@ func (i *Image) LeastMemoryMiB() int {
 }
 
 // Write packs the image for a kernel into dir, and returns the guest and the image's digest.
-func (i *Image) Write(k *kernel.Kernel, dir string) (guest harness.Guest, digest string, err error) {
+func (i *Image) Write(ctx context.Context, k *kernel.Kernel, dir string) (guest harness.Guest, digest string, err error) {
 	modules, err := k.Modules(kernel.GuestDrivers...)
 	if err != nil {
 		return guest, "", err
@@ -148,7 +151,7 @@ func (i *Image) Write(k *kernel.Kernel, dir string) (guest harness.Guest, digest
 		}
 	}
 	guest = harness.Guest{Kernel: k.ELF, BzImage: k.BzImage, Initramfs: filepath.Join(dir, "guest.cpio"), Cmdline: cmdline}
-	if digest, err = i.files.WriteFile(guest.Initramfs); err != nil {
+	if digest, err = i.files.WriteFileContext(ctx, guest.Initramfs); err != nil {
 		return guest, "", fmt.Errorf("packing the guest: %w; if the disk is at fault, point TMPDIR at a folder with free space", err)
 	}
 	return guest, digest, nil

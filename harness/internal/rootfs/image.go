@@ -2,154 +2,116 @@ package rootfs
 
 import (
 	"context"
-	"crypto/sha256"
+	"encoding/hex"
+	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/layout"
-	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
-	"github.com/clonecheck/clonecheck/initramfs"
+	"github.com/clonecheck/clonecheck/initramfs/filetree"
 )
 
 // OpenImage is Open for the archive of `docker save`, an OCI archive or an OCI layout.
-func OpenImage(ctx context.Context, path, scratch string) (*Root, error) {
-	image, err := findImage(ctx, path, scratch)
+func OpenImage(ctx context.Context, path, scratch string) (root *Root, err error) {
+	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
 	}
-	root, err := flatten(ctx, image, scratch)
+	// A layout's blobs may be links to files outside it.
+	var from store = func(name string) (*filetree.Node, error) {
+		return filetree.HostFile(filepath.Join(path, filepath.Clean("/"+name)))
+	}
+	if !info.IsDir() {
+		// The limit on bytes is for the layers of one image, and the archive may have other platforms too.
+		files := filetree.New(filetree.Limit{Names: MaxNames})
+		from, err = inTree(files), addArchive(ctx, files, path, scratch)
+	}
+	if err == nil {
+		root, err = flatten(ctx, from, scratch)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return root, nil
 }
 
-func findImage(ctx context.Context, path, scratch string) (v1.Image, error) {
-	files, plain, err := load(ctx, path, scratch)
-	dir := path
-	switch {
-	case err != nil:
-		return nil, err
-	case plain != "" && isDockerArchive(files):
-		image, err := tarball.ImageFromPath(plain, nil)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w; save one image, with `docker save NAME:TAG`", path, err)
-		}
-		return image, nil
-	case !isLayout(files):
-		return nil, fmt.Errorf("%s is neither the archive of `docker save` nor an OCI archive or layout; give a root file system to --rootfs", path)
-	case plain != "":
-		dir = filepath.Join(scratch, "layout")
-		if err := extract(files, dir); err != nil {
-			return nil, err
-		}
-	}
-	index, err := layout.ImageIndexFromPath(dir)
-	var images map[v1.Hash]v1.Image
-	if err == nil {
-		images, err = imagesForThisPlatform(index)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	for _, image := range images {
-		if len(images) == 1 {
-			return image, nil
-		}
-	}
-	return nil, fmt.Errorf("%s holds %d images for linux/amd64; save exactly one", path, len(images))
-}
-
-// extract writes only regular files, so no link can lead out of dir.
-func extract(files *initramfs.Image, dir string) error {
-	return files.EachFile(func(name string, contents *io.SectionReader) error {
-		path := filepath.Join(dir, name)
-		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-			return err
-		}
-		file, err := os.Create(path)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		if _, err := io.Copy(file, contents); err != nil {
-			return err
-		}
-		return file.Close()
-	})
-}
-
-func imagesForThisPlatform(index v1.ImageIndex) (map[v1.Hash]v1.Image, error) {
-	manifest, err := index.IndexManifest()
+func flatten(ctx context.Context, from store, scratch string) (*Root, error) {
+	image, err := findImage(from)
 	if err != nil {
 		return nil, err
 	}
-	images := map[v1.Hash]v1.Image{}
-	for _, entry := range manifest.Manifests {
-		switch {
-		case entry.Platform != nil && !entry.Platform.Satisfies(v1.Platform{OS: "linux", Architecture: "amd64"}):
-		case entry.MediaType.IsImage():
-			images[entry.Digest], err = index.Image(entry.Digest)
-		case entry.MediaType.IsIndex():
-			var inner v1.ImageIndex
-			var found map[v1.Hash]v1.Image
-			if inner, err = index.ImageIndex(entry.Digest); err == nil {
-				found, err = imagesForThisPlatform(inner)
-			}
-			for digest, image := range found {
-				images[digest] = image
-			}
-		}
-		if err != nil {
-			return nil, err
-		}
+	run, digests := image.config.Config, image.config.RootFS.DiffIDs
+	if len(image.layers) != len(digests) {
+		return nil, fmt.Errorf("the image has %d layers, and its configuration names %d", len(image.layers), len(digests))
 	}
-	return images, nil
-}
-
-func flatten(ctx context.Context, image v1.Image, scratch string) (*Root, error) {
-	config, err := image.ConfigFile()
+	spool, err := filetree.NewSpool(scratch, tarRoom)
 	if err != nil {
 		return nil, err
 	}
-	if config.OS != "linux" || config.Architecture != "amd64" {
-		return nil, fmt.Errorf("the image is for %s/%s, and the guest is linux/amd64", config.OS, config.Architecture)
+	defer spool.Close()
+	root := &Root{
+		Files: newTree(), Entrypoint: run.Entrypoint, Command: run.Cmd, Env: run.Env, Dir: run.WorkingDir, User: run.User,
+		Volumes: slices.Sorted(maps.Keys(run.Volumes)),
 	}
-	layers, err := image.Layers()
-	if err != nil {
-		return nil, err
-	}
-	if len(layers) != len(config.RootFS.DiffIDs) {
-		return nil, fmt.Errorf("the image has %d layers, and its configuration names %d", len(layers), len(config.RootFS.DiffIDs))
-	}
-	run, room := config.Config, int64(tarRoom)
-	root := &Root{Files: newTree(), Entrypoint: run.Entrypoint, Command: run.Cmd, Env: run.Env, Dir: run.WorkingDir, User: run.User}
-	for i, layer := range layers {
-		path, err := unpackLayer(ctx, layer, config.RootFS.DiffIDs[i], scratch, &room)
+	// A plain layer is listed without reading its contents. Its digest waits until the image is known to fit.
+	unread := make([]*filetree.Node, len(digests))
+	for i, name := range image.layers {
+		layer, err := from(name)
 		if err == nil {
-			err = root.Files.AddLayer(path)
+			err = layer.Read(func(contents *io.SectionReader) error {
+				return uncompressed(filetree.Tar{Stream: contents, OnHost: layer.OnHost, Spool: spool}, func(archive filetree.Tar) error {
+					if _, inPlace := archive.Stream.(*io.SectionReader); inPlace {
+						unread[i] = layer
+						return root.Files.AddLayer(ctx, archive)
+					}
+					return verify(ctx, archive.Stream, digests[i], func(stream io.Reader) error {
+						archive.Stream = stream
+						return root.Files.AddLayer(ctx, archive)
+					})
+				})
+			})
 		}
 		if err != nil {
+			return nil, fmt.Errorf("layer %d: %w", i+1, err)
+		}
+	}
+	for i, layer := range unread {
+		if layer == nil {
+			continue
+		}
+		if err := layer.Read(func(contents *io.SectionReader) error {
+			return verify(ctx, contents, digests[i], func(io.Reader) error { return nil })
+		}); err != nil {
 			return nil, fmt.Errorf("layer %d: %w", i+1, err)
 		}
 	}
 	return root, nil
 }
 
-func unpackLayer(ctx context.Context, layer v1.Layer, want v1.Hash, scratch string, room *int64) (string, error) {
-	stream, err := layer.Uncompressed()
+// verify lets use read the stream, reads the rest, and compares the digest of the whole.
+func verify(ctx context.Context, stream io.Reader, want v1.Hash, use func(io.Reader) error) error {
+	hash, err := v1.Hasher(want.Algorithm)
 	if err != nil {
-		return "", err
+		return err
 	}
-	defer stream.Close()
-	hash := sha256.New()
-	path, err := spool(ctx, io.TeeReader(stream, hash), scratch, room)
-	if got := fmt.Sprintf("sha256:%x", hash.Sum(nil)); err == nil && want.Algorithm == "sha256" && got != want.String() {
-		err = fmt.Errorf("it is damaged: its digest is %s, not %s", got, want)
+	if err := use(io.TeeReader(stream, hash)); err != nil {
+		return err
 	}
-	return path, err
+	for err == nil {
+		if _, err = io.CopyN(hash, stream, 16<<20); ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+	}
+	if !errors.Is(err, io.EOF) {
+		return fmt.Errorf("it is damaged: %w", err)
+	}
+	if got := hex.EncodeToString(hash.Sum(nil)); got != want.Hex {
+		return fmt.Errorf("it is damaged: its digest is %s:%s, not %s", want.Algorithm, got, want)
+	}
+	return nil
 }

@@ -22,7 +22,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// archive makes a tar file of "NAME=CONTENT", "NAME>SYMBOLIC TARGET" and "NAME|HARD TARGET".
+// archive makes a tar file of "NAME=CONTENT", "NAME>SYMBOLIC TARGET" and "NAME|HARD TARGET". "NAME/=" is a folder.
 func archive(t *testing.T, members ...string) []byte {
 	var buffer bytes.Buffer
 	writer := tar.NewWriter(&buffer)
@@ -31,6 +31,9 @@ func archive(t *testing.T, members ...string) []byte {
 		header, content := &tar.Header{Name: member[:at], Mode: 0o644, Linkname: member[at+1:]}, ""
 		if header.Typeflag = map[byte]byte{'=': tar.TypeReg, '>': tar.TypeSymlink, '|': tar.TypeLink}[member[at]]; member[at] == '=' {
 			content, header.Linkname = header.Linkname, ""
+		}
+		if strings.HasSuffix(header.Name, "/") {
+			header.Typeflag = tar.TypeDir
 		}
 		header.Size = int64(len(content))
 		require.NoError(t, writer.WriteHeader(header))
@@ -43,9 +46,11 @@ func archive(t *testing.T, members ...string) []byte {
 
 func contents(t *testing.T, root *Root) map[string]string {
 	found := map[string]string{}
-	require.NoError(t, root.Files.EachFile(func(name string, file *io.SectionReader) error {
+	require.NoError(t, root.Files.EachFile(func(names []string, file *io.SectionReader) error {
 		content, err := io.ReadAll(file)
-		found[name] = string(content)
+		for _, name := range names {
+			found[name] = string(content)
+		}
 		return err
 	}))
 	return found
@@ -93,7 +98,7 @@ func TestHardLinksCountOnceAndTooMuchIsRefused(t *testing.T) {
 	require.NoError(t, os.Link(filepath.Join(dir, "a"), filepath.Join(dir, "b")))
 	root, err := Open(t.Context(), dir, t.TempDir())
 	require.NoError(t, err)
-	assert.InDelta(t, 1000<<20, root.Files.Size().Unpacked, 1<<20)
+	assert.Same(t, root.Files.Stat("a"), root.Files.Stat("b"))
 	sparse("c")
 	_, err = Open(t.Context(), dir, t.TempDir())
 	assert.ErrorContains(t, err, "limit of 1800 MiB")
@@ -164,7 +169,7 @@ func TestAWrongImageIsRefusedWithItsCause(t *testing.T) {
 		save(t, archive(t, "bin/sh=")):  "--rootfs",
 		save(t, []byte("words")):        "not a whole tar file",
 		save(t, writeSaved(t, "arm64")): "linux/arm64",
-		writeLayout(t, "arm64"):         "0 images for linux/amd64",
+		writeLayout(t, "arm64"):         "the image is for linux/arm64",
 		damaged:                         "layer 2: it is damaged",
 	} {
 		_, err := OpenImage(t.Context(), path, t.TempDir())

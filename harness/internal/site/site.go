@@ -163,7 +163,7 @@ func (s *Site) Prepare(ctx context.Context) (err error) {
 	}
 	s.Place = worker.Place{Scratch: s.scratch.Path, SelfArgs: s.options.SelfArgs}
 	if !s.options.NoGuest {
-		s.Guest, s.GuestInfo.Image, err = s.image.Write(s.kernel, s.scratch.Path)
+		s.Guest, s.GuestInfo.Image, err = s.image.Write(ctx, s.kernel, s.scratch.Path)
 		s.Guest.MemoryMiB, s.GuestInfo.Kernel = s.options.MemoryMiB, s.kernel.Release
 	}
 	if err == nil && s.Target.InLab() {

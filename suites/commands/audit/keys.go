@@ -2,6 +2,7 @@ package audit
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"path"
@@ -9,39 +10,45 @@ import (
 	"strings"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe/inspect"
-	"github.com/clonecheck/clonecheck/initramfs"
+	"github.com/clonecheck/clonecheck/initramfs/filetree"
 )
 
 // maxKeys keeps a survey's plan within one message.
 const maxKeys = 2000
 
 // FindKeys lists the image's private keys. The guest would be slow to read every file.
-func (p *Plan) FindKeys(files *initramfs.Image) error {
+func (p *Plan) FindKeys(ctx context.Context, files *filetree.Tree) error {
 	var keys, manifests []string
 	content := make([]byte, inspect.MaxKeyFile)
-	err := files.EachFile(func(name string, file *io.SectionReader) error {
-		if isManifest(name) {
-			manifests = append(manifests, name)
+	err := files.EachFile(func(names []string, file *io.SectionReader) error {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		for _, name := range names {
+			if isManifest(name) {
+				manifests = append(manifests, name)
+			}
 		}
 		magic := content[:len(inspect.ProgramMagic)]
 		if n, _ := file.ReadAt(magic, 0); string(magic[:n]) == inspect.ProgramMagic {
 			return nil
 		}
 		if file.Size() > inspect.MaxKeyFile {
-			p.LargeFiles = append(p.LargeFiles, name)
+			p.LargeFiles = append(p.LargeFiles, names...)
 		}
 		n, err := io.ReadFull(file, content[:min(file.Size(), inspect.MaxKeyFile)])
 		switch {
 		case err != nil:
-			return fmt.Errorf("reading %s: %w", name, err)
+			return fmt.Errorf("reading %s: %w", names[0], err)
 		case inspect.Keys(content[:n]) == nil:
-		case len(keys) == maxKeys:
-			return fmt.Errorf("the image has private keys in more than %d files, such as %s", maxKeys, name)
+		case len(keys)+len(names) > maxKeys:
+			return fmt.Errorf("the image has private keys in more than %d files, such as %s", maxKeys, names[0])
 		default:
-			keys = append(keys, name)
+			keys = append(keys, names...)
 		}
 		return nil
 	})
+	slices.Sort(keys)
 	samples := findSamples(files, manifests, keys)
 	for _, name := range keys {
 		if samples[name] {
@@ -54,7 +61,7 @@ func (p *Plan) FindKeys(files *initramfs.Image) error {
 }
 
 // findSamples picks the keys that are public already: a package has installed them among its tests or manuals.
-func findSamples(files *initramfs.Image, manifests, keys []string) map[string]bool {
+func findSamples(files *filetree.Tree, manifests, keys []string) map[string]bool {
 	samples := map[string]bool{}
 	keys = slices.DeleteFunc(slices.Clone(keys), func(name string) bool { return !hasSampleFolder(name) })
 	if len(keys) == 0 {
@@ -114,7 +121,7 @@ func installed(manifest string, content []byte) (names []string) {
 }
 
 // packageRoot returns the folder of the package that holds a file, for the installers that keep no list, or "".
-func packageRoot(files *initramfs.Image, name string) string {
+func packageRoot(files *filetree.Tree, name string) string {
 	has := func(parts ...string) bool { return len(files.Head(path.Join(parts...), 1)) > 0 }
 	for dir := path.Dir(name); dir != "/"; dir = path.Dir(dir) {
 		parent, base := path.Dir(dir), path.Base(dir)

@@ -3,13 +3,14 @@ package audit
 import (
 	"path"
 	"slices"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe/inspect"
-	"github.com/clonecheck/clonecheck/initramfs"
+	"github.com/clonecheck/clonecheck/initramfs/filetree"
 )
 
 func TestOnlyAPackagesSampleKeysArePassedOver(t *testing.T) {
@@ -24,9 +25,9 @@ func TestOnlyAPackagesSampleKeysArePassedOver(t *testing.T) {
 		"/usr/lib/a/examples/key", "/usr/lib/python3.11/site-packages/b/tests/key", "/usr/share/c/examples/key",
 		"/go/pkg/mod/a.org/b@v1.0.0/testdata/key", "/usr/lib/ruby/gems/d-1/spec/key",
 	}
-	files := initramfs.New()
+	files := filetree.New(filetree.Limit{})
 	for _, name := range slices.Concat(own, samples) {
-		require.NoError(t, files.AddFile(name, []byte(key), 0o600))
+		require.NoError(t, files.Put(name, &filetree.Node{Mode: syscall.S_IFREG, Data: []byte(key)}))
 	}
 	for name, content := range map[string]string{
 		"/app/node_modules/a/package.json": "{}", "/app/node_modules/@b/c/package.json": "{}", "/app/node_modules/docs/package.json": "{}",
@@ -36,11 +37,11 @@ func TestOnlyAPackagesSampleKeysArePassedOver(t *testing.T) {
 		"/lib/apk/db/installed":                                  "P:c\nF:usr/share/c/examples\nR:key\n",
 		"/empty":                                                 "",
 	} {
-		require.NoError(t, files.AddFile(name, []byte(content), 0o600))
+		require.NoError(t, files.Put(name, &filetree.Node{Mode: syscall.S_IFREG, Data: []byte(content)}))
 	}
-	require.NoError(t, files.AddFile("/large", make([]byte, inspect.MaxKeyFile+1), 0o600))
+	require.NoError(t, files.Put("/large", &filetree.Node{Mode: syscall.S_IFREG, Data: make([]byte, inspect.MaxKeyFile+1)}))
 	var plan Plan
-	require.NoError(t, plan.FindKeys(files))
+	require.NoError(t, plan.FindKeys(t.Context(), files))
 	assert.ElementsMatch(t, own, plan.Keys)
 	assert.ElementsMatch(t, samples, plan.SampleKeys)
 	assert.Equal(t, Names{"/large"}, plan.LargeFiles)
