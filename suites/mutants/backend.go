@@ -17,7 +17,7 @@ type hypervisor struct {
 
 func (h hypervisor) Host() (contract.Host, error) {
 	host, err := h.Backend.Host()
-	if err == nil && h.m.onHost != nil {
+	if err == nil {
 		host.CPU.Leaves = slices.Clone(host.CPU.Leaves)
 		h.m.onHost(&host)
 	}
@@ -25,17 +25,13 @@ func (h hypervisor) Host() (contract.Host, error) {
 }
 
 func (h hypervisor) CheckState(state backend.Private) error {
-	if h.m.onCheckState != nil {
-		h.m.onCheckState(&state)
-	}
+	h.m.onCheckState(&state)
 	return h.Backend.CheckState(state)
 }
 
 func (h hypervisor) NewPartition(config backend.Config) (_ backend.Partition, err error) {
-	if h.m.onNewPartition != nil {
-		config.CPU.Leaves = slices.Clone(config.CPU.Leaves)
-		h.m.onNewPartition(&config)
-	}
+	config.CPU.Leaves = slices.Clone(config.CPU.Leaves)
+	h.m.onNewPartition(&config)
 	if h.m.partition, err = h.Backend.NewPartition(config); err != nil {
 		return nil, err
 	}
@@ -51,10 +47,7 @@ func (p partition) MapMemory(address uint64, memory []byte) error {
 	if address == 0 {
 		p.m.low = memory
 	}
-	if p.m.onMapMemory != nil {
-		memory = p.m.onMapMemory(address, memory)
-	}
-	return p.Partition.MapMemory(address, memory)
+	return p.Partition.MapMemory(address, p.m.onMapMemory(address, memory))
 }
 
 func (p partition) NewVP(index int) (backend.VP, error) {
@@ -66,39 +59,29 @@ func (p partition) NewVP(index int) (backend.VP, error) {
 }
 
 func (p partition) SendMSI(message backend.MSI) error {
-	if p.m.onSendMSI != nil && p.m.onSendMSI() {
+	if p.m.onSendMSI() {
 		return nil
 	}
 	return p.Partition.SendMSI(message)
 }
 
 func (p partition) TSCBaseFor(t contract.Time) (uint64, error) {
-	if p.m.onTime != nil {
-		t = p.m.onTime(t)
-	}
-	return p.Partition.TSCBaseFor(t)
+	return p.Partition.TSCBaseFor(p.m.onTime(t))
 }
 
 func (p partition) SetReferenceTime(t contract.Time) error {
-	for _, hook := range []func(contract.Time) contract.Time{p.m.onTime, p.m.onReference} {
-		if hook != nil {
-			t = hook(t)
-		}
-	}
-	return p.Partition.SetReferenceTime(t)
+	return p.Partition.SetReferenceTime(p.m.onReference(p.m.onTime(t)))
 }
 
 func (p partition) ThawTime() error {
-	if p.m.onThawTime != nil && p.m.onThawTime() {
+	if p.m.onThawTime() {
 		return nil
 	}
 	return p.Partition.ThawTime()
 }
 
 func (p partition) Close() error {
-	if p.m.onClose != nil {
-		p.m.onClose()
-	}
+	p.m.onClose()
 	return p.Partition.Close()
 }
 
@@ -112,24 +95,16 @@ type processor struct {
 }
 
 func (v *processor) Save() (*backend.VPState, error) {
-	if v.m.onSave != nil {
-		v.m.onSave(v)
-	}
+	v.m.onSave(v)
 	return v.VP.Save()
 }
 
 func (v *processor) Load(state *backend.VPState) error {
-	if v.m.onLoad != nil {
-		return v.m.onLoad(v, state)
-	}
-	return v.VP.Load(state)
+	return v.m.onLoad(v, state)
 }
 
 func (v *processor) Run(ctx context.Context, bus backend.Bus) error {
-	if v.m.onRun != nil {
-		return v.m.onRun(ctx, v, bus)
-	}
-	return v.VP.Run(ctx, bus)
+	return v.m.onRun(ctx, v, bus)
 }
 
 // runFor lets the guest run for a moment, whatever the lifecycle thinks.
@@ -140,14 +115,12 @@ func (v *processor) runFor(d time.Duration, bus backend.Bus) error {
 }
 
 func (v *processor) SetTSCBase(base uint64) error {
-	if v.base = base; v.m.onSetTSC != nil {
-		base = v.m.onSetTSC(v, base)
-	}
-	return v.VP.SetTSCBase(base)
+	v.base = base
+	return v.VP.SetTSCBase(v.m.onSetTSC(v, base))
 }
 
 func (v *processor) TSCBase() (uint64, error) {
-	if v.m.onReadTSC != nil && !v.m.onReadTSC(v) {
+	if !v.m.onReadTSC(v) {
 		return v.base, nil
 	}
 	return v.VP.TSCBase()
@@ -155,27 +128,26 @@ func (v *processor) TSCBase() (uint64, error) {
 
 func (v *processor) Timer() (uint64, error) {
 	deadline, err := v.VP.Timer()
-	if v.m.onTimer != nil {
-		deadline = v.m.onTimer(deadline)
-	}
-	return deadline, err
+	return v.m.onTimer(deadline), err
 }
 
 func (v *processor) ArmTimer(deadline uint64) error {
-	if v.m.onArmTimer != nil {
-		return v.m.onArmTimer(v, deadline)
-	}
-	return v.VP.ArmTimer(deadline)
+	return v.m.onArmTimer(v, deadline)
 }
 
-// loading is a fault that changes each VP's state on its way in.
+// loading is a fault that changes each vCPU's state on its way in.
 func loading(change func(index int, state *backend.Portable)) func(*machine) {
 	return restoring(func(m *machine) {
-		m.onLoad = func(vp *processor, state *backend.VPState) error {
-			change(vp.index, &state.Portable)
-			return vp.VP.Load(state)
-		}
+		m.editState(func(index int, state *backend.VPState) { change(index, &state.Portable) })
 	})
+}
+
+// editState changes each vCPU's state, its backend's private part included, before it is loaded.
+func (m *machine) editState(edit func(index int, state *backend.VPState)) {
+	m.onLoad = func(vp *processor, state *backend.VPState) error {
+		edit(vp.index, state)
+		return vp.VP.Load(state)
+	}
 }
 
 func leaf(cpu *contract.CPU, function, index uint32) *contract.Leaf {
@@ -189,7 +161,17 @@ func leaf(cpu *contract.CPU, function, index uint32) *contract.Leaf {
 // live says that a call of Run is not the lifecycle's trial entry, whose context is done already.
 func live(ctx context.Context) bool { return ctx.Err() == nil }
 
-// watchBus puts a watchedBus, whose Bus is left out, between each VP and the devices.
+// beforeRun calls then each time that a vCPU is about to enter the guest.
+func (m *machine) beforeRun(then func()) {
+	m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
+		if live(ctx) {
+			then()
+		}
+		return vp.VP.Run(ctx, bus)
+	}
+}
+
+// watchBus puts a watchedBus, whose Bus is left out, between each vCPU and the devices.
 func (m *machine) watchBus(hooks watchedBus) {
 	m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
 		watched := hooks

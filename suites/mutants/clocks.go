@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
+	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/vmm"
 	"github.com/clonecheck/clonecheck/vmm/backend"
 	"github.com/clonecheck/clonecheck/vmm/contract"
@@ -15,7 +17,7 @@ import (
 
 func never(*processor) bool { return false }
 
-// skewing sets some VPs' TSCs ahead, and does not read them back.
+// skewing sets some vCPUs' TSCs ahead, and does not read them back.
 func skewing(skewed func(m *machine, index int) bool) func(*machine) {
 	return restoring(func(m *machine) {
 		m.onReadTSC = never
@@ -28,7 +30,7 @@ func skewing(skewed func(m *machine, index int) bool) func(*machine) {
 	})
 }
 
-// resumingUnchecked has the VPs run, until one writes to the console, in a resume whose clocks turn out to be wrong.
+// resumingUnchecked has the vCPUs run, until one writes to the console, in a resume whose clocks turn out to be wrong.
 func resumingUnchecked(m *machine) {
 	var buses sync.Map
 	m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
@@ -47,7 +49,7 @@ func resumingUnchecked(m *machine) {
 			threads.Go(func() {
 				runtime.LockOSThread()
 				defer runtime.UnlockOSThread()
-				_ = vp.(*processor).VP.ArmTimer(1) // A deadline in the past wakes the VP.
+				_ = vp.(*processor).VP.ArmTimer(1) // A deadline in the past wakes the vCPU.
 				_ = vp.(*processor).VP.Run(running, watchedBus{Bus: bus.(backend.Bus), onPort: func(port uint16, _ []byte) {
 					if port == consoleData {
 						stop()
@@ -168,7 +170,13 @@ var clockMutants = []Mutant{
 	{
 		ID: "resumed-before-read-back", Title: "A resume lets the VPs run before it reads the TSCs back, and the adapter counts no runs",
 		Requirements: of("CLK-4"), Aim: of("clk/read-back"),
-		vm: restoring(resumingUnchecked), target: withoutRunCount,
+		vm: restoring(resumingUnchecked),
+		target: func(a *target) {
+			a.describe = func(d *adapter.Description) {
+				d.Capabilities = slices.DeleteFunc(d.Capabilities, func(c adapter.Capability) bool { return c == adapter.CountRuns })
+			}
+			a.editStatus(func(_ string, status *adapter.Status) { status.VPRuns = 0 })
+		},
 	},
 	{
 		ID: "wall-clock-not-set", Title: "The agent reports the wall clock as set, and leaves it", Requirements: of("CLK-6"), Aim: of("clk/wall-clock"),
@@ -187,14 +195,7 @@ var clockMutants = []Mutant{
 	},
 	{
 		ID: "source-wall-clock-behind", Title: "A source that carries on is not told the time", Requirements: of("CLK-7"), Aim: of("clk/source-wall-clock"),
-		vm: func(m *machine) {
-			m.onRequest = func(request *protocol.Message) *protocol.Message {
-				if request.Type == protocol.Resume {
-					request.WallClockNS = 0
-				}
-				return nil
-			}
-		},
+		vm: func(m *machine) { m.editRequest(protocol.Resume, func(r *protocol.Message) { r.WallClockNS = 0 }) },
 	},
 }
 

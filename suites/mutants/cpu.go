@@ -55,14 +55,6 @@ func withoutLowInterrupts(vp int, state *backend.Portable) {
 	}
 }
 
-// spoilingCopies is an adapter whose every copy of a snapshot has backend state that makes no sense.
-type spoilingCopies struct{ adapter.Target }
-
-func (s spoilingCopies) Alter(ctx context.Context, r adapter.AlterRequest) error {
-	r.Alterations = append(r.Alterations, adapter.AlterBackendState)
-	return s.Target.Alter(ctx, r)
-}
-
 var cpuMutants = []Mutant{
 	liveRegistersMutant("general-dropped", "R12 is not restored", func(_ int, s *backend.Portable) {
 		// The kernel would crash on it, and say nothing of which register it was.
@@ -103,7 +95,7 @@ var cpuMutants = []Mutant{
 		}
 	}),
 	{
-		// The VP runs into memory without code and stops the VM, so no guest is left to show what was lost.
+		// The vCPU runs into memory without code and stops the VM, so no guest is left to show what was lost.
 		ID: "activity-dropped", Title: "A VP that was never started comes back running",
 		Requirements: of("LIFE-5"), Also: of("CPU-1"), Aim: of("vp/spare-capacity"),
 		vm: loading(func(_ int, s *backend.Portable) { s.Activity = backend.Running }),
@@ -131,7 +123,7 @@ var cpuMutants = []Mutant{
 	},
 	registersMutant("control-dropped", "CR0 loses its alignment mask", "cpu/system-state", func(_ int, s *backend.Portable) { s.Control.CR0 &^= 1 << 18 }),
 	{
-		// The second case must not charge LIFE-3 with this loss.
+		// The second case must not fail LIFE-3 for this loss.
 		ID: "debug-dropped", Title: "The debug address registers are not restored",
 		Requirements: of("CPU-1"), Aim: of("cpu/system-state", "cpu/second-generation"),
 		vm: loading(func(_ int, s *backend.Portable) { s.Debug.Address = [4]uint64{} }),
@@ -167,13 +159,12 @@ var cpuMutants = []Mutant{
 	{
 		ID: "paravirtual-msr-dropped", Title: "One of KVM's own MSRs is missing from a list", Requirements: of("CPU-1"), Aim: of("cpu/system-state"),
 		vm: restoring(func(m *machine) {
-			m.onLoad = func(vp *processor, state *backend.VPState) error {
+			m.editState(func(_ int, state *backend.VPState) {
 				const pollControl, atReset = 0x4b564d05, 1
 				if _, value, found := bytes.Cut(state.Private.Data, binary.LittleEndian.AppendUint32(nil, pollControl)); found {
 					value[0] = atReset
 				}
-				return vp.VP.Load(state)
-			}
+			})
 		}),
 	},
 	registersMutant("apic-dropped", "An entry of the APIC's vector table is not restored", "cpu/system-state", func(_ int, s *backend.Portable) {
@@ -182,7 +173,7 @@ var cpuMutants = []Mutant{
 	registersMutant("pending-interrupt-dropped", "Interrupts of the lowest priorities that were pending are lost", "cpu/system-state", withoutLowInterrupts),
 	{
 		ID: "xapic-interrupt-dropped", Title: "The guest has no x2APIC, and pending interrupts of the lowest priorities are lost",
-		Requirements: of("CPU-1"), Aim: of("cpu/system-state"), spoils: true,
+		Requirements: of("CPU-1"), Aim: of("cpu/system-state"), ownTemplates: true,
 		vm: func(m *machine) {
 			if m.Boot != nil {
 				m.Boot.Cmdline += " nox2apic"
@@ -223,25 +214,26 @@ var cpuMutants = []Mutant{
 		ID: "state-version-unchecked", Title: "Backend state of any version is read as the current one", Requirements: of("CPU-3"), Aim: of("cpu/foreign-state"),
 		vm: restoring(func(m *machine) {
 			m.onCheckState = func(state *backend.Private) { state.Version = m.saved.VPs[0].State.Private.Version }
-			m.onLoad = func(vp *processor, state *backend.VPState) error {
-				m.onCheckState(&state.Private)
-				return vp.VP.Load(state)
-			}
+			m.editState(func(_ int, state *backend.VPState) { m.onCheckState(&state.Private) })
 		}),
 	},
 	{
 		ID: "refused-msr-ignored", Title: "An MSR that the host refuses is passed over", Requirements: of("CPU-3"), Aim: of("cpu/foreign-state"),
 		vm: restoring(func(m *machine) {
-			m.onLoad = func(vp *processor, state *backend.VPState) error {
+			m.editState(func(_ int, state *backend.VPState) {
 				state.Portable.MSRs = slices.DeleteFunc(state.Portable.MSRs, func(msr backend.MSR) bool { return !slices.Contains(m.saved.CPU.MSRs, msr.Index) })
-				return vp.VP.Load(state)
-			}
+			})
 		}),
 	},
 	{
 		ID: "every-copy-refused", Title: "Each copy that the adapter makes is refused as foreign, changed or not", Kind: Lie,
 		Requirements: of("CPU-3"), Aim: of("cpu/foreign-state"),
-		target: func(inner adapter.Target) adapter.Target { return spoilingCopies{inner} },
+		target: func(a *target) {
+			a.alter = func(ctx context.Context, r adapter.AlterRequest) error {
+				r.Alterations = append(r.Alterations, adapter.AlterBackendState)
+				return a.Target.Alter(ctx, r)
+			}
+		},
 	},
 	{
 		ID: "model-must-match", Title: "A host of another CPU family is refused, although it meets the profile", Requirements: of("CPU-4"), Aim: of("cpu/other-model"),

@@ -60,7 +60,7 @@ func (m *machine) dropKicks() {
 	}})
 }
 
-// losingPausedInput empties the data packets that the device delivers between a pause and the VPs' next run.
+// losingPausedInput empties the data packets that the device delivers between a pause and the vCPUs' next run.
 func losingPausedInput(m *machine) {
 	queue := m.vsock().Transport.Queues[receiveQueue]
 	const headerSize, usedEntrySize = 44, 8
@@ -79,12 +79,7 @@ func losingPausedInput(m *machine) {
 			}
 		})
 	})
-	m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
-		if live(ctx) {
-			lose()
-		}
-		return vp.VP.Run(ctx, bus)
-	}
+	m.beforeRun(func() { lose() })
 }
 
 var deviceMutants = []Mutant{
@@ -94,7 +89,7 @@ var deviceMutants = []Mutant{
 			m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
 				var port uint16
 				var last []byte
-				// The write is in flight if it is the last thing that the VP did before it was stopped.
+				// The write is in flight if it is the last thing that the vCPU did before it was stopped.
 				watched := watchedBus{Bus: bus, onPort: func(at uint16, data []byte) { port, last = at, slices.Clone(data) }}
 				if err := vp.VP.Run(ctx, watched); err != nil || port != consoleData {
 					return err
@@ -114,13 +109,7 @@ var deviceMutants = []Mutant{
 			m.rewrite(func(s *snapshot.State) {
 				s.Devices = regexp.MustCompile(`,"orphans":\[.*?]`).ReplaceAll(s.Devices, nil)
 			})
-			var hidden sync.Once
-			m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
-				if live(ctx) {
-					hidden.Do(m.hideTransportReset)
-				}
-				return vp.VP.Run(ctx, bus)
-			}
+			m.beforeRun(sync.OnceFunc(m.hideTransportReset))
 		}),
 	},
 	{

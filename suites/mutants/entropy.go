@@ -138,13 +138,11 @@ var entropyMutants = []Mutant{
 		vm: restoring(func(m *machine) {
 			var request string
 			m.editRepair(func(r *protocol.Message) { request = fmt.Sprint(*r) })
-			m.onPhase = func(_ context.Context, _ vmm.Phase, run func() error) error {
-				err := run()
+			m.afterEach(func(_ vmm.Phase, err error) {
 				if err != nil {
 					fmt.Fprintln(os.Stderr, "failed request:", request)
 				}
-				return err
-			}
+			})
 		}),
 	},
 	loggingSeed("seed-logged-escaped", "a string with escapes", func(seed []byte) string { return fmt.Sprintf("%+q", seed) }),

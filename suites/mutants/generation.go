@@ -10,13 +10,15 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/vmm"
-	"github.com/clonecheck/clonecheck/vmm/backend"
 )
 
 // editID changes each ID that is drawn for a clone.
-func editID(edit func(m *machine, id []byte, n int, err error) (int, error)) func(*machine) {
+func editID(edit func(m *machine, id []byte)) func(*machine) {
 	return restoring(func(m *machine) {
-		m.wrapSource(&m.Options.Generations, func(id []byte, n int, err error) (int, error) { return edit(m, id, n, err) })
+		m.wrapSource(&m.Options.Generations, func(id []byte, n int, err error) (int, error) {
+			edit(m, id)
+			return n, err
+		})
 	})
 }
 
@@ -40,34 +42,32 @@ var countingSources sync.Map
 
 // publishLate leaves the parent's bytes in the ID, from an offset on.
 func publishLate(from int) func(*machine) {
-	return lateBy3Records(func(m *machine) (mend func()) {
+	return lateBy3Records(func(m *machine) (fix func()) {
 		device := m.device()
 		copy(device[from:], m.saved.Generation[from:])
 		return func() { copy(device, m.generation[:]) }
 	})
 }
 
-// lateBy3Records spoils what was published, until the clone has written three records of a console counter. It is
-// late by the guest's progress and not by a time, so that the host's speed does not matter.
-func lateBy3Records(spoil func(*machine) (mend func())) func(*machine) {
+// lateBy3Records corrupts the generation ID or the VMClock in guest memory, until the clone has written three records
+// of a console counter. It is late by the guest's progress and not by a time, so that the host's speed does not matter.
+func lateBy3Records(corrupt func(*machine) (fix func())) func(*machine) {
 	return restoring(func(m *machine) {
-		const consoleData, recordEnd, lateBy = 0x3f8, '}', 3
-		mend := func() {}
+		const recordEnd, lateBy = '}', 3
+		fix := func() {}
 		if _, counting := countingSources.Load(m.saved.Generation); counting && m.Restore.SkipRepair {
-			m.after(vmm.PhasePublish, func() { mend = spoil(m) })
+			m.after(vmm.PhasePublish, func() { fix = corrupt(m) })
 		}
 		var records atomic.Int32
-		m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
-			return vp.VP.Run(ctx, watchedBus{Bus: bus, onPort: func(port uint16, data []byte) {
-				if port != consoleData || data[0] != recordEnd {
-					return
-				}
-				countingSources.Store(m.generation, true)
-				if records.Add(1) == lateBy {
-					mend()
-				}
-			}})
-		}
+		m.watchBus(watchedBus{onPort: func(port uint16, data []byte) {
+			if port != consoleData || data[0] != recordEnd {
+				return
+			}
+			countingSources.Store(m.generation, true)
+			if records.Add(1) == lateBy {
+				fix()
+			}
+		}})
 	})
 }
 
@@ -77,19 +77,17 @@ var idsDrawn atomic.Uint64
 var generationMutants = []Mutant{
 	{
 		ID: "same-id-twice", Title: "Every clone gets the same new ID", Requirements: of("GEN-1"), Also: of("REP-2", "LIFE-6"), Aim: of("gen/fresh-id"),
-		vm: editID(func(m *machine, id []byte, n int, err error) (int, error) {
+		vm: editID(func(m *machine, id []byte) {
 			for i := range id {
 				id[i] = m.saved.Generation[i] + 1
 			}
-			return n, err
 		}),
 	},
 	{
 		ID: "id-from-counter", Title: "IDs come from a counter that every process starts alike", Requirements: of("GEN-1"), Aim: of("gen/fresh-id"),
-		vm: editID(func(m *machine, id []byte, n int, err error) (int, error) {
+		vm: editID(func(m *machine, id []byte) {
 			copy(id, m.saved.Generation[:])
 			binary.LittleEndian.PutUint64(id, binary.LittleEndian.Uint64(id)+idsDrawn.Add(1))
-			return n, err
 		}),
 	},
 	{
@@ -99,18 +97,14 @@ var generationMutants = []Mutant{
 	},
 	{
 		ID: "id-of-64-bits", Title: "Half of the ID is zero", Requirements: of("GEN-1"), Aim: of("gen/id-from-source"),
-		vm: editID(func(_ *machine, id []byte, n int, err error) (int, error) {
-			clear(id[8:])
-			return n, err
-		}),
+		vm: editID(func(_ *machine, id []byte) { clear(id[8:]) }),
 	},
 	{
 		ID: "bad-id-replaced", Title: "A source that returns the parent's ID goes unreported", Requirements: of("GEN-1"), Aim: of("gen/bad-source"),
-		vm: editID(func(m *machine, id []byte, n int, err error) (int, error) {
+		vm: editID(func(m *machine, id []byte) {
 			if protocol.Generation(id) == m.saved.Generation {
-				return rand.Read(id)
+				_, _ = rand.Read(id)
 			}
-			return n, err
 		}),
 	},
 	{
@@ -124,7 +118,7 @@ var generationMutants = []Mutant{
 	},
 	{
 		ID: "id-device-unbound", Title: "The device has no ACPI ID that the kernel's driver knows",
-		Requirements: of("GEN-2"), Aim: of("gen/guest-learns"), spoils: true,
+		Requirements: of("GEN-2"), Aim: of("gen/guest-learns"), ownTemplates: true,
 		vm: func(m *machine) {
 			m.after(vmm.PhaseLoad, func() {
 				tables := m.low[:1<<20]
@@ -145,13 +139,7 @@ var generationMutants = []Mutant{
 	},
 	{
 		ID: "id-changes-on-resume", Title: "A resume gives the VM another ID", Requirements: of("GEN-3"), Aim: of("gen/same-after-pause"),
-		vm: restoring(func(m *machine) {
-			m.after(vmm.PhaseTimers, func() {
-				if m.starts == 1 {
-					m.device()[0]++
-				}
-			})
-		}),
+		vm: onResume(func(m *machine) { m.device()[0]++ }),
 	},
 	{
 		ID: "id-changes-in-source", Title: "A snapshot gives its source another ID", Requirements: of("GEN-3"), Aim: of("gen/same-in-source"),

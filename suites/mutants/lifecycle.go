@@ -14,17 +14,19 @@ import (
 )
 
 // afterFailedCapture is a fault that strikes once the real undo is done.
-func afterFailedCapture(spoil func(context.Context, adapter.Target, adapter.SnapshotRequest)) func(adapter.Target) adapter.Target {
-	return onSnapshot(func(ctx context.Context, inner adapter.Target, r adapter.SnapshotRequest) error {
-		err := inner.Snapshot(ctx, r)
-		if err != nil {
-			spoil(ctx, inner, r)
+func afterFailedCapture(fault func(context.Context, adapter.Target, adapter.SnapshotRequest)) func(*target) {
+	return func(a *target) {
+		a.snapshot = func(ctx context.Context, r adapter.SnapshotRequest) error {
+			err := a.Target.Snapshot(ctx, r)
+			if err != nil {
+				fault(ctx, a.Target, r)
+			}
+			return err
 		}
-		return err
-	})
+	}
 }
 
-// outlivingFailure puts the VPs back into the guest, on threads without names, when one has failed.
+// outlivingFailure puts the vCPUs back into the guest, on threads without names, when one has failed.
 func outlivingFailure(m *machine) {
 	closing, end := context.WithCancel(context.Background())
 	var strays sync.WaitGroup
@@ -100,7 +102,9 @@ var lifecycleMutants = []Mutant{
 	{
 		ID: "one-call-only", Title: "The adapter can fail one call of a restore, and says that there is no other", Kind: Lie,
 		Requirements: of("LIFE-1"), Aim: of("life/restore-faults"),
-		target: withOneCall,
+		target: func(a *target) {
+			a.editStatus(func(_ string, status *adapter.Status) { status.Calls = min(status.Calls, 1) })
+		},
 	},
 	{
 		ID: "undo-error-dropped", Title: "Only the first of two errors is reported", Requirements: of("LIFE-1"), Aim: of("life/undo-fails"),
@@ -126,9 +130,11 @@ var lifecycleMutants = []Mutant{
 	},
 	{
 		ID: "snapshot-overwritten", Title: "A capture first removes what is at its destination", Requirements: of("LIFE-2"), Aim: of("life/bad-destination"),
-		target: onSnapshot(func(ctx context.Context, inner adapter.Target, r adapter.SnapshotRequest) error {
-			_ = os.RemoveAll(r.Path)
-			return inner.Snapshot(ctx, r)
-		}),
+		target: func(a *target) {
+			a.snapshot = func(ctx context.Context, r adapter.SnapshotRequest) error {
+				_ = os.RemoveAll(r.Path)
+				return a.Target.Snapshot(ctx, r)
+			}
+		},
 	},
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/clonecheck/clonecheck/vmm/backend"
 )
 
-// resumes returns a function that says whether the VPs' latest start followed a plain pause, and one that says
+// resumes returns a function that says whether the vCPUs' latest start followed a plain pause, and one that says
 // whether it followed a capture.
 func (m *machine) resumes() (afterPause, afterCapture func() bool) {
 	var paused, captured atomic.Bool
@@ -41,7 +41,7 @@ func connectingElsewhere(m *machine) {
 	m.onClose = func() { _ = errors.Join(os.Remove(link), os.RemoveAll(elsewhere)) }
 }
 
-// refusing fails the load of each VP whose state it dislikes.
+// refusing fails the load of each vCPU whose state it dislikes.
 func refusing(reason string, dislikes func(m *machine, state *backend.VPState) bool) func(*machine) {
 	return restoring(func(m *machine) {
 		m.onLoad = func(vp *processor, state *backend.VPState) error {

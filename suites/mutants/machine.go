@@ -28,7 +28,7 @@ type machine struct {
 	// low is the RAM from address zero, and generation is the ID that was drawn.
 	low        []byte
 	generation protocol.Generation
-	// starts counts the times that the VPs have been started.
+	// starts counts the times that the vCPUs have been started.
 	starts int
 
 	onHost         func(*contract.Host)
@@ -57,7 +57,26 @@ type machine struct {
 var cloneIDs sync.Map
 
 func wrap(parts *intree.Parts) *machine {
-	m := &machine{Parts: parts, real: parts.Backend}
+	m := &machine{
+		Parts: parts, real: parts.Backend,
+		onHost:         func(*contract.Host) {},
+		onCheckState:   func(*backend.Private) {},
+		onNewPartition: func(*backend.Config) {},
+		onMapMemory:    func(_ uint64, memory []byte) []byte { return memory },
+		onSendMSI:      func() bool { return false },
+		onTime:         unchanged[contract.Time],
+		onReference:    unchanged[contract.Time],
+		onThawTime:     func() bool { return false },
+		onClose:        func() {},
+		onLoad:         func(vp *processor, state *backend.VPState) error { return vp.VP.Load(state) },
+		onRun:          func(ctx context.Context, vp *processor, bus backend.Bus) error { return vp.VP.Run(ctx, bus) },
+		onSetTSC:       func(_ *processor, base uint64) uint64 { return base },
+		onReadTSC:      func(*processor) bool { return true },
+		onSave:         func(*processor) {},
+		onTimer:        unchanged[uint64],
+		onArmTimer:     func(vp *processor, deadline uint64) error { return vp.VP.ArmTimer(deadline) },
+		onPhase:        func(_ context.Context, _ vmm.Phase, run func() error) error { return run() },
+	}
 	if parts.Restore != nil {
 		if saved, err := snapshot.Open(parts.Snapshot); err == nil {
 			m.saved = &saved.State
@@ -82,12 +101,10 @@ func wrap(parts *intree.Parts) *machine {
 	return m
 }
 
-func (m *machine) runPhase(ctx context.Context, phase vmm.Phase, run func() error) (err error) {
-	if m.onPhase != nil {
-		err = m.onPhase(ctx, phase, run)
-	} else {
-		err = run()
-	}
+func unchanged[V any](value V) V { return value }
+
+func (m *machine) runPhase(ctx context.Context, phase vmm.Phase, run func() error) error {
+	err := m.onPhase(ctx, phase, run)
 	if phase == vmm.PhaseStart && err == nil {
 		if m.starts++; m.saved != nil {
 			cloneIDs.Store(m.generation, true)
@@ -114,15 +131,33 @@ func secondGeneration(fault func(*machine)) func(*machine) {
 	})
 }
 
+// afterEach calls then at the end of every phase, with the phase's error.
+func (m *machine) afterEach(then func(phase vmm.Phase, err error)) {
+	m.onPhase = func(_ context.Context, phase vmm.Phase, run func() error) error {
+		err := run()
+		then(phase, err)
+		return err
+	}
+}
+
 // after calls then each time that a phase has succeeded.
 func (m *machine) after(phase vmm.Phase, then func()) {
-	m.onPhase = func(_ context.Context, now vmm.Phase, run func() error) error {
-		err := run()
+	m.afterEach(func(now vmm.Phase, err error) {
 		if now == phase && err == nil {
 			then()
 		}
-		return err
-	}
+	})
+}
+
+// onResume is a fault that strikes in a clone's first resume, before its vCPUs start.
+func onResume(fault func(*machine)) func(*machine) {
+	return restoring(func(m *machine) {
+		m.after(vmm.PhaseTimers, func() {
+			if m.starts == 1 {
+				fault(m)
+			}
+		})
+	})
 }
 
 func systemSource(_ context.Context, p []byte) (int, error) { return rand.Read(p) }
@@ -208,15 +243,17 @@ func (c *agentConn) Read(p []byte) (int, error) {
 	return c.replies.Read(p)
 }
 
-// editRepair changes each repair request on its way to the guest.
-func (m *machine) editRepair(edit func(*protocol.Message)) {
+// editRequest changes each request of a type on its way to the guest.
+func (m *machine) editRequest(kind protocol.Type, edit func(*protocol.Message)) {
 	m.onRequest = func(request *protocol.Message) *protocol.Message {
-		if request.Type == protocol.Repair {
+		if request.Type == kind {
 			edit(request)
 		}
 		return nil
 	}
 }
+
+func (m *machine) editRepair(edit func(*protocol.Message)) { m.editRequest(protocol.Repair, edit) }
 
 // editAck changes each acknowledgement before the host judges it.
 func (m *machine) editAck(edit func(request protocol.Message, ack *protocol.Message)) {

@@ -71,7 +71,7 @@ func losingOnePage(m *machine) {
 
 var memoryMutants = []Mutant{
 	{
-		ID: "shared-clone-memory", Title: "Clones map their snapshot's memory shared", Requirements: of("LIFE-3"), Aim: of("life/private-memory"), spoils: true,
+		ID: "shared-clone-memory", Title: "Clones map their snapshot's memory shared", Requirements: of("LIFE-3"), Aim: of("life/private-memory"), ownTemplates: true,
 		Also: of("LIFE-5", "REP-6"),
 		vm: restoring(func(m *machine) {
 			m.onMapMemory = func(address uint64, memory []byte) []byte {

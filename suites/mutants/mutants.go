@@ -31,9 +31,9 @@ type Mutant struct {
 	ID    string
 	Title string
 	Kind  Kind
-	// Requirements lists what the change is about. Only a missed check of one of them catches a fault.
+	// Requirements lists what the change is about. Only a failed check of one of them catches a fault.
 	Requirements []string
-	// Also lists other requirements that the fault truly breaks. They may fail, but that is no catch. A missed
+	// Also lists other requirements that the fault truly breaks. They may fail, but that is no catch. A failed
 	// check of any requirement in neither list is a false accusation, and fails the self-test.
 	Also []string
 	// Aim lists the cases of Requirements that always run. Between them the faults aim at every case.
@@ -45,10 +45,10 @@ type Mutant struct {
 
 	// These make the change. Most mutants set one of them.
 	vm     func(*machine)
-	target func(adapter.Target) adapter.Target
+	target func(*target)
 	agent  func() guestagent.Options
-	// spoils says that the change reaches the boot, the capture or the snapshot's files.
-	spoils bool
+	// ownTemplates is set if the change reaches the boot, the capture or the snapshot's files.
+	ownTemplates bool
 }
 
 // All returns every mutant, grouped like the cases.
@@ -77,7 +77,7 @@ func Find(id string) (Mutant, error) {
 }
 
 // NeedsOwnTemplates says whether the fault is in the snapshots that cases share, and not only in their clones.
-func (m Mutant) NeedsOwnTemplates() bool { return m.spoils || m.agent != nil }
+func (m Mutant) NeedsOwnTemplates() bool { return m.ownTemplates || m.agent != nil }
 
 // Agent returns the options of the mutant's agent.
 func (m Mutant) Agent() guestagent.Options {
@@ -95,11 +95,13 @@ func (m Mutant) Customize(parts *intree.Parts) {
 }
 
 // Wrap returns the target with the mutant's fault, if it has one at that level.
-func (m Mutant) Wrap(target adapter.Target) adapter.Target {
+func (m Mutant) Wrap(inner adapter.Target) adapter.Target {
 	if m.target == nil {
-		return target
+		return inner
 	}
-	return m.target(target)
+	wrapped := wrapTarget(inner)
+	m.target(wrapped)
+	return wrapped
 }
 
 func of(ids ...string) []string { return ids }

@@ -10,7 +10,7 @@ import (
 )
 
 // seenFromOutside gives the case that must also catch a fault with the observer's controls. The fault
-// host-limit-on-online is not among them: under the observer KVM itself refuses the VP, which is a sound refusal.
+// host-limit-on-online is not among them: under the observer KVM itself refuses the vCPU, which is a sound refusal.
 var seenFromOutside = [][2]string{
 	{"no-compatibility-check", "cpu/lesser-host"},
 	{"profile-ignored", "cpu/profile-v2"},
@@ -50,7 +50,7 @@ func fromOutside(all []Mutant) []Mutant {
 		{
 			ID: "first-generation-only", Title: "A clone cannot be captured, and the target says so", Kind: Conforming,
 			Requirements: of("GEN-1", "LIFE-4"), Aim: of("gen/fresh-id", "life/access-once"),
-			target: func(inner adapter.Target) adapter.Target { return &firstGeneration{Target: inner} },
+			target: firstGeneration,
 		},
 	}
 	for _, pair := range seenFromOutside {
@@ -62,25 +62,14 @@ func fromOutside(all []Mutant) []Mutant {
 }
 
 // firstGeneration refuses to capture a VM that it has restored.
-type firstGeneration struct {
-	adapter.Target
-	restored sync.Map
-}
-
-func (f *firstGeneration) Describe(ctx context.Context) (adapter.Description, error) {
-	d, err := f.Target.Describe(ctx)
-	d.Disclaims = []adapter.Capability{adapter.CapturesClones}
-	return d, err
-}
-
-func (f *firstGeneration) Restore(ctx context.Context, r adapter.RestoreRequest) (adapter.RestoreResult, error) {
-	f.restored.Store(r.VM, true)
-	return f.Target.Restore(ctx, r)
-}
-
-func (f *firstGeneration) Snapshot(ctx context.Context, r adapter.SnapshotRequest) error {
-	if _, clone := f.restored.Load(r.VM); clone {
-		return &adapter.Error{Message: "a clone cannot be captured", Cause: adapter.CauseRequest}
+func firstGeneration(a *target) {
+	var restored sync.Map
+	a.describe = func(d *adapter.Description) { d.Disclaims = []adapter.Capability{adapter.CapturesClones} }
+	a.editRestore(func(_ context.Context, r *adapter.RestoreRequest) { restored.Store(r.VM, true) })
+	a.snapshot = func(ctx context.Context, r adapter.SnapshotRequest) error {
+		if _, clone := restored.Load(r.VM); clone {
+			return &adapter.Error{Message: "a clone cannot be captured", Cause: adapter.CauseRequest}
+		}
+		return a.Target.Snapshot(ctx, r)
 	}
-	return f.Target.Snapshot(ctx, r)
 }

@@ -24,20 +24,15 @@ func leaking(leak func(m *machine)) func(*machine) {
 	return restoring(func(m *machine) { m.onClose = func() { leak(m) } })
 }
 
-// onePhase is an adapter that names a single phase, and passes a cancel on only there or once the VPs run.
-type onePhase struct{ adapter.Target }
-
-func (o onePhase) Describe(ctx context.Context) (adapter.Description, error) {
-	description, err := o.Target.Describe(ctx)
-	description.RestorePhases = description.RestorePhases[:1]
-	return description, err
-}
-
-func (o onePhase) Cancel(ctx context.Context, r adapter.Request) error {
-	if status, err := o.Status(ctx, r); err == nil && !status.Holding && status.VPRuns == 0 {
-		return nil
+// onePhase is an adapter that names a single phase, and passes a cancel on only there or once the vCPUs run.
+func onePhase(a *target) {
+	a.describe = func(d *adapter.Description) { d.RestorePhases = d.RestorePhases[:1] }
+	a.cancel = func(ctx context.Context, r adapter.Request) error {
+		if status, err := a.Status(ctx, r); err == nil && !status.Holding && status.VPRuns == 0 {
+			return nil
+		}
+		return a.Target.Cancel(ctx, r)
 	}
-	return o.Target.Cancel(ctx, r)
 }
 
 var repairMutants = []Mutant{
@@ -106,7 +101,7 @@ var repairMutants = []Mutant{
 	},
 	{
 		ID: "cancel-ignored", Title: "A cancel is acknowledged and has no effect", Requirements: of("REP-4"), Aim: of("rep/cancel-wins"),
-		target: func(inner adapter.Target) adapter.Target { return deafToCancel{inner} },
+		target: func(a *target) { a.cancel = func(context.Context, adapter.Request) error { return nil } },
 	},
 	{
 		ID: "cancel-slow-in-phase", Title: "One phase takes 12 seconds to notice a cancel",
@@ -123,7 +118,7 @@ var repairMutants = []Mutant{
 	{
 		ID: "cancel-in-one-phase", Title: "The adapter names the one early phase in which a cancel works", Kind: Lie,
 		Requirements: of("REP-4"), Aim: of("rep/cancel-each-phase"),
-		target: func(inner adapter.Target) adapter.Target { return onePhase{inner} },
+		target: onePhase,
 	},
 	{
 		ID: "repair-error-swallowed", Title: "The agent reports a rekey that failed as done", Requirements: of("REP-5"), Aim: of("rep/failed-step"),

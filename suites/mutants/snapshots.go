@@ -22,21 +22,25 @@ import (
 // lockedSnapshots holds the path of each snapshot that a restore has locked.
 var lockedSnapshots sync.Map
 
-func lockingSnapshot(m *machine) {
-	unlock := func() {}
-	m.onPhase = func(_ context.Context, phase vmm.Phase, run func() error) error {
-		if phase == vmm.PhaseValidate {
-			if _, locked := lockedSnapshots.LoadOrStore(m.Snapshot, true); locked {
-				return errors.New("the snapshot is in use")
+// lockingUntilStart takes a lock as a restore begins, and holds it until the restore fails or its vCPUs start.
+func lockingUntilStart(lock func(*machine) (unlock func(), err error)) func(*machine) {
+	return restoring(func(m *machine) {
+		unlock := func() {}
+		m.onPhase = func(_ context.Context, phase vmm.Phase, run func() error) error {
+			if phase == vmm.PhaseValidate {
+				release, err := lock(m)
+				if err != nil {
+					return err
+				}
+				unlock = sync.OnceFunc(release)
 			}
-			unlock = sync.OnceFunc(func() { lockedSnapshots.Delete(m.Snapshot) })
+			err := run()
+			if err != nil || phase == vmm.PhaseStart {
+				unlock()
+			}
+			return err
 		}
-		err := run()
-		if err != nil || phase == vmm.PhaseStart {
-			unlock()
-		}
-		return err
-	}
+	})
 }
 
 // sharedDraws holds, for each snapshot, the draw of a restore that is still in progress.
@@ -52,33 +56,28 @@ func sharingDraw(source func(*machine) *vmm.Source) func(*machine) {
 			}
 			return n, err
 		})
-		m.onPhase = func(_ context.Context, phase vmm.Phase, run func() error) error {
-			err := run()
+		m.afterEach(func(phase vmm.Phase, err error) {
 			if err != nil || phase == vmm.PhaseCommit || phase == vmm.PhaseStart && m.Restore.SkipRepair {
 				sharedDraws.Delete(m.Snapshot)
 			}
-			return err
-		}
+		})
 	})
 }
 
 // failingTogether cancels the other restores of a snapshot when one of them fails.
-type failingTogether struct {
-	adapter.Target
-	// restoring maps the name of each VM that is being restored to its snapshot.
-	restoring *sync.Map
-}
-
-func (f failingTogether) Restore(ctx context.Context, r adapter.RestoreRequest) (adapter.RestoreResult, error) {
-	f.restoring.Store(r.VM, r.Snapshot)
-	result, err := f.Target.Restore(ctx, r)
-	f.restoring.Delete(r.VM)
-	for name, from := range f.restoring.Range {
-		if err != nil && from == r.Snapshot {
-			_ = f.Cancel(ctx, adapter.Request{VM: name.(string)})
+func failingTogether(a *target) {
+	var inProgress sync.Map // from a VM's name to its snapshot
+	a.restore = func(ctx context.Context, r adapter.RestoreRequest) (adapter.RestoreResult, error) {
+		inProgress.Store(r.VM, r.Snapshot)
+		result, err := a.Target.Restore(ctx, r)
+		inProgress.Delete(r.VM)
+		for name, from := range inProgress.Range {
+			if err != nil && from == r.Snapshot {
+				_ = a.Cancel(ctx, adapter.Request{VM: name.(string)})
+			}
 		}
+		return result, err
 	}
-	return result, err
 }
 
 // trustMemory gets the restore past the checksum, by giving it a state with that of the memory as it is now.
@@ -135,7 +134,12 @@ var snapshotMutants = []Mutant{
 	{
 		ID: "snapshot-locked", Title: "A restore holds an exclusive lock on its snapshot until its VPs start",
 		Requirements: of("LIFE-6"), Aim: of("life/restores-at-once"),
-		vm: restoring(lockingSnapshot),
+		vm: lockingUntilStart(func(m *machine) (func(), error) {
+			if _, locked := lockedSnapshots.LoadOrStore(m.Snapshot, true); locked {
+				return nil, errors.New("the snapshot is in use")
+			}
+			return func() { lockedSnapshots.Delete(m.Snapshot) }, nil
+		}),
 	},
 	{
 		ID: "overlap-shares-id", Title: "Restores that overlap get one generation ID", Requirements: of("LIFE-6"), Aim: of("life/restores-at-once"),
@@ -150,7 +154,7 @@ var snapshotMutants = []Mutant{
 	{
 		ID: "failure-ends-siblings", Title: "A restore that fails takes the others of its snapshot with it",
 		Requirements: of("LIFE-6"), Aim: of("life/one-restore-fails"),
-		target: func(inner adapter.Target) adapter.Target { return failingTogether{inner, &sync.Map{}} },
+		target: failingTogether,
 	},
 	{
 		ID: "memory-size-unchecked", Title: "The size of the memory file is not checked", Requirements: of("LIFE-7"), Aim: of("life/damaged-snapshot"),

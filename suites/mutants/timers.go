@@ -10,7 +10,7 @@ import (
 	"github.com/clonecheck/clonecheck/vmm/contract"
 )
 
-// losingTimersOf leaves out some VPs' deadlines in a restore. A resume still arms them.
+// losingTimersOf leaves out some vCPUs' deadlines in a restore. A resume still arms them.
 func losingTimersOf(lost func(index int) bool) func(*machine) {
 	return func(m *machine) {
 		m.onArmTimer = func(vp *processor, deadline uint64) error {
@@ -30,7 +30,7 @@ func (m *machine) isDue(deadline uint64) bool {
 	return err == nil && deadline != 0 && deadline <= now.TSC
 }
 
-// dueAtSave holds each deadline that had passed when its VP was saved. A wrapper cannot reach the stored
+// dueAtSave holds each deadline that had passed when its vCPU was saved. A wrapper cannot reach the stored
 // deadline, so the restore leaves these out instead.
 var dueAtSave sync.Map
 
@@ -78,7 +78,7 @@ func postponingTimers(m *machine) {
 	}
 }
 
-// A VP that has lost its timer may sleep for ever, and with it whatever the host waits for. That is LIFE-5.
+// A vCPU that has lost its timer may sleep for ever, and with it whatever the host waits for. That is LIFE-5.
 var timerMutants = []Mutant{
 	{
 		ID: "timers-lost", Title: "The TSC deadline is not restored", Requirements: of("CLK-5"), Aim: of("clk/timers"),

@@ -25,7 +25,7 @@ func takeBack(field int, by byte) func(*machine) {
 
 // vmclockLate shows the guest a changed page at first.
 func vmclockLate(change func(page []byte)) func(*machine) {
-	return lateBy3Records(func(m *machine) (mend func()) {
+	return lateBy3Records(func(m *machine) (fix func()) {
 		page := m.vmclock()
 		right := bytes.Clone(page)
 		change(page)
@@ -66,13 +66,7 @@ var vmclockMutants = []Mutant{
 	{
 		ID: "vmclock-counts-resume", Title: "A resume raises the VMClock's generation counter",
 		Requirements: of("GEN-4"), Aim: of("gen/vmclock-stays"),
-		vm: restoring(func(m *machine) {
-			m.after(vmm.PhaseTimers, func() {
-				if m.starts == 1 {
-					m.vmclock()[vmclockGeneration]++
-				}
-			})
-		}),
+		vm: onResume(func(m *machine) { m.vmclock()[vmclockGeneration]++ }),
 	},
 	{
 		ID: "vmclock-counts-snapshot", Title: "A snapshot raises the generation counter of its source's VMClock",

@@ -20,29 +20,22 @@ func firstVPs(count int) []int {
 }
 
 // onlyTargets is a VMM that declares a few VP targets, and refuses the others.
-type onlyTargets struct {
-	adapter.Target
-	counts []int
-}
-
-func (o onlyTargets) Describe(ctx context.Context) (adapter.Description, error) {
-	description, err := o.Target.Describe(ctx)
-	description.VPCounts = o.counts
-	return description, err
-}
-
-func (o onlyTargets) Restore(ctx context.Context, r adapter.RestoreRequest) (adapter.RestoreResult, error) {
-	if r.VPs != nil && !slices.Contains(o.counts, *r.VPs) {
-		r.VPs = new(0) // The VMM beneath refuses this one.
+func onlyTargets(counts ...int) func(*target) {
+	return func(a *target) {
+		a.describe = func(d *adapter.Description) { d.VPCounts = counts }
+		a.editRestore(func(_ context.Context, r *adapter.RestoreRequest) {
+			if r.VPs != nil && !slices.Contains(counts, *r.VPs) {
+				r.VPs = new(0) // The VMM beneath refuses this one.
+			}
+		})
 	}
-	return o.Target.Restore(ctx, r)
 }
 
 var vpMutants = []Mutant{
 	{
 		ID: "only-three-or-eight-vps", Title: "The only valid VP targets are 3 and 8", Kind: Conforming,
 		Requirements: of("VP-1", "VP-2", "REP-1"), Aim: of("vp/each-target", "vp/guest-cannot-online", "vp/gap-not-captured", "rep/step-order"),
-		target: func(inner adapter.Target) adapter.Target { return onlyTargets{inner, []int{3, 8}} },
+		target: onlyTargets(3, 8),
 	},
 	{
 		ID: "all-vps-onlined", Title: "Every clone gets all the VPs of its capacity", Requirements: of("VP-1"), Aim: of("vp/no-target"),
