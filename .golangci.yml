@@ -28,9 +28,8 @@ linters:
         - fmt.Fprint
         - fmt.Fprintf
         - fmt.Fprintln
-        # These have judged the failure that they return. It is there for a case that checks more.
+        # This has judged the failure that it returns, which is there for a case that checks more.
         - (*github.com/clonecheck/clonecheck/suites/rig.Snapshot).CheckRefused
-        - (*github.com/clonecheck/clonecheck/suites/rig.VM).CheckCaptureUndone
     nolintlint:
       require-explanation: true
       require-specific: true

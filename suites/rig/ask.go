@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
+	"syscall"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
@@ -68,16 +70,16 @@ func TryAsk[Argument, Result any](vm *VM, op probe.Op[Argument, Result], argumen
 	return TryAskFor(vm, vm.T.Patience(15*time.Second), op, argument)
 }
 
-// TryAskFor is TryAsk with a time-out.
-func TryAskFor[Argument, Result any](vm *VM, patience time.Duration, op probe.Op[Argument, Result], argument Argument) (Result, error) {
-	ctx, cancel := vm.T.WithTimeout(patience)
+// TryAskFor is TryAsk with a timeout.
+func TryAskFor[Argument, Result any](vm *VM, timeout time.Duration, op probe.Op[Argument, Result], argument Argument) (Result, error) {
+	ctx, cancel := vm.T.WithTimeout(timeout)
 	defer cancel()
 	return call(ctx, vm, op, argument)
 }
 
 // TryAskRunning is TryAskFor for a long wait, which it gives up once the VM has stopped.
-func TryAskRunning[Argument, Result any](vm *VM, patience time.Duration, op probe.Op[Argument, Result], argument Argument) (Result, error) {
-	limited, cancel := vm.T.WithTimeout(patience)
+func TryAskRunning[Argument, Result any](vm *VM, timeout time.Duration, op probe.Op[Argument, Result], argument Argument) (Result, error) {
+	limited, cancel := vm.T.WithTimeout(timeout)
 	defer cancel()
 	ctx, giveUp := context.WithCancelCause(limited)
 	defer giveUp(nil)
@@ -134,7 +136,7 @@ func (vm *VM) logProbeCall(op fmt.Stringer, started time.Time, err error) {
 	slog.Debug("probe call", attributes...)
 }
 
-// Look reads the guest's generation ID, its online VPs and the state of its workload.
+// Look reads the guest's generation ID, its online vCPUs and the state of its workload.
 func (vm *VM) Look() probe.View { return Ask(vm, probe.Look, None) }
 
 // RunWorkload has the workload run once more, and returns all its runs.
@@ -146,15 +148,24 @@ func (vm *VM) RunWorkload() []probe.Observation {
 	return runs.Seen
 }
 
-// CheckWorking checks, for LIFE-5, that the guest answers and that its workload runs.
-func (vm *VM) CheckWorking(when string) bool { return vm.CheckWorkingAs(vm.T.For(Liveness), when) }
-
-// CheckWorkingAs is CheckWorking for a requirement that itself promises a running guest.
-func (vm *VM) CheckWorkingAs(checker harness.Checker, when string) bool {
+// CheckWorking checks that the guest answers and that its workload runs. The checker is that of Liveness, unless the
+// case's own requirement promises a running guest.
+func (vm *VM) CheckWorking(checker harness.Checker, when string) bool {
 	runs, err := TryAsk(vm, probe.RunWorkload, vm.T.Patience(2*time.Second))
 	var observed any = fmt.Sprintf("%d requests unanswered", runs.Waiting)
 	if err != nil {
 		observed = fmt.Sprintf("%v; the VM is %s", err, vm.Status().State)
 	}
 	return checker.Check(when+": the workload runs", err == nil && runs.Waiting == 0, "0 requests unanswered", observed)
+}
+
+// AskEarly is TryAskFor for a clone that may not have run yet. The operation must be safe to repeat, because a connection
+// that is opened so early may be ended along with the source's.
+func AskEarly[Argument, Result any](vm *VM, timeout time.Duration, op probe.Op[Argument, Result], argument Argument) (Result, error) {
+	early := vm.probe == nil && !vm.Restoring.EndsWithin(0)
+	result, err := TryAskFor(vm, timeout, op, argument)
+	if early && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)) {
+		return TryAskFor(vm, timeout, op, argument)
+	}
+	return result, err
 }

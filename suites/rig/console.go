@@ -1,13 +1,13 @@
 package rig
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
-	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness/adapter"
@@ -22,26 +22,13 @@ func (vm *VM) Console() string {
 	return string(text)
 }
 
-func (vm *VM) consoleTail() string {
-	console := strings.ReplaceAll(vm.Console(), probe.RunMark, "")
-	// Our init's own complaint, or a panic's first line, says more than whatever follows it.
-	if cause := regexp.MustCompile(`(clonecheck[ -](guest|agent|probe):|Kernel panic).*`).FindString(console); cause != "" {
-		return strings.TrimSpace(cause)
-	}
-	return console[max(0, len(console)-400):]
-}
-
 // describeConsole says how the console ends, for the reason of a failure.
 func (vm *VM) describeConsole() string {
-	if tail := vm.consoleTail(); strings.TrimSpace(tail) != "" {
+	console := strings.ReplaceAll(vm.Console(), probe.RunMark, "")
+	// Our init's own complaint, or a panic's first line, says more than whatever follows it.
+	cause := regexp.MustCompile(`(clonecheck[ -](guest|agent|probe):|Kernel panic).*`).FindString(console)
+	if tail := cmp.Or(strings.TrimSpace(cause), console[max(0, len(console)-400):]); strings.TrimSpace(tail) != "" {
 		return fmt.Sprintf("its console ends with %q", tail)
 	}
 	return "its console is empty"
-}
-
-// AwaitConsole waits for the guest to write text.
-func (vm *VM) AwaitConsole(text string) {
-	if !Eventually(vm.T, vm.T.Patience(10*time.Second), func() bool { return strings.Contains(vm.Console(), text) }) {
-		vm.Silentf("%s never wrote %q", vm.Name, text)
-	}
 }

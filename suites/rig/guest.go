@@ -15,15 +15,15 @@ import (
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/platform"
-	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/internal/lazy"
+	"github.com/clonecheck/clonecheck/reports"
 )
 
 // Guest is a configuration to boot.
 type Guest struct {
 	// VPs is the capacity.
 	VPs int
-	// Online is the number of VPs that Linux starts. Zero means all.
+	// Online is the number of vCPUs that Linux starts. Zero means all.
 	Online int
 	// MemoryMiB is the size of RAM. Zero means that of the run.
 	MemoryMiB int
@@ -40,11 +40,11 @@ type Guest struct {
 
 // The guests that most cases share.
 var (
-	// Plain has VPs that are online and VPs that are not.
+	// Plain has vCPUs that are online and vCPUs that are not.
 	Plain = Guest{VPs: 4, Online: 2}
 	// Proxied lets a case hold, edit and trace the handshake.
 	Proxied = Guest{VPs: 2, Online: 1, Proxied: true}
-	// Limited can neither consume entropy nor online VPs.
+	// Limited can neither consume entropy nor online vCPUs.
 	Limited = Guest{VPs: 2, Online: 1, Proxied: true, Without: "entropy,vps"}
 )
 
@@ -65,7 +65,7 @@ func (g Guest) cmdline(t *harness.T) string {
 	}
 	words = append(words, "clonecheck.agent="+agent, "clonecheck.cgroup="+probe.WorkloadCgroup)
 	if t.Platform.Has(platform.NoConstantTSC) {
-		// The emulated CPU has no constant TSC. Without kvm-clock, a VP that starts would calibrate its delays against
+		// The emulated CPU has no constant TSC. Without kvm-clock, a vCPU that starts would calibrate its delays against
 		// the ticks of the others, and wait for ever if those are idle.
 		words = append(words, "lpj=10000000")
 	}
@@ -73,13 +73,13 @@ func (g Guest) cmdline(t *harness.T) string {
 		words = append(words, "clonecheck.without="+g.Without)
 	}
 	if g.Online > 0 {
-		// Where VPs are threads of a core, a parallel start takes one of each core first, which leaves gaps.
+		// Where vCPUs are threads of a core, a parallel start takes one of each core first, which leaves gaps.
 		words = append(words, fmt.Sprintf("maxcpus=%d", g.Online), "cpuhp.parallel=0")
 	}
 	return strings.Join(strings.Fields(strings.Join(words, " ")), " ")
 }
 
-// bootHistory spares each case the time-out of a guest that can never boot.
+// bootHistory spares each case the timeout of a guest that can never boot.
 type bootHistory struct {
 	succeeded bool
 	// slowest is the longest that a boot has taken.
@@ -193,6 +193,30 @@ func TemplateWith[Readings any](t *harness.T, name string, g Guest, setUp func(*
 		capture.Path, capture.Before, capture.Last = filepath.Join(dir, "snapshot"), &before, true
 		return template{*source.Snapshot(capture), readings}
 	})
-	shared.snapshot.t = t
+	shared.snapshot.T = t
 	return &shared.snapshot, shared.readings
+}
+
+// BootAcross starts a guest, and calls cross as soon as its vCPUs run. The VM that cross returns, which may be a
+// clone, must finish the boot and start its workload.
+func BootAcross(t *harness.T, g Guest, cross func(*VM) *VM) *VM {
+	waitsForAgent := t.Description.Has(adapter.Repair)
+	if waitsForAgent && !t.Description.Has(adapter.BootUnattended) {
+		t.Unsupportedf(reports.LacksControl, "%s", adapter.BootUnattended.Unclaimed())
+	}
+	vm := newVM(t, "source", g)
+	request := vm.bootRequest()
+	request.SkipAgent = waitsForAgent
+	t.Try(t.Target.Boot(t.Context(), request))
+	vm = cross(vm)
+	// A clone faults on each small page that its boot touches. On a busy host that has made a boot eight times as slow.
+	const slowdown = 10
+	err := vm.awaitProbe(slowdown * bootsOf(vm.T).slowest)
+	if err == nil {
+		err = vm.startWorkload()
+	}
+	if err != nil {
+		vm.Silentf("%s did not finish its boot: %v", vm.Name, err)
+	}
+	return vm
 }

@@ -13,11 +13,6 @@ import (
 // RestoreRequest is the adapter's type of that name.
 type RestoreRequest = adapter.RestoreRequest
 
-// Controlled returns the request of a restore with test controls.
-func Controlled(controls adapter.Controls) RestoreRequest {
-	return RestoreRequest{Request: adapter.Request{Controls: controls}}
-}
-
 // CheckFailed checks that an operation failed for one of the causes, and ends the case if it succeeded.
 func (vm *VM) CheckFailed(what string, failure *adapter.Error, causes ...adapter.Cause) {
 	var names []string
@@ -29,7 +24,7 @@ func (vm *VM) CheckFailed(what string, failure *adapter.Error, causes ...adapter
 	vm.T.Must(failure != nil)
 }
 
-// CheckNoVPRan checks that a restore which failed ran no VP: by the adapter's account, and by the clone's
+// CheckNoVPRan checks that a restore which failed ran no vCPU: by the adapter's account, and by the clone's
 // console. An empty console counts as evidence only if the snapshot's run marks show in an ordinary restore.
 func (vm *VM) CheckNoVPRan(what string, failure *adapter.Error) {
 	t := vm.T
@@ -38,14 +33,14 @@ func (vm *VM) CheckNoVPRan(what string, failure *adapter.Error) {
 	if counted {
 		harness.Equal(t.FromAdapter(), what+": VPs run", 0, vm.Status().VPRuns)
 	}
-	if written := len(vm.Console()); written > 0 || vm.from.runMarks.shows(t) {
+	if written := len(vm.Console()); written > 0 || vm.From.ShowsRuns() {
 		harness.Equal(t, what+": bytes that the guest wrote to its console", 0, written)
 	} else if !counted {
 		t.Unprovenf("that no VP ran before a refusal: the target counts no runs, and the guest was not seen to write when it runs")
 	}
 }
 
-// CheckRefused checks that a restore is refused: it fails for one of the causes, no VP runs, and nothing is
+// CheckRefused checks that a restore is refused: it fails for one of the causes, no vCPU runs, and nothing is
 // left of it. Only the last of these is a check of REP-6.
 func (s *Snapshot) CheckRefused(baseline *ResourceUsage, what string, request RestoreRequest, causes ...adapter.Cause) *adapter.Error {
 	vm, failure := s.Attempt(request)
@@ -62,14 +57,15 @@ type runMarks struct {
 	seen     bool
 }
 
-// shows is the positive control of an empty console: it says whether a clone of the original snapshot writes
-// without being asked anything. It is false for a nil runMarks.
-func (h *runMarks) shows(t *harness.T) bool {
+// ShowsRuns is the positive control of an empty console: it says whether a clone of the unaltered snapshot writes
+// without being asked anything. It is false without Capture.RunMarks.
+func (s *Snapshot) ShowsRuns() bool {
+	t, h := s.T, s.runMarks
 	if h == nil || h.seen {
 		return h != nil
 	}
 	control := h.original
-	control.t = t
+	control.T = t
 	clone, failure := control.Attempt(RestoreRequest{SkipRepair: true})
 	h.seen = failure == nil && Eventually(t, t.Patience(2*time.Second), func() bool { return strings.Contains(clone.Console(), probe.RunMark) })
 	clone.Destroy()

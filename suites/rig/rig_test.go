@@ -17,6 +17,9 @@ import (
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/suites/internal/clocks"
+	"github.com/clonecheck/clonecheck/suites/internal/inject"
+	"github.com/clonecheck/clonecheck/suites/internal/proxy"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -41,15 +44,15 @@ func run(t *testing.T, session *harness.Session, body func(*harness.T)) reports.
 	return result
 }
 
-// blamed lists the requirement and the source of each missed check.
+// blamed lists the requirement and the source of each failed check.
 func blamed(result reports.Case) string {
-	var missed []string
+	var failed []string
 	for _, check := range result.Evidence.Checks {
 		if !check.Held {
-			missed = append(missed, check.Requirement+" "+string(check.Source))
+			failed = append(failed, check.Requirement+" "+string(check.Source))
 		}
 	}
-	return strings.Join(slices.Compact(missed), ", ")
+	return strings.Join(slices.Compact(failed), ", ")
 }
 
 var badTarget = rig.RestoreRequest{VPs: new(0)}
@@ -61,9 +64,13 @@ func pauses(t *harness.T) {
 	vm.Look()
 }
 
-func restores(t *harness.T) { rig.Template(t, rig.Plain).CheckRestores("it", rig.RestoreRequest{}) }
+func restores(t *harness.T) {
+	rig.Template(t, rig.Plain).Begin(rig.RestoreRequest{}).CheckRestored("it")
+}
 
-func restoresWithTarget(t *harness.T) { rig.Template(t, rig.Plain).CheckRestores("it", badTarget) }
+func restoresWithTarget(t *harness.T) {
+	rig.Template(t, rig.Plain).Begin(badTarget).CheckRestored("it")
+}
 
 func refuses(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
@@ -72,17 +79,17 @@ func refuses(t *harness.T) {
 
 func undoes(t *harness.T) {
 	vm := rig.Template(t, rig.Plain).Clone()
-	vm.CheckCaptureUndone("it", vm.BeginCapture(vm.With(adapter.Controls{FailCall: 1})), adapter.CauseBackend)
+	inject.CheckCaptureUndone("it", vm, vm.BeginCapture(inject.With(vm, adapter.Controls{FailCall: 1}), ""), adapter.CauseBackend)
 }
 
 func setsClock(t *harness.T) {
 	template := rig.Template(t, rig.Proxied)
 	clone := template.Clone()
-	clone.CheckWallClockAs(t.Checker, "it", clone.Restoring().Started)
-	rig.CheckRunTime(t, "it", clone.FirstRun(template.Before), clone.Restoring().Started)
+	clocks.CheckWallClock(clone, t.Checker, "it", clone.Restoring.Started)
+	clocks.CheckRunTime(t, "it", proxy.FirstRun(clone, template.Before), clone.Restoring.Started)
 }
 
-func shakesHands(t *harness.T) { rig.Template(t, rig.Proxied).BeginTraced(rig.RestoreRequest{}) }
+func shakesHands(t *harness.T) { proxy.Begin(rig.Template(t, rig.Proxied), rig.RestoreRequest{}) }
 
 func TestAConformingTargetPassesEachCheck(t *testing.T) {
 	session := newSession(t)
@@ -192,9 +199,9 @@ func TestTheDebugLogHasEachCallAndNothingThatItCarried(t *testing.T) {
 	slog.SetDefault(slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug})))
 	run(t, newSession(t), func(t *harness.T) {
 		template := rig.Template(t, rig.Proxied)
-		template.Clone().Deliver(probe.Frame{Payload: []byte(secret)})
+		proxy.Deliver(template.Clone(), probe.Frame{Payload: []byte(secret)})
 		template.Raw()
-		_ = template.Begin(badTarget).Restoring().Wait()
+		_ = template.Begin(badTarget).Restoring.Wait()
 	})
 	assert.Regexp(t, `msg="adapter call" method=restore vm=clone-3 took=\S+ error=vp-target\n`, log.String())
 	assert.Regexp(t, `msg="probe call" operation=read-seed vm=source-1 took=\S+\n`, log.String())

@@ -2,7 +2,8 @@ package rig
 
 import (
 	"context"
-	"reflect"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
@@ -50,8 +51,9 @@ type Snapshot struct {
 	Path   string
 	Guest  Guest
 	Before Before
+	// T is the case that uses the snapshot.
+	T *harness.T `json:"-"`
 
-	t          *harness.T
 	unprepared bool
 	runMarks   *runMarks
 }
@@ -59,10 +61,10 @@ type Snapshot struct {
 // Snapshot captures the VM.
 func (vm *VM) Snapshot(capture Capture) *Snapshot {
 	t := vm.T
-	if vm.from != nil && !t.Description.Has(adapter.CapturesClones) {
+	if vm.From != nil && !t.Description.Has(adapter.CapturesClones) {
 		t.Unsupportedf(reports.LacksFeature, "the target disclaims %q", adapter.CapturesClones)
 	}
-	s := &Snapshot{Path: capture.Path, Guest: vm.Guest, t: t, unprepared: capture.Unprepared || !t.Description.Has(adapter.Repair)}
+	s := &Snapshot{Path: capture.Path, Guest: vm.Guest, T: t, unprepared: capture.Unprepared || !t.Description.Has(adapter.Repair)}
 	if s.Path == "" {
 		s.Path = t.NewPath("snapshot")
 	}
@@ -89,158 +91,43 @@ func (vm *VM) Snapshot(capture Capture) *Snapshot {
 
 // For returns a snapshot that was prepared in another case or on another host, for use in t.
 func (s *Snapshot) For(t *harness.T) *Snapshot {
-	return &Snapshot{Path: s.Path, Guest: s.Guest, Before: s.Before, t: t, unprepared: s.unprepared || !t.Description.Has(adapter.Repair)}
+	return &Snapshot{Path: s.Path, Guest: s.Guest, Before: s.Before, T: t, unprepared: s.unprepared || !t.Description.Has(adapter.Repair)}
 }
 
-// Altered returns a copy that the adapter has changed. The case must need adapter.AlterSnapshot.
-func (s *Snapshot) Altered(alterations ...adapter.Alteration) *Snapshot {
-	altered := *s
-	altered.Path = s.t.NewPath("altered")
-	s.t.Try(s.t.Target.Alter(s.t.Context(), adapter.AlterRequest{Snapshot: s.Path, Path: altered.Path, Alterations: alterations}))
-	return &altered
+// Capturing is a capture that runs while the case goes on.
+type Capturing struct {
+	*Operation
+	Path string
 }
 
-// Operation is a call to the target that runs while the case goes on.
-type Operation struct {
-	Started time.Time
-	// Ended is set once the call has returned.
-	Ended time.Time
-
-	t    *harness.T
-	done chan struct{}
-	err  error
-}
-
-// Go starts call on a goroutine of its own. The call must not use t.
-func Go(t *harness.T, call func(context.Context) error) *Operation {
-	op := &Operation{Started: time.Now(), t: t, done: make(chan struct{})}
-	ctx := t.Context()
-	go func() {
-		defer close(op.done)
-		op.err = call(ctx)
-		op.Ended = time.Now()
-	}()
-	return op
-}
-
-// EndsWithin waits for at most patience, and says whether the operation has ended.
-func (op *Operation) EndsWithin(patience time.Duration) bool {
-	select {
-	case <-op.done:
-	case <-time.After(patience):
+// BeginCapture starts a snapshot of the VM, and returns without waiting for it. An empty path means one in a
+// directory of its own, where any trace of a failed capture shows.
+func (vm *VM) BeginCapture(request adapter.Request, path string) Capturing {
+	if path == "" {
+		path = filepath.Join(vm.T.NewPath("capture"), "snapshot")
+		vm.T.Try(os.Mkdir(filepath.Dir(path), 0o700))
 	}
-	select {
-	case <-op.done:
-		return true
-	default:
-		return false
+	vm.Disconnect()
+	target := vm.T.Target
+	return Capturing{Go(vm.T, func(ctx context.Context) error {
+		return target.Snapshot(ctx, adapter.SnapshotRequest{Request: request, Path: path})
+	}), path}
+}
+
+// CapturesClones says whether the target can make a second generation. If not, it notes that the case has none.
+func CapturesClones(t *harness.T) bool {
+	can := t.Description.Has(adapter.CapturesClones)
+	if !can {
+		t.Notef("The target cannot capture a clone, so only the first generation is judged.")
 	}
+	return can
 }
 
-// Wait returns the operation's failure, or nil.
-func (op *Operation) Wait() *adapter.Error {
-	<-op.done
-	return Failure(op.t, op.err)
-}
-
-// Took is the length of an operation that has ended.
-func (op *Operation) Took() time.Duration { return op.Ended.Sub(op.Started) }
-
-// CheckEnds checks that the operation ends within a bound of from, and ends the case if it does not.
-func (op *Operation) CheckEnds(what string, bound harness.Bound, from time.Time) {
-	// An operation that has been given twice the bound has missed it, however busy the host is.
-	ended := op.EndsWithin(time.Until(from.Add(2 * bound.Timeout(op.t))))
-	took := time.Since(from)
-	if ended {
-		took = op.Ended.Sub(from)
+// Source returns a guest like the snapshot's, for a case to capture. That is a clone if the target can capture one,
+// which is quicker than a boot.
+func (s *Snapshot) Source(request RestoreRequest) *VM {
+	if !s.T.Description.Has(adapter.CapturesClones) {
+		return Boot(s.T, s.Guest)
 	}
-	op.t.Must(op.t.FromHost().Within(what, bound, took, from))
-}
-
-// Begin starts a restore. The request's VM, directory and snapshot are filled in.
-func (s *Snapshot) Begin(request adapter.RestoreRequest) *VM {
-	vm := newVM(s.t, "clone", s.Guest)
-	vm.from, vm.crossed, vm.deadline = s, true, time.Duration(request.TimeoutMS)*time.Millisecond
-	request.VM, request.Dir, request.Snapshot = vm.Name, vm.Dir, s.Path
-	request.SkipRepair = request.SkipRepair || s.unprepared
-	vm.Guest.Proxied = s.Guest.Proxied && !request.SkipRepair
-	lost, lose := context.WithCancel(context.Background())
-	s.t.Cleanup(lose)
-	vm.lost = lost
-	target := s.t.Target
-	vm.restore = Go(s.t, func(ctx context.Context) (err error) {
-		if vm.Result, err = target.Restore(ctx, request); err != nil {
-			lose()
-		}
-		return err
-	})
-	return vm
-}
-
-// Restoring returns the operation that makes or made a clone. It is nil for a VM that was booted.
-func (vm *VM) Restoring() *Operation { return vm.restore }
-
-// Attempt runs a restore to its end, and returns the clone and the failure, which is nil after a success.
-func (s *Snapshot) Attempt(request adapter.RestoreRequest) (*VM, *adapter.Error) {
-	vm := s.Begin(request)
-	vm.letRepair()
-	return vm, vm.restore.Wait()
-}
-
-// Restore makes a clone. If that fails, LIFE-5 fails and the case ends.
-func (s *Snapshot) Restore(request adapter.RestoreRequest) *VM {
-	vm := s.Begin(request)
-	vm.letRepair()
-	vm.AwaitReady()
-	return vm
-}
-
-// Clone is Restore with an empty request.
-func (s *Snapshot) Clone() *VM { return s.Restore(adapter.RestoreRequest{}) }
-
-// Raw is Restore without the repair handshake.
-func (s *Snapshot) Raw() *VM { return s.Restore(adapter.RestoreRequest{SkipRepair: true}) }
-
-// AwaitReady waits for a restore that Begin started. If it fails, LIFE-5 fails and the case ends.
-func (vm *VM) AwaitReady() {
-	if failure := vm.restore.Wait(); failure != nil {
-		vm.explainHang(failure)
-		vm.T.For(Liveness).FromAdapter().Failf("restoring %s failed: %v", vm.Name, failure)
-	}
-	vm.recordTimeline()
-}
-
-// CheckRestores checks a restore that the case's requirement promises to work, and returns the clone. A refusal
-// fails that requirement, unless the request is out of the ordinary and a bare restore fails too. That fails LIFE-5,
-// as does an ordinary restore that loses touch with its guest, and a clone whose workload does not run.
-func (s *Snapshot) CheckRestores(what string, request adapter.RestoreRequest) *VM {
-	return s.CheckRestoresAs(s.t.Checker, what, request)
-}
-
-// CheckRestoresAs is CheckRestores for the requirement of checker, such as NothingLeft for the restore that
-// follows a failed one.
-func (s *Snapshot) CheckRestoresAs(checker harness.Checker, what string, request adapter.RestoreRequest) *VM {
-	what += ": the restore works"
-	vm, failure := s.Attempt(request)
-	if failure != nil {
-		vm.explainHang(failure)
-		if !reflect.ValueOf(request).IsZero() {
-			s.Raw().Destroy()
-		} else if failure.Cause == adapter.CauseGuest && !failure.Refused {
-			checker = checker.For(Liveness)
-		}
-		s.t.Must(checker.FromAdapter().Check(what, false, "success", failure))
-	}
-	vm.recordTimeline()
-	vm.RunWorkload()
-	checker.Check(what, true, "success", "success, and the workload runs")
-	return vm
-}
-
-// Describe returns the text of a failure, or "success" for nil.
-func Describe(failure *adapter.Error) string {
-	if failure == nil {
-		return "success"
-	}
-	return failure.Error()
+	return s.Restore(request)
 }

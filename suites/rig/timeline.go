@@ -15,19 +15,19 @@ func (vm *VM) recordTimeline() {
 	}
 }
 
-// recordSuspect keeps the phases of the first few clones that are still there once a check has been missed.
+// recordSuspect keeps the phases of the first few clones that are still there once a check has failed.
 func (vm *VM) recordSuspect() {
 	const mostTimelines = 4
 	t, recorded := vm.T, map[string]bool{}
 	for _, span := range t.Evidence().Timeline {
 		recorded[span.VM] = true
 	}
-	missed := slices.ContainsFunc(t.Evidence().Checks, func(check reports.Check) bool { return !check.Held })
-	if vm.restore == nil || !missed || recorded[vm.Name] || len(recorded) >= mostTimelines {
+	failed := slices.ContainsFunc(t.Evidence().Checks, func(check reports.Check) bool { return !check.Held })
+	if vm.Restoring == nil || !failed || recorded[vm.Name] || len(recorded) >= mostTimelines {
 		return
 	}
 	select {
-	case <-vm.restore.done:
+	case <-vm.Restoring.done:
 	default:
 		return // A restore in progress still writes its result.
 	}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/internal/lazy"
-	"github.com/clonecheck/clonecheck/internal/proctree"
+	"github.com/clonecheck/clonecheck/suites/internal/resources"
 )
 
 // ResourceUsage is what the target's processes hold, as the host's /proc shows it.
@@ -31,47 +31,24 @@ type ResourceUsage struct {
 // Baseline reads the usage while no VM of the case exists. The target has made a clone before, so what it sets up
 // once and for all is counted in.
 func (s *Snapshot) Baseline() *ResourceUsage {
-	harness.Shared(s.t, fmt.Sprint("warm ", s.t.TargetPID), func(string) bool {
+	harness.Shared(s.T, fmt.Sprint("warm ", s.T.TargetPID), func(string) bool {
 		s.Clone().Destroy()
 		return true
 	})
 	// Wait until two counts agree. Resources that are still being released would raise the baseline and hide a leak.
-	baseline := ReadResourceUsage(s.t)
-	Eventually(s.t, Teardown.In(s.t.Platform), func() bool {
+	baseline := ReadResourceUsage(s.T)
+	Eventually(s.T, Teardown.In(s.T.Platform), func() bool {
 		previous := baseline
-		baseline = ReadResourceUsage(s.t)
+		baseline = ReadResourceUsage(s.T)
 		return maps.Equal(previous.held, baseline.held)
 	})
 	return baseline
 }
 
-// Family returns the adapter's process, and then all that it has started, abandoned ones included.
-func Family(t *harness.T) (family []procfs.Proc) {
-	leader, err := procfs.NewProc(t.TargetPID)
-	if err != nil {
-		t.Brokenf("the adapter's process %d is not in /proc", t.TargetPID)
-	}
-	if _, err := leader.FileDescriptors(); err != nil {
-		t.Brokenf("the adapter must run as the same user as clonecheck, to be checked for leaks: %v", err)
-	}
-	adopter, adopted := t.TargetOrphanParent()
-	// An orphan is no descendant any more. If the harness does not adopt it, only its group gives it away.
-	isOrphan := func(stat procfs.ProcStat) bool { return adopted && stat.PPID == adopter || stat.PGRP == t.TargetPID }
-	descendants, err := proctree.Descendants(t.TargetPID, isOrphan)
-	t.Try(err)
-	family = append(family, leader)
-	for _, pid := range descendants {
-		if process, err := procfs.NewProc(pid); err == nil {
-			family = append(family, process)
-		}
-	}
-	return family
-}
-
 // ReadResourceUsage counts what the target's processes hold at this moment.
 func ReadResourceUsage(t *harness.T) *ResourceUsage {
 	c := &ResourceUsage{t: t, held: map[string]int{}}
-	for _, process := range Family(t) {
+	for _, process := range resources.Family(t) {
 		c.count(process)
 	}
 	if t.TargetTempDir != "" {

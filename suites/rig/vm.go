@@ -2,11 +2,9 @@ package rig
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
@@ -20,9 +18,6 @@ const (
 	Liveness = "LIFE-5"
 	// NothingLeft is broken by whatever remains of a clone that has ended.
 	NothingLeft = "REP-6"
-
-	handshakeOrder = "REP-1"
-	cancellation   = "REP-4"
 )
 
 // VM is a source or a clone. It is destroyed at the end of its case.
@@ -31,22 +26,24 @@ type VM struct {
 	Name  string
 	Dir   string
 	Guest Guest
-	// Result is the target's account of a clone that was restored.
-	Result adapter.RestoreResult
+
+	// From, Restoring and Result are a clone's snapshot, the operation that makes it, and the target's account of it.
+	// Timeout is the deadline that the restore was sent, if any.
+	From      *Snapshot
+	Restoring *Operation
+	Result    adapter.RestoreResult
+	Timeout   time.Duration
+	// Undelivered is the error of the latest message to the handshake proxy, for the reason of a later failure.
+	Undelivered error
 
 	probe *probe.Client
-	// restore is nil for a VM that was booted.
-	restore *Operation
 	// lost says that the restore has failed.
 	lost      context.Context
 	destroyed bool
-	// undelivered is how the latest Deliver failed, if it did.
-	undelivered error
 	// crossed says that the guest has met a pause, a snapshot or a restore, so that LIFE-5 applies to it.
 	crossed bool
-	// from is a clone's snapshot, and deadline the one that its restore was sent, if any.
-	from     *Snapshot
-	deadline time.Duration
+	// ordinary says that the restore's request was empty, and passed that its handshake has been let through the proxy.
+	ordinary, passed bool
 }
 
 func newVM(t *harness.T, kind string, g Guest) *VM {
@@ -57,25 +54,14 @@ func newVM(t *harness.T, kind string, g Guest) *VM {
 	return vm
 }
 
-// Failure returns the VMM's own failure, or nil for success. A broken adapter or a full disk ends the case.
-func Failure(t *harness.T, err error) *adapter.Error {
-	failure, ok := errors.AsType[*adapter.Error](err)
-	if !ok {
-		t.Try(err)
-	} else if strings.Contains(strings.ToLower(failure.Message), "no space left on device") {
-		t.Brokenf("the disk is full: free some space, or point TMPDIR elsewhere (%v)", err)
-	}
-	return failure
-}
-
-// must ends the case, with a missed check of the requirement, if an operation failed.
+// must ends the case, with a failed check of the requirement, if an operation failed.
 func (vm *VM) must(requirement, doing string, err error) {
 	if failure := Failure(vm.T, err); failure != nil {
 		vm.T.For(requirement).FromAdapter().Failf("%s %s failed: %v", doing, vm.Name, failure)
 	}
 }
 
-// Silentf ends the case because the guest does not answer or run. After a boundary that is a missed check of
+// Silentf ends the case because the guest does not answer or run. After a boundary that is a failed check of
 // LIFE-5. Before any, it is an error: the contract says nothing of a guest that was only booted.
 func (vm *VM) Silentf(format string, args ...any) {
 	reason := fmt.Sprintf(format, args...)
@@ -97,13 +83,6 @@ func (vm *VM) Request(timeout time.Duration) adapter.Request {
 	return adapter.Request{VM: vm.Name, TimeoutMS: timeout.Milliseconds()}
 }
 
-// With is Request with controls.
-func (vm *VM) With(controls adapter.Controls) adapter.Request {
-	request := vm.Request(0)
-	request.Controls = controls
-	return request
-}
-
 // Pause pauses the VM.
 func (vm *VM) Pause() { vm.must(Liveness, "pausing", vm.T.Target.Pause(vm.T.Context(), vm.Request(0))) }
 
@@ -112,7 +91,7 @@ func (vm *VM) Resume() {
 	vm.must(Liveness, "resuming", vm.T.Target.Resume(vm.T.Context(), vm.Request(0)))
 }
 
-// Prepare holds the workload, where the target has a handshake.
+// Prepare freezes the workload, where the target has a handshake.
 func (vm *VM) Prepare() {
 	if vm.T.Description.Has(adapter.Repair) {
 		vm.must(Liveness, "preparing", vm.T.Target.Prepare(vm.T.Context(), vm.Request(0)))
@@ -122,7 +101,7 @@ func (vm *VM) Prepare() {
 // Cancel cancels the VM's operation, and returns the time just before.
 func (vm *VM) Cancel() time.Time {
 	sent := time.Now()
-	vm.must(cancellation, "cancelling", vm.T.Target.Cancel(vm.T.Context(), vm.Request(0)))
+	vm.must("REP-4", "cancelling", vm.T.Target.Cancel(vm.T.Context(), vm.Request(0)))
 	return sent
 }
 

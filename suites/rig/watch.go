@@ -30,22 +30,19 @@ type Watcher struct {
 	usual map[string]bool
 }
 
-// Observe puts the adapter under the observer. Its positive control is a restore of the snapshot whose VPs the
+// Observe puts the adapter under the observer. Its positive control is a restore of the snapshot whose vCPUs the
 // observer sees start. The case must have destroyed its VMs.
-func (s *Snapshot) Observe() *Watcher { return s.ObserveOn(observer.Host{}) }
-
-// ObserveOn is Observe with a host on which the snapshot restores.
-func (s *Snapshot) ObserveOn(host observer.Host) *Watcher {
-	w, obstacle := s.TryObserve(host)
+func (s *Snapshot) Observe() *Watcher {
+	w, obstacle := s.TryObserve(observer.Host{})
 	if w == nil {
-		s.t.Unsupportedf(reports.LacksControl, "%s", obstacle)
+		s.T.Unsupportedf(reports.LacksControl, "%s", obstacle)
 	}
 	return w
 }
 
-// TryObserve is ObserveOn, but returns nil and the reason if the control fails.
+// TryObserve is Observe with a host on which the snapshot restores. It returns nil and the reason if the control fails.
 func (s *Snapshot) TryObserve(host observer.Host) (*Watcher, string) {
-	t := s.t
+	t := s.T
 	w := NewWatcher(t, host)
 	control := w.Restore(s, observer.Faults{})
 	var obstacle string
@@ -81,7 +78,7 @@ func NewWatcher(t *harness.T, host observer.Host) *Watcher {
 	return w
 }
 
-// On restarts the adapter on a KVM that falls short as host says.
+// On restarts the adapter and hides from it the KVM features that host names.
 func (w *Watcher) On(host observer.Host) {
 	w.host = host
 	w.t.Observe(host)
@@ -95,12 +92,14 @@ type Watched struct {
 	Failure *adapter.Error
 	// Succeeded says that the operation itself returned success, whatever came after.
 	Succeeded bool
+	// AdapterExited says that the adapter was replaced because it had exited.
+	AdapterExited bool
 
 	watcher *Watcher
 	// logged is how much the adapter had written to its standard error before, and lastWords what it wrote until it
 	// exited, if it did.
 	logged    int
-	lastWords *string
+	lastWords string
 }
 
 // Do watches an operation on a VM, which returns the target's error. Faults stay in force until the next watch, or
@@ -121,12 +120,12 @@ func (w *Watcher) Do(faults observer.Faults, operation func() (*VM, error)) *Wat
 // End takes the faults away.
 func (w *Watcher) End() { w.t.Try(w.t.Observer().Watch(w.t.Context(), observer.Faults{})) }
 
-// Restore watches a restore without repair, until it has failed or the VPs have started.
+// Restore watches a restore without repair, until it has failed or the vCPUs have started.
 func (w *Watcher) Restore(s *Snapshot, faults observer.Faults) *Watched {
 	return w.Do(faults, func() (*VM, error) {
 		clone := s.Begin(RestoreRequest{SkipRepair: true})
-		<-clone.restore.done
-		return clone, clone.restore.err
+		<-clone.Restoring.done
+		return clone, clone.Restoring.err
 	}).awaitStart()
 }
 
@@ -134,7 +133,7 @@ func (w *Watcher) Restore(s *Snapshot, faults observer.Faults) *Watched {
 func (w *Watcher) Clone(s *Snapshot) *VM {
 	o := w.Do(observer.Faults{}, func() (*VM, error) {
 		clone, _ := s.Attempt(RestoreRequest{})
-		return clone, clone.restore.err
+		return clone, clone.Restoring.err
 	})
 	o.Reached()
 	Ask(o.VM, probe.Work, 1)
@@ -145,7 +144,7 @@ func (w *Watcher) Clone(s *Snapshot) *VM {
 // blames nobody: tracing delays each call, and the cases of LIFE-5 judge the same operation without it.
 func (o *Watched) Reached() bool {
 	if !o.Failed && o.Failure != nil {
-		o.VM.T.Unavailablef("%s failed under the observer, although no call was made to: %v", o.VM.Name, o.Failure)
+		o.VM.T.Unavailablef("%s failed under the observer, although no fault was injected: %v", o.VM.Name, o.Failure)
 	}
 	return o.Failed
 }
@@ -155,7 +154,7 @@ func (w *Watcher) Resume(vm *VM, faults observer.Faults) *Watched {
 	return w.Do(faults, func() (*VM, error) { return vm, w.t.Target.Resume(w.t.Context(), vm.Request(0)) }).awaitStart()
 }
 
-// awaitStart allows for a VMM that answers before its VPs' threads have made their calls.
+// awaitStart allows for a VMM that answers before its vCPUs' threads have made their calls.
 func (o *Watched) awaitStart() *Watched {
 	t := o.VM.T
 	Eventually(t, t.Patience(time.Second), func() bool {
@@ -168,7 +167,7 @@ func (o *Watched) awaitStart() *Watched {
 // Refresh reads the record again, and whether the VM has ended since.
 func (o *Watched) Refresh() *Watched {
 	t := o.VM.T
-	if o.lastWords != nil {
+	if o.AdapterExited {
 		return o
 	}
 	status, err := t.Target.Status(t.Context(), adapter.Request{VM: o.VM.Name})
@@ -194,7 +193,7 @@ func (o *Watched) exited(err error) bool {
 		return false
 	}
 	t.Try(err)
-	o.lastWords = new(o.adapterLog())
+	o.lastWords, o.AdapterExited = o.adapterLog(), true
 	o.Failure = &adapter.Error{Message: "the adapter exited", Cause: adapter.CauseBackend}
 	// This kills whatever the adapter left running.
 	o.watcher.On(o.watcher.host)
@@ -202,12 +201,9 @@ func (o *Watched) exited(err error) bool {
 	return true
 }
 
-// AdapterExited says whether the adapter was replaced because it had exited.
-func (o *Watched) AdapterExited() bool { return o.lastWords != nil }
-
 func (o *Watched) adapterLog() string {
-	if o.lastWords != nil {
-		return *o.lastWords
+	if o.AdapterExited {
+		return o.lastWords
 	}
 	log := o.watcher.t.TargetLog()
 	return string(log[min(o.logged, len(log)):])
@@ -288,7 +284,7 @@ func (o *Watched) Outcome() string {
 	return fmt.Sprintf("%s, and the result is %.400s", started, Describe(o.Failure))
 }
 
-// CheckRefused checks that the VMM reported a failure or exited, and that no VP ran, and returns whether both held.
+// CheckRefused checks that the VMM reported a failure or exited, and that no vCPU ran, and returns whether both held.
 // That the VMM names the cause, by one of the words if there are any, is a check of its own.
 func (o *Watched) CheckRefused(what string, words ...string) (refused bool) {
 	t := o.VM.T
@@ -298,25 +294,4 @@ func (o *Watched) CheckRefused(what string, words ...string) (refused bool) {
 	}
 	t.FromHost().Check(what+": the VMM names the cause", o.Names(words...), fmt.Sprintf("one of %q", words), fmt.Sprintf("%.600s", o.Said()))
 	return true
-}
-
-// CheckRestored checks that a restore which the case's requirement promises has given a guest that answers.
-func (o *Watched) CheckRestored(what string) *VM {
-	t, what := o.VM.T, what+": the restore works"
-	if o.Failure != nil {
-		t.Must(t.FromHost().Check(what, false, "success", o.Outcome()))
-	}
-	_, err := TryAsk(o.VM, probe.Connections, None)
-	t.Must(t.Check(what, err == nil, "a guest that answers", cmp.Or[any](err, "a guest that answers")))
-	return o.VM
-}
-
-// AllStop waits until no VP is in the guest, and none goes back there.
-func (o *Watched) AllStop() bool {
-	t := o.VM.T
-	return Eventually(t, Teardown.Timeout(t), func() bool {
-		before := o.Refresh().Record
-		Sleep(t, t.Patience(25*time.Millisecond))
-		return before.Inside == 0 && o.Refresh().Inside == 0 && o.Entries == before.Entries
-	})
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/internal/resources"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -92,9 +93,9 @@ type timer struct {
 // newTimer makes one clone that is not timed, which brings the snapshot and the programs into memory.
 func newTimer(t *harness.T, snapshot *rig.Snapshot) timer {
 	return timer{t, snapshot, harness.Shared(t, "warm "+snapshot.Path, func(string) bool {
-		clone := snapshot.CheckRestores("the first clone", rig.RestoreRequest{})
+		clone := snapshot.Begin(rig.RestoreRequest{}).CheckRestored("the first clone")
 		defer clone.Destroy()
-		return len(rig.Family(t)) == 1
+		return len(resources.Family(t)) == 1
 	})}
 }
 
@@ -118,7 +119,7 @@ func (r timer) run(figures *Sheet, name string, details *Sheet) {
 	counts.addExits(others)
 	counts.add("host page faults", "", pageFaults(t)-faults)
 	counts.addRoundTrips(clone)
-	figures.addTime(name, startup+clone.Restoring().Took())
+	figures.addTime(name, startup+clone.Restoring.Took)
 	if r.inAdapter {
 		details.addTime(name+": process start", startup)
 	}
@@ -127,7 +128,7 @@ func (r timer) run(figures *Sheet, name string, details *Sheet) {
 		details.addTime(fmt.Sprintf("%s: %.40s", name, phase.Name), time.Duration(phase.DurationUS)*time.Microsecond)
 	}
 	*details = append(*details, counts...)
-	t.Must(clone.CheckWorking(clone.Name))
+	t.Must(clone.CheckWorking(t.For(rig.Liveness), clone.Name))
 }
 
 const restoreTime = "restore to ready"
@@ -139,7 +140,7 @@ func restore(t *harness.T) (figures Sheet) {
 
 // restoreLarge takes the two sizes in turn, so that a change in the host's speed hits both alike.
 func (p Plan) restoreLarge(t *harness.T) Sheet {
-	rig.NeedRoom(t, 1, large.MemoryMiB)
+	resources.NeedRoom(t, 1, large.MemoryMiB)
 	smallTimer := newTimer(t, smallTemplate(t))
 	largeTimer := newTimer(t, rig.Boot(t, large).Snapshot(rig.Capture{Last: true}))
 	const name = "restore of 4 GiB"
@@ -157,18 +158,18 @@ func capture(t *harness.T) Sheet {
 	var figures Sheet
 	source := rig.Boot(t, small)
 	for range captures {
-		capturing := source.BeginCapture(source.Request(0))
+		capturing := source.BeginCapture(source.Request(0), "")
 		if failure := capturing.Wait(); failure != nil {
 			t.Failf("capturing failed: %v", failure)
 		}
-		figures.addTime("capture", capturing.Took())
+		figures.addTime("capture", capturing.Took)
 		var used float64
-		rig.WalkPages(t, capturing.Path, func(_ string, _ int64, page []byte) { used += float64(len(page)) })
+		resources.WalkPages(t, capturing.Path, func(_ string, _ int64, page []byte) { used += float64(len(page)) })
 		onDisk := allocatedBytes(t, capturing.Path)
 		figures.addBytes("snapshot on disk", onDisk)
 		figures.add("snapshot on disk: against its non-zero pages", "×", onDisk/max(used, 1))
 		t.Try(os.RemoveAll(capturing.Path))
-		t.Must(source.CheckWorking("the source"))
+		t.Must(source.CheckWorking(t.For(rig.Liveness), "the source"))
 	}
 	return figures
 }

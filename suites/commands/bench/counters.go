@@ -9,6 +9,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/internal/resources"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -34,7 +35,7 @@ func (s *Sheet) addExits(before []string) {
 
 // pageFaults counts those of the target's processes since they started.
 func pageFaults(t *harness.T) (count float64) {
-	for _, process := range rig.Family(t) {
+	for _, process := range resources.Family(t) {
 		stat, err := process.Stat()
 		t.Try(err)
 		count += float64(stat.MinFlt + stat.MajFlt)
@@ -44,7 +45,7 @@ func pageFaults(t *harness.T) (count float64) {
 
 // memoryOf sums up the target's processes. Private is what no other mapping shares, and anonymous what no file holds.
 func memoryOf(t *harness.T) (private, anonymous float64) {
-	for _, process := range rig.Family(t) {
+	for _, process := range resources.Family(t) {
 		memory, err := process.ProcSMapsRollup()
 		t.Try(err)
 		private, anonymous = private+float64(memory.PrivateClean+memory.PrivateDirty), anonymous+float64(memory.Anonymous)

@@ -3,10 +3,9 @@ package bench
 import (
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/internal/resources"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -17,7 +16,7 @@ func (p Plan) density(t *harness.T) Sheet {
 	var times []float64
 	for wanted := p.Clones; len(clones) < wanted && (len(clones) == 0 || spareBytes(t) > 0); {
 		clone := template.Clone()
-		clones, times = append(clones, clone), append(times, clone.Restoring().Took().Seconds())
+		clones, times = append(clones, clone), append(times, clone.Restoring.Took.Seconds())
 	}
 	var figures Sheet
 	figures.add("live clones", "", float64(len(clones)))
@@ -27,7 +26,7 @@ func (p Plan) density(t *harness.T) Sheet {
 	ends := (len(times) + 7) / 8
 	figures.add("live clones: last restores against first", "×", percentile(times[len(times)-ends:], 50)/percentile(times[:ends], 50))
 	for _, clone := range clones {
-		t.Must(clone.CheckWorking(clone.Name))
+		t.Must(clone.CheckWorking(t.For(rig.Liveness), clone.Name))
 	}
 	return figures
 }
@@ -52,13 +51,13 @@ func (p Plan) burst(t *harness.T) (figures Sheet) {
 	var took time.Duration
 	for _, clone := range clones {
 		clone.AwaitReady()
-		took = max(took, clone.Restoring().Ended.Sub(started))
+		took = max(took, clone.Restoring.Ended.Sub(started))
 	}
 	figures.add("restores at once", "", float64(len(clones)))
 	figures.addTime("restores at once: until all are ready", took)
 	machines := map[string]bool{}
 	for _, clone := range clones {
-		t.Must(clone.CheckWorking(clone.Name))
+		t.Must(clone.CheckWorking(t.For(rig.Liveness), clone.Name))
 		machines[clone.Before().Workload.Identity.MachineID] = true
 	}
 	t.Must(harness.Equal(t, "different machine IDs", len(clones), len(machines)))
@@ -67,12 +66,5 @@ func (p Plan) burst(t *harness.T) (figures Sheet) {
 
 // spareBytes is the host's free memory beyond what two clones would take if each copied all of its own.
 func spareBytes(t *harness.T) float64 {
-	proc, err := procfs.NewDefaultFS()
-	t.Try(err)
-	memory, err := proc.Meminfo()
-	t.Try(err)
-	if memory.MemAvailableBytes == nil {
-		return 0
-	}
-	return float64(*memory.MemAvailableBytes) - float64(2*t.Guest.MemoryMiB<<20)
+	return float64(resources.AvailableMemory(t) - 2*t.Guest.MemoryMiB<<20)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/suites/commands/internal/clones"
+	"github.com/clonecheck/clonecheck/suites/internal/proxy"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -77,7 +78,7 @@ func Run(ctx context.Context, session *harness.Session, _ struct{}, _ func(strin
 
 func read(clone *rig.VM, snapshot *rig.Snapshot) reading {
 	before := time.Now()
-	seen := clone.FirstRun(snapshot.Before)
+	seen := proxy.FirstRun(clone, snapshot.Before)
 	after := time.Now()
 	return reading{
 		Observation: seen, generation: clone.Look().Generation,

@@ -6,22 +6,23 @@ import (
 	"strings"
 
 	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/suites/internal/resources"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
-// resources has what a language's runtime may add without a leak: it keeps the threads and the heap of its
+// tracked has what a language's runtime may add without a leak: it keeps the threads and the heap of its
 // busiest moment.
-var resources = [...]struct {
+var tracked = [...]struct {
 	name  string
 	slack int
 }{{"threads", 4}, {"descriptors", 0}, {"mappings", 16}, {"KiB of memory", 4096}}
 
 // reading has a count for each resource, taken while no VM exists.
-type reading [len(resources)]int
+type reading [len(tracked)]int
 
 func read(t *harness.T) reading {
 	var anonymous uint64
-	for _, process := range rig.Family(t) {
+	for _, process := range resources.Family(t) {
 		status, err := process.NewStatus()
 		t.Try(err)
 		anonymous += status.RssAnon
@@ -32,7 +33,7 @@ func read(t *harness.T) reading {
 
 func (r reading) String() string {
 	var parts []string
-	for i, resource := range resources {
+	for i, resource := range tracked {
 		parts = append(parts, fmt.Sprint(r[i], " ", resource.name))
 	}
 	return strings.Join(parts, ", ")
@@ -42,7 +43,7 @@ func (r reading) String() string {
 // that rises and falls between collections is thus flat.
 func growth(readings []reading) (grown []string) {
 	quarter := (len(readings) + 3) / 4
-	for i, resource := range resources {
+	for i, resource := range tracked {
 		var counts []int
 		for _, r := range readings {
 			counts = append(counts, r[i])

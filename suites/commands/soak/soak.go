@@ -107,7 +107,7 @@ func (h *history) runBatch(t *harness.T, restores int) reading {
 		what := fmt.Sprintf("restore %d, %s", b.done, way.name)
 		clone := way.run(b, what)
 		ending := "ready"
-		if failure := clone.Restoring().Wait(); failure != nil {
+		if failure := clone.Restoring.Wait(); failure != nil {
 			ending = "error " + string(failure.Cause)
 		} else {
 			b.checkReady(what, clone)
@@ -122,7 +122,7 @@ func (h *history) runBatch(t *harness.T, restores int) reading {
 }
 
 func (b batch) checkReady(what string, clone *rig.VM) {
-	b.t.Must(clone.CheckWorking(what))
+	b.t.Must(clone.CheckWorking(b.t.For(rig.Liveness), what))
 	if b.t.Description.Has(adapter.GenerationID) {
 		generation := clone.Look().Generation
 		fresh := !b.generations[generation] && generation != b.plain.Before.Generation && generation != b.proxied.Before.Generation

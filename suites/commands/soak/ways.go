@@ -6,6 +6,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/internal/proxy"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -29,15 +30,15 @@ var ways = []way{
 
 func undisturbed(b batch, _ string) *rig.VM {
 	clone := b.plain.Clone()
-	b.typical = clone.Restoring().Took()
+	b.typical = clone.Restoring.Took
 	return clone
 }
 
 func cancelAnyTime(b batch, what string) *rig.VM {
-	// Squared, since the phases before the first VP runs are many and short.
+	// Squared, since the phases before the first vCPU runs are many and short.
 	fraction := b.random.Float64()
 	clone := b.plain.Begin(rig.RestoreRequest{})
-	restore := clone.Restoring()
+	restore := clone.Restoring
 	restore.EndsWithin(time.Duration(1.5 * fraction * fraction * float64(b.typical)))
 	// The target may not have heard of the VM yet.
 	rig.Eventually(b.t, b.t.Patience(5*time.Second), func() bool {
@@ -56,13 +57,13 @@ func cancelAnyTime(b batch, what string) *rig.VM {
 }
 
 func cancelInHandshake(b batch, what string) *rig.VM {
-	clone, frame := b.proxied.BeginTraced(rig.RestoreRequest{})
+	clone, frame := proxy.Begin(b.proxied, rig.RestoreRequest{})
 	if b.random.IntN(2) == 0 {
-		frame = clone.Repair(frame)
+		frame = proxy.Repair(clone, frame)
 	}
 	sent := clone.Cancel()
-	clone.Release(frame)
-	clone.Restoring().CheckEnds(what+": the time to end", rig.Cancel, sent)
+	proxy.Release(clone, frame)
+	clone.Restoring.CheckEnds(what+": the time to end", rig.Cancel, sent)
 	return checkHeldToTheEnd(what, clone, adapter.CauseCancelled)
 }
 
@@ -71,21 +72,21 @@ func failStep(b batch, what string) *rig.VM {
 	if b.t.Description.Has(adapter.Entropy) {
 		actions = append(actions, probe.AddEntropy, probe.Rekey)
 	}
-	clone, order := b.proxied.BeginTraced(rig.RestoreRequest{})
+	clone, order := proxy.Begin(b.proxied, rig.RestoreRequest{})
 	rig.Ask(clone, probe.InjectFault, probe.Fault{Action: actions[b.random.IntN(len(actions))]})
-	clone.Release(order)
+	proxy.Release(clone, order)
 	return checkHeldToTheEnd(what, clone, adapter.CauseRepairStep)
 }
 
 func forgeAcknowledgement(b batch, what string) *rig.VM {
-	clone, order := b.proxied.BeginTraced(b.withDeadline())
-	clone.Release(rig.Edited(clone.Repair(order), func(m *protocol.Message) { m.Steps = m.Steps[:b.random.IntN(len(m.Steps))] }))
+	clone, order := proxy.Begin(b.proxied, b.withDeadline())
+	proxy.Release(clone, proxy.Edited(proxy.Repair(clone, order), func(m *protocol.Message) { m.Steps = m.Steps[:b.random.IntN(len(m.Steps))] }))
 	// A host may pass over it and wait for a better one.
 	return checkHeldToTheEnd(what, clone, adapter.CauseAcknowledgement, adapter.CauseDeadline)
 }
 
 func crashGuest(b batch, what string) *rig.VM {
-	clone, _ := b.proxied.BeginTraced(b.withDeadline())
+	clone, _ := proxy.Begin(b.proxied, b.withDeadline())
 	rig.Tell(clone, probe.Crash, rig.None)
 	return checkHeldToTheEnd(what, clone, adapter.CauseGuest, adapter.CauseDeadline)
 }
@@ -95,7 +96,7 @@ func (b batch) withDeadline() rig.RestoreRequest {
 }
 
 func checkHeldToTheEnd(what string, clone *rig.VM, causes ...adapter.Cause) *rig.VM {
-	clone.CheckFailed(what, clone.Restoring().Wait(), causes...)
-	clone.CheckWorkloadNeverRan(what)
+	clone.CheckFailed(what, clone.Restoring.Wait(), causes...)
+	proxy.CheckWorkloadNeverRan(clone, what)
 	return clone
 }

@@ -7,10 +7,11 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/internal/inject"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
-// checkSampled ends the samplers of a guest with the given number of VPs online, and checks that no clock went back.
+// checkSampled ends the samplers of a guest with the given number of vCPUs online, and checks that no clock went back.
 func checkSampled(what string, vm *rig.VM, vps int) {
 	t := vm.T
 	sampled := rig.Ask(vm, probe.StopSamplers, rig.None)
@@ -72,14 +73,14 @@ func negativePause(t *harness.T) {
 	vps := len(source.Look().Online)
 	rig.Ask(source, probe.StartSamplers, rig.None)
 	snapshot := captureQuietly(source)
-	future := snapshot.Altered(adapter.AlterFromFuture)
+	future := inject.Altered(snapshot, adapter.AlterFromFuture)
 	for _, policy := range t.Description.ClockPolicies {
 		what := "under " + policy.Name
 		clone, failure := future.Attempt(under(policy))
 		if failure != nil {
 			t.Notef("Under %s the restore fails, which sets no clock back: %v", policy.Name, failure)
 			// Otherwise the copying alone could be what is refused.
-			clone, what = snapshot.Altered().Restore(under(policy)), what+", an unchanged copy"
+			clone, what = inject.Altered(snapshot).Restore(under(policy)), what+", an unchanged copy"
 		}
 		checkSampled(what, clone, vps)
 		clone.Destroy()

@@ -4,6 +4,7 @@ package clocks
 import (
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/internal/inject"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -33,10 +34,10 @@ var Cases = []harness.Case{
 		ID: "clk/across-vps", Title: "A reading on one VP is never behind an earlier one on another",
 		Requirements: []string{"CLK-3"}, Run: acrossVPs,
 	},
-	{
+	inject.Case(readBack, harness.Case{
 		ID: "clk/read-back", Title: "A TSC that the hypervisor did not take stops any VP from starting",
-		Requirements: []string{"CLK-4"}, Needs: []adapter.Capability{adapter.SkewClock}, Run: readBack, Outside: readBackOutside,
-	},
+		Requirements: []string{"CLK-4"}, Needs: []adapter.Capability{adapter.SkewClock},
+	}),
 	{
 		ID: "clk/timers", Title: "Timers on idle VPs fire on time after a restore and after a pause",
 		Requirements: []string{"CLK-5"}, Long: true, Run: timers,
@@ -67,7 +68,7 @@ func under(policy adapter.ClockPolicy) rig.RestoreRequest {
 	return rig.RestoreRequest{ClockPolicy: policy.Name}
 }
 
-// captureQuietly ends the source with a snapshot that has no handshake, whose traffic would wake the VPs.
+// captureQuietly ends the source with a snapshot that has no handshake, whose traffic would wake the vCPUs.
 func captureQuietly(source *rig.VM) *rig.Snapshot {
 	return source.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: &rig.Before{}})
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/internal/inject"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -53,7 +54,7 @@ func scaledTSC(t *harness.T) {
 		useSource(source, "kvm-clock")
 	}
 	c := stop(source)
-	snapshot := captureQuietly(source).Altered(adapter.AlterTSCRate)
+	snapshot := inject.Altered(captureQuietly(source), adapter.AlterTSCRate)
 	var clone *rig.VM
 	var failure *adapter.Error
 	c.started = around(func() { clone, failure = snapshot.Attempt(under(policy)) })

@@ -7,10 +7,11 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/suites/internal/vps"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
-// resolution is the skew that a host must be able to detect for CLK-3 to pass in full. VPs that run in parallel
+// resolution is the skew that a host must be able to detect for CLK-3 to pass in full. vCPUs that run in parallel
 // hand a reading over in about a microsecond. Those that share a core need a millisecond or more.
 const resolution = 100 * time.Microsecond
 
@@ -42,10 +43,10 @@ func acrossVPs(t *harness.T) {
 	for _, policy := range t.Description.ClockPolicies {
 		clone := template.Restore(under(policy))
 		rate := rig.Ask(clone, probe.TSCRate, rig.None)
-		// First alone: Linux may correct a skew that it finds when it starts a VP.
+		// First alone: Linux may correct a skew that it finds when it starts a vCPU.
 		blind = max(blind, checkHandoffs(policy.Name, clone, rate))
 		clone.Destroy()
-		clone, _ = template.RestoreGrown(under(policy))
+		clone, _ = vps.RestoreGrown(template, under(policy))
 		blind = max(blind, checkHandoffs(policy.Name+", with more VPs", clone, rate))
 		clone.Pause()
 		clone.Resume()

@@ -95,7 +95,7 @@ func (c crossing) check(t *harness.T, source string, policy adapter.ClockPolicy,
 		{"CLOCK_BOOTTIME", c.after.Boottime - c.before.Boottime, policy.Counts(source)},
 	} {
 		allowed := c.step(clock.counts)
-		// The brackets already take in any stall of the host, so none can excuse a miss.
+		// The brackets already take in any stall of the host, so none can excuse a failed check.
 		limit := rig.ClockStep.In(t.Platform)
 		held := t.Check(fmt.Sprintf("%s: the step of %s", what, clock.name), outside(clock.step, allowed) <= limit,
 			fmt.Sprintf("%v to %v, give or take %v", round(allowed.least), round(allowed.most), limit), round(clock.step))

@@ -8,14 +8,15 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/internal/guestlog"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
-// timerGuest keeps all other work on VP 0. Work that woke another VP would rearm that VP's timer, and so hide
-// its loss. The clock source watchdog and the lockup detector are such work, even on an isolated VP.
+// timerGuest keeps all other work on vCPU 0. Work that woke another vCPU would rearm that vCPU's timer, and so hide
+// its loss. The clock source watchdog and the lockup detector are such work, even on an isolated vCPU.
 var timerGuest = rig.Guest{VPs: 4, Cmdline: "isolcpus=1-3 tsc=nowatchdog nowatchdog"}
 
-// armed is a guest with a timer on each VP.
+// armed is a guest with a timer on each vCPU.
 type armed struct {
 	vm *rig.VM
 	// set is around the arming, delay is from there to the deadline, and deadline is on the guest's clock.
@@ -27,11 +28,11 @@ type armed struct {
 	logged  int
 }
 
-// arm sets timers of which the given time is to elapse before the boundary.
+// arm sets a timer on each vCPU. The boundary is to come once the timers have run for elapse.
 func arm(vm *rig.VM, elapse time.Duration) armed {
 	t := vm.T
-	elapse += t.Patience(25 * time.Millisecond) // for the VPs to go idle
-	a := armed{vm: vm, delay: elapse + t.Patience(750*time.Millisecond), logged: vm.KernelLogEnd()}
+	elapse += t.Patience(25 * time.Millisecond) // for the vCPUs to go idle
+	a := armed{vm: vm, delay: elapse + t.Patience(750*time.Millisecond), logged: guestlog.KernelEnd(vm)}
 	a.set = around(func() { a.deadline = rig.Ask(vm, probe.ArmTimers, a.delay) })
 	a.pauseAt = a.set.last.Add(elapse)
 	vm.Disconnect()
@@ -96,8 +97,8 @@ func (w watched) check() {
 	witness{w.what, w.vm, w.logged}.check()
 }
 
-// requireEachVPRuns tells a lost timer from a VP that does not run at all, which fails LIFE-5.
-// Each VP only answers the kernel's interrupt, because a thread there might itself wait for the lost timer.
+// requireEachVPRuns tells a lost timer from a vCPU that does not run at all, which fails LIFE-5.
+// Each vCPU only answers the kernel's interrupt, because a thread there might itself wait for the lost timer.
 func requireEachVPRuns(vm *rig.VM) {
 	for vp := range timerGuest.VPs {
 		rig.Ask(vm, probe.Interrupt, vp)
@@ -152,7 +153,7 @@ func timers(t *harness.T) {
 	}
 }
 
-// timersDue has a timer fall due after its VP has stopped: while the other VPs are being stopped, and then between
+// timersDue has a timer fall due after its vCPU has stopped: while the other vCPUs are being stopped, and then between
 // the pause and the save. A hypervisor's time may run on in both.
 func timersDue(t *harness.T) {
 	const pauses, restores = 24, 2
@@ -165,7 +166,7 @@ func timersDue(t *harness.T) {
 		t.Must(harness.None(t, what+": VPs whose sleep never ends", stuck))
 	}
 	for pause := range pauses {
-		// A sleep must be about as short as the stopping, yet leave its VP idle. Hosts differ, so it varies.
+		// A sleep must be about as short as the stopping, yet leave its vCPU idle. Hosts differ, so it varies.
 		sleep := t.Patience(time.Millisecond) >> (pause % 4)
 		rig.Ask(vm, probe.StartTickers, sleep)
 		check(fmt.Sprint("before pause ", pause+1), sleep)
@@ -174,12 +175,12 @@ func timersDue(t *harness.T) {
 		check(fmt.Sprint("pause ", pause+1), sleep)
 	}
 
-	// A VP that is awake at the boundary arms a new timer by itself, so these sleeps are long.
+	// A vCPU that is awake at the boundary arms a new timer by itself, so these sleeps are long.
 	sleep := t.Patience(50 * time.Millisecond)
 	rig.Ask(vm, probe.StartTickers, sleep)
 	check("before the snapshots", sleep)
 	for restore := range restores {
-		rig.Sleep(t, sleep/4) // for the VPs to go idle
+		rig.Sleep(t, sleep/4) // for the vCPUs to go idle
 		vm.Pause()
 		rig.Sleep(t, sleep)
 		vm = captureQuietly(vm).Raw()

@@ -8,6 +8,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/suites/internal/proxy"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -15,17 +16,17 @@ func wallClock(t *harness.T) {
 	plain, proxied := rig.Template(t, rig.Plain), rig.Template(t, rig.Proxied)
 	for _, policy := range t.Description.ClockPolicies {
 		clone := plain.Restore(under(policy))
-		clone.CheckWallClockAs(t.Checker, policy.Name, clone.Restoring().Started)
+		CheckWallClock(clone, t.Checker, policy.Name, clone.Restoring.Started)
 		clone.Destroy()
 
 		// Only a proxied guest has work waiting across the boundary. The proxy delays the host's reading, so
 		// that guest's clock is judged in its first run alone.
 		clone = proxied.Begin(under(policy))
-		request := clone.Take(protocol.Repair)
+		request := proxy.Take(clone, protocol.Repair)
 		t.Must(harness.Equal(t.For("REP-1"), policy.Name+": runs of the workload before the repair", 0, clone.Look().Runs-proxied.Before.Runs))
-		clone.Release(request)
+		proxy.Release(clone, request)
 		clone.AwaitReady()
-		rig.CheckRunTime(t, policy.Name, clone.FirstRun(proxied.Before), clone.Restoring().Started)
+		CheckRunTime(t, policy.Name, proxy.FirstRun(clone, proxied.Before), clone.Restoring.Started)
 		clone.Destroy()
 	}
 }
@@ -35,8 +36,8 @@ func sourceWallClock(t *harness.T) {
 	for i, policy := range t.Description.ClockPolicies {
 		source := template.Source(under(policy))
 		// A VMM whose clocks count the pause need not set a clock that was right before it.
-		if restore := source.Restoring(); restore != nil {
-			t.Must(source.CheckWallClockAs(t.For("CLK-6"), policy.Name+", before any snapshot", restore.Started))
+		if restore := source.Restoring; restore != nil {
+			t.Must(CheckWallClock(source, t.For("CLK-6"), policy.Name+", before any snapshot", restore.Started))
 		} else {
 			rig.Ask(source, probe.SetWall, time.Now())
 		}
@@ -44,7 +45,7 @@ func sourceWallClock(t *harness.T) {
 		for n := 2; n <= 3 && i == 0; n++ {
 			began := time.Now()
 			t.Try(os.RemoveAll(source.Snapshot(rig.Capture{}).Path))
-			source.CheckWallClockAs(t.Checker, fmt.Sprintf("%s, snapshot %d", policy.Name, n), began)
+			CheckWallClock(source, t.Checker, fmt.Sprintf("%s, snapshot %d", policy.Name, n), began)
 		}
 		source.Destroy()
 	}
@@ -61,6 +62,26 @@ func checkAfterLongCapture(what string, source *rig.VM) {
 	rig.Sleep(t, 8*rig.WallClock.In(t.Platform))
 	began := time.Now()
 	t.Try(os.RemoveAll(source.Snapshot(rig.Capture{Before: &before}).Path))
-	first := rig.CheckRunTime(t, what, source.RunWorkload()[len(held.Seen)], began)
-	t.Must(source.CheckWallClockAs(t.Checker, what, began) && first)
+	first := CheckRunTime(t, what, source.RunWorkload()[len(held.Seen)], began)
+	t.Must(CheckWallClock(source, t.Checker, what, began) && first)
+}
+
+// CheckWallClock checks that the guest's wall clock lies between two of the host's readings, and returns
+// whether it does. The clock was set no earlier than since.
+func CheckWallClock(vm *rig.VM, checker harness.Checker, what string, since time.Time) bool {
+	rig.Ask(vm, probe.ReadClocks, rig.None) // The first question also pays for the connection.
+	first := time.Now()
+	guest := time.Unix(0, int64(rig.Ask(vm, probe.ReadClocks, rig.None).Wall))
+	return checker.Within(what+": the wall clock's distance from the host's readings", rig.WallClock, distance(guest, first, time.Now()), since)
+}
+
+// CheckRunTime checks the wall clock that the workload read in a run which began after since, and has ended.
+func CheckRunTime(t *harness.T, what string, run probe.Observation, since time.Time) bool {
+	what += ": the wall clock's distance from the host's readings, in the workload's first run"
+	return t.Within(what, rig.WallClock, distance(run.WallClock, since, time.Now()), since)
+}
+
+// distance returns how far a reading lies outside a bracket.
+func distance(reading, first, last time.Time) time.Duration {
+	return max(first.Sub(reading), reading.Sub(last), 0)
 }

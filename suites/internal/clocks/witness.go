@@ -9,6 +9,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/internal/lazy"
+	"github.com/clonecheck/clonecheck/suites/internal/guestlog"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -28,7 +29,7 @@ type witness struct {
 
 func (w witness) check() {
 	var complaints []complaint
-	for _, line := range w.vm.KernelLog(w.logged) {
+	for _, line := range guestlog.Kernel(w.vm, w.logged) {
 		switch word := strings.ToLower(kernelComplaint().FindString(line)); word {
 		case "":
 		case "unstable", "skew is too large":
@@ -56,7 +57,7 @@ func stable(t *harness.T) {
 		return boundary + " under " + policy.Name
 	}
 	restore := func(what string, source *rig.VM, policies []adapter.ClockPolicy) (round []witness) {
-		logged := source.KernelLogEnd()
+		logged := guestlog.KernelEnd(source)
 		snapshot := captureQuietly(source)
 		for _, policy := range policies {
 			round = append(round, witness{name(what, policy), snapshot.Restore(under(policy)), logged})
@@ -76,7 +77,7 @@ func stable(t *harness.T) {
 
 	var paused []witness
 	for i, clone := range clones {
-		paused = append(paused, witness{name("a pause", policies[i]), clone.vm, clone.vm.KernelLogEnd()})
+		paused = append(paused, witness{name("a pause", policies[i]), clone.vm, guestlog.KernelEnd(clone.vm)})
 		clone.vm.Pause()
 	}
 	rig.Sleep(t, 250*time.Millisecond) // far more than the skew that the watchdog allows
@@ -90,24 +91,24 @@ func stable(t *harness.T) {
 	}
 }
 
-// longPause keeps busy guests stopped for longer than their lockup detector allows. Linux excuses an idle VP.
+// longPause keeps busy guests stopped for longer than their lockup detector allows. Linux excuses an idle vCPU.
 func longPause(t *harness.T) {
 	template, policies := rig.Template(t, rig.Plain), t.Description.ClockPolicies
-	// No running VP must wait that long for the host.
+	// No running vCPU must wait that long for the host.
 	limit := (t.Patience(time.Second) + time.Second).Truncate(2 * time.Second)
 	stop := func(what string, policy adapter.ClockPolicy) witness {
 		vm := template.Source(under(policy))
 		if !rig.Ask(vm, probe.WatchLockups, limit) {
 			t.Unprovenf("that a long pause trips no watchdog: the guest's kernel has no soft lockup detector")
 		}
-		w := witness{what, vm, vm.KernelLogEnd()}
+		w := witness{what, vm, guestlog.KernelEnd(vm)}
 		rig.Ask(vm, probe.StartSamplers, rig.None)
-		// The detector looks five times within its limit, and excuses a VP that has been idle since its last look.
+		// The detector looks five times within its limit, and excuses a vCPU that has been idle since its last look.
 		rig.Sleep(t, limit/4)
 		vm.Pause()
 		return w
 	}
-	// One guest runs at a time, so that none waits for another's VPs.
+	// One guest runs at a time, so that none waits for another's vCPUs.
 	check := func(w witness) {
 		// The detector looks at once if the pause has made it overdue.
 		rig.Sleep(t, t.Patience(50*time.Millisecond))

@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -8,7 +9,9 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/observer"
 	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/suites/internal/inject"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -43,7 +46,7 @@ func eachMismatch(t *harness.T) {
 		adapter.AlterVendor, adapter.AlterFeatures, adapter.AlterXSAVELayout, adapter.AlterAddressWidths, adapter.AlterMSRs, adapter.AlterTSCRate,
 	}
 	check := func(what string, altered ...adapter.Alteration) {
-		failure := template.Altered(altered...).CheckRefused(baseline, what, rig.Controlled(adapter.Controls{HostFixedTSC: true}), adapter.CauseCPU)
+		failure := inject.Altered(template, altered...).CheckRefused(baseline, what, inject.Controlled(adapter.Controls{HostFixedTSC: true}), adapter.CauseCPU)
 		var want []string
 		for _, kind := range altered {
 			want = append(want, string(kind))
@@ -54,7 +57,7 @@ func eachMismatch(t *harness.T) {
 		check(string(kind), kind)
 	}
 	check("all at once", kinds...)
-	template.CheckCopyRestores(rig.Controlled(adapter.Controls{HostFixedTSC: true}), adapter.CauseCPU)
+	inject.CheckCopyRestores(template, inject.Controlled(adapter.Controls{HostFixedTSC: true}), adapter.CauseCPU)
 }
 
 // optionalFeatures returns those that the snapshot's guest has.
@@ -68,14 +71,27 @@ func optionalFeatures(t *harness.T, template *rig.Snapshot) []string {
 	return features
 }
 
-func lesserHost(t *harness.T) {
+// msrTSCAux is IA32_TSC_AUX, in which Linux keeps each vCPU's number. Some CPUs lack it.
+const msrTSCAux = 0xc0000103
+
+// cpuidWord names a mismatch as well as the feature's own name does. Some VMMs give only its leaf and bit.
+const cpuidWord = "cpuid"
+
+func without(features ...string) inject.Fault {
+	return inject.Fault{Host: observer.Host{Without: features}}
+}
+
+func lesserHost(t *harness.T, start inject.Start) {
 	template := rig.Template(t, rig.Plain)
 	features := optionalFeatures(t, template)
-	baseline := template.Baseline()
+	in := start(template)
 	for _, feature := range features {
-		what := "a host without " + feature
-		failure := template.CheckRefused(baseline, what, rig.Controlled(adapter.Controls{HostWithout: []string{feature}}), adapter.CauseCPU)
-		t.FromAdapter().Check(what+": the error names it", strings.Contains(strings.ToLower(failure.Message), feature), feature, failure.Message)
+		reason := inject.Reason{Cause: adapter.CauseCPU, Message: feature, Words: []string{feature, cpuidWord}}
+		in.Restore(without(feature)).CheckRefused("a host without "+feature, reason)
+	}
+	if in.CanHide(msrTSCAux) {
+		reason := inject.Reason{Cause: adapter.CauseCPU, Words: []string{"msr", "tsc_aux", fmt.Sprintf("%x", msrTSCAux)}}
+		in.Restore(inject.Fault{Host: observer.Host{WithoutMSR: msrTSCAux}}).CheckRefused("a host without the MSR TSC_AUX", reason)
 	}
 }
 
@@ -93,13 +109,16 @@ func captureProfile(t *harness.T, name string, promised []string, capture rig.Ca
 	return source.Snapshot(capture), before
 }
 
-func profile(t *harness.T, name string, promised []string) {
-	snapshot, before := captureProfile(t, name, promised, rig.Capture{Last: true})
-	beyond := among(optional, promised, false)
-	clone := snapshot.CheckRestores("on a host with nothing beyond the profile", rig.Controlled(adapter.Controls{HostWithout: beyond}))
-	harness.None(t, "changes in CPUID", changes(before, rig.Ask(clone, probe.ReadCPUID, 0), "leaf %s"))
-	checkOnline(clone, 1)
-	clone.Destroy()
-	t.About("CPU-2")
-	snapshot.CheckRefused(snapshot.Baseline(), "on a host below the profile", rig.Controlled(adapter.Controls{HostWithout: promised[:1]}), adapter.CauseCPU)
+func profile(name string, promised []string) func(*harness.T, inject.Start) {
+	return func(t *harness.T, start inject.Start) {
+		snapshot, before := captureProfile(t, name, promised, rig.Capture{Last: true})
+		in := start(snapshot)
+		clone := in.Restore(without(among(optional, promised, false)...)).CheckRestored("on a host with nothing beyond the profile")
+		harness.None(t, "changes in CPUID", changes(before, rig.Ask(clone, probe.ReadCPUID, 0), "leaf %s"))
+		checkOnline(clone, 1)
+		clone.Destroy()
+		t.About("CPU-2")
+		reason := inject.Reason{Cause: adapter.CauseCPU, Words: []string{promised[0], cpuidWord}}
+		in.Restore(without(promised[0])).CheckRefused("on a host below the profile", reason)
+	}
 }

@@ -4,6 +4,7 @@ package cpu
 import (
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/internal/inject"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -16,7 +17,7 @@ func foreignState(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
 	baseline := template.Baseline()
 	for _, alteration := range []adapter.Alteration{adapter.AlterBackend, adapter.AlterBackendVersion, adapter.AlterBackendState, adapter.AlterMSRState} {
-		template.Altered(alteration).CheckRefused(baseline, string(alteration), rig.RestoreRequest{}, adapter.CauseBackendState)
+		inject.Altered(template, alteration).CheckRefused(baseline, string(alteration), rig.RestoreRequest{}, adapter.CauseBackendState)
 	}
-	template.CheckCopyRestores(rig.RestoreRequest{}, adapter.CauseBackendState)
+	inject.CheckCopyRestores(template, rig.RestoreRequest{}, adapter.CauseBackendState)
 }

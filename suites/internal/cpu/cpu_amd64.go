@@ -3,6 +3,7 @@ package cpu
 import (
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/internal/inject"
 )
 
 var (
@@ -48,27 +49,23 @@ var Cases = []harness.Case{
 		ID: "cpu/each-mismatch", Title: "Each kind of mismatch is refused, and all are listed together",
 		Requirements: []string{"CPU-2"}, Needs: altering, Run: eachMismatch,
 	},
-	{
+	inject.Case(lesserHost, harness.Case{
 		ID: "cpu/lesser-host", Title: "A host that lacks any one feature of the guest's is refused",
-		Requirements: []string{"CPU-2"}, Needs: []adapter.Capability{adapter.MaskHost}, Run: lesserHost, Outside: lesserHostOutside,
-	},
+		Requirements: []string{"CPU-2"}, Needs: []adapter.Capability{adapter.MaskHost},
+	}),
 	{
 		ID: "cpu/lesser-model", Title: "A second host whose CPU really lacks features of the guest's is refused",
 		Requirements: []string{"CPU-2"}, Optional: true, Run: leaveWhole, Moved: refusedOnArrival,
 	},
 	foreignStateCase,
-	{
+	inject.Case(profile("x86-64-v2", levelTwo), harness.Case{
 		ID: "cpu/profile-v2", Title: "A guest with profile x86-64-v2 restores on a host that is masked down to it",
 		Requirements: []string{"CPU-4"}, Needs: profiles,
-		Run:     func(t *harness.T) { profile(t, "x86-64-v2", levelTwo) },
-		Outside: func(t *harness.T) { profileOutside(t, "x86-64-v2", levelTwo) },
-	},
-	{
+	}),
+	inject.Case(profile("x86-64-v3", levelThree), harness.Case{
 		ID: "cpu/profile-v3", Title: "A guest with profile x86-64-v3 restores on a host that is masked down to it",
 		Requirements: []string{"CPU-4"}, Needs: profiles, HostFlag: "avx2",
-		Run:     func(t *harness.T) { profile(t, "x86-64-v3", levelThree) },
-		Outside: func(t *harness.T) { profileOutside(t, "x86-64-v3", levelThree) },
-	},
+	}),
 	{
 		ID: "cpu/other-model", Title: "A guest with profile x86-64-v2 restores on a second host whose CPU is another model",
 		Requirements: []string{"CPU-4"}, Needs: []adapter.Capability{adapter.CPUProfiles}, Optional: true, Run: leaveWithProfile, Moved: restoredOnArrival,

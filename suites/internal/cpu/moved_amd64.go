@@ -12,21 +12,22 @@ import (
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/observer"
 	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/suites/internal/vps"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
-// traveller is what the second host needs to know of a snapshot.
-type traveller struct {
+// transfer is what the second host needs to know of a snapshot.
+type transfer struct {
 	Snapshot *rig.Snapshot
 	Vendor   string
 	Flags    []string
 	CPUID    probe.Leaves
 }
 
-const travellerFile = "traveller.json"
+const transferFile = "transfer.json"
 
-// packed returns a capture into the case's luggage.
-func packed(t *harness.T) rig.Capture {
+// captureForTransfer returns a capture into the case's transfer directory.
+func captureForTransfer(t *harness.T) rig.Capture {
 	t.Try(os.Mkdir(t.TransferDir(), 0o700))
 	return rig.Capture{Last: true, Path: filepath.Join(t.TransferDir(), "snapshot")}
 }
@@ -37,14 +38,14 @@ func depart(t *harness.T, snapshot *rig.Snapshot, cpuid probe.Leaves) {
 	flags := guestFlags(clone)
 	t.Check("on the first host: the restore works", true, "a guest that answers", "a guest that answers")
 	vendor := t.Platform.Vendor
-	text, err := json.Marshal(traveller{snapshot, vendor, flags, cpuid})
+	text, err := json.Marshal(transfer{snapshot, vendor, flags, cpuid})
 	t.Try(err)
-	t.Try(os.WriteFile(filepath.Join(t.TransferDir(), travellerFile), text, 0o600))
+	t.Try(os.WriteFile(filepath.Join(t.TransferDir(), transferFile), text, 0o600))
 }
 
-// arrive returns the traveller, and the guest's features that this host lacks.
-func arrive(t *harness.T) (arrived traveller, lacking []string) {
-	text, err := os.ReadFile(filepath.Join(t.TransferDir(), travellerFile))
+// arrive returns the transfer, and the guest's features that this host lacks.
+func arrive(t *harness.T) (arrived transfer, lacking []string) {
+	text, err := os.ReadFile(filepath.Join(t.TransferDir(), transferFile))
 	t.Try(err)
 	t.Try(json.Unmarshal(text, &arrived))
 	arrived.Snapshot = arrived.Snapshot.For(t)
@@ -56,7 +57,7 @@ func arrive(t *harness.T) (arrived traveller, lacking []string) {
 }
 
 func leaveWhole(t *harness.T) {
-	depart(t, rig.Template(t, rig.Plain).Source(rig.RestoreRequest{}).Snapshot(packed(t)), nil)
+	depart(t, rig.Template(t, rig.Plain).Source(rig.RestoreRequest{}).Snapshot(captureForTransfer(t)), nil)
 }
 
 func refusedOnArrival(t *harness.T) {
@@ -79,7 +80,7 @@ func refusedOnArrival(t *harness.T) {
 }
 
 func leaveWithProfile(t *harness.T) {
-	snapshot, cpuid := captureProfile(t, "x86-64-v2", levelTwo, packed(t))
+	snapshot, cpuid := captureProfile(t, "x86-64-v2", levelTwo, captureForTransfer(t))
 	depart(t, snapshot, cpuid)
 }
 
@@ -93,7 +94,7 @@ func restoredOnArrival(t *harness.T) {
 	if failure != nil {
 		t.FromAdapter().Failf("the restore %s failed: %v", what, failure)
 	}
-	t.Must(clone.CheckWorkingAs(t.Checker, what))
+	t.Must(clone.CheckWorking(t.Checker, what))
 	harness.None(t, what+": changes in CPUID", changes(arrived.CPUID, rig.Ask(clone, probe.ReadCPUID, 0), "leaf %s"))
-	clone.CheckVPs(what, 1)
+	vps.CheckOnline(clone, what, 1)
 }

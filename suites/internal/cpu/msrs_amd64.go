@@ -68,7 +68,7 @@ type definedMSR struct {
 	reset uint64
 	// offered is nil for registers that every x86-64 CPU has.
 	offered func(o offer, index uint32) bool
-	// pattern returns a value that 64-bit Linux tolerates, for the VP that is nth, counting from 1. It is nil
+	// pattern returns a value that 64-bit Linux tolerates, for the vCPU that is nth, counting from 1. It is nil
 	// for registers that Linux depends on, and sets itself.
 	pattern func(n, index, value uint64) uint64
 	// keepsOwn leaves alone a value that the kernel or the firmware has set.
@@ -104,7 +104,7 @@ var definedMSRs = []definedMSR{
 	},
 	{
 		name: "APIC task priority", spans: []span{{taskPriority, taskPriority}},
-		// Linux uses the vectors that 0x20 blocks only for devices, and those interrupt VP 0.
+		// Linux uses the vectors that 0x20 blocks only for devices, and those interrupt vCPU 0.
 		pattern: func(n, _, _ uint64) uint64 { return min(n, 2) << 4 },
 	},
 	{name: "APIC spurious vector", spans: []span{{0x80f, 0x80f}}, reset: 0xff},
@@ -132,7 +132,7 @@ var definedMSRs = []definedMSR{
 	{
 		name: "TSC_AUX", spans: []span{{0xc0000103, 0xc0000103}},
 		offered: func(o offer, _ uint32) bool { return o.cpuid["80000001.0"][3]&(1<<27) != 0 },
-		// Linux keeps the VP's number in the low 12 bits.
+		// Linux keeps the vCPU's number in the low 12 bits.
 		pattern: func(_, _, value uint64) uint64 { return value | 0x5a<<24 },
 	},
 }
@@ -177,7 +177,7 @@ var movingMSRs = []struct {
 	{"other counters", []span{{0x34, 0x34}, {0xe7, 0xe8}, {0x3f8, 0x3ff}, {0xc00000e7, 0xc00000e9}}},
 	{"branch records", []span{{0x1c9, 0x1c9}, {0x1db, 0x1de}}},
 	{"frequency and temperature", []span{{0x198, 0x198}, {0x19c, 0x19c}, {0x1b1, 0x1b1}, {0xc0010063, 0xc0010063}}},
-	{"interrupts on their way", []span{{0x80a, 0x80a}, {0x810, 0x827}, {0x830, 0x830}, {0x40000071, 0x40000071}}},
+	{"pending and in-service interrupts (PPR, ISR, TMR, IRR, ICR)", []span{{0x80a, 0x80a}, {0x810, 0x827}, {0x830, 0x830}, {0x40000071, 0x40000071}}},
 	// Before Linux 6.3, Intel's APIC virtualisation lets a guest read back what it last wrote to these.
 	{"APIC registers that cannot be read", []span{{0x80b, 0x80b}, {0x831, 0x831}, {selfIPI, selfIPI}}},
 	{"the thread's own segment bases", []span{{0xc0000100, 0xc0000100}, {0xc0000102, 0xc0000102}}},

@@ -11,15 +11,17 @@ import (
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/suites/internal/guestlog"
+	"github.com/clonecheck/clonecheck/suites/internal/vps"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
-// Of this guest's VPs, two are busy, two are halted, one is taken offline and one never starts.
+// Of this guest's vCPUs, two are busy, two are halted, one is taken offline and one never starts.
 var mixed = rig.Guest{VPs: 6, Online: busyVPs}
 
 const mixedOnline, busyVPs = 4, 2
 
-// planFor makes the first VPs busy and halts the rest.
+// planFor makes the first vCPUs busy and halts the rest.
 func planFor(online int) (plan probe.PatternPlan) {
 	for vp := range online {
 		if vp < busyVPs {
@@ -31,8 +33,8 @@ func planFor(online int) (plan probe.PatternPlan) {
 	return plan
 }
 
-// startVPs comes first in a guest that is to hold patterns, which boots with only its busy VPs. Early in a boot every
-// VP takes every tick, and in the lab many of them leave no time for the boot itself.
+// startVPs comes first in a guest that is to hold patterns, which boots with only its busy vCPUs. Early in a boot every
+// vCPU takes every tick, and in the lab many of them leave no time for the boot itself.
 func startVPs(source *rig.VM, count int) {
 	if failures := rig.Ask(source, probe.Unthrottle, busyVPs); len(failures) > 0 {
 		source.T.Notef("The guest may take a VP from its busy thread: %q", failures)
@@ -42,7 +44,7 @@ func startVPs(source *rig.VM, count int) {
 	}
 }
 
-// holdPatterns returns with a pattern live on each VP. The guest can then do nothing else, so it is
+// holdPatterns returns with a pattern live on each vCPU. The guest can then do nothing else, so it is
 // prepared first.
 func holdPatterns(source *rig.VM, plan probe.PatternPlan) {
 	t := source.T
@@ -55,8 +57,8 @@ func holdPatterns(source *rig.VM, plan probe.PatternPlan) {
 	source.Prepare()
 	began := time.Now()
 	rig.Tell(source, probe.HoldPatterns, plan)
-	source.AwaitConsole(probe.PatternsLive)
-	rig.Sleep(t, t.Patience(25*time.Millisecond)) // for the halted VPs to reach their idle loops
+	guestlog.Await(source, probe.PatternsLive)
+	rig.Sleep(t, t.Patience(25*time.Millisecond)) // for the halted vCPUs to reach their idle loops
 	if spin > 0 {
 		source.Pause()
 		if took := time.Since(began); took > spin*9/10 {
@@ -123,9 +125,9 @@ func checkPatterns(t *harness.T, results []probe.PatternResult, want int) (kept 
 	return kept
 }
 
-// checkOnline checks the VPs of a clone that was given no target, which is VP-1's promise.
+// checkOnline checks the vCPUs of a clone that was given no target, which is VP-1's promise.
 func checkOnline(clone *rig.VM, count int) {
-	rig.During(clone.T, "VP-1", func() { clone.CheckVPs(clone.Name, count) })
+	rig.During(clone.T, "VP-1", func() { vps.CheckOnline(clone, clone.Name, count) })
 }
 
 func only(busy bool, results []probe.PatternResult) []probe.PatternResult {
@@ -151,10 +153,10 @@ func haltedAndOffline(t *harness.T) {
 		}
 		t.Must(t.Check("the VP that was "+was+" starts", err == nil, "no error", err))
 	}
-	clone.CheckVPs("with both started", mixed.VPs)
+	vps.CheckOnline(clone, "with both started", mixed.VPs)
 }
 
-// missingClasses says which of the wanted classes some VP did not hold.
+// missingClasses says which of the wanted classes some vCPU did not hold.
 func missingClasses(results []probe.PatternResult, wanted ...string) (missing []string) {
 	for _, class := range wanted {
 		if len(results) == 0 || slices.ContainsFunc(results, func(r probe.PatternResult) bool { return !slices.Contains(classNames(r), class) }) {
@@ -179,7 +181,7 @@ func systemState(t *harness.T) {
 	before.checkKept(clone)
 }
 
-// secondGeneration charges CPU-1 with what the first restore loses, and LIFE-3 with what only the second does.
+// secondGeneration fails CPU-1 for what the first restore loses, and LIFE-3 for what only the second does.
 func secondGeneration(t *harness.T) {
 	template, booted := mixedTemplate(t)
 	t.About("CPU-1")

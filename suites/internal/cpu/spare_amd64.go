@@ -12,10 +12,10 @@ import (
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
-// settle is how long a VP is given to do something that it should not.
-const settle = 50 * time.Millisecond
+// quietPeriod is how long a vCPU is given to do something that it should not.
+const quietPeriod = 50 * time.Millisecond
 
-// startSpare returns a source whose spare VP has loaded the returned patterns in ring 0, and has halted. The
+// startSpare returns a source whose spare vCPU has loaded the returned patterns in ring 0, and has halted. The
 // source may be a clone, because all that is judged is set after its restore.
 func startSpare(t *harness.T) (*rig.VM, map[string]uint32) {
 	source := rig.Template(t, rig.Proxied).Source(rig.RestoreRequest{})
@@ -38,17 +38,17 @@ func awaitSpare(vm *rig.VM, holds func(probe.SpareVP) bool) (spare probe.SpareVP
 	return spare, held
 }
 
-// prepareSpare waits for a step before the boundary. A VP that fails there shows nothing about restores.
+// prepareSpare waits for a step before the boundary. A vCPU that fails there shows nothing about restores.
 func prepareSpare(source *rig.VM, step string, holds func(probe.SpareVP) bool) {
 	if spare, held := awaitSpare(source, holds); !held {
 		source.T.Unavailablef("before any boundary, the probe's ring-0 program did not %s (halts: %d, wakes: %d, NMIs: %d)", step, spare.Halts, spare.Wakes, spare.NMIs)
 	}
 }
 
-// settledSpare reads the spare VP once it has had time to run.
+// settledSpare reads the spare vCPU once it has had time to run.
 func settledSpare(vm *rig.VM) probe.SpareVP {
-	vm.Look() // A restore without repair may return before any VP has run.
-	rig.Sleep(vm.T, vm.T.Patience(settle))
+	vm.Look() // A restore without repair may return before any vCPU has run.
+	rig.Sleep(vm.T, vm.T.Patience(quietPeriod))
 	return rig.Ask(vm, probe.ReadSpareVP, rig.None)
 }
 
@@ -74,7 +74,7 @@ func ringZeroState(t *harness.T) {
 	harness.None(t, "changes in the halted VP's registers and tables", changes(before.Registers, after.Registers, "%s"))
 }
 
-// leaveNMIPending keeps the spare VP in its NMI handler with a second NMI waiting, and returns its count of NMIs.
+// leaveNMIPending keeps the spare vCPU in its NMI handler with a second NMI waiting, and returns its count of NMIs.
 func leaveNMIPending(source *rig.VM) int {
 	taken := rig.Ask(source, probe.ReadSpareVP, rig.None).NMIs + 1
 	entered := func(spare probe.SpareVP) bool { return spare.NMIs == taken }

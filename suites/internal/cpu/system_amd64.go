@@ -13,28 +13,28 @@ import (
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
-// vpSystem is the privileged state of one VP, as the guest reads it.
+// vpSystem is the privileged state of one vCPU, as the guest reads it.
 type vpSystem struct {
 	msrs   map[uint32]uint64
 	cpuid  probe.Leaves
 	dumped map[string]string
 }
 
-// system is the privileged state of each online VP.
+// system is the privileged state of each online vCPU.
 type system struct {
 	vps []vpSystem
 	// unmarked names the registers that did not read back as their pattern, so that their loss cannot show.
 	unmarked []string
 }
 
-// markSystem writes patterns to each VP, and reads them back with the rest of its state and the MSRs in sweep.
+// markSystem writes patterns to each vCPU, and reads them back with the rest of its state and the MSRs in sweep.
 func markSystem(source *rig.VM, online int, sweep []span) system {
 	cpuid := rig.Ask(source, probe.ReadCPUID, 0)
 	requireXSAVE(source.T, cpuid)
 	readMSRs := func(vp int, spans []span) map[uint32]uint64 {
 		return rig.Ask(source, probe.ReadMSRs, probe.MSRRead{VP: vp, Ranges: spans})
 	}
-	// Most of a sweep faults, which is slow, so it is made once and the VPs then read only what it found.
+	// Most of a sweep faults, which is slow, so it is made once and the vCPUs then read only what it found.
 	found := readMSRs(0, append(steady(sweep), span{mtrrCapabilities, mtrrCapabilities}))
 	offered := offer{cpuid, found[mtrrCapabilities]}
 	offered.dropUnpromised(found)

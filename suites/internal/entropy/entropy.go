@@ -13,6 +13,9 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/internal/inject"
+	"github.com/clonecheck/clonecheck/suites/internal/proxy"
+	"github.com/clonecheck/clonecheck/suites/internal/random"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -66,10 +69,10 @@ type traced struct {
 }
 
 func restoreTraced(snapshot *rig.Snapshot, request rig.RestoreRequest) traced {
-	clone, order := snapshot.BeginTraced(request)
-	ack := clone.Repair(order)
+	clone, order := proxy.Begin(snapshot, request)
+	ack := proxy.Repair(clone, order)
 	events := rig.Ask(clone, probe.TakeTrace, rig.None)
-	clone.Release(ack)
+	proxy.Release(clone, ack)
 	clone.AwaitReady()
 	return traced{clone, order.Message().Seed, events}
 }
@@ -82,7 +85,7 @@ func feeding(events []probe.Event) (calls []string) {
 		case event.Error != "":
 			calls = append(calls, fmt.Sprintf("%s failed: %s", event.Action, event.Error))
 		case event.Action == probe.AddEntropy:
-			calls = append(calls, "add "+rig.Digest(event.Seed))
+			calls = append(calls, "add "+digest(event.Seed))
 		default:
 			calls = append(calls, "rekey")
 		}
@@ -97,19 +100,19 @@ func (c traced) checkFed(seed []byte) {
 	t.Check(c.Name+": the seed's length", len(seed) >= protocol.MinSeedBytes && len(seed) == declared,
 		fmt.Sprintf("the declared %d, and at least %d", declared, protocol.MinSeedBytes), len(seed))
 	harness.Equal(t, c.Name+": what the kernel got before the acknowledgement",
-		fmt.Sprint([]string{"add " + rig.Digest(seed), "rekey"}), fmt.Sprint(feeding(c.events)))
+		fmt.Sprint([]string{"add " + digest(seed), "rekey"}), fmt.Sprint(feeding(c.events)))
 	harness.None(t, c.Name+": what the kernel got after it", feeding(rig.Ask(c.VM, probe.TakeTrace, rig.None)))
 }
 
-func knownSeed(t *harness.T, label string) ([]byte, *rig.Source) {
-	plenty := rig.Known(label, 4096)
-	return plenty[:min(max(t.Description.SeedBytes, 0), len(plenty))], rig.Giving(t, plenty)
+func knownSeed(t *harness.T, label string) ([]byte, *random.Source) {
+	plenty := random.Known(label, 4096)
+	return plenty[:min(max(t.Description.SeedBytes, 0), len(plenty))], random.Giving(t, plenty)
 }
 
 func seedReachesKernel(t *harness.T) {
 	check := func(label string, snapshot *rig.Snapshot) *rig.VM {
 		seed, source := knownSeed(t, label)
-		clone := restoreTraced(snapshot, rig.Controlled(adapter.Controls{EntropySource: source.Path}))
+		clone := restoreTraced(snapshot, inject.Controlled(adapter.Controls{EntropySource: source.Path}))
 		harness.Equal(t.FromHost(), clone.Name+": draws", 1, source.Draws())
 		clone.checkFed(seed)
 		return clone.VM
@@ -126,12 +129,12 @@ func freshSeed(t *harness.T) {
 	var earlier [][]byte
 	// A generator with a fixed seed shows only in a second process.
 	for range 2 {
-		rig.RestartAdapter(t)
+		random.RestartAdapter(t)
 		for range 2 {
 			clone := restoreTraced(template, rig.RestoreRequest{})
 			clone.checkFed(clone.sent)
 			repeated := slices.ContainsFunc(earlier, func(other []byte) bool { return sharesRun(other, clone.sent) })
-			t.Check(clone.Name+": the seed repeats no part of itself or of an earlier one", !repeated && !repeatsItself(clone.sent), "fresh bytes", rig.Digest(clone.sent))
+			t.Check(clone.Name+": the seed repeats no part of itself or of an earlier one", !repeated && !repeatsItself(clone.sent), "fresh bytes", digest(clone.sent))
 			earlier = append(earlier, clone.sent)
 			clone.Destroy()
 		}
@@ -163,21 +166,21 @@ func repeatsItself(seed []byte) bool {
 func undeclaredRequired(t *harness.T) {
 	baseline := rig.Template(t, rig.Proxied).Baseline()
 	_, source := knownSeed(t, "unwanted")
-	rig.Template(t, rig.Limited).CheckRefused(baseline, "entropy required", rig.Controlled(adapter.Controls{EntropySource: source.Path}), adapter.CauseCapability)
+	rig.Template(t, rig.Limited).CheckRefused(baseline, "entropy required", inject.Controlled(adapter.Controls{EntropySource: source.Path}), adapter.CauseCapability)
 	harness.Equal(t.FromHost(), "draws", 0, source.Draws())
 }
 
 func undeclaredOptional(t *harness.T) {
 	seed, source := knownSeed(t, "optional")
-	request := rig.Controlled(adapter.Controls{EntropySource: source.Path})
+	request := inject.Controlled(adapter.Controls{EntropySource: source.Path})
 	request.EntropyOptional = true
 
 	limited := rig.Template(t, rig.Limited).Begin(request)
 	// A host that refuses this guest sends no request, and that is no silence of the guest's.
-	order := limited.TryTake(t.Patience(10 * time.Second))
+	order := proxy.TryTake(limited, t.Patience(10*time.Second))
 	if order == nil {
-		if limited.Restoring().EndsWithin(t.Patience(time.Second)) {
-			failure := limited.Restoring().Wait()
+		if limited.Restoring.EndsWithin(t.Patience(time.Second)) {
+			failure := limited.Restoring.Wait()
 			t.Must(t.FromAdapter().Check("undeclared: the restore goes on", failure == nil || !failure.Refused, "no refusal", rig.Describe(failure)))
 		}
 		limited.Silentf("%s: no repair request passed the handshake proxy", limited.Name)
@@ -185,12 +188,12 @@ func undeclaredOptional(t *harness.T) {
 	rig.Ask(limited, probe.TakeTrace, rig.None)
 	harness.Equal(t.FromHost(), "undeclared: draws", 0, source.Draws())
 	t.Must(harness.Equal(t, "undeclared: seed bytes that reached the guest", 0, len(order.Message().Seed)))
-	limited.Release(*order)
+	proxy.Release(limited, *order)
 	limited.AwaitReady()
 	harness.None(t, "undeclared: what the kernel got", feeding(rig.Ask(limited, probe.TakeTrace, rig.None)))
 	harness.Equal(t.FromAdapter(), "undeclared: the result says that entropy was left out", true, limited.Result.EntropyLeftOut)
 	harness.Equal(t.FromHost(), "undeclared: draws by the end", 0, source.Draws())
-	limited.CheckWorking("undeclared")
+	limited.CheckWorking(t.For(rig.Liveness), "undeclared")
 
 	declared := restoreTraced(rig.Template(t, rig.Proxied), request)
 	declared.checkFed(seed)
@@ -202,17 +205,17 @@ func sourceFails(t *harness.T) {
 	baseline := template.Baseline()
 	for _, optional := range []bool{false, true} {
 		for _, length := range []int{0, protocol.MinSeedBytes - 1, t.Description.SeedBytes - 1} {
-			request := rig.Controlled(adapter.Controls{EntropySource: rig.Giving(t, rig.Known("short", max(length, 0))).Path})
+			request := inject.Controlled(adapter.Controls{EntropySource: random.Giving(t, random.Known("short", max(length, 0))).Path})
 			request.EntropyOptional = optional
 			template.CheckRefused(baseline, fmt.Sprintf("a source of %d bytes, optional: %t", length, optional), request, adapter.CauseEntropySource)
 		}
 	}
 	const what = "a source that blocks"
 	deadline := t.Patience(500 * time.Millisecond)
-	request := rig.Controlled(adapter.Controls{EntropySource: rig.Blocking(t).Path})
+	request := inject.Controlled(adapter.Controls{EntropySource: random.Blocking(t).Path})
 	request.TimeoutMS = deadline.Milliseconds()
 	clone := template.Begin(request)
-	restore := clone.Restoring()
+	restore := clone.Restoring
 	restore.CheckEnds(what+": the overrun", rig.Overrun, restore.Started.Add(deadline))
 	failure := restore.Wait()
 	clone.CheckFailed(what, failure, adapter.CauseEntropySource, adapter.CauseDeadline)
@@ -222,11 +225,11 @@ func sourceFails(t *harness.T) {
 
 func seedIndependent(t *harness.T) {
 	template := rig.Template(t, rig.Proxied)
-	id := protocol.Generation(rig.Known("id", 16))
+	id := protocol.Generation(random.Known("id", 16))
 	seed, entropy := knownSeed(t, "independent")
-	ids := rig.Giving(t, id[:])
+	ids := random.Giving(t, id[:])
 	restore := func(controls adapter.Controls) ([]byte, protocol.Generation) {
-		clone, order := template.BeginTraced(rig.Controlled(controls))
+		clone, order := proxy.Begin(template, inject.Controlled(controls))
 		defer clone.Destroy()
 		return order.Message().Seed, clone.Look().Generation
 	}
@@ -236,18 +239,18 @@ func seedIndependent(t *harness.T) {
 	secondSeed, _ := restore(adapter.Controls{GenerationSource: ids.Path})
 	gotSeed, firstID := restore(adapter.Controls{EntropySource: entropy.Path})
 	_, secondID := restore(adapter.Controls{EntropySource: entropy.Path})
-	t.Must(t.For("ENT-1").Check("two seeds under two IDs", !sharesRun(ownSeed, firstSeed), "nothing in common", rig.Digest(ownSeed)+" and "+rig.Digest(firstSeed)))
+	t.Must(t.For("ENT-1").Check("two seeds under two IDs", !sharesRun(ownSeed, firstSeed), "nothing in common", digest(ownSeed)+" and "+digest(firstSeed)))
 	t.Must(t.For("GEN-1").Check("two IDs under two seeds", ownID != firstID, "different", fmt.Sprint(ownID, " and ", firstID)))
 
-	independent := t.Check("two seeds under one ID", !sharesRun(firstSeed, secondSeed), "nothing in common", rig.Digest(firstSeed)+" and "+rig.Digest(secondSeed))
+	independent := t.Check("two seeds under one ID", !sharesRun(firstSeed, secondSeed), "nothing in common", digest(firstSeed)+" and "+digest(secondSeed))
 	independent = t.Check("two IDs under one seed", firstID != secondID, "different", fmt.Sprint(firstID, " and ", secondID)) && independent
 	t.Must(harness.Equal(t, "with neither known, the seed holds part of the ID", false, sharesRun(ownID[:], ownSeed)) && independent)
 
 	// Each comes from its own source alone. Only a value that the other source then changes shows a dependence.
-	t.Must(harness.Equal(t.For("ENT-1"), "with its source known, the seed", rig.Digest(seed), rig.Digest(gotSeed)))
+	t.Must(harness.Equal(t.For("ENT-1"), "with its source known, the seed", digest(seed), digest(gotSeed)))
 	t.Must(harness.Equal(t.For("GEN-1"), "with its source known, the ID", id, gotID))
 	gotSeed, gotID = restore(adapter.Controls{GenerationSource: ids.Path, EntropySource: entropy.Path})
-	harness.Equal(t, "with both sources known, the seed", rig.Digest(seed), rig.Digest(gotSeed))
+	harness.Equal(t, "with both sources known, the seed", digest(seed), digest(gotSeed))
 	harness.Equal(t, "with both sources known, the ID", id, gotID)
 }
 
@@ -256,11 +259,11 @@ func cachedGenerator(t *harness.T) {
 	var first [2]probe.Observation
 	left := [][]byte{template.Before.WorkloadSeed}
 	for i := range first {
-		clone := template.RestoreHeld(rig.RestoreRequest{})
-		first[i] = clone.FirstRun(template.Before)
+		clone := proxy.Restore(template, rig.RestoreRequest{})
+		first[i] = proxy.FirstRun(clone, template.Before)
 		seed := rig.Ask(clone, probe.ReadSeed, rig.None)
 		isNew := len(seed) > 0 && !slices.ContainsFunc(left, func(other []byte) bool { return bytes.Equal(other, seed) })
-		t.Check(clone.Name+": the seed that the hook left", isNew, "neither the parent's nor a sibling's", rig.Digest(seed))
+		t.Check(clone.Name+": the seed that the hook left", isNew, "neither the parent's nor a sibling's", digest(seed))
 		left = append(left, seed)
 		want := rand.NewChaCha8(sha256.Sum256(slices.Concat(seed, []byte(probe.WorkloadSalt)))).Uint64()
 		harness.Equal(t, clone.Name+": the workload's first draw is the first from that seed", want, first[i].Repaired)

@@ -13,7 +13,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/clonecheck/clonecheck/suites/rig"
+	"github.com/clonecheck/clonecheck/suites/internal/random"
 )
 
 func eachByte(seed []byte, separator string, form func(byte) string) string {
@@ -84,12 +84,12 @@ func printed(seed []byte) map[string]string {
 
 func TestFindSeed(t *testing.T) {
 	for round := range 20 {
-		seed := rig.Known(fmt.Sprint("seed ", round), 32)
+		seed := random.Known(fmt.Sprint("seed ", round), 32)
 		for form, text := range printed(seed) {
 			assert.NotEmpty(t, findSeed([]byte("got "+text+" back"), seed), "%s: %q", form, text)
-			assert.Empty(t, findSeed([]byte(text), rig.Known("other", 64)), form)
+			assert.Empty(t, findSeed([]byte(text), random.Known("other", 64)), form)
 		}
-		assert.Empty(t, findSeed([]byte(rig.Digest(seed)), seed))
+		assert.Empty(t, findSeed([]byte(digest(seed)), seed))
 	}
 }
 
@@ -99,7 +99,7 @@ func FuzzFindSeed(f *testing.F) {
 		f.Add(around, []byte(around))
 	}
 	f.Fuzz(func(t *testing.T, around string, label []byte) {
-		seed := rig.Known(string(label), 32)
+		seed := random.Known(string(label), 32)
 		assert.Empty(t, findSeed([]byte(around), seed))
 		assert.LessOrEqual(t, len(unescape([]byte(around))), len(around))
 		for form, text := range printed(seed) {
@@ -109,10 +109,10 @@ func FuzzFindSeed(f *testing.F) {
 }
 
 func TestRepeats(t *testing.T) {
-	seed := rig.Known("seed", 64)
+	seed := random.Known("seed", 64)
 	assert.False(t, repeatsItself(seed))
 	assert.True(t, repeatsItself(slices.Concat(seed[:32], seed[:32])))
 	assert.True(t, repeatsItself(slices.Concat(seed[:48], make([]byte, 16))))
 	assert.True(t, sharesRun(seed[20:36], seed))
-	assert.False(t, sharesRun(rig.Known("other", 64), seed))
+	assert.False(t, sharesRun(random.Known("other", 64), seed))
 }

@@ -10,6 +10,9 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/internal/guestlog"
+	"github.com/clonecheck/clonecheck/suites/internal/inject"
+	"github.com/clonecheck/clonecheck/suites/internal/random"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -57,8 +60,8 @@ var Cases = []harness.Case{
 	},
 }
 
-// settle is how long a notification that should not come is given to show.
-const settle = 100 * time.Millisecond
+// quietPeriod is how long a notification that should not come is given to show.
+const quietPeriod = 100 * time.Millisecond
 
 func freshID(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
@@ -68,7 +71,7 @@ func freshID(t *harness.T) {
 		owner, taken := owners[id]
 		t.Must(t.Check("the ID of "+clone.Name, !taken, "one of its own", strings.TrimSuffix(fmt.Sprintf("%s, the ID of %s", id, owner), ", the ID of ")))
 		if reported := clone.Result.Generation; !reported.IsZero() && reported != id {
-			// Recorded only as a miss, because a pass must not rest on the adapter's word.
+			// Recorded only as a failure, because a pass must not rest on the adapter's word.
 			t.Must(harness.Equal(t.FromAdapter(), "the ID that the target reports for "+clone.Name, id, reported))
 		}
 		owners[id] = clone.Name
@@ -77,7 +80,7 @@ func freshID(t *harness.T) {
 	// A counter, or a generator with a fixed seed, repeats only in a second process. These clones are not
 	// repaired, so that no agent can refuse one before it is looked at.
 	for range 2 {
-		rig.RestartAdapter(t)
+		random.RestartAdapter(t)
 		check(template.Raw()).Destroy()
 	}
 	child := check(template.Clone())
@@ -92,9 +95,9 @@ func freshID(t *harness.T) {
 func idFromSource(t *harness.T) {
 	snapshot := rig.Template(t, rig.Plain)
 	for _, label := range []string{"clone", "clone of a clone"} {
-		want := protocol.Generation(rig.Known(label, 16))
-		source := rig.Giving(t, want[:])
-		clone := snapshot.CheckRestores("a "+label, rig.Controlled(adapter.Controls{GenerationSource: source.Path}))
+		want := protocol.Generation(random.Known(label, 16))
+		source := random.Giving(t, want[:])
+		clone := snapshot.Begin(inject.Controlled(adapter.Controls{GenerationSource: source.Path})).CheckRestored("a " + label)
 		harness.Equal(t, "the ID that a "+label+" reads", want, clone.Look().Generation)
 		harness.Equal(t.FromHost(), "draws for a "+label, 1, source.Draws())
 		if label != "clone" || !rig.CapturesClones(t) {
@@ -116,10 +119,10 @@ func badSource(t *harness.T) {
 		{"zero", template, make([]byte, 16)},
 		{"the parent's ID", template, template.Before.Generation[:]},
 		{"the ID of a later parent", second, second.Before.Generation[:]},
-		{"15 bytes", template, rig.Known("short", 15)},
+		{"15 bytes", template, random.Known("short", 15)},
 		{"nothing", template, nil},
 	} {
-		request := rig.Controlled(adapter.Controls{GenerationSource: rig.Giving(t, bad.gives).Path})
+		request := inject.Controlled(adapter.Controls{GenerationSource: random.Giving(t, bad.gives).Path})
 		bad.snapshot.CheckRefused(baseline, "a source that gives "+bad.what, request, adapter.CauseGenerationSource)
 	}
 }
@@ -147,7 +150,7 @@ func guestLearns(t *harness.T) {
 		}
 		t.Must(harness.Equal(t, what+": the kernel's driver is bound to the device", true, rig.Ask(clone, probe.DriverBound, rig.None)))
 		rig.Eventually(t, t.Patience(time.Second), func() bool { return clone.Look().ForkReseeds > before.ForkReseeds })
-		rig.Sleep(t, t.Patience(settle))
+		rig.Sleep(t, t.Patience(quietPeriod))
 		t.Must(harness.Equal(t, what+": reseeds for a fork in the kernel's log", 1, clone.Look().ForkReseeds-before.ForkReseeds))
 	}
 	if t.Description.GenerationDevice != "acpi" {
@@ -173,12 +176,12 @@ func inPlaceFirst(t *harness.T) {
 func cloneCounting(template *rig.Snapshot, counter probe.Op[int, probe.None]) (*rig.VM, rig.Before) {
 	source := template.Source(rig.RestoreRequest{})
 	before := source.Before()
-	source.StartConsoleCounter(counter, before)
+	guestlog.StartCounter(source, counter, before)
 	return source.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: &before}).Raw(), before
 }
 
 // stopCounting returns the records that the clone read and wrote after the boundary.
-func stopCounting(clone *rig.VM) []rig.CounterRecord {
+func stopCounting(clone *rig.VM) []guestlog.CounterRecord {
 	t := clone.T
 	const enough = 8
 	if !rig.Eventually(t, t.Patience(5*time.Second), func() bool { return strings.Count(clone.Console(), "}") >= enough }) {
@@ -187,12 +190,12 @@ func stopCounting(clone *rig.VM) []rig.CounterRecord {
 	rig.Ask(clone, probe.StopConsoleCounter, rig.None)
 	// One record may have been read before the boundary and be written, in part or whole, after it.
 	_, afterFirst, _ := strings.Cut(clone.Console(), "}")
-	records, _ := rig.ParseConsoleCounter(afterFirst)
+	records, _ := guestlog.ParseCounter(afterFirst)
 	t.Must(t.For("LIFE-4").Check("whole records on the console after the boundary", len(records) > 0, "some", len(records)))
 	return records
 }
 
-func checkAllShow(t *harness.T, other string, records []rig.CounterRecord, digest uint32) {
+func checkAllShow(t *harness.T, other string, records []guestlog.CounterRecord, digest uint32) {
 	stale := 0
 	for _, record := range records {
 		if record.Digest != digest {
@@ -203,7 +206,7 @@ func checkAllShow(t *harness.T, other string, records []rig.CounterRecord, diges
 }
 
 func checkUnchanged(what string, vm *rig.VM, before probe.View) {
-	rig.Sleep(vm.T, vm.T.Patience(settle))
+	rig.Sleep(vm.T, vm.T.Patience(quietPeriod))
 	after := vm.Look()
 	harness.Equal(vm.T, what+": the ID", before.Generation, after.Generation)
 	harness.Equal(vm.T, what+": reseeds for a fork", before.ForkReseeds, after.ForkReseeds)

@@ -54,7 +54,7 @@ func vmclockStays(t *harness.T) {
 	// The disruption marker may change, since a pause can disturb the guest's counter.
 	before := vm.Look().VMClock.Generation
 	check := func(what string) {
-		rig.Sleep(t, t.Patience(settle))
+		rig.Sleep(t, t.Patience(quietPeriod))
 		t.Must(harness.Equal(t, "the generation counter "+what, before, vm.Look().VMClock.Generation))
 	}
 	vm.Pause()

@@ -7,13 +7,13 @@ import (
 	"io"
 	"net"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/suites/internal/resources"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -25,32 +25,13 @@ func discard(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) }
 
 // listenForGuest serves the guest's connections to a port. They outlast the listener.
 func listenForGuest(vm *rig.VM, port int, serve func(net.Conn)) net.Listener {
-	listener, err := net.Listen("unix", fmt.Sprintf("%s_%d", filepath.Join(vm.Dir, adapter.VsockSocket), port))
-	vm.T.Try(err)
-	var accepted sync.WaitGroup
-	accepted.Go(func() {
-		for {
-			conn, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			go func() {
-				defer conn.Close()
-				serve(conn)
-			}()
-		}
-	})
-	vm.T.Cleanup(func() {
-		listener.Close()
-		accepted.Wait()
-	})
-	return listener
+	return resources.Serve(vm.T, fmt.Sprintf("%s_%d", filepath.Join(vm.Dir, adapter.VsockSocket), port), serve)
 }
 
 // echoFailure has the guest connect to echoPort, and says why it did not get back what it sent.
 func echoFailure(vm *rig.VM) error {
 	const length = 8 << 10
-	echoed, err := rig.TryAskFor(vm, patience(vm.T), probe.Stream, probe.HostStream{Port: echoPort, Length: length})
+	echoed, err := rig.TryAskFor(vm, stepTimeout(vm.T), probe.Stream, probe.HostStream{Port: echoPort, Length: length})
 	if err != nil {
 		return err
 	}
@@ -91,7 +72,7 @@ func connections(t *harness.T) {
 	snapshot := source.Snapshot(rig.Capture{Last: true, Before: &before, Connected: true})
 
 	clone := snapshot.Raw()
-	restored, limit := clone.Restoring().Ended, 2*rig.Connection.Timeout(t)
+	restored, limit := clone.Restoring.Ended, 2*rig.Connection.Timeout(t)
 	open, err := rig.TryAskFor(clone, limit, probe.Connections, rig.None)
 	t.Must(t.Check("the first new connection to the guest", err == nil, "success", cmp.Or[any](err, "success")))
 	// They ended after the start of the last look that found one, and before the end of the first that found none.
@@ -116,5 +97,5 @@ func connections(t *harness.T) {
 		err := echoFailure(clone)
 		t.Check("the first new connection from the guest", err == nil, "success", cmp.Or[any](err, "success"))
 	}
-	snapshot.CheckRestores("a repair over a new connection", rig.RestoreRequest{})
+	snapshot.Begin(rig.RestoreRequest{}).CheckRestored("a repair over a new connection")
 }

@@ -1,29 +1,32 @@
 package lifecycle
 
 import (
+	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/observer"
 	"github.com/clonecheck/clonecheck/internal/sparse"
 	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/suites/internal/resources"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
-// damaged is a copy of a snapshot, for a case to damage and mend.
+// damaged is a copy of a snapshot, for a case to damage and put right.
 type damaged struct {
 	*rig.Snapshot
 	t        *harness.T
 	baseline *rig.ResourceUsage
 	original string
-	// watcher is set if the observer counts the VPs that run.
+	// watcher is set if the observer counts the vCPUs that run.
 	watcher *rig.Watcher
 	// files has the size of each file that is not empty, by its path within the snapshot.
 	files map[string]int64
@@ -33,21 +36,16 @@ func copyToDamage(t *harness.T) *damaged {
 	template, _ := pairTemplate(t)
 	d := &damaged{t: t, files: map[string]int64{}}
 	d.Snapshot = template.Source(rig.RestoreRequest{}).Snapshot(rig.Capture{Last: true, RunMarks: true})
-	d.original = d.ReplaceByCopy()
+	d.original = replaceByCopy(d.Snapshot)
 	if t.WouldObserve(adapter.CountRuns) {
 		d.watcher, _ = d.TryObserve(observer.Host{})
 	}
 	d.baseline = template.Baseline()
-	t.Try(fs.WalkDir(os.DirFS(d.Path), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.Type().IsRegular() {
-			return err
+	resources.WalkFiles(t, d.Path, func(path string, size int64) {
+		if size > 0 {
+			d.files[strings.TrimPrefix(path, d.Path+"/")] = size
 		}
-		info, err := entry.Info()
-		if err == nil && info.Size() > 0 {
-			d.files[name] = info.Size()
-		}
-		return err
-	}))
+	})
 	if len(d.files) == 0 {
 		t.Unsupportedf(reports.LacksControl, "the target keeps nothing of a snapshot in its folder")
 	}
@@ -60,7 +58,7 @@ func (d *damaged) checkRefused(what string) {
 		o := d.watcher.Restore(d.Snapshot, observer.Faults{})
 		// The damage is the same whatever a VMM calls it.
 		o.CheckRefused(what)
-		if o.VM.Destroy(); !o.AdapterExited() {
+		if o.VM.Destroy(); !o.AdapterExited {
 			d.baseline.CheckNothingLeft(what, o.VM)
 		}
 		return
@@ -69,9 +67,9 @@ func (d *damaged) checkRefused(what string) {
 	d.CheckRefused(d.baseline, what, rig.RestoreRequest{SkipRepair: true}, adapter.CauseSnapshot, adapter.CauseBackendState, adapter.CauseBackend)
 }
 
-// checkMended shows that it was the damage that was refused, and that the refusals have done no harm.
-func (d *damaged) checkMended() {
-	d.CheckRestoresAs(d.t.For(rig.NothingLeft), "the copy, once it is mended", rig.RestoreRequest{})
+// checkUndamaged shows that it was the damage that was refused, and that the refusals have done no harm.
+func (d *damaged) checkUndamaged() {
+	rig.During(d.t, rig.NothingLeft, func() { d.Begin(rig.RestoreRequest{}).CheckRestored("the copy, once it is mended") })
 }
 
 func damagedSnapshot(t *harness.T) {
@@ -85,13 +83,13 @@ func damagedSnapshot(t *harness.T) {
 		d.checkRefused(fmt.Sprintf("%q missing", name))
 		t.Try(sparse.CopyTree(filepath.Join(d.original, name), path))
 	}
-	d.checkMended()
+	d.checkUndamaged()
 }
 
 func changedSnapshot(t *harness.T) {
 	d := copyToDamage(t)
 	pages := map[string][]int64{}
-	rig.WalkPages(t, d.Path, func(path string, offset int64, page []byte) {
+	resources.WalkPages(t, d.Path, func(path string, offset int64, page []byte) {
 		pages[path] = append(pages[path], offset+int64(len(page)/2))
 	})
 	for _, name := range slices.Sorted(maps.Keys(d.files)) {
@@ -107,7 +105,7 @@ func changedSnapshot(t *harness.T) {
 			t.Try(flipBit(path, offset))
 		}
 	}
-	d.checkMended()
+	d.checkUndamaged()
 }
 
 // flipBit keeps the file's size and its time of modification, by which a VMM might remember it as verified.
@@ -130,4 +128,26 @@ func flipBit(path string, offset int64) error {
 		return err
 	}
 	return os.Chtimes(path, time.Time{}, info.ModTime())
+}
+
+// replaceByCopy moves a snapshot aside and puts a copy in its place, for a case to damage. A VMM that names its
+// files by their whole paths thus reads the copy too. It returns the original's new path, after the positive
+// control: the copy restores.
+func replaceByCopy(s *rig.Snapshot) (original string) {
+	t := s.T
+	original = t.NewPath("original")
+	t.Try(os.Rename(s.Path, original))
+	t.Try(sparse.CopyTree(original, s.Path))
+	clone, failure := s.Attempt(rig.RestoreRequest{SkipRepair: true})
+	if failure != nil {
+		t.Try(errors.Join(os.RemoveAll(s.Path), os.Rename(original, s.Path)))
+		s.Raw()
+		t.Unsupportedf(reports.LacksControl, "the target does not restore an unchanged copy of a snapshot, so damage to one shows nothing: %v", failure)
+	}
+	rig.Ask(clone, probe.Connections, rig.None)
+	t.Check("an unchanged copy: the restore works", true, "success", "success, and the guest answers")
+	clone.Destroy()
+	// The control of an empty console restores this path, so it must come before any damage.
+	s.ShowsRuns()
+	return original
 }

@@ -9,12 +9,13 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/suites/internal/guestlog"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
 // firstBreak describes where the console counter's text stops counting up from zero, or returns "none".
 func firstBreak(text string) string {
-	records, rest := rig.ParseConsoleCounter(text)
+	records, rest := guestlog.ParseCounter(text)
 	for i, record := range records {
 		if record.Number != i {
 			return fmt.Sprintf("record %d in place of %d", record.Number, i)
@@ -29,7 +30,7 @@ func firstBreak(text string) string {
 // awaitOutput waits for the console counter to write more.
 func awaitOutput(vm *rig.VM) {
 	written := len(vm.Console())
-	if !rig.Eventually(vm.T, patience(vm.T), func() bool { return len(vm.Console()) > written }) {
+	if !rig.Eventually(vm.T, stepTimeout(vm.T), func() bool { return len(vm.Console()) > written }) {
 		vm.Silentf("the output of %s does not go on", vm.Name)
 	}
 }
@@ -53,7 +54,7 @@ func accessOnce(t *harness.T) {
 	template, _ := pairTemplate(t)
 	vm := template.Source(rig.RestoreRequest{})
 	before := vm.Before()
-	vm.StartConsoleCounter(probe.CountGeneration, before)
+	guestlog.StartCounter(vm, probe.CountGeneration, before)
 	var text string
 	boundaries, hits := 0, 0
 	for range restores {
@@ -94,7 +95,7 @@ func inputOnce(t *harness.T) {
 	const pauses, each = 4, 8
 	template, _ := pairTemplate(t)
 	vm := template.Clone()
-	ctx, cancel := t.WithTimeout(patience(t))
+	ctx, cancel := t.WithTimeout(stepTimeout(t))
 	defer cancel()
 	client, err := vm.NewProbe(ctx)
 	if err != nil {
@@ -131,7 +132,7 @@ func inputOnce(t *harness.T) {
 }
 
 func takeNumbers(t *harness.T, client *probe.Client) ([]int, error) {
-	ctx, cancel := t.WithTimeout(patience(t))
+	ctx, cancel := t.WithTimeout(stepTimeout(t))
 	defer cancel()
 	return probe.TakeNumbers.Call(ctx, client, rig.None)
 }

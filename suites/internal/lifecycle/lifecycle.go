@@ -5,6 +5,7 @@ package lifecycle
 import (
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/internal/inject"
 )
 
 var (
@@ -14,30 +15,30 @@ var (
 
 // Cases lists the group's cases.
 var Cases = []harness.Case{
-	{
+	inject.Case(restoreFaults, harness.Case{
 		ID: "life/restore-faults", Title: "Each backend call of a restore fails in turn",
-		Requirements: []string{"LIFE-1", "REP-6"}, Needs: sweeping, Run: restoreFaults, Outside: restoreFaultsOutside,
-	},
-	{
+		Requirements: []string{"LIFE-1", "REP-6"}, Needs: sweeping,
+	}),
+	inject.Case(resumeFaults, harness.Case{
 		ID: "life/resume-faults", Title: "Each backend call of a resume fails in turn",
-		Requirements: []string{"LIFE-1"}, Needs: sweeping, Run: resumeFaults, Outside: resumeFaultsOutside,
-	},
+		Requirements: []string{"LIFE-1"}, Needs: sweeping,
+	}),
 	{
 		ID: "life/resume-cancelled", Title: "A resume that is cancelled in any phase starts no VP",
 		Requirements: []string{"LIFE-1"}, Needs: []adapter.Capability{adapter.HoldPhase, adapter.Cancel}, Optional: true, Run: resumeCancelled,
 	},
-	{
+	inject.Case(captureFaults, harness.Case{
 		ID: "life/capture-faults", Title: "Each backend call of a capture fails in turn",
-		Requirements: []string{"LIFE-2"}, Needs: sweepingSources, Long: true, Run: captureFaults, Outside: captureFaultsOutside,
-	},
+		Requirements: []string{"LIFE-2"}, Needs: sweepingSources, Long: true,
+	}),
 	{
 		ID: "life/capture-cancelled", Title: "A capture that is cancelled in any phase, or times out, is undone",
 		Requirements: []string{"LIFE-2"}, Needs: []adapter.Capability{adapter.HoldPhase, adapter.Cancel, adapter.SourceSurvives}, Run: captureCancelled,
 	},
-	{
+	inject.Case(undoFails, harness.Case{
 		ID: "life/undo-fails", Title: "When the undo fails too, the VM is stopped and both errors are reported",
-		Requirements: []string{"LIFE-1", "LIFE-2"}, Needs: sweeping, Run: undoFails, Outside: undoFailsOutside,
-	},
+		Requirements: []string{"LIFE-1", "LIFE-2"}, Needs: sweeping,
+	}),
 	{
 		ID: "life/bad-destination", Title: "A snapshot that cannot be written harms neither the source nor another snapshot",
 		Requirements: []string{"LIFE-2"}, Needs: []adapter.Capability{adapter.SourceSurvives, adapter.RepairFailures}, Run: badDestination,

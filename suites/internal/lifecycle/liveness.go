@@ -10,10 +10,12 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/internal/inject"
+	"github.com/clonecheck/clonecheck/suites/internal/vps"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
-// pair is the smallest guest in which one VP can start without the other.
+// pair is the smallest guest in which one vCPU can start without the other.
 var pair = rig.Guest{VPs: 2}
 
 // channels is what worked in a guest before any boundary, beside the probe's own channel.
@@ -31,27 +33,27 @@ func pairTemplate(t *harness.T) (*rig.Snapshot, channels) {
 	})
 }
 
-// patience is how long a guest is given for one small step. It is short, so that a silent guest costs little.
-func patience(t *harness.T) time.Duration { return t.Patience(3 * time.Second) }
+// stepTimeout is how long a guest is given for one small step. It is short, so that a silent guest costs little.
+func stepTimeout(t *harness.T) time.Duration { return t.Patience(3 * time.Second) }
 
 func consoleWorks(vm *rig.VM) bool {
 	mark := fmt.Sprintf("[%d]", len(vm.Console()))
 	rig.Ask(vm, probe.Print, mark)
-	return rig.Eventually(vm.T, patience(vm.T), func() bool { return strings.Contains(vm.Console(), mark) })
+	return rig.Eventually(vm.T, stepTimeout(vm.T), func() bool { return strings.Contains(vm.Console(), mark) })
 }
 
-// checkAlive checks that every online VP runs, and that each channel that the guest had answers. It ends the case if
-// not. The guest has at least a pair of VPs.
+// checkAlive checks that every online vCPU runs, and that each channel that the guest had answers. It ends the case if
+// not. The guest has at least a pair of vCPUs.
 func checkAlive(what string, vm *rig.VM, had channels) {
 	t := vm.T
 	check := func(step string, err error) {
 		t.Must(t.Check(what+": "+step, err == nil, "success", cmp.Or[any](err, "success")))
 	}
 	vm.Disconnect()
-	_, err := rig.TryAskFor(vm, patience(t), probe.Connections, rig.None)
+	_, err := rig.TryAskFor(vm, stepTimeout(t), probe.Connections, rig.None)
 	check("a new connection to the guest", err)
-	worked, err := rig.TryAskFor(vm, patience(t), probe.Work, 1)
-	t.Must(t.Check(what+": VPs that run work", err == nil && len(worked) >= pair.VPs, pair.VPs, rig.CountOrError(len(worked), err)))
+	worked, err := rig.TryAskFor(vm, stepTimeout(t), probe.Work, 1)
+	t.Must(t.Check(what+": VPs that run work", err == nil && len(worked) >= pair.VPs, pair.VPs, cmp.Or[any](err, len(worked))))
 	if had.console {
 		t.Must(harness.Equal(t, what+": the guest's output reaches its console", true, consoleWorks(vm)))
 	}
@@ -62,18 +64,18 @@ func checkAlive(what string, vm *rig.VM, had channels) {
 	if had.agent {
 		checkAgentAnswers(what, vm)
 	}
-	t.Must(vm.CheckWorking(what))
+	t.Must(vm.CheckWorking(t.For(rig.Liveness), what))
 }
 
-// checkAgentAnswers has the agent hold the workload and release it again.
+// checkAgentAnswers has the agent freeze the workload and thaw it again.
 func checkAgentAnswers(what string, vm *rig.VM) {
 	t := vm.T
 	checker := t.FromAdapter()
-	failure := rig.Failure(t, t.Target.Prepare(t.Context(), vm.Request(patience(t))))
+	failure := rig.Failure(t, t.Target.Prepare(t.Context(), vm.Request(stepTimeout(t))))
 	if failure == nil {
 		held := vm.Look().Frozen
-		// A workload that was held is the guest's own evidence that the request arrived.
-		if failure = rig.Failure(t, t.Target.Resume(t.Context(), vm.Request(patience(t)))); held && failure == nil {
+		// A workload that was frozen is the guest's own evidence that the request arrived.
+		if failure = rig.Failure(t, t.Target.Resume(t.Context(), vm.Request(stepTimeout(t)))); held && failure == nil {
 			checker = t.Checker
 		}
 	}
@@ -89,7 +91,7 @@ func leaveConnectionsOpen(vm *rig.VM, had channels) (crossed func()) {
 		rig.Ask(vm, probe.Stream, probe.HostStream{Port: echoPort, Idle: true})
 	}
 	vm.Disconnect()
-	ctx, cancel := t.WithTimeout(patience(t))
+	ctx, cancel := t.WithTimeout(stepTimeout(t))
 	defer cancel()
 	conn, err := adapter.DialGuest(ctx, t.Description.Transport, vm.Dir, probe.Port, adapter.ProbeSerialSocket)
 	if err == nil {
@@ -154,19 +156,20 @@ func afterRestore(t *harness.T) {
 func earlyBoot(t *harness.T) {
 	// The template shows that this guest boots when it is left alone.
 	_, had := pairTemplate(t)
-	vm := rig.BeginBoot(t, pair)
 	// The guest runs for longer each time, so that the boundaries fall into different stages of its boot.
 	runs := []time.Duration{0, 25 * time.Millisecond, 100 * time.Millisecond}
 	if !rig.CapturesClones(t) {
 		runs = runs[len(runs)-1:]
 	}
-	for _, run := range runs {
-		rig.Sleep(t, t.Patience(run))
-		vm.Pause()
-		vm.Resume()
-		vm = vm.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: &rig.Before{}}).Raw()
-	}
-	vm.FinishBoot()
+	vm := rig.BootAcross(t, pair, func(vm *rig.VM) *rig.VM {
+		for _, run := range runs {
+			rig.Sleep(t, t.Patience(run))
+			vm.Pause()
+			vm.Resume()
+			vm = vm.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: &rig.Before{}}).Raw()
+		}
+		return vm
+	})
 	// The agent starts after the probe, and nothing says when it is up.
 	had.agent = false
 	checkAlive("pauses and restores during the boot", vm, had)
@@ -180,12 +183,12 @@ func earlyBoot(t *harness.T) {
 // its handler. A guest can neither force nor see that state, so the adapter says when it was hit.
 func interruptInDelivery(t *harness.T) {
 	_, had := pairTemplate(t)
-	// In the lab, one pause in fifty catches a given VP in that state, so there are several.
-	vm, _ := rig.Template(t, rig.Plain).RestoreGrown(rig.RestoreRequest{})
+	// In the lab, one pause in fifty catches a given vCPU in that state, so there are several.
+	vm, _ := vps.RestoreGrown(rig.Template(t, rig.Plain), rig.RestoreRequest{})
 	rig.Ask(vm, probe.StartTickers, time.Microsecond)
 	const mostPauses = 600
 	for pauses := 1; ; pauses++ {
-		if failure := rig.Failure(t, t.Target.Pause(t.Context(), vm.With(adapter.Controls{ShowEvents: true}))); failure != nil {
+		if failure := rig.Failure(t, t.Target.Pause(t.Context(), inject.With(vm, adapter.Controls{ShowEvents: true}))); failure != nil {
 			t.FromAdapter().Failf("pausing %s failed: %v", vm.Name, failure)
 		}
 		if vm.Status().Delivering > 0 {
@@ -201,6 +204,6 @@ func interruptInDelivery(t *harness.T) {
 	rig.Ask(clone, probe.StartTickers, 10*time.Millisecond) // The flood would slow the checks.
 	const what = "a restore with an interrupt in delivery"
 	checkAlive(what, clone, had)
-	// An interrupt that is dropped stays in service, and masks its VP's timer for ever.
-	harness.None(t, what+": VPs that take no more interrupts", rig.Ask(clone, probe.StuckTickers, patience(t)))
+	// An interrupt that is dropped stays in service, and masks its vCPU's timer for ever.
+	harness.None(t, what+": VPs that take no more interrupts", rig.Ask(clone, probe.StuckTickers, stepTimeout(t)))
 }

@@ -11,20 +11,24 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/internal/clocks"
+	"github.com/clonecheck/clonecheck/suites/internal/inject"
+	"github.com/clonecheck/clonecheck/suites/internal/resources"
+	"github.com/clonecheck/clonecheck/suites/internal/vps"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
 // digestTree digests the names and contents of a snapshot's files.
 func digestTree(t *harness.T, root string) string {
 	hash := xxhash.New()
-	rig.WalkPages(t, root, func(path string, offset int64, page []byte) {
+	resources.WalkPages(t, root, func(path string, offset int64, page []byte) {
 		_, _ = hash.Write(binary.LittleEndian.AppendUint64([]byte(path), uint64(offset)))
 		_, _ = hash.Write(page)
 	})
 	return fmt.Sprintf("%016x", hash.Sum64())
 }
 
-// clonesPrivate is charged only with what a clone of a booted guest gets right. That one's losses break LIFE-5.
+// clonesPrivate is LIFE-3. Memory that is lost in the first restore fails LIFE-5, not LIFE-3.
 const clonesPrivate = "LIFE-3"
 
 func checkMemory(checker harness.Checker, what string, vm *rig.VM, want probe.Stamps) {
@@ -44,7 +48,7 @@ func privateMemory(t *harness.T) {
 	const ofParent, ofFirst, ofSecond, ofLaterParent = 1, 2, 3, 4
 	const written = 256
 	t.About(clonesPrivate)
-	// A snapshot of this case's own: a target that shares memory would spoil a template.
+	// A snapshot of this case's own: a target that shares memory would corrupt a template.
 	parent := rig.Boot(t, rig.Guest{VPs: 1})
 	filled := rig.Ask(parent, probe.FillMemory, probe.Fill{Key: ofParent})
 	t.Notef("The pattern fills %d MiB of the guest.", filled.Pages>>8)
@@ -53,7 +57,7 @@ func privateMemory(t *harness.T) {
 	files := digestTree(t, snapshot.Path)
 
 	// This is the fault that an adapter is most likely to shield the other cases from.
-	bare := rig.Controlled(adapter.Controls{Unshielded: len(t.Description.Shields) > 0})
+	bare := inject.Controlled(adapter.Controls{Unshielded: len(t.Description.Shields) > 0})
 	first := snapshot.Restore(bare)
 	checkMemory(t.For(rig.Liveness), "a clone", first, probe.Stamps{Rest: ofParent})
 	// Twice what the second clone writes, so that a page which reaches that one is not overwritten there.
@@ -78,12 +82,12 @@ func privateMemory(t *harness.T) {
 	// The second snapshot must stand alone.
 	t.Try(os.RemoveAll(snapshot.Path))
 	const what = "a clone of the second clone"
-	checkMemory(t.Checker, what, ofClone.CheckRestores(what, rig.RestoreRequest{}), probe.Stamps{Pages: written, Head: ofSecond, Rest: ofParent})
+	checkMemory(t.Checker, what, ofClone.Begin(rig.RestoreRequest{}).CheckRestored(what), probe.Stamps{Pages: written, Head: ofSecond, Rest: ofParent})
 }
 
 func highMemory(t *harness.T) {
 	const memoryMiB, pages = 4096, 512
-	rig.NeedRoom(t, 2, memoryMiB)
+	resources.NeedRoom(t, 2, memoryMiB)
 	vm := rig.Boot(t, rig.Guest{VPs: 1, MemoryMiB: memoryMiB})
 	if filled := rig.Ask(vm, probe.FillMemory, probe.Fill{Key: 1, Pages: pages}); filled.Highest < 1<<32 {
 		t.Brokenf("the guest put no page of the pattern above 4 GiB; its highest is at %#x", filled.Highest)
@@ -96,30 +100,30 @@ func highMemory(t *harness.T) {
 	}
 	rig.Ask(vm, probe.FillMemory, probe.Fill{Key: 2, Pages: pages / 2})
 	const what = "a clone of a clone"
-	vm = vm.Snapshot(rig.Capture{Last: true}).CheckRestores(what, rig.RestoreRequest{})
+	vm = vm.Snapshot(rig.Capture{Last: true}).Begin(rig.RestoreRequest{}).CheckRestored(what)
 	checkMemory(t.Checker, what, vm, probe.Stamps{Pages: pages / 2, Head: 2, Rest: 1})
 }
 
 // cloneOfClone checks each thing in the first generation too, for its own requirement.
 func cloneOfClone(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
-	checkTooFewRefused := func(checker harness.Checker, what string, snapshot *rig.Snapshot, vps int) {
-		clone, failure := snapshot.Attempt(rig.RestoreRequest{VPs: &vps})
+	checkTooFewRefused := func(checker harness.Checker, what string, snapshot *rig.Snapshot, count int) {
+		clone, failure := snapshot.Attempt(rig.RestoreRequest{VPs: &count})
 		t.Must(checker.FromAdapter().Check(what+": a target below its online VPs", failure != nil, "an error", rig.Describe(failure)))
 		clone.Destroy()
 	}
 	checkTooFewRefused(t.For("VP-2"), "a snapshot", template, rig.Plain.Online-1)
 	plain := template.Clone()
 	t.Must(harness.Equal(t.For("VP-1"), "a clone without a target: VPs online", rig.Plain.Online, len(plain.Look().Online)))
-	t.Must(plain.CheckWallClockAs(t.For("CLK-6"), "a clone", plain.Restoring().Started))
+	t.Must(clocks.CheckWallClock(plain, t.For("CLK-6"), "a clone", plain.Restoring.Started))
 	plain.Destroy()
 
-	child, vps := template.RestoreGrown(rig.RestoreRequest{})
+	child, count := vps.RestoreGrown(template, rig.RestoreRequest{})
 	rig.Ask(child, probe.SetWall, time.Unix(1e9, 0))
 	second := child.Snapshot(rig.Capture{Last: true})
 	checkTooFewRefused(t.Checker, "a snapshot of a clone", second, rig.Plain.Online)
 	const what = "a clone of a clone"
-	clone := second.CheckRestores(what, rig.RestoreRequest{})
-	clone.CheckWallClockAs(t.Checker, what, clone.Restoring().Started)
-	clone.CheckVPs(what, vps)
+	clone := second.Begin(rig.RestoreRequest{}).CheckRestored(what)
+	clocks.CheckWallClock(clone, t.Checker, what, clone.Restoring.Started)
+	vps.CheckOnline(clone, what, count)
 }

@@ -12,6 +12,9 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/internal/inject"
+	"github.com/clonecheck/clonecheck/suites/internal/proxy"
+	"github.com/clonecheck/clonecheck/suites/internal/random"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -28,9 +31,9 @@ type batch struct {
 
 // beginBatch returns once every restore is held or has ended, or the others have been waited for long enough.
 func beginBatch(t *harness.T, template *rig.Snapshot, size int) *batch {
-	// A source that answers them together keeps the restores abreast before their VPs start too.
+	// A source that answers them together keeps the restores abreast before their vCPUs start too.
 	var controls adapter.Controls
-	if gate := rig.Gated(t, size, t.Patience(time.Second)).Path; t.Description.Has(adapter.InjectEntropy) {
+	if gate := random.Gated(t, size, t.Patience(time.Second)).Path; t.Description.Has(adapter.InjectEntropy) {
 		controls.EntropySource = gate
 	} else if t.Description.Has(adapter.InjectGeneration) {
 		controls.GenerationSource = gate
@@ -40,7 +43,7 @@ func beginBatch(t *harness.T, template *rig.Snapshot, size int) *batch {
 	var waiting atomic.Int32
 	waiting.Store(int32(size))
 	for range size {
-		b.clones = append(b.clones, template.Begin(rig.Controlled(controls)))
+		b.clones = append(b.clones, template.Begin(inject.Controlled(controls)))
 	}
 	// This comes after the clones' own clean-ups, and so runs before them.
 	t.Cleanup(b.letThrough)
@@ -48,13 +51,13 @@ func beginBatch(t *harness.T, template *rig.Snapshot, size int) *batch {
 		b.holders.Go(func() {
 			var request *probe.Frame
 			if clone.Guest.Proxied {
-				request = clone.TryTake(t.Patience(10 * time.Second))
+				request = proxy.TryTake(clone, t.Patience(10*time.Second))
 			}
 			waiting.Add(-1)
 			if request != nil {
 				b.seeds[i] = request.Message().Seed
 				<-held.Done()
-				clone.Release(*request)
+				proxy.Release(clone, *request)
 			}
 		})
 	}
@@ -73,7 +76,7 @@ func (b *batch) letThrough() {
 func (b *batch) finish() (failures []string) {
 	b.letThrough()
 	for _, clone := range b.clones {
-		if failure := clone.Restoring().Wait(); failure != nil {
+		if failure := clone.Restoring.Wait(); failure != nil {
 			failures = append(failures, fmt.Sprintf("%s: %v", clone.Name, failure))
 		}
 	}
@@ -89,7 +92,7 @@ func (b *batch) checkSucceeds(what string, template *rig.Snapshot) {
 		t.Must(t.FromAdapter().Check(what, false, "success", strings.Join(failures, "; ")))
 	}
 	for _, clone := range b.clones {
-		t.Must(clone.CheckWorkingAs(t.Checker, what+", "+clone.Name))
+		t.Must(clone.CheckWorking(t.Checker, what+", "+clone.Name))
 	}
 }
 
@@ -152,16 +155,16 @@ func oneRestoreFails(t *harness.T) {
 	template := rig.Template(t, rig.Proxied)
 	others := beginBatch(t, template, 2)
 	if t.Description.Has(adapter.InjectEntropy) {
-		// This one is refused before it has a VP. Whether it is, is for ENT-3 to judge.
-		refused, _ := template.Attempt(rig.Controlled(adapter.Controls{EntropySource: rig.Giving(t, nil).Path}))
+		// This one is refused before it has a vCPU. Whether it is, is for ENT-3 to judge.
+		refused, _ := template.Attempt(inject.Controlled(adapter.Controls{EntropySource: random.Giving(t, nil).Path}))
 		refused.Destroy()
 	}
 	// This one ends with all that a clone has.
 	ended := template.Begin(rig.RestoreRequest{})
-	ended.TryTake(t.Patience(10 * time.Second))
+	proxy.TryTake(ended, t.Patience(10*time.Second))
 	ended.Destroy()
-	ended.Restoring().EndsWithin(patience(t))
-	overlapped := !slices.ContainsFunc(others.clones, func(clone *rig.VM) bool { return clone.Restoring().EndsWithin(0) })
+	ended.Restoring.EndsWithin(stepTimeout(t))
+	overlapped := !slices.ContainsFunc(others.clones, func(clone *rig.VM) bool { return clone.Restoring.EndsWithin(0) })
 	others.checkSucceeds("two restores beside others that fail", template)
 	if !overlapped {
 		t.Unprovenf("that a failure leaves a restore in progress alone: the target finished the others first")

@@ -10,12 +10,15 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/internal/inject"
+	"github.com/clonecheck/clonecheck/suites/internal/proxy"
+	"github.com/clonecheck/clonecheck/suites/internal/random"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
 // checkNeverReleased checks a clone that failed before its commit.
 func checkNeverReleased(what string, clone *rig.VM, failure *adapter.Error) {
-	clone.CheckWorkloadNeverRan(what)
+	proxy.CheckWorkloadNeverRan(clone, what)
 	harness.Equal(clone.T.FromAdapter(), what+": the error says that the workload may have run", false, failure.WorkloadMayHaveRun)
 }
 
@@ -23,21 +26,21 @@ func checkNeverReleased(what string, clone *rig.VM, failure *adapter.Error) {
 func stall(clone *rig.VM, order probe.Frame) {
 	t := clone.T
 	rig.Ask(clone, probe.InjectFault, probe.Fault{Action: probe.SetHostname, Stall: true})
-	clone.Deliver(order)
+	proxy.Deliver(clone, order)
 	stalled := func(event probe.Event) bool { return event.Action == probe.SetHostname }
 	var ack *probe.Frame
 	if !rig.Eventually(t, t.Patience(5*time.Second), func() bool {
 		if slices.ContainsFunc(rig.Ask(clone, probe.TakeTrace, rig.None), stalled) {
 			return true
 		}
-		ack = clone.TryTake(0)
+		ack = proxy.TryTake(clone, 0)
 		return ack != nil
 	}) {
 		clone.Silentf("the agent of %s neither sets a host name nor answers", clone.Name)
 	}
 	if ack != nil {
 		// If an earlier step has failed, so does the restore, and the step was not left out.
-		clone.Release(*ack)
+		proxy.Release(clone, *ack)
 		clone.AwaitReady()
 		t.For("REP-1").Failf("%s is ready, and its agent never set a host name", clone.Name)
 	}
@@ -56,36 +59,36 @@ func silentGuest(t *harness.T) {
 		{"a guest that never answers", func(*rig.VM, probe.Frame) {}, false},
 		{"a guest that stops half way", stall, false},
 		{"a guest that never says ready", func(clone *rig.VM, order probe.Frame) {
-			clone.Deliver(clone.Repair(order))
-			clone.Take(protocol.Commit)
+			proxy.Deliver(clone, proxy.Repair(clone, order))
+			proxy.Take(clone, protocol.Commit)
 		}, true},
 	}
 	// The deadlines run side by side.
 	var clones []*rig.VM
 	for _, way := range ways {
-		clone, order := template.BeginTraced(rig.RestoreRequest{Request: adapter.Request{TimeoutMS: deadline.Milliseconds()}})
+		clone, order := proxy.Begin(template, rig.RestoreRequest{Request: adapter.Request{TimeoutMS: deadline.Milliseconds()}})
 		way.play(clone, order)
 		clones = append(clones, clone)
 	}
 	for i, clone := range clones {
-		what, restore := ways[i].what, clone.Restoring()
+		what, restore := ways[i].what, clone.Restoring
 		restore.CheckEnds(what+": the overrun", rig.Overrun, restore.Started.Add(deadline))
 		failure := restore.Wait()
 		clone.CheckFailed(what, failure, adapter.CauseDeadline)
-		took := restore.Took()
+		took := restore.Took
 		t.FromHost().Check(what+": the wait", took >= deadline, fmt.Sprint("at least ", deadline), took)
 		harness.Equal(t.FromAdapter(), what+": the error says that the workload may have run", ways[i].committed, failure.WorkloadMayHaveRun)
 		if !ways[i].committed {
-			rig.During(t, "REP-1", func() { clone.CheckWorkloadNeverRan(what) })
+			rig.During(t, "REP-1", func() { proxy.CheckWorkloadNeverRan(clone, what) })
 		}
 	}
 	baseline.CheckNothingLeft("after the deadlines", clones...)
-	template.CheckRestoresAs(t.For(rig.NothingLeft), "afterwards", rig.RestoreRequest{})
+	rig.During(t, rig.NothingLeft, func() { template.Begin(rig.RestoreRequest{}).CheckRestored("afterwards") })
 }
 
 func checkCancelled(what string, clone *rig.VM, sent time.Time) *adapter.Error {
-	clone.Restoring().CheckEnds(what+": the time to end", rig.Cancel, sent)
-	failure := clone.Restoring().Wait()
+	clone.Restoring.CheckEnds(what+": the time to end", rig.Cancel, sent)
+	failure := clone.Restoring.Wait()
 	clone.CheckFailed(what, failure, adapter.CauseCancelled)
 	checkNeverReleased(what, clone, failure)
 	return failure
@@ -101,9 +104,9 @@ func cancelEachPhase(t *harness.T) {
 	beforeStart := false
 	for _, phase := range t.Description.RestorePhases {
 		what := "a cancel before " + phase
-		clone := template.Begin(rig.Controlled(adapter.Controls{HoldAt: phase}))
+		clone := template.Begin(inject.Controlled(adapter.Controls{HoldAt: phase}))
 		// A phase after the repair is reached only once the handshake proxy lets the repair through.
-		clone.AwaitHold(clone.Restoring(), func() {
+		inject.AwaitHold(clone, clone.Restoring, func() {
 			_, _ = rig.TryAskFor(clone, t.Patience(time.Second), probe.ProxyPass, rig.None)
 		})
 		if failure := checkCancelled(what, clone, clone.Cancel()); failure.Refused {
@@ -128,9 +131,9 @@ func cancelEachPhase(t *harness.T) {
 		if !draw.offered {
 			continue
 		}
-		what, source := "a cancel during the draw of "+draw.what, rig.Blocking(t)
-		clone := template.Begin(rig.Controlled(draw.control(source.Path)))
-		drawing := func() bool { return source.Draws() > 0 || clone.Restoring().EndsWithin(0) }
+		what, source := "a cancel during the draw of "+draw.what, random.Blocking(t)
+		clone := template.Begin(inject.Controlled(draw.control(source.Path)))
+		drawing := func() bool { return source.Draws() > 0 || clone.Restoring.EndsWithin(0) }
 		if !rig.Eventually(t, t.Patience(5*time.Second), drawing) || source.Draws() == 0 {
 			t.Unprovenf("%s: the target did not draw from the source that it was given", what)
 			clone.Destroy()
@@ -142,19 +145,19 @@ func cancelEachPhase(t *harness.T) {
 	if !beforeStart {
 		t.Unprovenf("a cancel before the VPs start: the adapter names no such phase")
 	}
-	template.CheckRestoresAs(t.For(rig.NothingLeft), "afterwards", rig.RestoreRequest{})
+	rig.During(t, rig.NothingLeft, func() { template.Begin(rig.RestoreRequest{}).CheckRestored("afterwards") })
 }
 
 func cancelWins(t *harness.T) {
 	template := rig.Template(t, rig.Proxied)
-	clone, order := template.BeginTraced(rig.RestoreRequest{})
-	ack := clone.Repair(order)
-	clone.RequireHeld("before the cancel")
+	clone, order := proxy.Begin(template, rig.RestoreRequest{})
+	ack := proxy.Repair(clone, order)
+	proxy.RequireHeld(clone, "before the cancel")
 	sent := clone.Cancel()
-	clone.Release(ack)
+	proxy.Release(clone, ack)
 	_ = checkCancelled("a cancel just before the acknowledgement", clone, sent)
 
-	clone, order = template.BeginTraced(rig.RestoreRequest{})
+	clone, order = proxy.Begin(template, rig.RestoreRequest{})
 	stall(clone, order)
 	_ = checkCancelled("a cancel in the middle of a step", clone, clone.Cancel())
 }
@@ -169,7 +172,7 @@ func failedStep(t *harness.T) {
 		action probe.Action
 		edit   func(*protocol.Message)
 	}{
-		{step: protocol.StepGeneration, needs: adapter.GenerationID, edit: func(m *protocol.Message) { m.Generation = protocol.Generation(rig.Known("another", 16)) }},
+		{step: protocol.StepGeneration, needs: adapter.GenerationID, edit: func(m *protocol.Message) { m.Generation = protocol.Generation(random.Known("another", 16)) }},
 		{step: protocol.StepWallClock, action: probe.SetWallClock},
 		{step: protocol.StepIdentity, action: probe.SetHostname},
 		{step: protocol.StepIdentity, action: probe.Mount},
@@ -182,16 +185,16 @@ func failedStep(t *harness.T) {
 			continue
 		}
 		what := strings.TrimSuffix(fmt.Sprintf("step %s fails in %s", failing.step, failing.action), " in ")
-		clone, order := template.BeginTraced(rig.RestoreRequest{})
+		clone, order := proxy.Begin(template, rig.RestoreRequest{})
 		if failing.edit != nil {
-			order = rig.Edited(order, failing.edit)
+			order = proxy.Edited(order, failing.edit)
 		} else {
 			rig.Ask(clone, probe.InjectFault, probe.Fault{Action: failing.action, Lasting: true})
 		}
 		if failing.step == protocol.StepHooks {
 			rig.Ask(clone, probe.InstallHook, rig.None)
 		}
-		ack := clone.Repair(order)
+		ack := proxy.Repair(clone, order)
 		hit := func(event probe.Event) bool { return event.Action == failing.action }
 		if failing.edit == nil && !slices.ContainsFunc(rig.Ask(clone, probe.TakeTrace, rig.None), hit) {
 			// Nothing failed, so the restore may succeed. Other cases judge whether the call is needed.
@@ -199,15 +202,15 @@ func failedStep(t *harness.T) {
 			clone.Destroy()
 			continue
 		}
-		clone.CheckHeld(what, template.Before)
-		clone.Release(ack)
-		failure := clone.Restoring().Wait()
+		proxy.CheckHeld(clone, what, template.Before)
+		proxy.Release(clone, ack)
+		failure := clone.Restoring.Wait()
 		clone.CheckFailed(what, failure, adapter.CauseRepairStep)
 		t.FromAdapter().Check(what+": the error names it", strings.Contains(failure.Message, string(failing.step)), failing.step, failure.Message)
 		checkNeverReleased(what, clone, failure)
 		baseline.CheckNothingLeft(what, clone)
 	}
-	template.CheckRestoresAs(t.For(rig.NothingLeft), "afterwards", rig.RestoreRequest{})
+	rig.During(t, rig.NothingLeft, func() { template.Begin(rig.RestoreRequest{}).CheckRestored("afterwards") })
 }
 
 func missingCapability(t *harness.T) {
@@ -217,7 +220,7 @@ func missingCapability(t *harness.T) {
 	failure := limited.CheckRefused(baseline, "requiring vps", request, adapter.CauseCapability)
 	t.FromAdapter().Check("the error names it", strings.Contains(failure.Message, string(protocol.StepVPs)), protocol.StepVPs, failure.Message)
 	request.Require = request.Require[:1]
-	limited.CheckRestores("requiring only what the guest has", request)
+	limited.Begin(request).CheckRestored("requiring only what the guest has")
 }
 
 func badAcknowledgement(t *harness.T) {
@@ -225,7 +228,7 @@ func badAcknowledgement(t *harness.T) {
 	// The control: the acknowledgement that is to be forged is a good one.
 	template.Clone().Destroy()
 	edited := func(edit func(*protocol.Message)) func(probe.Frame) probe.Frame {
-		return func(ack probe.Frame) probe.Frame { return rig.Edited(ack, edit) }
+		return func(ack probe.Frame) probe.Frame { return proxy.Edited(ack, edit) }
 	}
 	type forgery struct {
 		what  string
@@ -253,15 +256,15 @@ func badAcknowledgement(t *harness.T) {
 		what := "an acknowledgement " + bad.what
 		// A host may also pass over it and wait for a better one, until the deadline.
 		deadline := t.Patience(3 * time.Second)
-		clone, order := template.BeginTraced(rig.RestoreRequest{Request: adapter.Request{TimeoutMS: deadline.Milliseconds()}})
-		ack := clone.Repair(order)
+		clone, order := proxy.Begin(template, rig.RestoreRequest{Request: adapter.Request{TimeoutMS: deadline.Milliseconds()}})
+		ack := proxy.Repair(clone, order)
 		if i == 0 {
-			clone.RequireHeld("before the acknowledgement")
+			proxy.RequireHeld(clone, "before the acknowledgement")
 		}
-		clone.Deliver(bad.forge(ack))
-		next := clone.TryTake(deadline)
+		proxy.Deliver(clone, bad.forge(ack))
+		next := proxy.TryTake(clone, deadline)
 		t.Must(harness.Equal(t, what+": the host commits", false, next != nil && next.Message().Type == protocol.Commit))
-		failure := clone.Restoring().Wait()
+		failure := clone.Restoring.Wait()
 		clone.CheckFailed(what, failure, adapter.CauseAcknowledgement, adapter.CauseDeadline)
 		checkNeverReleased(what, clone, failure)
 	}

@@ -11,6 +11,10 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/internal/guestlog"
+	"github.com/clonecheck/clonecheck/suites/internal/proxy"
+	"github.com/clonecheck/clonecheck/suites/internal/random"
+	"github.com/clonecheck/clonecheck/suites/internal/vps"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -66,18 +70,18 @@ var Cases = []harness.Case{
 func stepOrder(t *harness.T) {
 	template := rig.Template(t, rig.Proxied)
 	var request rig.RestoreRequest
-	vps := 1
-	if t.Description.Has(adapter.VPTarget) && rig.ValidTarget(t, 2) {
-		vps, request.VPs = 2, new(2)
+	online := 1
+	if t.Description.Has(adapter.VPTarget) && vps.ValidTarget(t, 2) {
+		online, request.VPs = 2, new(2)
 	} else if t.Description.Has(adapter.VPTarget) {
 		t.Unprovenf("the place of the VPs in the order: the target does not declare a count of 2")
 	}
-	clone, order := template.BeginTraced(request)
+	clone, order := proxy.Begin(template, request)
 	rig.Ask(clone, probe.InstallHook, rig.None)
-	ack := clone.Repair(order)
+	ack := proxy.Repair(clone, order)
 	events := rig.Ask(clone, probe.TakeTrace, rig.None)
 
-	// A step may take several calls. VPs show as the number that is online at each call.
+	// A step may take several calls. vCPUs show as the number that is online at each call.
 	stepOf := map[probe.Action]protocol.Step{
 		probe.SetWallClock: protocol.StepWallClock, probe.SetHostname: protocol.StepIdentity, probe.Mount: protocol.StepIdentity,
 		probe.AddEntropy: protocol.StepEntropy, probe.Rekey: protocol.StepEntropy, probe.PostRestoreHook: protocol.StepHooks,
@@ -93,11 +97,11 @@ func stepOrder(t *harness.T) {
 	if len(order.Message().Seed) > 0 {
 		expected = append(expected, fmt.Sprintf(form, protocol.StepEntropy, 1))
 	}
-	expected = append(expected, fmt.Sprintf(form, protocol.StepHooks, vps))
-	clone.Release(ack)
+	expected = append(expected, fmt.Sprintf(form, protocol.StepHooks, online))
+	proxy.Release(clone, ack)
 	clone.AwaitReady()
-	// A VP or a reseed that never comes says nothing of the order.
-	t.Must(harness.Equal(t.For("VP-1"), "the VPs online at readiness", vps, len(clone.Look().Online)))
+	// A vCPU or a reseed that never comes says nothing of the order.
+	t.Must(harness.Equal(t.For("VP-1"), "the VPs online at readiness", online, len(clone.Look().Online)))
 	t.Must(harness.Equal(t, "the calls before the acknowledgement", strings.Join(expected, ", "), strings.Join(slices.Compact(observed), ", ")))
 	if t.Description.GenerationDevice == "acpi" {
 		reseeded := func(view probe.View) bool { return view.ForkReseeds > template.Before.ForkReseeds }
@@ -109,21 +113,21 @@ func stepOrder(t *harness.T) {
 
 	if t.Description.Has(adapter.GenerationID) {
 		// Confirming the generation leaves no trace. That it comes first shows when it fails.
-		misled, order := template.BeginTraced(rig.RestoreRequest{})
-		misled.Repair(rig.Edited(order, func(m *protocol.Message) { m.Generation = protocol.Generation(rig.Known("another", 16)) }))
+		misled, order := proxy.Begin(template, rig.RestoreRequest{})
+		proxy.Repair(misled, proxy.Edited(order, func(m *protocol.Message) { m.Generation = protocol.Generation(random.Known("another", 16)) }))
 		harness.Equal(t, "calls after a request for another generation", 0, len(rig.Ask(misled, probe.TakeTrace, rig.None)))
 	}
 }
 
 func heldUntilCommit(t *harness.T) {
 	template := rig.Template(t, rig.Proxied)
-	clone, order := template.BeginTraced(rig.RestoreRequest{})
+	clone, order := proxy.Begin(template, rig.RestoreRequest{})
 	checkWaiting := func(when string) {
 		extra := "none"
-		if frame := clone.TryTake(t.Patience(100 * time.Millisecond)); frame != nil {
+		if frame := proxy.TryTake(clone, t.Patience(100*time.Millisecond)); frame != nil {
 			extra = string(frame.Message().Type)
 		}
-		ended := clone.Restoring().EndsWithin(0)
+		ended := clone.Restoring.EndsWithin(0)
 		if ended {
 			clone.AwaitReady() // A restore that has failed has reported no readiness.
 		}
@@ -132,10 +136,10 @@ func heldUntilCommit(t *harness.T) {
 	}
 	checkHeld := func(when string) {
 		checkWaiting(when)
-		t.Must(clone.CheckHeld(when, template.Before))
+		t.Must(proxy.CheckHeld(clone, when, template.Before))
 	}
 	checkHeld("before the repair")
-	ack := clone.Repair(order)
+	ack := proxy.Repair(clone, order)
 	checkHeld("before the host has the acknowledgement")
 
 	for _, stray := range []protocol.Message{
@@ -143,24 +147,24 @@ func heldUntilCommit(t *harness.T) {
 		{Type: protocol.Resume, Transaction: order.Message().Prepare},
 		{Type: protocol.Prepare, Transaction: "another"},
 	} {
-		clone.Deliver(rig.Edited(order, func(m *protocol.Message) { *m, m.Version = stray, protocol.Version }))
-		clone.Take(protocol.Refusal)
+		proxy.Deliver(clone, proxy.Edited(order, func(m *protocol.Message) { *m, m.Version = stray, protocol.Version }))
+		proxy.Take(clone, protocol.Refusal)
 	}
 	checkHeld("after a foreign commit, a resume and a prepare")
 
-	clone.Deliver(ack)
-	commit := clone.Take(protocol.Commit)
+	proxy.Deliver(clone, ack)
+	commit := proxy.Take(clone, protocol.Commit)
 	checkHeld("before the guest has the commit")
-	clone.Deliver(commit)
-	ready := clone.Take(protocol.Ready)
+	proxy.Deliver(clone, commit)
+	ready := proxy.Take(clone, protocol.Ready)
 	checkWaiting("before the host hears that the guest is ready")
-	clone.Deliver(commit)
-	clone.Take(protocol.Ready)
-	clone.Release(ready)
+	proxy.Deliver(clone, commit)
+	proxy.Take(clone, protocol.Ready)
+	proxy.Release(clone, ready)
 	clone.AwaitReady()
-	clone.CheckWorking("once ready")
+	clone.CheckWorking(t.For(rig.Liveness), "once ready")
 	// The other cases rely on this mark to show a workload that ran.
-	clone.AwaitConsole(probe.WorkloadMark)
+	guestlog.Await(clone, probe.WorkloadMark)
 }
 
 func identity(t *harness.T) {
@@ -176,8 +180,8 @@ func identity(t *harness.T) {
 		}
 	}
 	observe := func(snapshot *rig.Snapshot, request rig.RestoreRequest) (*rig.VM, protocol.Identity) {
-		clone := snapshot.RestoreHeld(request)
-		id := clone.FirstRun(snapshot.Before).Identity
+		clone := proxy.Restore(snapshot, request)
+		id := proxy.FirstRun(clone, snapshot.Before).Identity
 		t.Check("the identity of "+clone.Name+" is well formed", id.Validate() == nil, "a host name, 32 hex digits and a UUID", id)
 		record(clone.Name, id, true)
 		return clone, id
@@ -204,7 +208,7 @@ func nothingLeft(t *harness.T) {
 	var threads []int
 	for round := range rounds {
 		what := fmt.Sprintf("clone %d", round+1)
-		clone := template.CheckRestores(what, rig.RestoreRequest{})
+		clone := template.Begin(rig.RestoreRequest{}).CheckRestored(what)
 		clone.Destroy()
 		baseline.CheckNothingLeft(what, clone)
 		threads = append(threads, rig.ReadResourceUsage(t).Threads)

@@ -1,4 +1,4 @@
-// Package vps has the cases for VP targets.
+// Package vps has the cases for VP targets, and the checks of VP-1 that other cases share.
 package vps
 
 import (
@@ -10,6 +10,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/observer"
 	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/suites/internal/inject"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -37,10 +38,10 @@ var Cases = []harness.Case{
 		ID: "vp/guest-cannot-online", Title: "A guest that cannot online VPs keeps those that it has",
 		Requirements: []string{"VP-2"}, Needs: refusing, Run: guestCannotOnline,
 	},
-	{
+	inject.Case(overHostLimit, harness.Case{
 		ID: "vp/over-host-limit", Title: "A capacity above the host's limit is refused",
-		Requirements: []string{"VP-2"}, Needs: []adapter.Capability{adapter.MaskHost}, Run: overHostLimit, Outside: overHostLimitOutside,
-	},
+		Requirements: []string{"VP-2"}, Needs: []adapter.Capability{adapter.MaskHost},
+	}),
 	{
 		ID: "vp/bad-saved-state", Title: "VP state that is missing, duplicated or at odds with the topology is refused",
 		Requirements: []string{"VP-2"}, Needs: []adapter.Capability{adapter.AlterSnapshot}, Run: badSavedState,
@@ -52,17 +53,17 @@ var Cases = []harness.Case{
 }
 
 func noTarget(t *harness.T) {
-	rig.Template(t, rig.Plain).Clone().CheckVPs("no target", rig.Plain.Online)
+	CheckOnline(rig.Template(t, rig.Plain).Clone(), "no target", rig.Plain.Online)
 }
 
 func spareCapacity(t *harness.T) {
-	rig.Template(t, rig.Plain).Clone().CheckWorking("after a restore")
+	rig.Template(t, rig.Plain).Clone().CheckWorking(t.For(rig.Liveness), "after a restore")
 }
 
 func eachTarget(t *harness.T) {
 	var targets []int
 	for target := rig.Plain.Online; target <= rig.Plain.VPs; target++ {
-		if rig.ValidTarget(t, target) {
+		if ValidTarget(t, target) {
 			targets = append(targets, target)
 		}
 	}
@@ -75,8 +76,8 @@ func eachTarget(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
 	for _, target := range targets {
 		what := fmt.Sprint("a target of ", target)
-		clone := template.CheckRestores(what, rig.RestoreRequest{VPs: &target})
-		clone.CheckVPs(what, target)
+		clone := template.Begin(rig.RestoreRequest{VPs: &target}).CheckRestored(what)
+		CheckOnline(clone, what, target)
 		clone.Destroy()
 	}
 }
@@ -92,54 +93,44 @@ func badTarget(t *harness.T) {
 func guestCannotOnline(t *harness.T) {
 	baseline := rig.Template(t, rig.Plain).Baseline()
 	limited := rig.Template(t, rig.Limited)
-	if !rig.ValidTarget(t, rig.Limited.Online+1) {
+	if !ValidTarget(t, rig.Limited.Online+1) {
 		t.Unprovenf("that the guest's declaration is the reason for the refusal: the target refuses %d VPs for any guest", rig.Limited.Online+1)
 	}
 	limited.CheckRefused(baseline, "one VP more", rig.RestoreRequest{VPs: new(rig.Limited.Online + 1), EntropyOptional: true}, adapter.CauseVPTarget, adapter.CauseCapability)
 
 	t.About("VP-1")
 	same := rig.RestoreRequest{EntropyOptional: true}
-	if rig.ValidTarget(t, rig.Limited.Online) {
+	if ValidTarget(t, rig.Limited.Online) {
 		same.VPs = new(rig.Limited.Online)
 	}
-	limited.CheckRestores("the same VPs", same).CheckVPs("the same VPs", rig.Limited.Online)
+	CheckOnline(limited.Begin(same).CheckRestored("the same VPs"), "the same VPs", rig.Limited.Online)
 }
 
-func overHostLimit(t *harness.T) {
-	template := rig.Template(t, rig.Plain)
-	// The online VPs would fit: it is the capacity that counts.
-	template.CheckRefused(template.Baseline(), "a limit below the capacity", rig.Controlled(adapter.Controls{HostMaxVPs: rig.Plain.VPs - 1}), adapter.CauseTopology)
-	template.CheckRestores("a limit of exactly the capacity", rig.Controlled(adapter.Controls{HostMaxVPs: rig.Plain.VPs}))
-}
-
-func overHostLimitOutside(t *harness.T) {
-	template := rig.Template(t, rig.Plain)
-	w := template.Observe()
-	w.On(observer.Host{MaxVPs: rig.Plain.VPs - 1})
-	o := w.Restore(template, observer.Faults{})
-	o.CheckRefused("a limit below the capacity", "vp", "cpu", "processor")
-	o.VM.Destroy()
-	w.On(observer.Host{MaxVPs: rig.Plain.VPs})
-	w.Restore(template, observer.Faults{}).CheckRestored("a limit of exactly the capacity")
+func overHostLimit(t *harness.T, start inject.Start) {
+	in := start(rig.Template(t, rig.Plain))
+	// The online vCPUs would fit: it is the capacity that counts.
+	below := in.Restore(inject.Fault{Host: observer.Host{MaxVPs: rig.Plain.VPs - 1}})
+	below.CheckRefused("a limit below the capacity", inject.Reason{Cause: adapter.CauseTopology, Words: []string{"vp", "cpu", "processor"}})
+	in.Restore(inject.Fault{Host: observer.Host{MaxVPs: rig.Plain.VPs}}).CheckRestored("a limit of exactly the capacity")
 }
 
 func badSavedState(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
 	baseline := template.Baseline()
 	for _, alteration := range []adapter.Alteration{adapter.AlterVPMissing, adapter.AlterVPDuplicated, adapter.AlterVPExtra, adapter.AlterVPSwapped} {
-		template.Altered(alteration).CheckRefused(baseline, string(alteration), rig.RestoreRequest{}, adapter.CauseTopology, adapter.CauseSnapshot)
+		inject.Altered(template, alteration).CheckRefused(baseline, string(alteration), rig.RestoreRequest{}, adapter.CauseTopology, adapter.CauseSnapshot)
 	}
-	template.CheckCopyRestores(rig.RestoreRequest{}, adapter.CauseTopology, adapter.CauseSnapshot)
+	inject.CheckCopyRestores(template, rig.RestoreRequest{}, adapter.CauseTopology, adapter.CauseSnapshot)
 }
 
 func gapNotCaptured(t *harness.T) {
 	source := rig.Template(t, rig.Plain).Source(rig.RestoreRequest{})
 	rig.Ask(source, probe.SetOnline, probe.Hotplug{VP: rig.Plain.Online, Online: true})
 	rig.Ask(source, probe.SetOnline, probe.Hotplug{VP: 1})
-	capture := source.BeginCapture(source.Request(0))
+	capture := source.BeginCapture(source.Request(0), "")
 	t.About("VP-2")
 	source.CheckFailed("VP 1 offline", capture.Wait(), adapter.CauseGuest, adapter.CauseTopology)
 	// Whatever the cause was, the failed capture must be undone.
 	t.About("LIFE-2")
-	source.CheckCaptureUndone("after the refusal", capture, capture.Wait().Cause)
+	inject.CheckCaptureUndone("after the refusal", source, capture, capture.Wait().Cause)
 }

@@ -1,0 +1,116 @@
+package rig
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"time"
+
+	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+)
+
+// Begin starts a restore. The request's VM, directory and snapshot are filled in.
+func (s *Snapshot) Begin(request adapter.RestoreRequest) *VM {
+	vm := newVM(s.T, "clone", s.Guest)
+	vm.From, vm.crossed, vm.Timeout = s, true, time.Duration(request.TimeoutMS)*time.Millisecond
+	vm.ordinary = reflect.ValueOf(request).IsZero()
+	request.VM, request.Dir, request.Snapshot = vm.Name, vm.Dir, s.Path
+	request.SkipRepair = request.SkipRepair || s.unprepared
+	vm.Guest.Proxied = s.Guest.Proxied && !request.SkipRepair
+	lost, lose := context.WithCancel(context.Background())
+	s.T.Cleanup(lose)
+	vm.lost = lost
+	target := s.T.Target
+	vm.Restoring = Go(s.T, func(ctx context.Context) (err error) {
+		if vm.Result, err = target.Restore(ctx, request); err != nil {
+			lose()
+		}
+		return err
+	})
+	return vm
+}
+
+// Attempt runs a restore to its end, and returns the clone and the failure, which is nil after a success.
+func (s *Snapshot) Attempt(request adapter.RestoreRequest) (*VM, *adapter.Error) {
+	vm := s.Begin(request)
+	vm.letRepair()
+	return vm, vm.Restoring.Wait()
+}
+
+// Restore makes a clone. If that fails, LIFE-5 fails and the case ends.
+func (s *Snapshot) Restore(request adapter.RestoreRequest) *VM {
+	vm, _ := s.Attempt(request)
+	vm.AwaitReady()
+	return vm
+}
+
+// Clone is Restore with an empty request.
+func (s *Snapshot) Clone() *VM { return s.Restore(adapter.RestoreRequest{}) }
+
+// Raw is Restore without the repair handshake.
+func (s *Snapshot) Raw() *VM { return s.Restore(adapter.RestoreRequest{SkipRepair: true}) }
+
+// AwaitReady waits for a restore that Begin started. If it fails, LIFE-5 fails and the case ends.
+func (vm *VM) AwaitReady() {
+	if failure := vm.Restoring.Wait(); failure != nil {
+		vm.explainHang(failure)
+		vm.T.For(Liveness).FromAdapter().Failf("restoring %s failed: %v", vm.Name, failure)
+	}
+	vm.recordTimeline()
+}
+
+// CheckRestored waits for a restore that the case's requirement promises to work, and returns vm. A refusal
+// fails that requirement, unless the request is out of the ordinary and a bare restore fails too. That fails LIFE-5,
+// as does an ordinary restore that loses touch with its guest, and a clone whose workload does not run.
+func (vm *VM) CheckRestored(what string) *VM {
+	checker, what := vm.T.Checker, what+": the restore works"
+	vm.letRepair()
+	if failure := vm.Restoring.Wait(); failure != nil {
+		vm.explainHang(failure)
+		if !vm.ordinary {
+			vm.From.Raw().Destroy()
+		} else if failure.Cause == adapter.CauseGuest && !failure.Refused {
+			checker = checker.For(Liveness)
+		}
+		vm.T.Must(checker.FromAdapter().Check(what, false, "success", failure))
+	}
+	vm.recordTimeline()
+	vm.RunWorkload()
+	checker.Check(what, true, "success", "success, and the workload runs")
+	return vm
+}
+
+// letRepair lets the handshake of a proxied clone run by itself.
+func (vm *VM) letRepair() {
+	if vm.Guest.Proxied && !vm.passed {
+		vm.passed = true
+		_, vm.Undelivered = AskEarly(vm, vm.T.Patience(25*time.Second), probe.ProxyPass, None)
+		vm.Disconnect() // So early a connection may still be ended.
+	}
+}
+
+// explainHang adds the guest's state to a restore that the harness gave up on, and that is therefore still going.
+// That tells a dead guest from a handshake that is stuck, and shows the step.
+func (vm *VM) explainHang(failure *adapter.Error) {
+	if failure.Cause != harness.CauseHang {
+		return
+	}
+	if vm.Undelivered != nil {
+		failure.Message += fmt.Sprintf("; the handshake proxy could not be told to go on (%v)", vm.Undelivered)
+	}
+	ctx, cancel := vm.T.WithTimeout(vm.T.Patience(time.Second))
+	defer cancel()
+	vm.Disconnect()
+	var view probe.View
+	client, err := vm.probeClient(ctx)
+	if err == nil {
+		view, err = probe.Look.Call(ctx, client, None)
+	}
+	if err != nil {
+		failure.Message += "; the guest's probe does not answer either"
+		return
+	}
+	failure.Message += fmt.Sprintf("; the guest's probe answers: VPs %v are online, and the kernel has reseeded for %d forks", view.Online, view.ForkReseeds)
+}
