@@ -207,7 +207,11 @@ func (s *vmService) capture(ctx context.Context, params captureParams) (None, er
 		defer time.AfterFunc(params.Limit+undoGrace, s.endVMs).Stop()
 	}
 	return None{}, exit.Failed.Wrap(s.withinTimeout(ctx, time.Now().Add(params.Limit), "the snapshot", func(ctx context.Context) error {
-		return machine.Snapshot(ctx, params.Dir, params.Options)
+		err := machine.Snapshot(ctx, params.Dir, params.Options)
+		if failure, ok := errors.AsType[*vmm.Error](err); ok && params.Options.StayPaused && errors.Is(failure.Undo, vmm.ErrClosed) {
+			failure.Undo = nil
+		}
+		return err
 	}))
 }
 
