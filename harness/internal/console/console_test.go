@@ -50,3 +50,9 @@ func TestACloneCannotWriteAsItsSibling(t *testing.T) {
 	require.NoError(t, s.show(1, nil, r.add([]byte("a\tb\r\n\r\x1b[2K[1] forged\r\n"))))
 	assert.Regexp(t, `^\[2\] a\tb\n\[2\] [^\r\x1b]+forged\n$`, out.String())
 }
+
+func TestAKernelPanicIsAComplaint(t *testing.T) {
+	var r lineReader
+	r.add([]byte("[    0.49] Kernel panic - not syncing: No working init found.\r\n[    0.50] Kernel Offset: disabled\r\n"))
+	assert.Equal(t, "its kernel panicked: No working init found.", r.complaint)
+}

@@ -18,6 +18,8 @@ const (
 	maxLine = 4096
 	// complaintMark starts the line in which our init says why it powers off.
 	complaintMark = "clonecheck guest: "
+	// panicMark starts the kernel's. The reset that follows looks like a power-off to the VMM.
+	panicMark = "Kernel panic - not syncing: "
 )
 
 // lineReader cuts one console into lines, and looks for text in them.
@@ -54,6 +56,8 @@ func (r *lineReader) cut() string {
 	r.pending = r.pending[:0]
 	if _, complaint, found := strings.Cut(line, complaintMark); found {
 		r.complaint = complaint
+	} else if _, cause, found := strings.Cut(line, panicMark); found && r.complaint == "" {
+		r.complaint = "its kernel panicked: " + cause
 	}
 	return line
 }
