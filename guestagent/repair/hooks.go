@@ -17,6 +17,9 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 )
 
+// HookVariable has a hook's own path in its environment, where it outlasts an exec.
+const HookVariable = "CLONECHECK_HOOK"
+
 // EventKind says when a hook is called.
 type EventKind string
 
@@ -76,7 +79,7 @@ func DirectoryHook(dir string) Hook {
 func programHook(path string) Hook {
 	return func(ctx context.Context, event Event) error {
 		cmd := exec.CommandContext(ctx, path, string(event.Kind))
-		cmd.Env = os.Environ()
+		cmd.Env = append(os.Environ(), HookVariable+"="+path)
 		if event.Kind == PostRestore {
 			cmd.Env = append(cmd.Env,
 				"CLONECHECK_GENERATION="+event.Generation.String(),

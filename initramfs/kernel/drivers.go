@@ -49,6 +49,13 @@ var LabDrivers = slices.Concat(bootDrivers, []Driver{
 	{Option: "KVM_AMD", Module: "kvm_amd", Purpose: "/dev/kvm in the lab"},
 })
 
+// ServerDrivers are what ordinary servers expect, and some distributions build as modules. A guest has no modprobe.
+var ServerDrivers = []Driver{
+	{Option: "UNIX", Module: "unix", Purpose: "Unix sockets", Optional: true},
+	{Option: "IPV6", Module: "ipv6", Purpose: "listening on [::]", Optional: true},
+	{Option: "PACKET", Module: "af_packet", Purpose: "packet sockets", Optional: true},
+}
+
 // config returns the kernel's options without CONFIG_, or nil if they are unknown. The copy inside
 // the image comes first, since it cannot belong to another kernel.
 func (k *Kernel) config() map[string]string {

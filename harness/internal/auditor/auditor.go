@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/clonecheck/clonecheck/harness/internal/exit"
 	"github.com/clonecheck/clonecheck/harness/internal/output"
@@ -29,6 +30,8 @@ type Plan struct {
 	Site site.Options
 	// One of RootFS and Image is set. Out may be empty.
 	RootFS, Image, Out string
+
+	started time.Time
 }
 
 var layout = output.Layout{Results: auditreport.Files, Wrote: auditreport.Wrote, Logs: "audit-logs"}
@@ -38,17 +41,23 @@ func (p Plan) Execute(ctx context.Context) (*auditreport.Result, error) {
 	if err := p.Validate(); err != nil {
 		return nil, err
 	}
+	p.started = time.Now()
+	// The worker ends by itself at the time-out, and then needs a moment to answer with its logs.
+	overdue, cancel := p.Bound(ctx, audit.HookQuery+2*time.Second)
+	defer cancel()
+	ctx, cancel = p.Bound(ctx, 0)
+	defer cancel()
 	unpacked, err := scratch.New()
 	if err != nil {
 		return nil, err
 	}
 	defer unpacked.Close()
 	if err := p.openRoot(ctx, unpacked.Path); err != nil {
-		return nil, err
+		return nil, during(ctx, "reading the image", err)
 	}
 	place, err := site.Resolve(ctx, p.Site)
 	if err != nil {
-		return nil, err
+		return nil, during(ctx, "finding the target", err)
 	}
 	var folder *output.Folder
 	if p.Out != "" {
@@ -57,7 +66,7 @@ func (p Plan) Execute(ctx context.Context) (*auditreport.Result, error) {
 		}
 		defer folder.Close()
 	}
-	answer := p.run(ctx, place)
+	answer := p.run(ctx, overdue, place)
 	result := &answer.Result
 	result.Suite, result.Image, result.Target = version.String(), cmp.Or(p.Image, p.RootFS), p.Site.Target.Name
 	if folder == nil {
@@ -109,7 +118,7 @@ func (p *Plan) openRoot(ctx context.Context, scratch string) (err error) {
 }
 
 // run turns every failure into a result, so that CI has one to show.
-func (p Plan) run(ctx context.Context, place *site.Site) (answer audit.Answer) {
+func (p Plan) run(ctx, overdue context.Context, place *site.Site) (answer audit.Answer) {
 	if place.Target.Unavailable != "" {
 		return audit.Answer{Result: auditreport.Result{Outcome: auditreport.Unavailable, Error: place.Target.Unavailable}}
 	}
@@ -117,11 +126,12 @@ func (p Plan) run(ctx context.Context, place *site.Site) (answer audit.Answer) {
 	if err == nil {
 		err = place.Prepare(ctx)
 	}
-	if err == nil {
+	if err = during(ctx, "packing the guest", err); err == nil {
 		defer place.Close()
 		// The lab holds the archive, one guest and its snapshot, of which each takes under half of the guest's RAM.
 		place.SizeLab(3 * place.Guest.MemoryMiB / 2)
-		answer, err = site.CallAt(ctx, place, Call, p.Plan, func(line string) { fmt.Fprintln(p.Site.Progress, line) })
+		answer, err = p.call(overdue, place)
+		err = during(ctx, "running the VMM", err)
 	}
 	if err != nil {
 		answer.Result = auditreport.Result{Outcome: auditreport.Broken, Error: err.Error()}
@@ -130,4 +140,23 @@ func (p Plan) run(ctx context.Context, place *site.Site) (answer audit.Answer) {
 		}
 	}
 	return answer
+}
+
+func (p Plan) call(ctx context.Context, place *site.Site) (audit.Answer, error) {
+	client, _, err := place.AttachAvailable(ctx)
+	if err != nil {
+		return audit.Answer{}, err
+	}
+	defer client.Stop()
+	// A lab has a clock of its own, so the worker is told no deadline.
+	p.Spent = time.Since(p.started)
+	return Call.Call(ctx, client, p.Plan, func(line string) { fmt.Fprintln(p.Site.Progress, line) })
+}
+
+// during replaces an error that the end of ctx has caused.
+func during(ctx context.Context, doing string, err error) error {
+	if err != nil && ctx.Err() != nil {
+		return fmt.Errorf("%s: %w", doing, context.Cause(ctx))
+	}
+	return err
 }

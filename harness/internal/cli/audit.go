@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -50,7 +51,8 @@ boot, hook or restore, or a check that proves nothing; 3 this host cannot run th
 	flags.StringVar(&f.plan.Until, "until", "", "capture once the workload has written this text (default: once the guest is idle)")
 	flags.DurationVar(&f.plan.Delay, "for", time.Second, "capture this much later")
 	flags.DurationVar(&f.plan.Settle, "settle", 0, "let each clone run at least this long before it is read")
-	flags.DurationVar(&f.plan.HookTimeout, "timeout", 0, "the time for the hooks of one event (default: 45s, or 3m under emulation)")
+	flags.DurationVar(&f.plan.Timeout, "timeout", 0, "the time for the whole audit (default: no limit but each step's own)")
+	flags.DurationVar(&f.plan.HookTimeout, "hook-timeout", 0, "the time for the hooks of one event (default: 45s, or 3m under emulation)")
 	flags.StringVar(&f.plan.Out, "out", "", "a folder for audit.json, junit.xml, audit.html and the logs")
 	flags.Lookup("memory").Usage = "RAM in MiB (default: room for the files, and 256 more)"
 	_ = flags.MarkHidden("initramfs")
@@ -89,6 +91,6 @@ func (f *auditFlags) execute(cmd *cobra.Command) error {
 	case auditreport.Unavailable:
 		return exit.Unavailable.New(result.Error)
 	default:
-		return errors.New(result.Error)
+		return errors.New(strings.Join(append([]string{result.Error}, result.Said...), "; "))
 	}
 }

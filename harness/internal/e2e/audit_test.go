@@ -169,7 +169,7 @@ func TestAuditBootsAnImagesOwnInit(t *testing.T) {
 func TestAnAuditThatBreaksIsNoFinding(t *testing.T) {
 	makeRoot(t)
 	write(t, "hooks/slow", "#!/bin/sh\n[ \"$1\" = post-restore ] || exit 0\necho waiting for a lock >&2\nsleep 999\n")
-	output := audit(t, 2, "--rootfs", "root", "--hooks", "hooks", "--timeout", "8s", "--out", "out", "--", "sleep", "999")
+	output := audit(t, 2, "--rootfs", "root", "--hooks", "hooks", "--hook-timeout", "8s", "--out", "out", "--", "sleep", "999")
 	assert.Regexp(t, `/etc/clonecheck/hooks/slow: it did not end within 8s.*waiting for a lock`, output)
 	junit, err := os.ReadFile("out/junit.xml")
 	require.NoError(t, err)

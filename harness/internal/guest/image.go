@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 
 	"github.com/clonecheck/clonecheck/guestagent"
 	"github.com/clonecheck/clonecheck/harness"
@@ -111,10 +112,12 @@ func Assemble(config Config) (_ *Image, err error) {
 		}
 	}
 	if root := config.Root; root != nil {
+		if start.Root, err = furnish(root, config.OwnInit); err != nil {
+			return nil, err
+		}
 		if err := image.Graft(rootPath, root.Files); err != nil {
 			return nil, err
 		}
-		start.Root = &rootPlan{OwnInit: config.OwnInit, Env: root.Env, Dir: root.Dir, User: root.User}
 	}
 	if config.Host != nil {
 		if start.Workload, err = addHostFiles(image, config, hooks); err != nil {
@@ -138,7 +141,11 @@ func (i *Image) LeastMemoryMiB() int {
 
 // Write packs the image for a kernel into dir, and returns the guest and the image's digest.
 func (i *Image) Write(ctx context.Context, k *kernel.Kernel, dir string) (guest harness.Guest, digest string, err error) {
-	modules, err := k.Modules(kernel.GuestDrivers...)
+	drivers := kernel.GuestDrivers
+	if i.hasRoot {
+		drivers = slices.Concat(drivers, kernel.ServerDrivers)
+	}
+	modules, err := k.Modules(drivers...)
 	if err != nil {
 		return guest, "", err
 	}

@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,6 +14,8 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/initramfs/early"
 )
+
+const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // Main must come first in the main of a program that calls Build. It returns at once, unless this process
 // is part of a guest. Options, which may be nil, is called only there.
@@ -47,13 +48,16 @@ func run(options func() guestagent.Options) error {
 	if err == nil {
 		err = json.Unmarshal(text, &start)
 	}
-	if err := errors.Join(err, nameTemplate("template"), os.Setenv("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")); err != nil {
+	if err := errors.Join(err, nameTemplate("template"), os.Setenv("PATH", defaultPath)); err != nil {
 		return err
 	}
 	if start.ByHand {
 		if err := enableFlowControl(); err != nil {
 			return fmt.Errorf("turning on the console's flow control: %w", err)
 		}
+	}
+	if err := start.Root.setXattrs(); err != nil {
+		return err
 	}
 	wipeArchive()
 	if err := probe.Start(); err != nil {
@@ -75,13 +79,10 @@ func run(options func() guestagent.Options) error {
 	if start.Root == nil {
 		return guestagent.Run(chosen)
 	}
-	if err := start.Root.enter(rootPath); err != nil {
+	if err := start.Root.enter(); err != nil {
 		return err
 	}
-	if chosen.Adjust, err = start.Root.asImageSays(); err != nil {
-		return err
-	}
-	return cmp.Or(guestagent.Run(chosen), errors.New("the workload exited, and must keep running to be cloned"))
+	return start.Root.runAsImageSays(chosen)
 }
 
 // enableFlowControl makes Linux lower RTS when the console's buffer is full. Without it, Linux drops input.

@@ -29,11 +29,7 @@ func (r *rootPlan) becomeInit(command []string) error {
 	if err != nil {
 		return fmt.Errorf("starting the agent: %w", err)
 	}
-	// An init gives its services mount namespaces, for which its root must be the top mount.
-	if err := errors.Join(unix.Mount(rootPath, rootPath, "", unix.MS_BIND, ""), unix.Chdir(rootPath), unix.Mount(".", "/", "", unix.MS_MOVE, "")); err != nil {
-		return fmt.Errorf("switching to the root file system: %w", err)
-	}
-	if err := r.enter("."); err != nil {
+	if err := r.enter(); err != nil {
 		return err
 	}
 	// An init keeps a /run that is mounted, and would hide the agent's files under its own.

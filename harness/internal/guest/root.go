@@ -1,18 +1,14 @@
 package guest
 
 import (
-	"cmp"
 	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"os/exec"
 	"strings"
-	"syscall"
+	"time"
 
-	"github.com/moby/sys/user"
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/initramfs/early"
@@ -24,9 +20,16 @@ const rootPath = "/.clonecheck/root"
 // rootPlan says how to run in the user's root.
 type rootPlan struct {
 	// OwnInit makes the workload PID 1.
-	OwnInit   bool
-	Env       []string
-	Dir, User string
+	OwnInit bool
+	// NamesItself says that this init has a host name of its own to set.
+	NamesItself bool
+	Env         []string
+	Dir, User   string
+	Xattrs      []xattr
+
+	// alias is the workload's $HOSTNAME, a second name of this boot alone. The host name itself would then be in the
+	// memory of every process, and an audit could not tell which of them had asked for it.
+	alias string
 }
 
 // wipeArchive zeroes the memory that held the initramfs, which would otherwise double each snapshot. Linux hands
@@ -43,67 +46,55 @@ func wipeArchive() {
 	}
 }
 
+// setXattrs must come before the probe starts, which takes each file that changes later for one that the guest wrote.
+func (r *rootPlan) setXattrs() error {
+	if r == nil || len(r.Xattrs) == 0 {
+		return nil
+	}
+	for _, x := range r.Xattrs {
+		// tmpfs takes user.* only since Linux 6.6. Docker too leaves out what the file system cannot hold.
+		err := unix.Lsetxattr(rootPath+string(x.Path), string(x.Name), x.Value, 0)
+		if err != nil && (!errors.Is(err, unix.ENOTSUP) || !strings.HasPrefix(string(x.Name), "user.")) {
+			return fmt.Errorf("giving %q its attribute %q, for which the kernel needs CONFIG_TMPFS_XATTR and CONFIG_TMPFS_POSIX_ACL: %w", x.Path, x.Name, err)
+		}
+	}
+	// The probe allows for one tick of the clock that stamps files.
+	time.Sleep(20 * time.Millisecond)
+	return nil
+}
+
 // enter moves this process into the user's root. The agent then repairs the files that the workload
 // reads, and runs hooks with the user's own shell.
-func (r *rootPlan) enter(path string) error {
-	if err := errors.Join(unix.Chroot(path), unix.Chdir("/")); err != nil {
+func (r *rootPlan) enter() error {
+	// The root must be the top mount: an init makes mount namespaces, and programs look for / in /proc/mounts.
+	if err := errors.Join(unix.Mount(rootPath, rootPath, "", unix.MS_BIND, ""), unix.Chdir(rootPath), unix.Mount(".", "/", "", unix.MS_MOVE, "")); err != nil {
+		return fmt.Errorf("switching to the root file system: %w", err)
+	}
+	if err := errors.Join(unix.Chroot("."), unix.Chdir("/")); err != nil {
 		return fmt.Errorf("entering the root file system: %w", err)
 	}
 	// A name of this boot alone shows where it has been copied to.
-	hostname := "template-" + strings.ToLower(rand.Text()[:16])
-	if err := errors.Join(early.Setup(), nameTemplate(hostname)); err != nil {
+	newName := func() string { return "template-" + strings.ToLower(rand.Text()[:16]) }
+	names := []string{newName()}
+	if !r.OwnInit {
+		r.alias = newName()
+		names = append(names, r.alias)
+	}
+	if err := errors.Join(early.Setup(), nameTemplate(names[0])); err != nil {
 		return err
 	}
-	// The rest is what a container's runtime provides, and so what an exported image expects.
-	for link, target := range map[string]string{"fd": "fd", "stdin": "fd/0", "stdout": "fd/1", "stderr": "fd/2"} {
-		if err := os.Symlink("/proc/self/"+target, "/dev/"+link); err != nil {
+	if !r.NamesItself {
+		if err := publishName(names); err != nil {
 			return err
 		}
 	}
-	if hosts, _ := os.ReadFile("/etc/hosts"); len(hosts) == 0 {
-		_ = os.WriteFile("/etc/hosts", []byte("127.0.0.1 localhost\n"), 0o644) // It may be a dangling link.
-	}
+	// Hooks and an init have the image's variables too, and the workload is looked for in its PATH.
 	for _, variable := range r.Env {
-		name, value, _ := strings.Cut(variable, "=")
-		if err := os.Setenv(name, value); err != nil {
-			return fmt.Errorf("the image's variable %q: %w", name, err)
+		if name, value, hasValue := strings.Cut(variable, "="); hasValue {
+			if err := os.Setenv(name, value); err != nil {
+				return fmt.Errorf("the image's variable %q: %w", name, err)
+			}
 		}
 	}
-	// The console is the workload's output, which any user may open again.
-	return errors.Join(os.MkdirAll("/dev/shm", 0o777), os.Chmod("/dev/shm", 0o777|fs.ModeSticky), os.Stdout.Chmod(0o666), raiseLoopback())
-}
-
-// asImageSays returns a function that gives a command the image's user and working directory.
-func (r *rootPlan) asImageSays() (func(*exec.Cmd), error) {
-	who, err := user.GetExecUserPath(r.User, &user.ExecUser{Home: "/"}, "/etc/passwd", "/etc/group")
-	if err != nil {
-		return nil, fmt.Errorf("the image's user %q: %w", r.User, err)
-	}
-	credential := &syscall.Credential{Uid: uint32(who.Uid), Gid: uint32(who.Gid)}
-	for _, group := range who.Sgids {
-		credential.Groups = append(credential.Groups, uint32(group))
-	}
-	dir := cmp.Or(r.Dir, "/")
-	return func(cmd *exec.Cmd) {
-		// The image's own HOME comes later, and so wins.
-		cmd.Env = append(append(os.Environ(), "HOME="+who.Home), r.Env...)
-		cmd.Dir, cmd.SysProcAttr = dir, &syscall.SysProcAttr{Credential: credential}
-	}, os.MkdirAll(dir, 0o755)
-}
-
-func raiseLoopback() error {
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if errors.Is(err, unix.EAFNOSUPPORT) {
-		return nil
-	}
-	if err != nil {
-		return os.NewSyscallError("socket", err)
-	}
-	defer unix.Close(socket)
-	loopback, err := unix.NewIfreq("lo")
-	if err != nil {
-		return err
-	}
-	loopback.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK)
-	return os.NewSyscallError("bringing up lo", unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, loopback))
+	return errors.Join(provideDevices(), provideNetwork())
 }

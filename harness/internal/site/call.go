@@ -13,11 +13,6 @@ func Call[Params, Result any](ctx context.Context, options Options, command work
 		return result, err
 	}
 	defer s.Close()
-	return CallAt(ctx, s, command, params, progress)
-}
-
-// CallAt is Call at a site that is prepared.
-func CallAt[Params, Result any](ctx context.Context, s *Site, command worker.Command[Params, Result], params Params, progress func(line string)) (result Result, err error) {
 	client, _, err := s.AttachAvailable(ctx)
 	if err != nil {
 		return result, err

@@ -22,6 +22,9 @@ import (
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
+// HookQuery is how long Run may outlast its time, to ask the guest which hook is running.
+const HookQuery = 3 * time.Second
+
 // Answer is a result, even of an audit that broke, with the logs of its VMs.
 type Answer struct {
 	Result auditreport.Result
@@ -41,10 +44,14 @@ type auditor struct {
 	answer  Answer
 	// restless says that a guest was read before it had become idle.
 	restless bool
+	// cause is why a step broke, in words of our own. Hook is the one that was running when time ran out.
+	cause, hook string
 }
 
 // Run boots the user's guest twice. It clones the first boot without repair, and the second with it.
 func Run(ctx context.Context, session *harness.Session, plan Plan, progress func(string)) (Answer, error) {
+	ctx, cancel := plan.Bound(ctx, 0)
+	defer cancel()
 	a := &auditor{Plan: plan, session: session, answer: Answer{Logs: map[string][]byte{}}}
 	a.survey = inspect.Plan{Key: rand.Text(), Dir: plan.Dir, Env: plan.Env}
 	for _, s := range plan.subjects() {
@@ -54,6 +61,9 @@ func Run(ctx context.Context, session *harness.Session, plan Plan, progress func
 	// The repaired one comes first, so that a hook that fails is soon known.
 	if a.clone(ctx, &repaired, true, progress) && a.clone(ctx, &raw, false, progress) {
 		a.answer.Result = plan.judge(&raw, &repaired, a.restless)
+		if !plan.OwnInit {
+			a.answer.Result.NotExamined = append(a.answer.Result.NotExamined, "what a process makes of $HOSTNAME, unless a file or a --check shows it")
+		}
 	}
 	return a.answer, nil
 }
@@ -65,34 +75,22 @@ func (a *auditor) clone(ctx context.Context, into *boot, repair bool, progress f
 		folder, how = "repaired", "with repair"
 	}
 	step := func(name, doing string, work func(*harness.T)) bool {
-		progress(doing)
-		done, logs := a.session.Do(ctx, clones.Needs, work)
-		for log, content := range logs {
-			a.answer.Logs[path.Join(folder, name, path.Base(log))] = content
-		}
-		result := &a.answer.Result
-		switch done.Outcome {
-		case reports.Pass:
-			return true
-		case reports.Unsupported, reports.Unavailable:
-			result.Outcome, result.Error = auditreport.Unavailable, done.Reason
-		default:
-			result.Outcome, result.Error = auditreport.Broken, done.Reason
-		}
-		return false
+		progress(strings.ToUpper(doing[:1]) + doing[1:] + ".")
+		return a.step(ctx, path.Join(folder, name), doing, work)
 	}
 
 	var snapshot *rig.Snapshot
 	dir := filepath.Join(a.session.Dir, "audit-"+folder)
 	defer os.RemoveAll(dir)
-	ok := step("source", "Booting the guest, to clone it "+how+".", func(t *harness.T) {
+	ok := step("source", "booting the guest, to clone it "+how, func(t *harness.T) {
 		source := a.start(t)
 		into.source = a.read(source, a.survey)
 		snapshot = a.capture(source, dir, repair)
 	})
 	for i := range into.clones {
-		ok = ok && step(fmt.Sprint("clone-", i+1), fmt.Sprintf("Reading clone %d.", i+1), func(t *harness.T) {
-			clone := snapshot.For(t).Restore(adapter.RestoreRequest{Request: adapter.Request{TimeoutMS: a.timeout(t).Milliseconds()}})
+		ok = ok && step(fmt.Sprint("clone-", i+1), fmt.Sprintf("reading clone %d", i+1), func(t *harness.T) {
+			clone := snapshot.For(t).Begin(adapter.RestoreRequest{Request: adapter.Request{TimeoutMS: a.timeout(t).Milliseconds()}})
+			a.withHooks(clone, clone.AwaitReady)
 			rig.Sleep(t, a.Settle)
 			// Signals from hooks are handled now, and what they ended starts again.
 			a.awaitIdle(clone, 10*time.Second)
@@ -102,6 +100,63 @@ func (a *auditor) clone(ctx context.Context, into *boot, repair bool, progress f
 		})
 	}
 	return ok
+}
+
+// step runs work, keeps its logs in folder, and makes a failure the audit's result.
+func (a *auditor) step(ctx context.Context, folder, doing string, work func(*harness.T)) bool {
+	done, logs := a.session.Do(ctx, clones.Needs, func(t *harness.T) {
+		defer func() {
+			if t.Context().Err() != nil {
+				a.cause = "the step ran out of time"
+			}
+		}()
+		work(t)
+	})
+	for log, content := range logs {
+		a.answer.Logs[path.Join(folder, path.Base(log))] = content
+	}
+	result := &a.answer.Result
+	switch done.Outcome {
+	case reports.Pass:
+		return true
+	case reports.Unsupported, reports.Unavailable:
+		result.Outcome, result.Error = auditreport.Unavailable, done.Reason
+		return false
+	}
+	if ctx.Err() != nil {
+		a.cause = context.Cause(ctx).Error()
+	}
+	if a.hook != "" {
+		a.cause += fmt.Sprintf(", and the hook %.300s was still running", a.hook)
+	}
+	a.answer.Logs[path.Join(folder, "error.log")] = []byte(done.Reason + "\n")
+	console := a.answer.Logs[path.Join(folder, adapter.ConsoleFile)]
+	result.Outcome = auditreport.Broken
+	result.Error, result.Said = failure{doing: doing, cause: a.cause, reason: done.Reason, console: string(console), ownInit: a.OwnInit}.explain()
+	return false
+}
+
+// failf ends a step, with a cause that must hold nothing which the guest wrote.
+func (a *auditor) failf(t *harness.T, format string, args ...any) {
+	a.cause = fmt.Sprintf(format, args...)
+	t.Brokenf("%s", a.cause)
+}
+
+// withHooks runs an operation that runs hooks. If time runs out meanwhile, it asks the guest which one is running.
+func (a *auditor) withHooks(vm *rig.VM, operation func()) {
+	defer func() {
+		if vm.T.Context().Err() == nil {
+			return
+		}
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(vm.T.Context()), HookQuery)
+		defer cancel()
+		vm.Disconnect()
+		if client, err := vm.NewProbe(ctx); err == nil {
+			defer client.Close()
+			a.hook, _ = probe.RunningHook.Call(ctx, client, rig.None) // A guest that is silent names none.
+		}
+	}()
+	operation()
 }
 
 func (a *auditor) hookTimeout(t *harness.T) time.Duration {
@@ -126,13 +181,13 @@ func (a *auditor) start(t *harness.T) *rig.VM {
 	source := rig.Boot(t, rig.Guest{VPs: 1, Cmdline: cmdline, BootTimeout: a.timeout(t)})
 	stopped := func() bool { return source.Status().State == adapter.Stopped }
 	if !rig.Eventually(t, t.Patience(time.Minute), func() bool { return strings.Contains(source.Console(), a.Until) || stopped() }) {
-		t.Brokenf("the workload never wrote %q; its console ends with %q", a.Until, consoleEnd(source))
+		a.failf(t, "the workload never wrote the text of --until")
 	}
 	if a.Until == "" {
 		a.awaitIdle(source, 45*time.Second)
 	}
 	if rig.Eventually(t, a.Delay, stopped) {
-		t.Brokenf("the guest stopped before its snapshot; its console ends with %q", consoleEnd(source))
+		a.failf(t, "the guest stopped before its snapshot")
 	}
 	return source
 }
@@ -146,9 +201,11 @@ func (a *auditor) awaitIdle(vm *rig.VM, onHardware time.Duration) {
 func (a *auditor) capture(source *rig.VM, dir string, repair bool) *rig.Snapshot {
 	t := source.T
 	if repair {
-		if failure := rig.Failure(t, t.Target.Prepare(t.Context(), source.Request(a.timeout(t)))); failure != nil {
-			t.Brokenf("preparing the guest for its snapshot failed: %v", failure)
-		}
+		a.withHooks(source, func() {
+			if failure := rig.Failure(t, t.Target.Prepare(t.Context(), source.Request(a.timeout(t)))); failure != nil {
+				t.Brokenf("preparing the guest for its snapshot failed: %v", failure)
+			}
+		})
 	}
 	ask(source, a.timeout(t), probe.MarkBoundary, rig.None)
 	return source.Snapshot(rig.Capture{Unprepared: !repair, Last: true, Before: &rig.Before{}, Path: dir, Timeout: a.timeout(t)})
@@ -172,12 +229,7 @@ func (a *auditor) read(vm *rig.VM, survey inspect.Plan) (report inspect.Report) 
 func ask[Argument, Result any](vm *rig.VM, patience time.Duration, op probe.Op[Argument, Result], argument Argument) Result {
 	result, err := rig.TryAskRunning(vm, patience, op, argument)
 	if err != nil {
-		vm.T.Brokenf("reading %s: %v; its console ends with %q", vm.Name, err, consoleEnd(vm))
+		vm.T.Brokenf("reading %s: %v; its console ends with %q", vm.Name, err, lastWords(vm.Console()))
 	}
 	return result
-}
-
-func consoleEnd(vm *rig.VM) string {
-	console := vm.Console()
-	return console[max(0, len(console)-400):]
 }

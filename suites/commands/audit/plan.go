@@ -1,6 +1,8 @@
 package audit
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -44,6 +46,8 @@ type Plan struct {
 	Delay, Settle time.Duration
 	// HookTimeout is zero for the default.
 	HookTimeout time.Duration
+	// Timeout bounds the whole audit, unless it is zero. Spent is the part of it that is gone when Run starts.
+	Timeout, Spent time.Duration
 	// Files are patterns, on top of the usual ones.
 	Files, Commands Names
 	// Allowed lists the files, patterns, commands and processes that may repeat.
@@ -71,7 +75,10 @@ func (p *Plan) Validate() error {
 		return fmt.Errorf("--for and --settle take 0s to %v; for a slow start, use --until", maxWait)
 	}
 	if p.HookTimeout < 0 || p.HookTimeout > maxHookTimeout {
-		return fmt.Errorf("--timeout takes up to %v", maxHookTimeout)
+		return fmt.Errorf("--hook-timeout takes up to %v", maxHookTimeout)
+	}
+	if p.Timeout < 0 {
+		return errors.New("--timeout takes a time such as 10m, or 0 for no limit")
 	}
 	for _, name := range p.Restart {
 		// White space would end the kernel's parameter.
@@ -85,6 +92,14 @@ func (p *Plan) Validate() error {
 		}
 	}
 	return nil
+}
+
+// Bound returns a context that ends once Timeout has passed, and grace after it.
+func (p *Plan) Bound(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+	if p.Timeout == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeoutCause(ctx, p.Timeout-p.Spent+grace, fmt.Errorf("the audit did not end within its --timeout of %v", p.Timeout))
 }
 
 // allows also takes a name as a report spells it.

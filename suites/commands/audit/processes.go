@@ -151,8 +151,8 @@ func (j *judgement) judgeEnvironments() {
 		for _, variable := range slices.Sorted(maps.Keys(process.Environment)) {
 			name := process.Name + ":$" + variable
 			own, _ := j.repaired.shared(process.Environment[variable], second[process.PID].Environment[variable])
-			// systemd gives each service one, for its log.
-			if len(own) == 0 || listed[name] || variable == "INVOCATION_ID" {
+			// systemd gives each service one, for its log, and Docker gives each process a HOSTNAME, used or not.
+			if len(own) == 0 || listed[name] || variable == "INVOCATION_ID" || variable == "HOSTNAME" {
 				continue
 			}
 			listed[name] = true
