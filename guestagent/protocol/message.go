@@ -72,6 +72,8 @@ type StepResult struct {
 	Status       Status `json:"status"`
 	Error        string `json:"error,omitempty"`
 	Microseconds int64  `json:"us,omitempty"`
+	// Notes say what the step had to leave as it was in the source.
+	Notes []string `json:"notes,omitempty"`
 }
 
 // Message is any message. docs/wire-protocol.md says which fields each type has.

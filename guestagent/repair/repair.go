@@ -45,6 +45,7 @@ type System interface {
 // Run carries out a repair request on a guest that declared itself as guest, stops at the first step that
 // fails, and returns the acknowledgement.
 func Run(ctx context.Context, system System, hooks []Hook, guest *protocol.Declaration, request protocol.Message) protocol.Message {
+	ctx, notes := withNotes(ctx)
 	r := &run{ctx: ctx, system: system, hooks: hooks, guest: guest, request: request, received: time.Now()}
 	actions := map[protocol.Step]func() error{
 		protocol.StepGeneration: r.confirmGeneration,
@@ -77,6 +78,7 @@ func Run(ctx context.Context, system System, hooks []Hook, guest *protocol.Decla
 		}
 	}
 	ack.Generation = r.generation
+	notes.addTo(ack.Steps)
 	return ack
 }
 
