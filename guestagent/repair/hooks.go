@@ -65,6 +65,9 @@ func DirectoryHook(dir string) Hook {
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
+		if target, linkErr := os.Readlink(dir); err != nil && linkErr == nil {
+			return fmt.Errorf("%s is a link to %s, which does not exist", dir, target)
+		}
 		var programs []Hook
 		for _, entry := range entries {
 			if !entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") {
@@ -103,6 +106,8 @@ func programHook(path string) Hook {
 		}
 		if ctx.Err() != nil {
 			err = context.Cause(ctx)
+		} else if cause := whyUnfit(path); cause != "" {
+			err = fmt.Errorf("%s (%w)", cause, err)
 		}
 		if said := lastWords(); said != "" {
 			err = fmt.Errorf("%w; its standard error ends with %q", err, said)

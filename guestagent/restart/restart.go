@@ -2,15 +2,16 @@
 package restart
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"slices"
 	"strings"
 	"unicode"
 
-	encoding "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/clonecheck/clonecheck/internal/lazy"
+	"github.com/clonecheck/clonecheck/internal/textfile"
 )
 
 // File is the list in a guest's image.
@@ -26,25 +27,43 @@ type List struct {
 
 var serviceName = lazy.Regexp(`^[\w:.\\-]+(@[\w:.@\\-]+)?\.service$`)
 
-// Add takes names that are set apart by commas or white space. A # starts a comment.
-func (l *List) Add(text string) error {
-	text, _, err := transform.String(encoding.BOMOverride(encoding.UTF8.NewDecoder()), text)
-	if err != nil {
-		return err
+// maxFileBytes is room for thousands of names.
+const maxFileBytes = 1 << 20
+
+// ReadFile returns the list at path, which is empty if there is no such file. A # starts a comment.
+func ReadFile(path string) (List, error) {
+	var list List
+	text, err := textfile.ReadFile(path, maxFileBytes)
+	if errors.Is(err, fs.ErrNotExist) {
+		if target, err := os.Readlink(path); err == nil {
+			return list, fmt.Errorf("%s is a link to %s, which does not exist", path, target)
+		}
+		return list, nil
 	}
-	for line := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == '\n' || r == '\r' }) {
-		line, _, _ = strings.Cut(line, "#")
-		for name := range strings.FieldsFuncSeq(line, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
-			switch {
-			case name == "workload":
-				l.Workload = true
-			case name == "workload:notify":
-				l.Workload, l.Notifies = true, true
-			case !serviceName().MatchString(name):
-				return fmt.Errorf("%.80q cannot be restarted: name a service in full, as in app.service, or workload or workload:notify", name)
-			case !slices.Contains(l.Units, name):
-				l.Units = append(l.Units, name)
-			}
+	if err != nil {
+		return list, fmt.Errorf("%s: %w", path, err)
+	}
+	for i, line := range strings.Split(text, "\n") {
+		names, _, _ := strings.Cut(line, "#")
+		if err := list.Add(names); err != nil {
+			return List{}, fmt.Errorf("%s: line %d: %w", path, i+1, err)
+		}
+	}
+	return list, nil
+}
+
+// Add takes names that are set apart by commas or white space.
+func (l *List) Add(names string) error {
+	for name := range strings.FieldsFuncSeq(names, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+		switch {
+		case name == "workload":
+			l.Workload = true
+		case name == "workload:notify":
+			l.Workload, l.Notifies = true, true
+		case !serviceName().MatchString(name):
+			return fmt.Errorf("%.80q cannot be restarted: name a service in full, as in app.service, or workload or workload:notify", name)
+		case !slices.Contains(l.Units, name):
+			l.Units = append(l.Units, name)
 		}
 	}
 	return nil
