@@ -27,7 +27,7 @@ help: ## Show this list
 build: ## Build bin/clonecheck
 	go build $(stamp) -o bin/clonecheck ./harness/cmd/clonecheck
 
-agent: ## Put the static agent, its unit and the example hooks into bin/agent
+agent: ## Put the static agent, its unit, its udev rule and an example hook into bin/agent
 	@rm -rf bin/agent
 	GOOS=linux GOARCH=amd64 go build -trimpath $(stamp) -o bin/agent/clonecheck-agent ./guestagent/cmd/clonecheck-agent
 	cp -r guestagent/packaging/. bin/agent

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 
+	"github.com/clonecheck/clonecheck/guestagent/internal/sshd"
 	"github.com/clonecheck/clonecheck/guestagent/internal/systemd"
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/guestagent/repair"
 	"github.com/clonecheck/clonecheck/guestagent/restart"
 )
@@ -23,6 +23,9 @@ type restarts struct {
 	fromParams string
 	workload   *supervisor
 	manager    systemd.Manager
+	// ssh plans nothing, and so does nothing, if keepsKeys is set.
+	ssh       sshd.Host
+	keepsKeys bool
 	// list is read before each snapshot.
 	list restart.List
 }
@@ -32,7 +35,9 @@ func (r *restarts) hook(ctx context.Context, event repair.Event) error {
 	case repair.PreSnapshot:
 		return r.plan(ctx)
 	case repair.PostRestore:
-		return r.manager.Repair()
+		notes, err := r.ssh.Renew(ctx, event.Identity.Hostname)
+		repair.Note(ctx, protocol.StepHooks, notes...)
+		return errors.Join(err, r.manager.Repair())
 	default:
 		return nil
 	}
@@ -40,19 +45,20 @@ func (r *restarts) hook(ctx context.Context, event repair.Event) error {
 
 // plan finds a mistake in the list before the snapshot, and not in each of its clones.
 func (r *restarts) plan(ctx context.Context) error {
-	r.list = restart.List{}
-	text, err := os.ReadFile(restart.File)
-	if err == nil {
-		err = r.list.Add(string(text))
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%s: %w", restart.File, err)
+	var err error
+	if r.list, err = restart.ReadFile(restart.File); err != nil {
+		return err
 	}
 	if err := r.list.Add(r.fromParams); err != nil {
 		return fmt.Errorf("clonecheck.restart: %w", err)
 	}
 	if r.list.Workload && len(r.workload.command) == 0 {
 		return errors.New("the workload is to be restarted, but the agent was given no command")
+	}
+	if !r.keepsKeys {
+		if err := r.ssh.Plan(ctx); err != nil {
+			return err
+		}
 	}
 	return r.manager.Plan(ctx, r.list.Units)
 }
@@ -63,11 +69,18 @@ func (r *restarts) kill(ctx context.Context) error {
 			return err
 		}
 	}
-	return r.manager.Kill()
+	if err := r.manager.Kill(ctx); err != nil {
+		return err
+	}
+	return r.ssh.Reload(r.manager.Killed)
 }
 
 func (r *restarts) start(ctx context.Context) error {
-	switch err := r.manager.Start(ctx); {
+	err := r.manager.Start(ctx)
+	if err == nil {
+		err = r.ssh.AwaitReload(ctx)
+	}
+	switch {
 	case err != nil || !r.list.Workload:
 		return err
 	case r.list.Notifies:

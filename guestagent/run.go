@@ -48,6 +48,10 @@ func Run(options Options) error {
 	if err != nil {
 		return fmt.Errorf("clonecheck.hook-timeout: %w", err)
 	}
+	sshKeys := params.Get("ssh-keys", "renew")
+	if sshKeys != "renew" && sshKeys != "keep" {
+		return fmt.Errorf("clonecheck.ssh-keys is renew or keep, not %q", sshKeys)
+	}
 	group, err := cgroup.Open(params.Get("cgroup", cgroup.DefaultName))
 	if err != nil {
 		return err
@@ -60,10 +64,11 @@ func Run(options Options) error {
 			return err
 		}
 	}
-	system, err := openSystem(params, held)
+	machine, err := openSystem(params, held)
 	if err != nil {
 		return err
 	}
+	var system repair.System = machine
 	if options.Wrap != nil {
 		system = options.Wrap(system)
 	}
@@ -71,9 +76,9 @@ func Run(options Options) error {
 		return err
 	}
 	child := &supervisor{group: group, command: options.Workload, adjust: options.Adjust}
-	restarts := &restarts{fromParams: params["restart"], workload: child}
+	restarts := &restarts{fromParams: params["restart"], workload: child, keepsKeys: sshKeys == "keep"}
 	programs := within(hookTimeout, repair.DirectoryHook(HookDir))
-	hooks := slices.Concat([]repair.Hook{updateNotices, restarts.hook}, options.Hooks, []repair.Hook{programs})
+	hooks := slices.Concat([]repair.Hook{machine.identityHook, updateNotices, restarts.hook}, options.Hooks, []repair.Hook{programs})
 	if holdsAll {
 		// Before a snapshot the last hook runs first, so the user's hooks find their services running.
 		hooks = append(hooks, awaitBoot)
@@ -119,11 +124,11 @@ func within(timeout time.Duration, hook repair.Hook) repair.Hook {
 	}
 }
 
-func openSystem(params early.Params, held linux.Holder) (repair.System, error) {
+func openSystem(params early.Params, held linux.Holder) (narrowed, error) {
 	var without []protocol.Step
 	for name := range strings.FieldsFuncSeq(params["without"], func(r rune) bool { return r == ',' }) {
 		if !slices.Contains(protocol.Steps(), protocol.Step(name)) {
-			return nil, fmt.Errorf("clonecheck.without names %q; the steps are %v", name, protocol.Steps())
+			return narrowed{}, fmt.Errorf("clonecheck.without names %q; the steps are %v", name, protocol.Steps())
 		}
 		without = append(without, protocol.Step(name))
 	}
@@ -134,10 +139,22 @@ func openSystem(params early.Params, held linux.Holder) (repair.System, error) {
 
 // narrowed is a system that declares less than it could.
 type narrowed struct {
-	repair.System
+	*linux.System
 	without []protocol.Step
 }
 
 func (n narrowed) Capabilities() []protocol.Step {
 	return slices.DeleteFunc(n.System.Capabilities(), func(step protocol.Step) bool { return slices.Contains(n.without, step) })
+}
+
+// identityHook readies the source for the identity step, and tells the host what that step left in a clone.
+func (n narrowed) identityHook(ctx context.Context, event repair.Event) error {
+	switch {
+	case slices.Contains(n.without, protocol.StepIdentity):
+	case event.Kind == repair.PreSnapshot:
+		return linux.PrepareIdentity()
+	case event.Kind == repair.PostRestore:
+		repair.Note(ctx, protocol.StepIdentity, n.IdentityNotes()...)
+	}
+	return nil
 }

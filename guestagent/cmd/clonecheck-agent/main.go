@@ -22,6 +22,7 @@ command line has clonecheck.agent, and takes its settings from there:
   clonecheck.cgroup=NAME                                  the only cgroup to hold
   clonecheck.restart=NAME,...                             services, or workload, to restart in a clone
   clonecheck.hook-timeout=DURATION                        the time for the hooks of one event
+  clonecheck.ssh-keys=renew|keep                          a clone's SSH host keys (renew)
   clonecheck.without=STEP,...                             repair steps not to offer
 
 Hooks are the programs in ` + guestagent.HookDir + `, and ` + restart.File + ` has more to restart.

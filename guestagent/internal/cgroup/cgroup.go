@@ -65,27 +65,33 @@ func (g Group) Freeze(ctx context.Context) error {
 		return fmt.Errorf("opening %s: %w", g.file("cgroup.events"), err)
 	}
 	defer unix.Close(events)
+	return freeze(ctx, func(ctx context.Context) ([]Group, error) { return g.tryFreeze(ctx, events) }, g.Thaw)
+}
+
+// tryFreeze returns the group if it still runs when the context ends.
+func (g Group) tryFreeze(ctx context.Context, events int) (running []Group, err error) {
 	if err := g.write("cgroup.freeze", "1"); err != nil {
-		return err
+		return nil, err
 	}
 	text := make([]byte, 256)
-	for ctx.Err() == nil {
+	for {
 		n, err := unix.Pread(events, text, 0)
 		switch {
 		case err != nil:
-			return err
+			return nil, err
 		case !bytes.Contains(text[:n], []byte("populated 1")):
-			return g.unfit("holds no process")
+			return nil, g.unfit("holds no process")
 		case isFrozen(text[:n]):
-			return nil
+			return nil, nil
+		case ctx.Err() != nil:
+			return []Group{g}, nil //nolint:nilerr // The caller tries again, or gives the cause.
 		}
 		const recheckMS = 50
 		_, err = unix.Poll([]unix.PollFd{{Fd: int32(events), Events: unix.POLLPRI}}, recheckMS)
 		if err != nil && !errors.Is(err, unix.EINTR) {
-			return err
+			return nil, err
 		}
 	}
-	return fmt.Errorf("the workload did not freeze: %w", context.Cause(ctx))
 }
 
 func (g Group) unfit(reason string) error {

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -33,14 +32,17 @@ func OpenOthers() (*Others, error) {
 }
 
 // Freeze returns once no other process runs.
-func (o *Others) Freeze(ctx context.Context) error {
+func (o *Others) Freeze(ctx context.Context) error { return freeze(ctx, o.tryFreeze, o.loosen) }
+
+// tryFreeze returns the groups that still run when the context ends.
+func (o *Others) tryFreeze(ctx context.Context) ([]Group, error) {
 	// Until it stops, a process can start another in a place that a pass has already visited.
 	for quietPasses := 0; quietPasses < 2; {
 		running, err := o.pass()
 		switch {
 		case err != nil:
-			return err
-		case running == "":
+			return nil, err
+		case len(running) == 0:
 			quietPasses++
 			continue
 		}
@@ -48,39 +50,47 @@ func (o *Others) Freeze(ctx context.Context) error {
 		select {
 		case <-time.After(10 * time.Millisecond):
 		case <-ctx.Done():
-			return fmt.Errorf("the cgroup %q did not freeze: %w", running, context.Cause(ctx))
+			return running, nil
 		}
 	}
-	return nil
+	return nil, nil
 }
 
-// pass returns a cgroup that was not yet frozen, or "".
-func (o *Others) pass() (running string, err error) {
+// loosen lets each process run where it is.
+func (o *Others) loosen() (err error) {
+	for g := range o.frozen {
+		err = errors.Join(err, g.Thaw())
+	}
+	return err
+}
+
+// pass returns the cgroups that were not yet frozen.
+func (o *Others) pass() (running []Group, err error) {
 	own := process.Cgroup(os.Getpid())
 	if !path.IsAbs(own) {
-		return "", errors.New("the agent is in no cgroup v2")
+		return nil, errors.New("the agent is in no cgroup v2")
 	}
 	for name, below := own, ""; name != below; name, below = path.Dir(name), name {
 		level := o.root.child(name)
 		moved, err := moveOthers(level, level.child(shelterName))
 		if err != nil {
-			return "", err
+			return nil, err
 		}
 		if moved {
-			running = name
+			running = append(running, level.child(shelterName))
 		}
 		children, err := level.children()
 		if err != nil {
-			return "", err
+			return nil, err
 		}
 		for _, child := range children {
 			if child.name == below {
 				continue
 			}
 			if stopped, err := o.hold(child); err != nil && !isGone(err) {
-				return "", err
+				return nil, err
 			} else if !stopped {
-				running = child.name
+				running = append(running, child)
 			}
 		}
 	}
@@ -129,7 +139,7 @@ func moveOthers(from, to Group) (moved bool, err error) {
 		return false, err
 	}
 	for _, pid := range pids {
-		if err := to.write("cgroup.procs", strconv.Itoa(pid)); err != nil && !errors.Is(err, unix.ESRCH) {
+		if err := to.take(pid); err != nil {
 			return false, fmt.Errorf("moving process %d: %w", pid, err)
 		}
 	}

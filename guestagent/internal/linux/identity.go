@@ -3,9 +3,10 @@ package linux
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
-	"path/filepath"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
@@ -29,19 +30,42 @@ func identityFiles(identity protocol.Identity) []identityFile {
 	}
 }
 
-// Cover returns the file that is mounted over an identity file which cannot be written.
-func Cover(path string) string { return filepath.Join("/run/clonecheck/identity", filepath.Base(path)) }
+// PrepareIdentity readies a source for SetIdentity, and fails if that would fail or do harm in its clones.
+func PrepareIdentity() error {
+	if err := checkCredentials(); err != nil {
+		return err
+	}
+	if err := reserveRoom(len(readSmall(hostsFile))); err != nil {
+		return err
+	}
+	mounts, err := procfs.GetMounts()
+	if err != nil {
+		return err
+	}
+	return keepProcMountable(mounts, mountNewProc)
+}
 
 // SetIdentity implements repair.System.
 func (s *System) SetIdentity(identity protocol.Identity) error {
+	oldName, err := os.Hostname()
+	if err != nil {
+		return err
+	}
 	if err := setHostname(identity.Hostname); err != nil {
 		return err
 	}
+	_ = unix.Unlink(reserveFile) // An agent that was not prepared for this step has none.
+	if err := rebindSecret(identity.MachineID); err != nil {
+		return err
+	}
 	for _, file := range identityFiles(identity) {
-		if _, absent := os.Stat(file.path); absent != nil && file.path != machineIDFile && file.path != BootIDFile {
-			continue
-		}
 		if err := file.replace(); err != nil {
+			return err
+		}
+	}
+	hosts := readSmall(hostsFile)
+	if renamed := renameHost(hosts, oldName, identity.Hostname); renamed != hosts {
+		if err := Replace(hostsFile, renamed); err != nil {
 			return err
 		}
 	}
@@ -52,29 +76,31 @@ func setHostname(name string) error {
 	return os.NewSyscallError("sethostname", unix.Sethostname([]byte(name)))
 }
 
-// replace writes the file, or mounts its cover over it. A clone of this clone then writes to the cover.
+// replace leaves out a file that the source lacks, since that repeats nothing. Only the machine ID is then created,
+// if the root allows it.
 func (f identityFile) replace() error {
-	if f.writeTo(f.path) == nil || readSmall(f.path) == f.content {
-		return nil
-	}
-	if err := f.writeTo(Cover(f.path)); err != nil {
-		return err
-	}
-	if err := unix.Mount(Cover(f.path), f.path, "", unix.MS_BIND, ""); err != nil {
-		return fmt.Errorf("%s can be neither written nor mounted over: %w", f.path, err)
+	_, err := os.Stat(f.path)
+	switch {
+	case f.path == BootIDFile:
+		return mountCover(f.path, f.content)
+	case err == nil:
+		return Replace(f.path, f.content)
+	case f.path == machineIDFile && errors.Is(err, fs.ErrNotExist):
+		if os.MkdirAll("/etc", 0o755) == nil && os.WriteFile(f.path, []byte(f.content), 0o444) != nil {
+			_ = os.Truncate(f.path, 0) // On a full disk it may hold a part.
+		}
 	}
 	return nil
 }
 
-func (f identityFile) writeTo(path string) error {
-	return errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(f.content), 0o444))
-}
-
-// readSmall returns "" for anything but a small file that can be read. In a container the path may be a FIFO.
-func readSmall(path string) string {
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() > 4096 {
-		return ""
+// IdentityNotes says what SetIdentity, which has run, could not change.
+func (s *System) IdentityNotes() []string {
+	notes := []string{"a /proc that is mounted later, such as a new container's, can show the source's boot ID"}
+	if info, err := os.Stat(machineIDFile); err != nil || info.Size() == 0 {
+		notes = append(notes, machineIDFile+" cannot be created, so no process sees a machine ID")
 	}
-	content, _ := os.ReadFile(path)
-	return string(content)
+	if _, err := os.Stat(secretFile); err == nil {
+		notes = append(notes, fmt.Sprintf("%s has the source's key, so that its credentials still decrypt", secretFile))
+	}
+	return append(notes, s.apart.notes...)
 }

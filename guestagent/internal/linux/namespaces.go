@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/guestagent/internal/process"
+	"github.com/clonecheck/clonecheck/guestagent/internal/sysgenid"
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 )
 
@@ -22,12 +23,16 @@ type namespaces struct {
 	// hostname and contents, which is by path, are the source's identity.
 	hostname string
 	contents map[string]string
+	// notes name the processes that a repair cannot reach.
+	notes []string
 }
 
 // fileView is a mount namespace with a root directory. The PID only names it in errors.
 type fileView struct {
 	pid          int
 	mounts, root *os.File
+	// stale is the files that show the source's identity there.
+	stale []staleFile
 }
 
 // nameView is a UTS namespace. One in a PID namespace of its own is a container's, and may have its own name.
@@ -49,7 +54,10 @@ func findNamespaces() (found namespaces, err error) {
 	pids, err := process.Others()
 	for _, pid := range pids {
 		var filesErr, nameErr error
-		if key := filesOf(pid); !seen[key] && !isOnFUSE(pid) {
+		if key := filesOf(pid); !seen[key] && isOnFUSE(pid) {
+			seen[key] = true
+			found.notes = append(found.notes, process.Describe(pid)+" has its files on FUSE, and keeps the source's identity in them")
+		} else if !seen[key] {
 			view := fileView{pid: pid}
 			if view.root, filesErr = os.OpenFile(process.File(pid, "root"), unix.O_PATH, 0); filesErr == nil {
 				view.mounts, filesErr = os.Open(process.File(pid, "ns/mnt"))
@@ -71,17 +79,30 @@ func findNamespaces() (found namespaces, err error) {
 		}
 	}
 	found.hostname, _ = os.Hostname()
+	if len(found.files) == 0 {
+		// Linux draws the boot ID when it is first read, so a guest that has not read it keeps none for its clones.
+		return found, err
+	}
 	found.contents = map[string]string{}
 	for _, file := range identityFiles(protocol.Identity{}) {
 		found.contents[file.path] = readSmall(file.path)
 	}
+	found.noteUntold(pids)
+	err = errors.Join(err, found.prepareViews())
 	return found, err
 }
 
-// isOnFUSE says whether a process's root is served by a daemon. A look at its files would wait for that, which is held.
+// isOnFUSE says whether a daemon serves files of a process that the agent looks at. A look would wait for that, which is held.
 func isOnFUSE(pid int) bool {
 	mounts, _ := procfs.GetProcMounts(pid)
-	return slices.ContainsFunc(mounts, func(m *procfs.MountInfo) bool { return m.MountPoint == "/" && strings.HasPrefix(m.FSType, "fuse") })
+	paths := []string{"/", hostsFile, secretFile, sysgenid.Path}
+	for _, file := range identityFiles(protocol.Identity{}) {
+		paths = append(paths, file.path)
+	}
+	return slices.ContainsFunc(paths, func(path string) bool {
+		mount := mountOf(mounts, path)
+		return mount != nil && strings.HasPrefix(mount.FSType, "fuse")
+	})
 }
 
 func (n *namespaces) close() {
@@ -102,17 +123,8 @@ func (n *namespaces) setIdentity(identity protocol.Identity) error {
 			return fmt.Errorf("in the UTS namespace of process %d: %w", view.pid, err)
 		}
 	}
-	if len(n.files) == 0 {
-		return nil
-	}
-	files := identityFiles(identity)
-	for _, file := range files {
-		if err := file.writeTo(Cover(file.path)); err != nil {
-			return err
-		}
-	}
-	for _, view := range n.files {
-		if err := onSpareThread(func() error { return view.cover(files, n.contents) }); err != nil {
+	for i, view := range n.files {
+		if err := view.setIdentity(identity, n.hostname, i); err != nil {
 			return fmt.Errorf("in the mount namespace of process %d: %w", view.pid, err)
 		}
 	}
@@ -127,37 +139,6 @@ func (v nameView) rename(old, name string) error {
 		return err
 	}
 	return setHostname(name)
-}
-
-// cover only mounts. It writes nothing, because a container decides where its paths lead.
-func (v fileView) cover(files []identityFile, old map[string]string) error {
-	// A mount can enter another namespace only as a detached copy, made from outside.
-	copies := make([]int, len(files))
-	for i, file := range files {
-		var err error
-		if copies[i], err = unix.OpenTree(unix.AT_FDCWD, Cover(file.path), unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC); err != nil {
-			return os.NewSyscallError("open_tree", err)
-		}
-		defer unix.Close(copies[i])
-	}
-	if err := v.enter(); err != nil {
-		return fmt.Errorf("entering it: %w", err)
-	}
-	for i, file := range files {
-		var fs unix.Statfs_t
-		isKernels := unix.Statfs(file.path, &fs) == nil && fs.Type == unix.PROC_SUPER_MAGIC
-		if now := readSmall(file.path); now == "" || now == file.content || now != old[file.path] && !isKernels {
-			continue
-		}
-		err := unix.MoveMount(copies[i], "", unix.AT_FDCWD, file.path, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS)
-		if err == nil {
-			err = unix.Mount("", file.path, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, "")
-		}
-		if err != nil {
-			return fmt.Errorf("mounting over %s: %w", file.path, err)
-		}
-	}
-	return nil
 }
 
 func (v fileView) enter() error {

@@ -54,6 +54,13 @@ type Manager struct {
 	// named is the user's services, and restarting adds those of ownDaemons that were running.
 	named, restarting []string
 	ownProc           []string
+	// bus is the service behind the alias dbus.service.
+	bus string
+	// hierarchy is the controller whose cgroups name services, and top the cgroup that holds init.scope.
+	hierarchy, top string
+	// killed is the processes that Kill ended, and before the program of PID 1 until then.
+	killed []int
+	before process.Program
 }
 
 // Plan asks systemd all that a clone needs to know, because there systemd is held.
@@ -64,30 +71,72 @@ func (m *Manager) Plan(ctx context.Context, services []string) (err error) {
 		}
 		return nil
 	}
-	if m.named, err = resolve(ctx, services); err != nil {
+	if err := checkRoom("/run/systemd"); err != nil {
+		return err
+	}
+	if m.hierarchy, m.top, err = findHierarchy(func(controller string) string { return process.CgroupIn(controller, 1) }); err != nil {
+		return err
+	}
+	if err := m.resolve(ctx, services); err != nil {
 		return err
 	}
 	m.ownProc, err = findOwnProc(ctx)
 	return err
 }
 
+// neededRoom is the 16 MiB below which systemd refuses to execute itself again (verify_run_space in its
+// src/core/dbus-manager.c), and a little for the repair's own files.
+const neededRoom = 17 << 20
+
+func checkRoom(dir string) error {
+	var room unix.Statfs_t
+	if err := unix.Statfs(dir, &room); err != nil {
+		return &fs.PathError{Op: "statfs", Path: dir, Err: err}
+	}
+	if free := room.Bfree * uint64(room.Bsize); free < neededRoom {
+		return fmt.Errorf("%s has %d MiB free, and systemd needs %d MiB there to take a clone's identity: "+
+			"free some, or enlarge it with `mount -o remount,size=64M /run`", dir, free>>20, neededRoom>>20)
+	}
+	return nil
+}
+
+// findHierarchy takes PID 1's cgroup for each controller. In its legacy mode systemd uses no cgroup v2, though the agent
+// has mounted one.
+func findHierarchy(cgroupOfInit func(controller string) string) (controller, top string, err error) {
+	const legacy = "name=systemd"
+	if unified := cgroupOfInit(""); path.Base(unified) == "init.scope" {
+		return "", path.Dir(unified), nil
+	}
+	if named := cgroupOfInit(legacy); named != "" {
+		return legacy, path.Dir(named), nil
+	}
+	return "", "", errors.New("PID 1 is neither in init.scope nor in the cgroup hierarchy name=systemd, so the processes of its services cannot be found")
+}
+
+func (m *Manager) serviceOf(pid int) string {
+	return serviceOf(process.CgroupIn(m.hierarchy, pid), m.top)
+}
+
 // resolve replaces aliases, and fails for a service that could not be restarted.
-func resolve(ctx context.Context, services []string) (names []string, err error) {
+func (m *Manager) resolve(ctx context.Context, services []string) error {
+	m.named, m.bus = nil, ""
 	if len(services) == 0 {
-		return nil, nil
+		return nil
 	}
-	units, err := show(ctx, services, "LoadState", "FailureAction", "RefuseManualStart", "RefuseManualStop")
+	units, err := show(ctx, services, "Names", "LoadState", "FailureAction", "RefuseManualStart", "RefuseManualStop")
 	if err != nil {
-		return nil, err
+		return err
 	}
-	own := serviceOf(process.Cgroup(os.Getpid()), topCgroup())
 	for _, u := range units {
-		if obstacle := u.obstacle(own); obstacle != "" {
-			return nil, fmt.Errorf("%s cannot be restarted in a clone: %s", u["Id"], obstacle)
+		if obstacle := u.obstacle(m.serviceOf(os.Getpid())); obstacle != "" {
+			return fmt.Errorf("%s cannot be restarted in a clone: %s", u["Id"], obstacle)
 		}
-		names = append(names, u["Id"])
+		if slices.Contains(strings.Fields(u["Names"]), "dbus.service") {
+			m.bus = u["Id"]
+		}
+		m.named = append(m.named, u["Id"])
 	}
-	return names, nil
+	return nil
 }
 
 func (u unit) obstacle(agentsUnit string) string {
@@ -103,8 +152,6 @@ func (u unit) obstacle(agentsUnit string) string {
 	}
 	return ""
 }
-
-func topCgroup() string { return path.Dir(process.Cgroup(1)) }
 
 // Repair renews systemd's files. It must follow the kernel's rekey.
 func (m *Manager) Repair() error {
@@ -136,19 +183,18 @@ func renewSeed(path string) error {
 
 // Kill has PID 1 execute itself again, and kills the services to restart. A gentler end would let them act once more as
 // their source: the journal would file entries under its ID, and a DHCP client would give back its lease.
-func (m *Manager) Kill() error {
+func (m *Manager) Kill(ctx context.Context) error {
 	if !m.present {
 		return nil
 	}
-	// systemd handles this before the deaths below, so it is the new manager that answers Start.
-	if err := unix.Kill(1, unix.SIGTERM); err != nil {
-		return fmt.Errorf("signalling systemd: %w", err)
-	}
 	pids, err := process.Others()
-	top := topCgroup()
-	m.restarting = slices.Clone(m.named)
+	if err != nil {
+		return err
+	}
+	m.restarting, m.killed = slices.Clone(m.named), nil
+	var bus []int
 	for _, pid := range pids {
-		service := serviceOf(process.Cgroup(pid), top)
+		service := m.serviceOf(pid)
 		isOwn := slices.ContainsFunc(ownDaemons, func(pattern string) bool {
 			matches, _ := path.Match(pattern, service)
 			return matches
@@ -158,16 +204,47 @@ func (m *Manager) Kill() error {
 		}
 		if slices.Contains(m.restarting, service) {
 			_ = unix.Kill(pid, unix.SIGKILL) // It may have ended.
+			if m.killed = append(m.killed, pid); service == m.bus {
+				bus = append(bus, pid)
+			}
 		}
 	}
-	return err
+	if len(bus) > 0 {
+		if err := announceDeaths(ctx, bus); err != nil {
+			return fmt.Errorf("ending %s: %w", m.bus, err)
+		}
+	}
+	if m.before, err = process.OpenProgram(1); err != nil {
+		return err
+	}
+	// systemd handles signals before requests and timers, so it is the new manager that starts services and answers Start.
+	if err := unix.Kill(1, unix.SIGTERM); err != nil {
+		return fmt.Errorf("signalling systemd: %w", err)
+	}
+	return nil
 }
+
+// announceDeaths has PID 1 reap the processes before it reads a SIGTERM. A new manager that took D-Bus to be running
+// would call it on the socket that only the manager itself listens on, and wait 90 s.
+func announceDeaths(ctx context.Context, pids []int) error {
+	for _, pid := range pids {
+		if err := process.Await(ctx, func() bool { return process.HasEnded(pid) }); err != nil {
+			return fmt.Errorf("%s did not end: %w", process.Describe(pid), err)
+		}
+	}
+	// Linux hands out a thread's signals before those of its process, among which SIGTERM precedes SIGCHLD.
+	return os.NewSyscallError("tgkill", unix.Tgkill(1, 1, unix.SIGCHLD))
+}
+
+// Killed says whether Kill ended a process.
+func (m *Manager) Killed(pid int) bool { return slices.Contains(m.killed, pid) }
 
 // Start returns once systemd counts each of those services as started.
 func (m *Manager) Start(ctx context.Context) error {
 	if !m.present {
 		return nil
 	}
+	defer m.before.Close()
 	for {
 		_, err := systemctl(ctx, "show", "--property=Version")
 		if err == nil {
@@ -178,6 +255,9 @@ func (m *Manager) Start(ctx context.Context) error {
 		case <-ctx.Done():
 			return fmt.Errorf("systemd did not come back after executing itself again: %w", err)
 		}
+	}
+	if m.before.Runs() {
+		return errors.Join(errors.New("systemd refused to execute itself again, and keeps its source's identity"), checkRoom("/run/systemd"))
 	}
 	if len(m.restarting) == 0 {
 		return nil

@@ -46,6 +46,7 @@ func TestTheSystemdGuestBecomesTwoRepairedClones(t *testing.T) {
 	for i, value := range clones[0] {
 		assert.NotEqual(t, value, clones[1][i])
 	}
+	assert.Contains(t, output, "can show the source's boot ID")
 	for _, clone := range clones {
 		assert.Contains(t, output, `"machine_id":"`+clone[2]+`","boot_id":"`+clone[3]+`"`)
 	}
