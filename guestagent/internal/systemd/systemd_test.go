@@ -83,3 +83,18 @@ func FuzzParseUnits(f *testing.F) {
 		}
 	})
 }
+
+func TestServicesAreFoundInEachModeOfCgroups(t *testing.T) {
+	find := func(unified, named string) []any {
+		controller, top, err := findHierarchy(func(controller string) string { return map[string]string{"": unified, "name=systemd": named}[controller] })
+		return []any{controller, top, err == nil}
+	}
+	assert.Equal(t, []any{"", "/workload/init", true}, find("/workload/init/init.scope", ""))
+	assert.Equal(t, []any{"", "/", true}, find("/init.scope", "/"))
+	assert.Equal(t, []any{"name=systemd", "/", true}, find("/", "/init.scope"))
+	assert.Equal(t, []any{"", "", false}, find("/", ""))
+}
+
+func TestTooLittleRoomIsNamed(t *testing.T) {
+	assert.ErrorContains(t, checkRoom("/proc"), "/proc has 0 MiB free, and systemd needs 17 MiB")
+}

@@ -21,19 +21,7 @@ func TestTheSystemdGuestBecomesTwoRepairedClones(t *testing.T) {
 	}
 	const checkout, example = "../../..", "../../../docs/examples/systemd/"
 	dir := t.TempDir()
-	execute := func(command ...string) string {
-		cmd := exec.CommandContext(t.Context(), command[0], command[1:]...)
-		cmd.Env = append(os.Environ(), "ACCEL=tcg", "CGO_ENABLED=0", "PATH="+dir+":"+os.Getenv("PATH"))
-		said, err := cmd.CombinedOutput()
-		consoles, _ := filepath.Glob(dir + "/vms/*/console")
-		shown := string(said)
-		for _, console := range consoles {
-			text, _ := os.ReadFile(console)
-			shown += "\n" + console + ":\n" + string(text)
-		}
-		require.NoError(t, err, "%s", shown)
-		return string(said)
-	}
+	execute := func(command ...string) string { return executeIn(t, dir, command...) }
 	execute("go", "build", "-buildvcs=false", "-o", dir, checkout+"/harness/cmd/clonecheck")
 	execute("make", "-C", checkout, "agent")
 	execute(example+"build-image", checkout+"/bin/agent", dir+"/image", `--customize-hook=cp -r testdata/systemd/. "$1"`)
@@ -50,4 +38,34 @@ func TestTheSystemdGuestBecomesTwoRepairedClones(t *testing.T) {
 	for _, clone := range clones {
 		assert.Contains(t, output, `"machine_id":"`+clone[2]+`","boot_id":"`+clone[3]+`"`)
 	}
+
+	// The same kernel and script serve a guest of a few seconds, with the checks in testdata/plain/init.
+	t.Run("plain", func(t *testing.T) {
+		busybox, err := exec.LookPath("busybox")
+		if err != nil || exec.Command("ldd", busybox).Run() == nil {
+			t.Skip("this guest needs a static BusyBox")
+		}
+		executeIn(t, dir, "go", "build", "-buildvcs=false", "-o", dir+"/plain/root/bin/helper", "./testdata/plain/helper")
+		executeIn(t, dir, "sh", "-ec", `cp "$2" "$3" "$1/root/bin"; cp testdata/plain/init "$1/root"; cd "$1"; ln -s ../image/vmlinuz
+			truncate -s 1M disk; cd root; find . | busybox cpio -o -H newc >../initrd`, "-", dir+"/plain", busybox, checkout+"/bin/agent/clonecheck-agent")
+		output := executeIn(t, dir, example+"clone-qemu", dir+"/plain", dir+"/vms-plain")
+		assert.Len(t, regexp.MustCompile(`this clone: name=web-\d boot=\S+; all is right`).FindAllString(output, -1), 2, output)
+		assert.Contains(t, output, "/etc/machine-id cannot be created")
+		assert.Contains(t, output, "(helper) watches for a fork")
+	})
+}
+
+// executeIn finds programs in dir, and shows the consoles of the VMs there if the command fails.
+func executeIn(t *testing.T, dir string, command ...string) string {
+	cmd := exec.CommandContext(t.Context(), command[0], command[1:]...)
+	cmd.Env = append(os.Environ(), "ACCEL=tcg", "CGO_ENABLED=0", "PATH="+dir+":"+os.Getenv("PATH"))
+	said, err := cmd.CombinedOutput()
+	consoles, _ := filepath.Glob(dir + "/vms*/*/console")
+	shown := string(said)
+	for _, console := range consoles {
+		text, _ := os.ReadFile(console)
+		shown += "\n" + console + ":\n" + string(text)
+	}
+	require.NoError(t, err, "%s", shown)
+	return string(said)
 }
