@@ -35,13 +35,18 @@ func boundKey() (key string, found bool) {
 	return strings.CutPrefix(secret, secretTag(readSmall(machineIDFile)))
 }
 
+// machineIDLasts says whether a clone's machine ID goes to the disk, and not to a cover.
+func machineIDLasts() bool {
+	return canWrite(machineIDFile) && !isSameFile(machineIDFile, Cover(machineIDFile))
+}
+
 // rebindSecret must come before the machine ID changes.
 func rebindSecret(machineID string) error {
 	key, found := boundKey()
 	switch {
 	case !found:
 		return nil
-	case canWrite(machineIDFile) && !isSameFile(machineIDFile, Cover(machineIDFile)):
+	case machineIDLasts():
 		return Replace(secretFile, secretTag(machineID)+key)
 	default:
 		// A reboot brings back the ID on the disk, so the secret there must keep its tag.
@@ -52,6 +57,9 @@ func rebindSecret(machineID string) error {
 func checkCredentials() error {
 	if _, found := boundKey(); !found {
 		return nil
+	}
+	if machineIDLasts() && !canWrite(secretFile) {
+		return fmt.Errorf("%s is read-only, so a clone that reboots could decrypt no credential: make it writable", secretFile)
 	}
 	// Since systemd 256, the key of a user's credential has the machine ID mixed in.
 	for _, home := range []string{"/root", "/home/*"} {

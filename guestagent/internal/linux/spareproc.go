@@ -1,6 +1,7 @@
 package linux
 
 import (
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -40,7 +41,7 @@ func mountOf(mounts []*procfs.MountInfo, file string) (top *procfs.MountInfo) {
 
 // keepProcMountable acts in the caller's mount namespace, which has those mounts.
 func keepProcMountable(mounts []*procfs.MountInfo, mountSpare func() error) error {
-	if !isProcWhole(mounts) || unix.Access(spareProc, unix.F_OK) != nil {
+	if !isProcWhole(mounts) || errors.Is(unix.Access(spareProc, unix.F_OK), unix.ENOENT) {
 		return nil
 	}
 	err := mountSpare()

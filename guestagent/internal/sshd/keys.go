@@ -52,7 +52,7 @@ func (h *Host) Plan(ctx context.Context) error {
 		if len(found.keys) > 0 {
 			h.notes = append(h.notes, "there is no ssh-keygen to renew the SSH host keys with")
 		}
-		return nil //nolint:nilerr // No server uses them.
+		return nil
 	}
 	slices.Sort(found.keys)
 	for _, path := range slices.Compact(found.keys) {

@@ -86,7 +86,9 @@ func FuzzParseUnits(f *testing.F) {
 
 func TestServicesAreFoundInEachModeOfCgroups(t *testing.T) {
 	find := func(unified, named string) []any {
-		controller, top, err := findHierarchy(func(controller string) string { return map[string]string{"": unified, "name=systemd": named}[controller] })
+		controller, top, err := findHierarchy(func(controller string) string {
+			return map[string]string{"": unified, "name=systemd": named}[controller]
+		})
 		return []any{controller, top, err == nil}
 	}
 	assert.Equal(t, []any{"", "/workload/init", true}, find("/workload/init/init.scope", ""))
