@@ -82,10 +82,11 @@ check shm [ -w /dev/shm ]
 check stdout [ -w /dev/stdout ]
 check volume [ -d /data/db ]
 check folder [ "$(pwd -P)" = /private ]
-check environment [ "$HOME $TERM" = '/home/www xterm' ]
+check environment [ "$HOME ${TERM-unset}" = '/home/www unset' ]
+for fd in 0 1 2; do check "no-terminal-$fd" [ ! -t $fd ]; done
 check files [ "$(ulimit -Hn)" -ge 65536 ]
 check session [ "$pid" = "$session" ]
-echo "hunter2 misses [$missing]" >&2
+echo "hunter2 misses [$missing]" > /dev/stderr
 exit 7
 `
 

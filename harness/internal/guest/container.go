@@ -43,7 +43,7 @@ func provideDevices() error {
 			return fmt.Errorf("mounting %s: %w", m.dir, err)
 		}
 	}
-	// The console is the workload's output, which any user may open again.
+	// The console is the output of an init, which any user may open again.
 	return os.Stdout.Chmod(0o666)
 }
 
@@ -103,7 +103,7 @@ func (r *rootPlan) retireAlias(_ context.Context, event repair.Event) error {
 	return os.WriteFile(hostsFile, line.ReplaceAllLiteral(hosts, []byte(hostsLine(r.alias))), 0o644)
 }
 
-// runAsImageSays runs the agent, and its workload as `docker run -it` would.
+// runAsImageSays runs the agent, and its workload as `docker run` would.
 func (r *rootPlan) runAsImageSays(options guestagent.Options) error {
 	who, err := user.GetExecUserPath(r.User, &user.ExecUser{Home: "/"}, "/etc/passwd", "/etc/group")
 	if err != nil {
@@ -123,8 +123,14 @@ func (r *rootPlan) runAsImageSays(options guestagent.Options) error {
 	if err := syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 1024, Max: 512 << 10}); err != nil {
 		return os.NewSyscallError("setrlimit", err)
 	}
+	output, drain, err := relayOutput()
+	if err != nil {
+		return fmt.Errorf("making the workload's output: %w", err)
+	}
+	defer drain()
 	options.Hooks = append(options.Hooks, r.retireAlias)
 	options.Adjust = func(cmd *exec.Cmd) {
+		cmd.Stdin, cmd.Stdout, cmd.Stderr = nil, output, output
 		cmd.Env = environment(r.Env, r.alias, who.Home)
 		// In our process group, a script's `kill 0` would reach the agent and the probe.
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: credential, Setsid: true}
@@ -141,7 +147,7 @@ func (r *rootPlan) runAsImageSays(options guestagent.Options) error {
 
 // environment has Docker's defaults, and the image's variables over them. An entry without a value unsets its name.
 func environment(image []string, hostname, home string) []string {
-	all := []string{"PATH=" + defaultPath, "HOSTNAME=" + hostname, "TERM=xterm"}
+	all := []string{"PATH=" + defaultPath, "HOSTNAME=" + hostname}
 	for _, variable := range image {
 		name, _, hasValue := strings.Cut(variable, "=")
 		all = slices.DeleteFunc(all, func(earlier string) bool { return strings.HasPrefix(earlier, name+"=") })

@@ -181,7 +181,7 @@ func (a *auditor) start(t *harness.T) *rig.VM {
 	source := rig.Boot(t, rig.Guest{VPs: 1, Cmdline: cmdline, BootTimeout: a.timeout(t)})
 	stopped := func() bool { return source.Status().State == adapter.Stopped }
 	if !rig.Eventually(t, t.Patience(time.Minute), func() bool { return strings.Contains(source.Console(), a.Until) || stopped() }) {
-		a.failf(t, "the workload never wrote the text of --until")
+		a.failf(t, "the workload never wrote the text of --until; its output is a pipe, so it may have to flush")
 	}
 	if a.Until == "" {
 		a.awaitIdle(source, 45*time.Second)
