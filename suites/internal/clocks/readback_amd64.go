@@ -30,7 +30,7 @@ func readBack(t *harness.T, start inject.Start) {
 		}
 	}
 
-	if trial := in.Resume(in.Clone(template), inject.Fault{SkewVP: new(1)}); trial.Failure == nil {
+	if trial := in.Resume(in.Clone(), inject.Fault{SkewVP: new(1)}); trial.Failure == nil {
 		t.Notef("A resume with a wrong TSC succeeds. A VMM may leave the TSCs alone in a resume, so that is no fault.")
 	} else if trial.Hit {
 		trial.CheckRefused("a wrong TSC in a resume", reason)

@@ -41,7 +41,7 @@ func controlsFor(fault Fault) adapter.Controls {
 	return c
 }
 
-func (in *controls) Clone(s *rig.Snapshot) *rig.VM { return WithHeartbeat(s.Clone()) }
+func (in *controls) Clone() *rig.VM { return WithHeartbeat(in.snapshot.Clone()) }
 
 func (in *controls) Source() *rig.VM { return WithHeartbeat(in.snapshot.Source(rig.RestoreRequest{})) }
 

@@ -32,8 +32,8 @@ type countCalls struct{}
 
 // Injector runs operations with faults, on one snapshot and its clones. A case keeps only one VM alive at a time.
 type Injector interface {
-	// Clone returns a running clone of s, set up so that the injector can see its vCPUs stop.
-	Clone(s *rig.Snapshot) *rig.VM
+	// Clone returns a running clone, set up so that the injector can see its vCPUs stop.
+	Clone() *rig.VM
 	// Source is Clone for a guest that is to be captured.
 	Source() *rig.VM
 
@@ -42,14 +42,14 @@ type Injector interface {
 	Resume(*rig.VM, Fault) Trial
 	Capture(*rig.VM, Fault) Trial
 
-	// CheckNothingLeft checks REP-6 for a VM that has ended. The case must need adapter.FailCalls.
+	// CheckNothingLeft checks REP-6 for the VM of the latest trial, once it has ended. The case must need adapter.FailCalls.
 	CheckNothingLeft(what string, ended *rig.VM)
 
 	// VPs lists the values of Fault.SkewVP, in ascending order.
 	VPs() []int
 	// CanHide says whether the MSR can be Fault.Host.WithoutMSR.
 	CanHide(msr uint32) bool
-	// Traces says that the VMM runs under ptrace, which slows each operation.
+	// Traces says that the VMM runs under ptrace, which slows each operation and can make one fail.
 	Traces() bool
 }
 

@@ -26,8 +26,7 @@ type outside struct {
 	watcher  *rig.Watcher
 	host     observer.Host
 	baseline *rig.ResourceUsage
-	// latest is the latest trial's watch.
-	latest *rig.Watched
+	latest   *observed
 	// gaveUp counts the failed calls that rightly ended a restore or a resume. Where the VMM did not name the cause,
 	// unnamed has what it said, and subjects the call.
 	gaveUp            int
@@ -47,13 +46,13 @@ func startObserver(s *rig.Snapshot, failsCalls bool) Injector {
 	return in
 }
 
-func (in *outside) Clone(s *rig.Snapshot) *rig.VM { return in.watcher.Clone(s) }
+func (in *outside) Clone() *rig.VM { return in.watcher.Clone(in.snapshot) }
 
 func (in *outside) Source() *rig.VM {
 	if !in.t.Description.Has(adapter.CapturesClones) {
 		return rig.Boot(in.t, in.snapshot.Guest)
 	}
-	return in.Clone(in.snapshot)
+	return in.Clone()
 }
 
 func faultsFor(fault Fault) observer.Faults {
@@ -98,7 +97,7 @@ func (in *outside) Capture(vm *rig.VM, fault Fault) Trial {
 	if fault.Undo {
 		control := in.Capture(vm, Fault{call: countCalls{}})
 		t.Try(os.RemoveAll(control.Path))
-		fault.call = in.midway(in.latest.Calls, observer.Saves)
+		fault.call = in.midway(in.latest.watched.Calls, observer.Saves)
 	}
 	parent := t.NewPath("capture")
 	t.Try(os.Mkdir(parent, 0o700))
@@ -109,9 +108,10 @@ func (in *outside) Capture(vm *rig.VM, fault Fault) Trial {
 	return trial
 }
 
-// CheckNothingLeft passes over a VM whose adapter has exited, since the harness has then killed all that it left.
+// CheckNothingLeft judges only a restore. An adapter may keep what its first capture has opened, such as Go's pooled
+// splice(2) pipes, and the baseline lacks that. If the adapter has exited, the harness has killed all that it left.
 func (in *outside) CheckNothingLeft(what string, ended *rig.VM) {
-	if in.latest.VM != ended || !in.latest.AdapterExited {
+	if in.latest.operation == restore && !in.latest.watched.AdapterExited {
 		in.baseline.CheckNothingLeft(what, ended)
 	}
 }
@@ -132,8 +132,8 @@ type observed struct {
 }
 
 func (in *outside) finish(operation operation, fault Fault, watched *rig.Watched) Trial {
-	in.latest = watched
 	o := &observed{outside: in, operation: operation, watched: watched, call: faultsFor(fault).Fail}
+	in.latest = o
 	o.Result = Result{VM: watched.VM, Failure: watched.Failure, Hit: watched.Skewed, ReadBack: watched.ReadBack}
 	if fault.call != nil {
 		if o.Hit = watched.Reached(); !o.Hit {

@@ -37,13 +37,13 @@ func restoreFaults(t *harness.T, start inject.Start) {
 func resumeFaults(t *harness.T, start inject.Start) {
 	template, _ := pairTemplate(t)
 	in := start(template)
-	vm := in.Clone(template)
+	vm := in.Clone()
 	inject.Sweep(t, func(fault inject.Fault) inject.Trial {
 		trial := in.Resume(vm, fault)
 		if !trial.Hit {
 			vm.RunWorkload()
 		} else if !trial.CheckHandled() {
-			vm = in.Clone(template)
+			vm = in.Clone()
 		}
 		return trial
 	})
@@ -70,7 +70,10 @@ func captureFaults(t *harness.T, start inject.Start) {
 	})
 	source.Destroy()
 	in.CheckNothingLeft("after the sweep", source)
-	in.Clone(&worked).CheckWorking(t.For(rig.Liveness), "the capture that no call failed in")
+	// LIFE-5 is judged without ptrace.
+	if !in.Traces() {
+		worked.Clone().CheckWorking(t.For(rig.Liveness), "the capture that no call failed in")
+	}
 }
 
 func undoFails(t *harness.T, start inject.Start) {
