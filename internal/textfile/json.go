@@ -25,9 +25,8 @@ func StrictJSON(text string, value any) error {
 
 func decode(text string, decoder *json.Decoder, value any) error {
 	// An offset counts the bytes up to and including the one at fault.
-	at := func(offset int64, err error) error {
-		return fmt.Errorf("line %d: %w", 1+strings.Count(text[:max(offset-1, 0)], "\n"), err)
-	}
+	lineOf := func(offset int64) int { return 1 + strings.Count(text[:max(offset-1, 0)], "\n") }
+	at := func(offset int64, err error) error { return fmt.Errorf("line %d: %w", lineOf(offset), err) }
 	if strings.TrimSpace(text) == "" {
 		return errors.New("the file is empty")
 	}
@@ -38,7 +37,7 @@ func decode(text string, decoder *json.Decoder, value any) error {
 	}
 	// Unlike a Decoder, Unmarshal checks the whole text, and gives an offset for one that ends early.
 	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(text), new(json.RawMessage))); ok {
-		return at(syntax.Offset, fmt.Errorf("malformed JSON: %w", syntax))
+		return fmt.Errorf("malformed JSON on line %d: %w", lineOf(syntax.Offset), syntax)
 	}
 	tokens := json.NewDecoder(strings.NewReader(text))
 	tokens.UseNumber()

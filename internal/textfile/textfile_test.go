@@ -42,9 +42,9 @@ type settings struct {
 func TestJSONErrorsNameTheirLine(t *testing.T) {
 	for text, want := range map[string]string{
 		" \n":                               "the file is empty",
-		"{\n\"args\": [\"a\",]\n}":          "line 2: malformed JSON",
-		"{\n\"args\": [\n\"a\"":             "line 3: malformed JSON: unexpected end",
-		"{}\n\n{}":                          "line 3: malformed JSON",
+		"{\n\"args\": [\"a\",]\n}":          "malformed JSON on line 2",
+		"{\n\"args\": [\n\"a\"":             "malformed JSON on line 3: unexpected end",
+		"{}\n\n{}":                          "malformed JSON on line 3",
 		"{\"args\": [],\n\"ARGS\": []}":     `line 2: duplicate key "ARGS"`,
 		"{\"more\": {\"a\": 1,\n\"a\": 2}}": `line 2: duplicate key "a"`,
 		"{\n\"args\": [\"caf\xe9\"]}":       "line 2 is not UTF-8",

@@ -85,7 +85,7 @@ func TestBadCausesAreNamed(t *testing.T) {
 		`{}`:               "a JSON list",
 		`[{"case": "a"}]`:  `unknown field "case"`,
 		`[{"title": "a"}]`: "cause 1 needs",
-		`[] []`:            "line 1: malformed JSON",
+		`[] []`:            "malformed JSON on line 1",
 		`[{"title": "a", "cases": ["gen/gone"], "seen": "b", "why": "c"}]`:                                `"gen/gone", which the report lacks`,
 		`[{"title": "a", "cases": ["gen/fresh-id"], "requirements": ["GEN-9"], "seen": "b", "why": "c"}]`: `"GEN-9", which the report lacks`,
 	} {

@@ -270,7 +270,7 @@ func TestWrongSettingsAreNamed(t *testing.T) {
 		`-machine pc`:                          "must be a JSON object",
 		`{"arguments": []}`:                    `unknown field "arguments"`,
 		`{"args": ["\u0000"]}`:                 "NUL",
-		`{} {}`:                                "line 1: malformed JSON",
+		`{} {}`:                                "malformed JSON on line 1",
 		"{\"args\": [],\n\"args\": []}":        `line 2: duplicate key "args"`,
 		`{"requests": {"machine_config": {}}}`: `no settings for a request "machine_config"`,
 	} {
