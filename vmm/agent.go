@@ -24,7 +24,6 @@ func (m *Machine) dialAgent(ctx context.Context) (conn net.Conn, err error) {
 	} else {
 		conn, err = m.board.DialVsock(ctx, protocol.Port)
 	}
-	m.agentReached = m.agentReached || err == nil
 	if err == nil && m.options.WrapAgent != nil {
 		conn = m.options.WrapAgent(conn)
 	}

@@ -36,7 +36,7 @@ func TestACloneHasItsSourcesStateAndItsOwnFuture(t *testing.T) {
 	from.ram[address] = 2
 
 	for range 2 {
-		seed := bytes.Repeat([]byte{0xab}, vmm.SeedBytes)
+		seed := bytes.Repeat([]byte{0xab}, protocol.SeedBytes)
 		var transcript bytes.Buffer
 		clone, err := w.restore(t.Context(), path, func(c *vmm.RestoreConfig) { c.Entropy, c.VPs, c.Transcript = giving(seed), new(3), &transcript })
 		require.NoError(t, err)
@@ -146,7 +146,7 @@ func TestASourceThatIgnoresItsDeadlineCannotHoldARestore(t *testing.T) {
 		c.Entropy = func(context.Context, []byte) (int, error) {
 			cancel(context.DeadlineExceeded)
 			<-release
-			return vmm.SeedBytes, nil
+			return protocol.SeedBytes, nil
 		}
 	})
 	assert.Equal(t, vmm.CauseEntropySource, clone.wasRefused(err).Cause)

@@ -43,10 +43,10 @@ func (h *Host) Close() {
 // AwaitAgent returns once the agent of a booting guest answers.
 func (h *Host) AwaitAgent(ctx context.Context) error {
 	// A serial line has no connections, so a hello that came before the agent is simply lost.
-	const patience = time.Second
+	const helloTimeout = time.Second
 	hello := Message{Type: Hello, Transaction: NewTransaction()}
 	for {
-		attempt, cancel := context.WithTimeout(ctx, patience)
+		attempt, cancel := context.WithTimeout(ctx, helloTimeout)
 		_, err := h.repeat(attempt, hello, Welcome)
 		unanswered := attempt.Err() != nil && ctx.Err() == nil
 		cancel()
@@ -197,7 +197,7 @@ func (h *Host) converse(request Message, want Type) (Message, error) {
 	if err := h.stream.Send(request); err != nil {
 		return Message{}, fmt.Errorf("%w while %q was sent: %w", errCut, request.Type, err)
 	}
-	// Replies to exchanges that were given up may still come. A guest gets no more rope than this.
+	// Replies to exchanges that were given up may still come. The limit keeps a guest from sending them for ever.
 	const maxStale = 64
 	for range maxStale {
 		reply, err := h.stream.Receive()
@@ -242,7 +242,7 @@ func (h *Host) connect(ctx context.Context) error {
 
 const maxSocketPath = 107
 
-// overlongSocket recognises a failed dial that no later attempt can mend.
+// overlongSocket recognises a failed dial that no later attempt can fix.
 func overlongSocket(err error) (path string, tooLong bool) {
 	if failure, ok := errors.AsType[*net.OpError](err); ok {
 		if address, ok := failure.Addr.(*net.UnixAddr); ok {

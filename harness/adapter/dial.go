@@ -2,11 +2,14 @@ package adapter
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"path/filepath"
 	"strings"
+
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
 )
 
 // DialGuest connects to a guest through the sockets in its VM's directory: to a vsock port, or over the
@@ -51,4 +54,26 @@ func connectVsock(conn net.Conn, port uint32) error {
 		return fmt.Errorf("the VMM answered %q", answer)
 	}
 	return nil
+}
+
+// SocketSource draws from Controls.GenerationSource or Controls.EntropySource. For an empty path it is nil, which is
+// the operating system's generator.
+func SocketSource(path string) protocol.Random {
+	if path == "" {
+		return nil
+	}
+	return func(ctx context.Context, p []byte) (int, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, "unix", path)
+		if err != nil {
+			return 0, err
+		}
+		defer conn.Close()
+		defer context.AfterFunc(ctx, func() { conn.Close() })()
+		n, err := io.ReadFull(conn, p)
+		if errors.Is(err, io.ErrUnexpectedEOF) {
+			// A short draw is for the caller to notice.
+			return n, nil
+		}
+		return n, err
+	}
 }

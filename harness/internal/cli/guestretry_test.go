@@ -30,7 +30,7 @@ func preparedGuest(t *testing.T, watched, restored bool) (*fakeGuest, *protocol.
 func loseAnswer(t *testing.T, declared *protocol.Declaration) protocol.Identity {
 	host := &protocol.Host{Dial: func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "unix", "agent") }}
 	defer host.Close()
-	identity := handshake.FreshIdentity(protocol.Identity{Hostname: "web-7"})
+	identity := protocol.Identity{Hostname: "web-7"}.Complete(protocol.Generation{7})
 	_, err := host.Repair(t.Context(), declared, protocol.Order{Identity: identity, Seed: make([]byte, 32)})
 	require.NoError(t, err)
 	return identity

@@ -1,9 +1,9 @@
-// Package handshake plays the host's side of the agent's protocol for `clonecheck guest`, one step in each process.
+// Package handshake runs protocol.Hold and protocol.Clone for `clonecheck guest`, one step in each process, and explains
+// their failures.
 package handshake
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"time"
@@ -11,9 +11,6 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/internal/textfile"
 )
-
-// SeedBytes is the size of the seed that a clone is given.
-const SeedBytes = 64
 
 // Outcome is how a step ended.
 type Outcome string
@@ -54,13 +51,13 @@ func Prepare(ctx context.Context, timeout time.Duration, host *protocol.Host, ke
 	if err := host.AwaitAgent(work); err != nil {
 		return Result{Outcome: Failed, Error: fmt.Sprintf("the agent did not answer: %v", err)}
 	}
-	transaction := protocol.NewTransaction()
-	guest, err := host.Prepare(work, transaction)
-	if err == nil && !guest.Can(protocol.StepEntropy) {
+	hold := &protocol.Hold{Host: host}
+	err := hold.Prepare(work)
+	if err == nil && !hold.Guest.Can(protocol.StepEntropy) {
 		err = errNoEntropy
 	}
 	if err == nil {
-		result := Result{Outcome: Prepared, Guest: guest}
+		result := Result{Outcome: Prepared, Guest: hold.Guest}
 		if err = keep(work, result); err == nil {
 			return result
 		}
@@ -71,16 +68,16 @@ func Prepare(ctx context.Context, timeout time.Duration, host *protocol.Host, ke
 	undoing, giveUp := context.WithCancelCause(undoing)
 	defer giveUp(nil)
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(mostUndoTime, func() { giveUp(context.Cause(ctx)) }) })()
-	return undo(undoing, host, transaction, err)
+	return undo(undoing, hold, err)
 }
 
 // undo gives up a prepare that failed for the given reason.
-func undo(ctx context.Context, host *protocol.Host, transaction string, reason error) Result {
+func undo(ctx context.Context, hold *protocol.Hold, reason error) Result {
 	// A guest that holds nothing, or is no source, has nothing of this prepare to undo.
 	if state := stateOf(reason); state != "" && state != protocol.StateSource && state != protocol.StateHeld {
 		return failure(fmt.Errorf("%w. Take no snapshot", reason), "")
 	}
-	err := host.Resume(ctx, transaction)
+	err := hold.Resume(ctx)
 	if err == nil {
 		return Result{Outcome: Failed, Error: fmt.Sprintf("%v. Take no snapshot; the guest runs on", reason)}
 	}
@@ -88,7 +85,7 @@ func undo(ctx context.Context, host *protocol.Host, transaction string, reason e
 	result := failure(fmt.Errorf("%s. Take no snapshot. The undo failed too: %w", reason.Error(), err),
 		"The workload may still be held; give this output to `clonecheck guest resume`")
 	if result.State != protocol.StateRunning {
-		result.Guest = &protocol.Declaration{Prepare: transaction}
+		result.Guest = &protocol.Declaration{Prepare: hold.Transaction}
 	}
 	return result
 }
@@ -109,29 +106,23 @@ func Resume(ctx context.Context, host *protocol.Host, prepared Result) Result {
 	return Result{Outcome: Resumed}
 }
 
-// FreshIdentity fills the empty fields at random. The generation ID would not do: a VMM may have none, or give
-// siblings the same.
-func FreshIdentity(given protocol.Identity) protocol.Identity {
-	var unique protocol.Generation
-	rand.Read(unique[:])
-	return given.Complete(unique)
-}
-
 // Repair draws the seed and the rest of the identity, has a clone carry out the order, and releases its workload. In a
 // clone that has had a repair which meets the order, it finishes that one.
 func Repair(ctx context.Context, host *protocol.Host, guest *protocol.Declaration, asked protocol.Order) Result {
-	asked.Seed = make([]byte, SeedBytes)
-	rand.Read(asked.Seed)
-	order := asked
-	order.Identity = FreshIdentity(asked.Identity)
-	ack, err := host.Repair(ctx, guest, order)
+	clone := protocol.Clone{Host: host, Guest: guest, Order: asked}
+	err := clone.Draw(ctx, nil)
+	if err == nil {
+		err = clone.Repair(ctx)
+	}
 	if refusal, ok := errors.AsType[*protocol.RefusalError](err); ok && refusal.Earlier != nil {
 		earlier := refusal.Earlier
 		var unfit error
-		ack, unfit = earlier.Accept(guest, asked)
+		// The earlier repair need not have the names drawn here, but it must have had a seed.
+		asked.Seed = clone.Order.Seed
+		clone.Ack, unfit = earlier.Accept(guest, asked)
 		switch {
 		case unfit == nil && (refusal.State == protocol.StateRepaired || refusal.State == protocol.StateReady):
-			order.Identity, err = earlier.Identity, nil
+			clone.Order.Identity, err = earlier.Identity, nil
 		case unfit != nil && refusal.State == protocol.StateRepaired && !earlier.SameVM:
 			return lostClone(fmt.Errorf("%w, and %w", err, unfit), "The workload is still held")
 		case unfit != nil && refusal.State != protocol.StateUnusable:
@@ -141,14 +132,14 @@ func Repair(ctx context.Context, host *protocol.Host, guest *protocol.Declaratio
 	if err != nil {
 		return repairFailure(err)
 	}
-	if err := host.Commit(ctx, ack); err != nil {
+	if err := clone.Commit(ctx); err != nil {
 		result := commitFailure(err)
-		result.Steps = ack.Steps
+		result.Steps = clone.Ack.Steps
 		return result
 	}
-	result := Result{Outcome: Ready, Generation: ack.Generation, Steps: ack.Steps}
+	result := Result{Outcome: Ready, Generation: clone.Ack.Generation, Steps: clone.Ack.Steps}
 	if guest.Can(protocol.StepIdentity) {
-		result.Identity = order.Identity
+		result.Identity = clone.Order.Identity
 	}
 	return result
 }
@@ -187,5 +178,5 @@ func CheckOrder(prepared Result, order protocol.Order) error {
 	case order.Identity != protocol.Identity{} && !guest.Can(protocol.StepIdentity):
 		return errors.New("an identity is given, but the guest cannot take one")
 	}
-	return FreshIdentity(order.Identity).Validate()
+	return order.Identity.Complete(protocol.Generation{}).Validate()
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"runtime"
 
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/internal/registry"
 	"github.com/clonecheck/clonecheck/harness/internal/version"
@@ -78,10 +79,11 @@ func Serve(target adapter.Target) error {
 
 // Close destroys every VM.
 func (t *Target) Close() error {
-	if t.openErr != nil {
-		return nil
+	err := t.vms.DestroyAll()
+	if t.openErr == nil {
+		err = errors.Join(err, t.hypervisor.Close())
 	}
-	return errors.Join(t.vms.DestroyAll(), t.hypervisor.Close())
+	return err
 }
 
 // Describe implements adapter.Target.
@@ -94,7 +96,7 @@ func (t *Target) Describe(context.Context) (adapter.Description, error) {
 			adapter.InjectEntropy, adapter.HoldPhase, adapter.FailCalls, adapter.SkewClock, adapter.MaskHost,
 			adapter.CountRuns, adapter.AlterSnapshot, adapter.BootUnattended, adapter.ShowEvents, adapter.VerifiesSnapshots,
 		},
-		Transport: adapter.Vsock, GenerationDevice: "acpi", SeedBytes: vmm.SeedBytes,
+		Transport: adapter.Vsock, GenerationDevice: "acpi", SeedBytes: protocol.SeedBytes,
 		ClockPolicies: []adapter.ClockPolicy{
 			{Name: string(contract.Frozen), Advances: []string{}},
 			{Name: string(contract.Advance), Advances: []string{"*"}},
@@ -157,7 +159,7 @@ func (t *Target) Boot(ctx context.Context, r adapter.BootRequest) error {
 // Restore implements adapter.Target.
 func (t *Target) Restore(ctx context.Context, r adapter.RestoreRequest) (result adapter.RestoreResult, err error) {
 	config := vmm.RestoreConfig{
-		VPs: r.VPs, Identity: r.Identity, Entropy: socketSource(r.Controls.EntropySource),
+		VPs: r.VPs, Identity: r.Identity, Entropy: adapter.SocketSource(r.Controls.EntropySource),
 		EntropyOptional: r.EntropyOptional, Require: r.Require, SkipRepair: r.SkipRepair,
 	}
 	config.ClockPolicy = contract.ClockPolicy(r.ClockPolicy)
@@ -186,7 +188,7 @@ func (t *Target) create(ctx context.Context, r adapter.Request, dir string, part
 		}
 		parts.Backend = controlledBackend{t.hypervisor, &v.record}
 		parts.Options.SocketDir, parts.Options.AroundPhase = dir, v.record.aroundPhase
-		parts.Options.Generations = socketSource(r.Controls.GenerationSource)
+		parts.Options.Generations = adapter.SocketSource(r.Controls.GenerationSource)
 		if t.config.Customize != nil {
 			t.config.Customize(parts)
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net"
 	"os"
 	"path/filepath"
 	"sync"
@@ -154,25 +153,4 @@ func (v *vm) closeLogs() {
 		file.Close()
 	}
 	v.logs = nil
-}
-
-// socketSource draws from the harness's socket. Without one it is nil, the operating system.
-func socketSource(path string) vmm.Source {
-	if path == "" {
-		return nil
-	}
-	return func(ctx context.Context, p []byte) (int, error) {
-		conn, err := new(net.Dialer).DialContext(ctx, "unix", path)
-		if err != nil {
-			return 0, err
-		}
-		defer conn.Close()
-		defer context.AfterFunc(ctx, func() { conn.Close() })()
-		n, err := io.ReadFull(conn, p)
-		if errors.Is(err, io.ErrUnexpectedEOF) {
-			// A short draw is for the VMM to notice.
-			return n, nil
-		}
-		return n, err
-	}
 }

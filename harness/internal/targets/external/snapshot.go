@@ -66,7 +66,7 @@ func (v *vm) snapshot(ctx context.Context, r adapter.SnapshotRequest) error {
 }
 
 func (v *vm) capture(ctx context.Context, r adapter.SnapshotRequest) error {
-	if !r.SkipPrepare && v.declared == nil {
+	if !r.SkipPrepare && v.hold.Guest == nil {
 		if err := v.prepare(ctx); err != nil {
 			return err
 		}
@@ -78,7 +78,7 @@ func (v *vm) capture(ctx context.Context, r adapter.SnapshotRequest) error {
 	if err := v.phase(ctx, phaseCapture, func(ctx context.Context) error { return v.driver.Save(ctx, r) }); err != nil {
 		return err
 	}
-	text, err := json.Marshal(origin{Boot: v.origin.Boot, Guest: v.declared})
+	text, err := json.Marshal(origin{Boot: v.origin.Boot, Guest: v.hold.Guest})
 	if err != nil {
 		return err
 	}

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness/adapter"
-	"github.com/clonecheck/clonecheck/harness/internal/handshake"
 	"github.com/clonecheck/clonecheck/harness/internal/registry"
 )
 
@@ -49,7 +49,7 @@ func (v VMM) Serve(program, settingsPath, backend string) error {
 // Describe implements adapter.Target.
 func (t *Target) Describe(ctx context.Context) (d adapter.Description, err error) {
 	d = t.vmm.Description
-	d.Protocol, d.SeedBytes, d.HarnessProvides = adapter.Protocol, handshake.SeedBytes, provided
+	d.Protocol, d.SeedBytes, d.HarnessProvides = adapter.Protocol, protocol.SeedBytes, provided
 	d.Capabilities = slices.Concat(d.Capabilities, provided, []adapter.Capability{adapter.BootUnattended})
 	if len(t.vmm.Profiles) > 0 {
 		d.Capabilities = append(d.Capabilities, adapter.CPUProfiles)
@@ -102,8 +102,8 @@ func (t *Target) Restore(ctx context.Context, r adapter.RestoreRequest) (result 
 		if v.origin, err = readOrigin(r.Snapshot); err != nil {
 			return err
 		}
-		order, err := newOrder(ctx, r, v.origin.Guest)
-		if err != nil {
+		clone := &protocol.Clone{Host: &v.agent, Guest: v.origin.Guest}
+		if err := draw(ctx, r, clone); err != nil {
 			return err
 		}
 		if err := t.launch(ctx, v, r.Dir, &r); err != nil {
@@ -120,12 +120,16 @@ func (t *Target) Restore(ctx context.Context, r adapter.RestoreRequest) (result 
 		if err := v.phase(ctx, phaseStart, v.driver.Resume); err != nil {
 			return err
 		}
-		result.EntropyLeftOut = len(order.Seed) == 0
-		if !r.SkipRepair {
-			order.Generation = result.Generation
-			result.Steps, err = v.repair(ctx, order)
+		result.EntropyLeftOut = len(clone.Order.Seed) == 0
+		if r.SkipRepair {
+			return nil
 		}
-		return err
+		clone.Order.Generation = result.Generation
+		if err := v.phase(ctx, phaseRepair, clone.Repair); err != nil {
+			return err
+		}
+		result.Steps = clone.Ack.Steps
+		return v.phase(ctx, phaseCommit, clone.Commit)
 	})
 	return result, err
 }

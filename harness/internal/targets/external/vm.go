@@ -45,11 +45,9 @@ type vm struct {
 	began  time.Time
 	driver Driver
 	agent  protocol.Host
+	hold   protocol.Hold
 	origin origin
 	paused bool
-	// held is the transaction of the prepare that may hold the workload, and declared the guest's answer.
-	held     string
-	declared *protocol.Declaration
 
 	mu      sync.Mutex
 	process *Process
@@ -70,6 +68,7 @@ func (v *vm) locked(change func()) {
 
 func (v *vm) adopt(process *Process, transport adapter.Transport) {
 	v.locked(func() { v.process = process })
+	v.hold.Host = &v.agent
 	v.agent.Transcript = process.transcript
 	v.agent.Dial = func(ctx context.Context) (net.Conn, error) {
 		return adapter.DialGuest(ctx, transport, process.Dir, protocol.Port, adapter.AgentSerialSocket)
@@ -202,5 +201,8 @@ func (v *vm) resume(ctx context.Context) error {
 		}
 		v.paused = false
 	}
-	return v.thaw(ctx)
+	if v.hold.Transaction == "" {
+		return nil
+	}
+	return v.phase(ctx, phaseThaw, v.hold.Resume)
 }

@@ -1,4 +1,4 @@
-package vmm
+package protocol
 
 import (
 	"context"
@@ -16,10 +16,10 @@ func (unnoticed) Done() <-chan struct{} { return nil }
 // A source that reads a socket closes it at a cancel, and its error may arrive first.
 func TestASourceIsNotBlamedForACancel(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
-	source := Source(func(context.Context, []byte) (int, error) {
+	source := Random(func(context.Context, []byte) (int, error) {
 		cancel()
 		return 0, net.ErrClosed
 	})
-	_, err := source.draw(unnoticed{ctx}, SeedBytes)
+	_, err := source.Draw(unnoticed{ctx}, SeedBytes)
 	require.ErrorIs(t, err, context.Canceled)
 }
