@@ -296,5 +296,5 @@ func TestUnknownCapabilitiesAreListedOnce(t *testing.T) {
 	for _, name := range definitions(t)["Capability"].Enum {
 		d.Capabilities = append(d.Capabilities, Capability(name))
 	}
-	assert.Empty(t, d.UnknownCapabilities(), "each capability of the schema is a feature or a control")
+	assert.Empty(t, d.UnknownCapabilities(), "each capability of the schema has a meaning")
 }

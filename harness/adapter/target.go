@@ -95,7 +95,6 @@ const (
 )
 
 var (
-	features = []Capability{GenerationID, VMClock, Repair, RepairFailures, Entropy, VPTarget, Cancel, SourceSurvives, CPUProfiles, VerifiesSnapshots, CapturesClones, DiffSnapshots}
 	// observedControls draw from a socket of the harness, which so sees that they were applied.
 	observedControls = []Capability{InjectGeneration, InjectEntropy}
 	trustedControls  = []Capability{HoldPhase, FailCalls, SkewClock, MaskHost, CountRuns, AlterSnapshot, BootUnattended, ShowEvents}
@@ -109,6 +108,7 @@ func (c Capability) IsControl() bool {
 // IsTakenOnTrust says whether the capability is a control that the adapter applies out of the harness's sight.
 func (c Capability) IsTakenOnTrust() bool { return slices.Contains(trustedControls, c) }
 
+// meanings has every capability that this version knows.
 var meanings = map[Capability]string{
 	GenerationID: "a generation ID device", VMClock: "a VMClock device", Repair: "the repair handshake",
 	RepairFailures: "ending a restore whose repair fails", Entropy: "a seed for each clone", VPTarget: "a choice of VPs at restore",
@@ -213,7 +213,7 @@ func (d Description) Has(capability Capability) bool {
 // UnknownCapabilities returns the claims that this version of the protocol has no name for.
 func (d Description) UnknownCapabilities() (unknown []string) {
 	for _, claim := range slices.Concat(d.Capabilities, d.HarnessProvides, d.Disclaims) {
-		if !slices.Contains(features, claim) && !claim.IsControl() && !slices.Contains(unknown, string(claim)) {
+		if meanings[claim] == "" && !slices.Contains(unknown, string(claim)) {
 			unknown = append(unknown, string(claim))
 		}
 	}
