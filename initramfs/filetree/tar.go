@@ -65,8 +65,10 @@ func checkRest(ctx context.Context, rest io.Reader) error {
 
 // fill is io.ReadFull, except that io.ErrUnexpectedEOF is always the reader's own.
 func fill(r io.Reader, p []byte) (n int, err error) {
-	for more := 0; n < len(p) && err == nil; n += more {
+	for n < len(p) && err == nil {
+		var more int
 		more, err = r.Read(p[n:])
+		n += more
 	}
 	return n, err
 }
