@@ -100,7 +100,19 @@ func labelOf(path string) string {
 	return string(label[:n])
 }
 
+// writeCover takes the reserve only once /run is full, which saves most repairs the time.
 func (a attributes) writeCover(path, content string) error {
+	err := a.write(path, content)
+	if errors.Is(err, unix.ENOSPC) && FreeReserve() {
+		return a.write(path, content)
+	}
+	return err
+}
+
+// FreeReserve gives a repair the room in /run that the prepare has kept, and says whether there was any.
+func FreeReserve() bool { return unix.Unlink(reserveFile) == nil }
+
+func (a attributes) write(path, content string) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600)
 	if errors.Is(err, fs.ErrNotExist) && os.MkdirAll(coverDir, 0o755) == nil {
 		file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600)
@@ -135,7 +147,7 @@ func (a attributes) giveLabel(path string) error {
 func reserveRoom(more int) error {
 	kernels, err := attributesOf(BootIDFile)
 	if err == nil {
-		err = kernels.writeCover(reserveFile, strings.Repeat("\x00", reserveBytes+more))
+		err = kernels.write(reserveFile, strings.Repeat("\x00", reserveBytes+more))
 	}
 	if err != nil {
 		return fmt.Errorf("a clone could not keep its identity in /run: %w", err)

@@ -54,7 +54,6 @@ func (s *System) SetIdentity(identity protocol.Identity) error {
 	if err := setHostname(identity.Hostname); err != nil {
 		return err
 	}
-	_ = unix.Unlink(reserveFile) // An agent that was not prepared for this step has none.
 	if err := rebindSecret(identity.MachineID); err != nil {
 		return err
 	}

@@ -106,6 +106,9 @@ func describe(ctx context.Context, path string) (key, error) {
 
 // Renew replaces each key, and returns what keeps its source's. It must follow the kernel's rekey.
 func (h *Host) Renew(ctx context.Context, hostname string) (notes []string, err error) {
+	if len(h.keys) > 0 {
+		linux.FreeReserve()
+	}
 	for _, k := range h.keys {
 		if err := k.renew(ctx, "/run/clonecheck", hostname); err != nil {
 			return nil, fmt.Errorf("renewing the SSH host key %s: %w", k.path, err)
