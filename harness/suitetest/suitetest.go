@@ -22,7 +22,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/exit"
 	"github.com/clonecheck/clonecheck/harness/internal/guest"
 	"github.com/clonecheck/clonecheck/harness/internal/runner"
-	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/setup"
 	"github.com/clonecheck/clonecheck/harness/internal/targets"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/harness/lab"
@@ -119,7 +119,7 @@ func (o Options) plan(t *testing.T, suite harness.Suite) runner.Plan {
 	return runner.Plan{
 		Suite: suite, Run: o.Run, Skip: o.Skip, Require: o.Require, KnownFailing: o.KnownFailing, Repeat: 1,
 		Out: cmp.Or(o.Out, t.ArtifactDir()), Progress: t.Output(),
-		Site: site.Options{
+		Setup: setup.Options{
 			Target: choice, Kernel: os.Getenv("CLONECHECK_KERNEL"), Progress: t.Output(),
 			SelfArgs: []string{"-test.run=" + thisTest, roleMark},
 		},

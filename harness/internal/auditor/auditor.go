@@ -14,7 +14,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/output"
 	"github.com/clonecheck/clonecheck/harness/internal/rootfs"
 	"github.com/clonecheck/clonecheck/harness/internal/scratch"
-	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/setup"
 	"github.com/clonecheck/clonecheck/harness/internal/version"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/reports/auditreport"
@@ -27,7 +27,7 @@ var Call = worker.Command[audit.Plan, audit.Answer]{Name: "audit", Run: audit.Ru
 // Plan is what the user asks for.
 type Plan struct {
 	audit.Plan
-	Site site.Options
+	Setup setup.Options
 	// One of RootFS and Image is set. Out may be empty.
 	RootFS, Image, Out string
 
@@ -55,7 +55,7 @@ func (p Plan) Execute(ctx context.Context) (*auditreport.Result, error) {
 	if err := p.openRoot(ctx, unpacked.Path); err != nil {
 		return nil, during(ctx, "reading the image", err)
 	}
-	place, err := site.Resolve(ctx, p.Site)
+	place, err := setup.Resolve(ctx, p.Setup)
 	if err != nil {
 		return nil, during(ctx, "finding the target", err)
 	}
@@ -68,7 +68,7 @@ func (p Plan) Execute(ctx context.Context) (*auditreport.Result, error) {
 	}
 	answer := p.run(ctx, overdue, place)
 	result := &answer.Result
-	result.Suite, result.Image, result.Target = version.String(), cmp.Or(p.Image, p.RootFS), p.Site.Target.Name
+	result.Suite, result.Image, result.Target = version.String(), cmp.Or(p.Image, p.RootFS), p.Setup.Target.Name
 	if folder == nil {
 		return result, nil
 	}
@@ -88,7 +88,7 @@ func (p *Plan) earlierResults() (paths []string) {
 }
 
 func (p *Plan) openRoot(ctx context.Context, scratch string) (err error) {
-	guest := &p.Site.Image
+	guest := &p.Setup.Image
 	if p.Image != "" {
 		if guest.Root, err = rootfs.OpenImage(ctx, p.Image, scratch); err != nil {
 			return fmt.Errorf("--image: %w", err)
@@ -111,18 +111,18 @@ func (p *Plan) openRoot(ctx context.Context, scratch string) (err error) {
 	}
 	if guest.OwnInit = p.OwnInit; p.OwnInit {
 		// The reference kernel lacks much that an init needs.
-		p.Site.Kernel = cmp.Or(p.Site.Kernel, "distribution")
+		p.Setup.Kernel = cmp.Or(p.Setup.Kernel, "distribution")
 	}
 	p.Dir, p.Env = guest.Root.Dir, guest.Root.Env
 	return nil
 }
 
 // run turns every failure into a result, so that CI has one to show.
-func (p Plan) run(ctx, overdue context.Context, place *site.Site) (answer audit.Answer) {
+func (p Plan) run(ctx, overdue context.Context, place *setup.Setup) (answer audit.Answer) {
 	if place.Target.Unavailable != "" {
 		return audit.Answer{Result: auditreport.Result{Outcome: auditreport.Unavailable, Error: place.Target.Unavailable}}
 	}
-	err := p.FindKeys(ctx, p.Site.Image.Root.Files)
+	err := p.FindKeys(ctx, p.Setup.Image.Root.Files)
 	if err == nil {
 		err = place.Prepare(ctx)
 	}
@@ -142,7 +142,7 @@ func (p Plan) run(ctx, overdue context.Context, place *site.Site) (answer audit.
 	return answer
 }
 
-func (p Plan) call(ctx context.Context, place *site.Site) (audit.Answer, error) {
+func (p Plan) call(ctx context.Context, place *setup.Setup) (audit.Answer, error) {
 	client, _, err := place.AttachAvailable(ctx)
 	if err != nil {
 		return audit.Answer{}, err
@@ -150,7 +150,7 @@ func (p Plan) call(ctx context.Context, place *site.Site) (audit.Answer, error) 
 	defer client.Stop()
 	// A lab has a clock of its own, so the worker is told no deadline.
 	p.Spent = time.Since(p.started)
-	return Call.Call(ctx, client, p.Plan, func(line string) { fmt.Fprintln(p.Site.Progress, line) })
+	return Call.Call(ctx, client, p.Plan, func(line string) { fmt.Fprintln(p.Setup.Progress, line) })
 }
 
 // during replaces an error that the end of ctx has caused.

@@ -12,7 +12,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/exit"
 	"github.com/clonecheck/clonecheck/harness/internal/output"
 	"github.com/clonecheck/clonecheck/harness/internal/runner"
-	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/setup"
 	"github.com/clonecheck/clonecheck/harness/internal/version"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/reports"
@@ -27,8 +27,8 @@ var layout = output.Layout{Results: []string{bench.File}, Wrote: output.JSONWith
 // Plan is a benchmark as its user asks for it.
 type Plan struct {
 	bench.Plan
-	// Site names its targets with commas.
-	Site site.Options
+	// Setup names its targets with commas.
+	Setup setup.Options
 	// Run is a pattern for the parts.
 	Run, Out string
 }
@@ -40,14 +40,14 @@ func (p Plan) Execute(ctx context.Context) (*bench.Results, error) {
 	if err != nil {
 		return nil, err
 	}
-	choices, err := p.Site.Target.Each()
+	choices, err := p.Setup.Target.Each()
 	if err != nil {
 		return nil, err
 	}
-	sites := make([]*site.Site, len(choices))
+	setups := make([]*setup.Setup, len(choices))
 	for i := range choices {
-		p.Site.Target = choices[i]
-		if sites[i], err = site.Resolve(ctx, p.Site); err != nil {
+		p.Setup.Target = choices[i]
+		if setups[i], err = setup.Resolve(ctx, p.Setup); err != nil {
 			return nil, err
 		}
 	}
@@ -58,9 +58,9 @@ func (p Plan) Execute(ctx context.Context) (*bench.Results, error) {
 	defer folder.Close()
 
 	results := &bench.Results{Schema: bench.Schema, Suite: version.String(), Started: time.Now().UTC()}
-	targets := make([]*measurement, len(sites))
-	for i, s := range sites {
-		m := &measurement{Column: bench.Column{Target: reports.Target{Name: choices[i].Name}}, site: s}
+	targets := make([]*measurement, len(setups))
+	for i, s := range setups {
+		m := &measurement{Column: bench.Column{Target: reports.Target{Name: choices[i].Name}}, setup: s}
 		m.note(allParts, s.PrepareAvailable(ctx))
 		defer s.Close()
 		defer m.stopWorker()

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/clonecheck/clonecheck/harness/internal/exit"
-	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/setup"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/suites/commands/bench"
@@ -18,7 +18,7 @@ const allParts = "all"
 // measurement is one target's column. What this host or target cannot do is a gap in it, and no failure.
 type measurement struct {
 	bench.Column
-	site *site.Site
+	setup *setup.Setup
 	// client is nil until the first part, and after one that broke.
 	client   *worker.Client
 	samples  bench.Sheet
@@ -41,12 +41,12 @@ func (m *measurement) take(ctx context.Context, params bench.Params) {
 		return
 	}
 	if m.client == nil {
-		client, hello, err := m.site.AttachAvailable(ctx)
+		client, hello, err := m.setup.AttachAvailable(ctx)
 		if m.note(allParts, err); err != nil {
 			return
 		}
 		d := hello.Description
-		m.client, m.Guest, m.Host = client, m.site.GuestInfo, hello.Platform.Host
+		m.client, m.Guest, m.Host = client, m.setup.GuestInfo, hello.Platform.Host
 		m.Target = reports.Target{Name: d.Name, Version: d.Version, Backend: d.Backend, Note: d.Note}
 	}
 	samples, err := Call.Call(ctx, m.client, params, nil)

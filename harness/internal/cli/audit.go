@@ -67,7 +67,7 @@ func (f *auditFlags) execute(cmd *cobra.Command) error {
 	case f.Image.Initramfs != "" || f.Image.Agent != "":
 		return errors.New("an audit uses the reference agent; to test --initramfs or --agent, use `clonecheck run`")
 	}
-	f.plan.Site = f.options(cmd)
+	f.plan.Setup = f.options(cmd)
 	result, err := f.plan.Execute(cmd.Context())
 	if result == nil {
 		return err

@@ -24,7 +24,7 @@ exits 1.`,
 		Example: "  clonecheck bench\n  clonecheck bench --target kvm,firecracker,qemu\n  clonecheck bench --run restore --restores 100",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			plan.Site = f.options(cmd)
+			plan.Setup = f.options(cmd)
 			results, err := plan.Execute(cmd.Context())
 			if results != nil {
 				fmt.Fprintf(cmd.OutOrStdout(), "%s\nThe figures are in %s.\n", results.Table(), plan.Out)

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/clonecheck/clonecheck/harness/internal/exit"
-	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/setup"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/suites/commands/demo"
 )
@@ -24,7 +24,7 @@ characters of what each clone read. Exits 1 if something that repair should rene
 		Example: "  clonecheck demo\n  clonecheck demo --target exec:./adapter",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			result, err := site.Call(cmd.Context(), f.options(cmd), demoCall, struct{}{}, nil)
+			result, err := setup.Call(cmd.Context(), f.options(cmd), demoCall, struct{}{}, nil)
 			if err != nil {
 				return err
 			}

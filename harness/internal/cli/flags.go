@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/setup"
 	"github.com/clonecheck/clonecheck/harness/internal/targets"
 	"github.com/clonecheck/clonecheck/harness/lab"
 )
@@ -37,7 +37,7 @@ func listVar(flags *pflag.FlagSet, text *string, name, separator, usage string) 
 
 // siteFlags say which VMM runs which guest, and where.
 type siteFlags struct {
-	site.Options
+	setup.Options
 	labCarry string
 }
 
@@ -78,7 +78,7 @@ func (f *siteFlags) registerPlace(cmd *cobra.Command) {
 }
 
 // options returns the parsed flags.
-func (f *siteFlags) options(cmd *cobra.Command) site.Options {
+func (f *siteFlags) options(cmd *cobra.Command) setup.Options {
 	options := f.Options
 	options.Progress = cmd.ErrOrStderr()
 	options.Target.LabCarry = strings.FieldsFunc(f.labCarry, func(r rune) bool { return r == ',' })

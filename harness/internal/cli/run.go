@@ -29,7 +29,7 @@ func runCommand() *cobra.Command {
   clonecheck run --lab never --out results # on a CI runner`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			plan.Suite, plan.Site, plan.Progress = suites.All(), f.options(cmd), cmd.OutOrStdout()
+			plan.Suite, plan.Setup, plan.Progress = suites.All(), f.options(cmd), cmd.OutOrStdout()
 			plan.Rerun = func(caseID string) string { return rerunCommand(cmd, caseID) }
 			return runSuite(cmd, plan)
 		},

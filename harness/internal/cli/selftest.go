@@ -23,7 +23,7 @@ requirement that the mutant does not break. Conforming variants must pass.`,
 		Example: "  clonecheck selftest\n  clonecheck selftest --run 'CLK-|early-thaw' --repeat 5",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			options.Cases, options.Site, options.Progress = suites.All().Cases, f.options(cmd), cmd.OutOrStdout()
+			options.Cases, options.Setup, options.Progress = suites.All().Cases, f.options(cmd), cmd.OutOrStdout()
 			options.Subjects, options.Bystanders = subjects(), mutants.Bystanders
 			return options.Execute(cmd.Context())
 		},

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/clonecheck/clonecheck/harness/internal/exit"
-	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/setup"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/suites/commands/soak"
 )
@@ -29,7 +29,7 @@ VMM's threads, descriptors, mappings or memory have grown by the end.`,
 			if err := plan.Validate(); err != nil {
 				return err
 			}
-			result, err := site.Call(cmd.Context(), f.options(cmd), soakCall, plan, func(line string) { fmt.Fprintln(cmd.OutOrStdout(), line) })
+			result, err := setup.Call(cmd.Context(), f.options(cmd), soakCall, plan, func(line string) { fmt.Fprintln(cmd.OutOrStdout(), line) })
 			if err != nil {
 				return err
 			}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness/internal/console"
 	"github.com/clonecheck/clonecheck/harness/internal/interrupt"
-	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/setup"
 	"github.com/clonecheck/clonecheck/harness/internal/targets"
 )
 
@@ -35,11 +35,11 @@ func (f *siteFlags) registerBackend(cmd *cobra.Command, defaultBackend string) {
 	cmd.Flags().StringVar(&f.Target.Name, "backend", defaultBackend, "the hypervisor: kvm or mshv; a snapshot's own is the default for it")
 }
 
-func (f *siteFlags) openBackend(cmd *cobra.Command) (*site.Site, error) {
+func (f *siteFlags) openBackend(cmd *cobra.Command) (*setup.Setup, error) {
 	if err := targets.CheckBackend(f.Target.Name); err != nil {
 		return nil, err
 	}
-	return site.Open(cmd.Context(), f.options(cmd))
+	return setup.Open(cmd.Context(), f.options(cmd))
 }
 
 // followFlags say how running VMs are treated, and when they end.
@@ -68,8 +68,8 @@ func (f *followFlags) validate() error {
 	return nil
 }
 
-// follow runs VMs at the site that open returns, all within --timeout. preparing says what open does.
-func (f *followFlags) follow(cmd *cobra.Command, preparing string, open func() (*site.Site, error)) error {
+// follow runs VMs with the setup that open returns, all within --timeout. preparing says what open does.
+func (f *followFlags) follow(cmd *cobra.Command, preparing string, open func() (*setup.Setup, error)) error {
 	ctx, deadline := console.NewDeadline(cmd.Context(), f.VMs.Timeout, preparing)
 	defer deadline.Pause()
 	cmd.SetContext(ctx)

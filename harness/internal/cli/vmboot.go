@@ -11,7 +11,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness/internal/console"
 	"github.com/clonecheck/clonecheck/harness/internal/guest"
-	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/setup"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/vmm/contract"
 )
@@ -111,10 +111,10 @@ func (f *bootFlags) boot(cmd *cobra.Command, workload []string) error {
 		return err
 	}
 	f.Image.Workload, f.Image.Host = workload, &f.host
-	return f.follow.follow(cmd, "getting the kernel and packing the guest", func() (*site.Site, error) { return f.open(cmd) })
+	return f.follow.follow(cmd, "getting the kernel and packing the guest", func() (*setup.Setup, error) { return f.open(cmd) })
 }
 
-func (f *bootFlags) open(cmd *cobra.Command) (*site.Site, error) {
+func (f *bootFlags) open(cmd *cobra.Command) (*setup.Setup, error) {
 	s, err := f.openBackend(cmd)
 	if err != nil {
 		return nil, err

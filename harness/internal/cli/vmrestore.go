@@ -9,7 +9,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness/internal/console"
 	"github.com/clonecheck/clonecheck/harness/internal/exit"
-	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/setup"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/vmm/snapshot"
 )
@@ -68,7 +68,7 @@ func (f *restoreFlags) restore(cmd *cobra.Command, dir string) error {
 	if cmd.Flags().Changed("vps") {
 		f.clones.VPs = &f.vps
 	}
-	return f.follow.follow(cmd, "checking the snapshot and the host", func() (*site.Site, error) {
+	return f.follow.follow(cmd, "checking the snapshot and the host", func() (*setup.Setup, error) {
 		state, s, err := f.openForSnapshot(cmd, dir, f.clones.Clones, func(saved *snapshot.Snapshot) error { return saved.CheckMemory(cmd.Context()) })
 		if err == nil && f.clones.SkipRepair && state.Guest != nil {
 			fmt.Fprintln(cmd.ErrOrStderr(), "Without repair the workload stays held. To see it run, capture with --unprepared.")
@@ -78,7 +78,7 @@ func (f *restoreFlags) restore(cmd *cobra.Command, dir string) error {
 }
 
 // openForSnapshot refuses a damaged snapshot, before any time is spent on a lab.
-func (f *siteFlags) openForSnapshot(cmd *cobra.Command, dir string, clones int, verify func(*snapshot.Snapshot) error) (*snapshot.State, *site.Site, error) {
+func (f *siteFlags) openForSnapshot(cmd *cobra.Command, dir string, clones int, verify func(*snapshot.Snapshot) error) (*snapshot.State, *setup.Setup, error) {
 	saved, err := snapshot.Open(dir)
 	if err != nil {
 		return nil, nil, exit.Failed.Wrap(err)

@@ -4,7 +4,7 @@ import (
 	"context"
 	"io"
 
-	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/setup"
 	"github.com/clonecheck/clonecheck/harness/internal/targets"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/harness/lab"
@@ -17,7 +17,7 @@ const trialCase = "rep/identity"
 // Trial returns a Host.Try that runs a case as `clonecheck run` would, with a value of --kernel.
 func Trial(kernel string, progress io.Writer) func(context.Context, string) (worker.Result, error) {
 	return func(ctx context.Context, target string) (worker.Result, error) {
-		s, err := site.Open(ctx, site.Options{Target: targets.Choice{Name: target, Lab: lab.Auto}, Kernel: kernel, Progress: progress})
+		s, err := setup.Open(ctx, setup.Options{Target: targets.Choice{Name: target, Lab: lab.Auto}, Kernel: kernel, Progress: progress})
 		if err != nil {
 			return worker.Result{}, err
 		}

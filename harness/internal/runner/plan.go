@@ -16,7 +16,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/internal/output"
-	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/setup"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
@@ -25,7 +25,7 @@ var reportLayout = output.Layout{Results: reports.Files, Wrote: reports.Wrote, L
 // Plan is a run as its user asks for it.
 type Plan struct {
 	Suite harness.Suite
-	Site  site.Options
+	Setup setup.Options
 	// Run, Skip and Shard are as for Select, and Require as for Required.
 	Run, Skip, Shard, Require string
 	Repeat                    int
@@ -64,7 +64,7 @@ func (p Plan) Execute(ctx context.Context) (*reports.Report, reports.Policy, err
 	if s.Target.Unavailable != "" {
 		return report, run.Policy, run.Unavailable(s.Target.Unavailable)
 	}
-	fmt.Fprintf(p.Progress, "Running %d of %d cases on %s with Linux %s.\n", len(run.Selected), len(p.Suite.Cases), p.Site.Target.Name, s.GuestInfo.Kernel)
+	fmt.Fprintf(p.Progress, "Running %d of %d cases on %s with Linux %s.\n", len(run.Selected), len(p.Suite.Cases), p.Setup.Target.Name, s.GuestInfo.Kernel)
 	if err := run.Execute(ctx, s); err != nil {
 		return report, run.Policy, err
 	}
@@ -113,7 +113,7 @@ func (p Plan) checkListIsOurs() error {
 }
 
 // check fills in the run's selection and policy.
-func (p Plan) check(ctx context.Context, run *Run) (_ *site.Site, err error) {
+func (p Plan) check(ctx context.Context, run *Run) (_ *setup.Setup, err error) {
 	if p.Repeat < 1 || p.Repeat > 10000 {
 		return nil, fmt.Errorf("--repeat is %d; use 1 to 10000", p.Repeat)
 	}
@@ -149,5 +149,5 @@ func (p Plan) check(ctx context.Context, run *Run) (_ *site.Site, err error) {
 	if err := p.checkListIsOurs(); err != nil {
 		return nil, err
 	}
-	return site.Resolve(ctx, p.Site)
+	return setup.Resolve(ctx, p.Setup)
 }

@@ -8,14 +8,14 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/setup"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
-// Pool runs jobs on the workers of a site.
+// Pool runs jobs on the workers of a setup.
 type Pool struct {
-	Site *site.Site
+	Setup *setup.Setup
 	// Ready is called when the first worker has described the target, before any job.
 	Ready func(worker.Hello) error
 	// Done is called for each job as it finishes, one at a time. An error ends the run.
@@ -35,7 +35,7 @@ type Pool struct {
 func (p *Pool) Run(ctx context.Context, batches [][]worker.Job) error {
 	p.queue = batches
 	group, ctx := errgroup.WithContext(ctx)
-	for index := range min(p.Site.Workers, len(batches)) {
+	for index := range min(p.Setup.Workers, len(batches)) {
 		group.Go(func() error { return p.work(ctx, index) })
 	}
 	return group.Wait()
@@ -82,14 +82,14 @@ func (p *Pool) work(ctx context.Context, index int) error {
 			}
 			var err error
 			if client == nil {
-				if client, hello, err = p.Site.Attach(ctx); err != nil {
+				if client, hello, err = p.Setup.Attach(ctx); err != nil {
 					return err
 				}
 				if err := p.announce(hello); err != nil {
 					return err
 				}
 			}
-			result, err := p.Site.RunCase(ctx, client, job)
+			result, err := p.Setup.RunCase(ctx, client, job)
 			if err != nil && ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
@@ -99,7 +99,7 @@ func (p *Pool) work(ctx context.Context, index int) error {
 				result.Case = reports.Case{Outcome: reports.Error, Reason: fmt.Sprintf("%.2000s", err.Error())}
 				result.Logs, client = map[string][]byte{"worker.log": client.Log()}, nil
 			} else if result.Case.Outcome == reports.Error {
-				result.Case.Reason += p.Site.KVMAdvice(hello)
+				result.Case.Reason += p.Setup.KVMAdvice(hello)
 			}
 			if err := p.locked(func() error { return p.Done(job, result) }); err != nil {
 				return err

@@ -11,7 +11,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/internal/output"
-	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/setup"
 	"github.com/clonecheck/clonecheck/harness/internal/version"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/harness/platform"
@@ -88,7 +88,7 @@ type unavailableError struct{ error }
 
 // Execute runs the cases, keeping report.json up to date, and then writes every format. It returns what
 // ended the run early, if anything did.
-func (r *Run) Execute(ctx context.Context, s *site.Site) error {
+func (r *Run) Execute(ctx context.Context, s *setup.Setup) error {
 	var long, others [][]worker.Job
 	for round := range r.Repeat {
 		for _, c := range r.Selected {
@@ -99,7 +99,7 @@ func (r *Run) Execute(ctx context.Context, s *site.Site) error {
 			}
 		}
 	}
-	pool := &Pool{Site: s, Ready: r.ready, Done: r.done, Long: len(long)}
+	pool := &Pool{Setup: s, Ready: r.ready, Done: r.done, Long: len(long)}
 	err := r.save()
 	if err == nil {
 		err = pool.Run(ctx, append(long, others...))

@@ -16,7 +16,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/internal/output"
-	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/setup"
 	"github.com/clonecheck/clonecheck/harness/internal/targets"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/reports"
@@ -100,7 +100,7 @@ func execute(ctx context.Context, t *testing.T, run *Run, pattern string, worker
 	require.NoError(t, err)
 	defer run.Output.Close()
 	run.Begin(reports.Target{Name: "unknown", Version: "unknown", Backend: "unknown"}, reports.Guest{})
-	runErr := run.Execute(ctx, &site.Site{
+	runErr := run.Execute(ctx, &setup.Setup{
 		Target: &targets.Target{Adapter: []string{worker.Self, "adapter"}}, Place: worker.Place{Scratch: t.TempDir()}, Workers: workers,
 	})
 

@@ -12,7 +12,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/exit"
 	"github.com/clonecheck/clonecheck/harness/internal/output"
 	"github.com/clonecheck/clonecheck/harness/internal/runner"
-	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/setup"
 )
 
 // MutantParam names, on a guest's command line, the mutant whose agent it runs.
@@ -24,7 +24,7 @@ type Options struct {
 	// Subjects are all mutants, and Bystanders is as for Run.
 	Subjects   []Subject
 	Bystanders [][]string
-	Site       site.Options
+	Setup      setup.Options
 	// Run is a pattern for the mutants' IDs and requirements.
 	Run, Out string
 	// Repeat, Thorough and Progress are as for Run.
@@ -42,7 +42,7 @@ func (o Options) Execute(ctx context.Context) (err error) {
 	if run.Subjects, err = o.selected(); err != nil {
 		return err
 	}
-	s, err := site.Resolve(ctx, o.Site)
+	s, err := setup.Resolve(ctx, o.Setup)
 	if err != nil {
 		return err
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/internal/output"
 	"github.com/clonecheck/clonecheck/harness/internal/runner"
-	"github.com/clonecheck/clonecheck/harness/internal/site"
+	"github.com/clonecheck/clonecheck/harness/internal/setup"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/reports"
 )
@@ -51,8 +51,8 @@ type Run struct {
 }
 
 // Execute tries each subject, and keeps File up to date.
-func (r *Run) Execute(ctx context.Context, s *site.Site) error {
-	pool := &runner.Pool{Site: s, Done: r.done, Moot: r.moot, Ready: func(hello worker.Hello) error {
+func (r *Run) Execute(ctx context.Context, s *setup.Setup) error {
+	pool := &runner.Pool{Setup: s, Done: r.done, Moot: r.moot, Ready: func(hello worker.Hello) error {
 		if reason := hello.Description.Unavailable; reason != "" {
 			return errors.New(reason)
 		}

@@ -1,4 +1,4 @@
-package site
+package setup
 
 import (
 	"context"
@@ -6,7 +6,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 )
 
-// Call runs one command at a site of its own. Progress may be nil.
+// Call runs one command with a setup of its own. Progress may be nil.
 func Call[Params, Result any](ctx context.Context, options Options, command worker.Command[Params, Result], params Params, progress func(line string)) (result Result, err error) {
 	s, err := Open(ctx, options)
 	if err != nil {

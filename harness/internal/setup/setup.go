@@ -1,5 +1,5 @@
-// Package site brings a target, a guest and a place to run them together, for every command.
-package site
+// Package setup brings a target, a guest and a place to run them together, for every command.
+package setup
 
 import (
 	"cmp"
@@ -45,8 +45,8 @@ type Options struct {
 	SelfArgs []string
 }
 
-// Site is a target with a guest and a place to run it.
-type Site struct {
+// Setup is a target with a guest and a place to run it.
+type Setup struct {
 	Target *targets.Target
 	// Prepare sets the rest, unless the target is unavailable.
 	Guest     harness.Guest
@@ -63,7 +63,7 @@ type Site struct {
 }
 
 // Open is Resolve and Prepare, for a command that has nothing to show of a target that is unavailable.
-func Open(ctx context.Context, options Options) (*Site, error) {
+func Open(ctx context.Context, options Options) (*Setup, error) {
 	s, err := Resolve(ctx, options)
 	if err != nil {
 		return nil, err
@@ -72,12 +72,12 @@ func Open(ctx context.Context, options Options) (*Site, error) {
 }
 
 // Resolve finds every mistake in the options that can be found without a VM. It downloads nothing.
-func Resolve(ctx context.Context, options Options) (_ *Site, err error) {
+func Resolve(ctx context.Context, options Options) (_ *Setup, err error) {
 	options.LabCPU = cmp.Or(options.LabCPU, lab.DefaultCPU)
 	if err := options.Observer.Validate(); err != nil {
 		return nil, fmt.Errorf("--observer %w", err)
 	}
-	s := &Site{options: options, Workers: 1, GuestInfo: reports.Guest{Agent: options.Image.AgentName()}}
+	s := &Setup{options: options, Workers: 1, GuestInfo: reports.Guest{Agent: options.Image.AgentName()}}
 	if s.Target, err = targets.Resolve(ctx, options.Target); err != nil {
 		return nil, err
 	}
@@ -110,7 +110,7 @@ func Resolve(ctx context.Context, options Options) (_ *Site, err error) {
 	return s, nil
 }
 
-func (s *Site) assemble() (err error) {
+func (s *Setup) assemble() (err error) {
 	if s.image, err = guest.Assemble(s.options.Image); err != nil {
 		return err
 	}
@@ -127,9 +127,9 @@ func (s *Site) assemble() (err error) {
 	return nil
 }
 
-func (s *Site) needsKernel() bool { return !s.options.NoGuest || s.Target.InLab() }
+func (s *Setup) needsKernel() bool { return !s.options.NoGuest || s.Target.InLab() }
 
-func (s *Site) findKernel(ctx context.Context) (err error) {
+func (s *Setup) findKernel(ctx context.Context) (err error) {
 	s.kernel, err = kernel.Find(ctx, kernel.Options{Path: s.options.Kernel, Fetch: true, Progress: s.options.Progress})
 	if err == nil && !s.options.NoGuest {
 		_, err = s.kernel.Modules(slices.Concat(kernel.GuestDrivers, s.Target.Drivers)...)
@@ -138,7 +138,7 @@ func (s *Site) findKernel(ctx context.Context) (err error) {
 }
 
 // PrepareAvailable is Prepare, but fails for a target that is unavailable.
-func (s *Site) PrepareAvailable(ctx context.Context) error {
+func (s *Setup) PrepareAvailable(ctx context.Context) error {
 	if s.Target.Unavailable != "" {
 		return exit.Unavailable.New(s.Target.Unavailable)
 	}
@@ -146,7 +146,7 @@ func (s *Site) PrepareAvailable(ctx context.Context) error {
 }
 
 // Prepare gets the kernel and packs the guest. If it succeeds, the caller must call Close.
-func (s *Site) Prepare(ctx context.Context) (err error) {
+func (s *Setup) Prepare(ctx context.Context) (err error) {
 	if s.Target.Unavailable != "" {
 		return nil
 	}
@@ -176,7 +176,7 @@ func (s *Site) Prepare(ctx context.Context) (err error) {
 }
 
 // findLabKernel takes the one that was named, or else the guest's if that can host guests too.
-func (s *Site) findLabKernel(ctx context.Context) (err error) {
+func (s *Setup) findLabKernel(ctx context.Context) (err error) {
 	var lacking error
 	if s.options.LabKernel == "" {
 		if _, lacking = s.kernel.Modules(s.emulator.Spec().Drivers...); lacking == nil {
@@ -193,7 +193,7 @@ func (s *Site) findLabKernel(ctx context.Context) (err error) {
 	return nil
 }
 
-func (s *Site) configureLab(ctx context.Context) error {
+func (s *Setup) configureLab(ctx context.Context) error {
 	if s.labKernel == nil {
 		if err := s.findLabKernel(ctx); err != nil {
 			return err
@@ -212,14 +212,14 @@ func (s *Site) configureLab(ctx context.Context) error {
 }
 
 // SizeLab gives the lab, if there is one, room for guests and snapshots of this size in all.
-func (s *Site) SizeLab(guestsMiB int) {
+func (s *Setup) SizeLab(guestsMiB int) {
 	if s.Place.Lab != nil {
 		s.Place.Lab.MemoryMiB = 2048 + guestsMiB
 	}
 }
 
-// Close removes the site's scratch files.
-func (s *Site) Close() {
+// Close removes the setup's scratch files.
+func (s *Setup) Close() {
 	if s.scratch != nil {
 		s.scratch.Close()
 		s.scratch = nil
@@ -227,12 +227,12 @@ func (s *Site) Close() {
 }
 
 // Attach starts a worker with the target's adapter. The caller must stop it.
-func (s *Site) Attach(ctx context.Context) (*worker.Client, worker.Hello, error) {
+func (s *Setup) Attach(ctx context.Context) (*worker.Client, worker.Hello, error) {
 	return s.attachAt(ctx, s.Place)
 }
 
 // RunCase runs a job on a worker from Attach, and its second half, if it has one, in a lab with a lesser CPU.
-func (s *Site) RunCase(ctx context.Context, client *worker.Client, job worker.Job) (worker.Result, error) {
+func (s *Setup) RunCase(ctx context.Context, client *worker.Client, job worker.Job) (worker.Result, error) {
 	first, err := client.RunCase(ctx, job)
 	if err != nil || first.TransferDir == "" {
 		return first, err
@@ -251,7 +251,7 @@ func (s *Site) RunCase(ctx context.Context, client *worker.Client, job worker.Jo
 	return second.RunCase(ctx, job)
 }
 
-func (s *Site) attachAt(ctx context.Context, place worker.Place) (*worker.Client, worker.Hello, error) {
+func (s *Setup) attachAt(ctx context.Context, place worker.Place) (*worker.Client, worker.Hello, error) {
 	client, err := worker.Start(ctx, place)
 	if err != nil {
 		return nil, worker.Hello{}, err
@@ -265,7 +265,7 @@ func (s *Site) attachAt(ctx context.Context, place worker.Place) (*worker.Client
 }
 
 // AttachAvailable is Attach for a command, which says what it clones and cannot use an unavailable target.
-func (s *Site) AttachAvailable(ctx context.Context) (*worker.Client, worker.Hello, error) {
+func (s *Setup) AttachAvailable(ctx context.Context) (*worker.Client, worker.Hello, error) {
 	client, hello, err := s.Attach(ctx)
 	if err != nil {
 		return nil, hello, err
@@ -280,7 +280,7 @@ func (s *Site) AttachAvailable(ctx context.Context) (*worker.Client, worker.Hell
 }
 
 // KVMAdvice returns a sentence to add to an adapter's error, if this host's KVM may be its cause.
-func (s *Site) KVMAdvice(hello worker.Hello) string {
+func (s *Setup) KVMAdvice(hello worker.Hello) string {
 	if s.Target.KVMProblem == "" || hello.Description.Backend == platform.TCG {
 		return ""
 	}

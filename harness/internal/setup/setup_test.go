@@ -1,4 +1,4 @@
-package site
+package setup
 
 import (
 	"os"
@@ -36,7 +36,7 @@ func TestTheGuestIsSizedForItsFiles(t *testing.T) {
 }
 
 func TestOnlyAnAdapterThatMayNeedKVMGetsAdviceAboutIt(t *testing.T) {
-	s := &Site{Target: &targets.Target{}}
+	s := &Setup{Target: &targets.Target{}}
 	var hello worker.Hello
 	assert.Empty(t, s.KVMAdvice(hello))
 	s.Target.KVMProblem = "permission denied"
