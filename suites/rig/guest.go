@@ -134,15 +134,20 @@ func (vm *VM) bootRequest() adapter.BootRequest {
 	}
 }
 
-var outOfMemory = lazy.Regexp(`(?i)Initramfs unpacking failed: write error|out of memory|deadlocked on memory|no space left on device`)
+var (
+	// kernelOutOfMemory has the kernel's own words. A workload may write the others in a guest that is large enough.
+	kernelOutOfMemory = lazy.Regexp(`Initramfs unpacking failed: write error|Out of memory(: Killed process| and no killable)|deadlocked on memory`)
+	outOfMemory       = lazy.Regexp(`(?i)out of memory|no space left on device`)
+)
 
 // explainBoot returns why a boot that ended with err gave no usable guest, or nothing. Linux carries on with
 // half an image if the rest does not fit, so the console is searched after a success too.
 func (vm *VM) explainBoot(memoryMiB int, err error) string {
-	sign := outOfMemory().FindString(vm.Console())
+	sign := kernelOutOfMemory().FindString(vm.Console())
 	if sign == "" && err == nil {
 		return ""
 	}
+	sign = cmp.Or(sign, outOfMemory().FindString(vm.Console()))
 	// While Linux unpacks an image it holds two copies, beside itself.
 	const kernelMiB = 64
 	if image, statErr := os.Stat(vm.T.Guest.Initramfs); sign == "" && statErr == nil && 2*int(image.Size()>>20)+kernelMiB > memoryMiB {

@@ -123,7 +123,7 @@ func TestAuditNamesTheHookThatFailsOrIsStillRunning(t *testing.T) {
 	assertResultFiles(t, "post-restore hook /etc/clonecheck/hooks/renew: exit status 3", "hunter2")
 
 	// The first audit has shown how long this host takes to reach the hook.
-	timeout := (2*time.Since(started) + 3*time.Second).Round(time.Second).String()
+	timeout := (4 * time.Since(started)).Round(time.Second).String()
 	write(t, "hooks/renew", "#!/bin/sh\n[ \"$1\" = post-restore ] || exit 0\necho hunter2 >&2\nexec sleep 999\n")
 	audit(t, 2, append([]string{"--timeout", timeout, "--hook-timeout", "10m"}, arguments...)...)
 	assertResultFiles(t, "--timeout of "+timeout+", and the hook /etc/clonecheck/hooks/renew was still running", "hunter2")
