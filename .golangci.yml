@@ -8,6 +8,7 @@ linters:
   default: standard
   enable:
     - copyloopvar
+    - depguard
     - durationcheck
     - errname
     - errorlint
@@ -22,6 +23,14 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    depguard:
+      rules:
+        harness:
+          # Only main and the command line wire the suite in.
+          files: ["**/harness/**", "!**/harness/cmd/**", "!**/harness/internal/cli/**", "!$test"]
+          deny:
+            - pkg: github.com/clonecheck/clonecheck/suites
+              desc: suites imports harness
     errcheck:
       # A failed print has nowhere to be reported. Files that were written check their Close by hand.
       exclude-functions:

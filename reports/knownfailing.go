@@ -50,7 +50,7 @@ func (r *Report) KnownFailingList(policy Policy) []byte {
 	}
 	add := func(c Case, faults []fault) {
 		for _, f := range faults {
-			e := entry{strings.Fields(c.ID + " " + f.Requirement), f.Subject, slices.Contains(c.Intermittent, f.Failure.String())}
+			e := entry{strings.Fields(c.ID + " " + f.Requirement), f.Subject, slices.Contains(c.Intermittent, f.String())}
 			if at := slices.IndexFunc(listed, e.same); at >= 0 {
 				// A list that was read has lost the subject's punctuation.
 				e.intermittent = e.intermittent || listed[at].intermittent

@@ -18,6 +18,7 @@ func migrate(report map[string]any) ([]byte, error) {
 	drop(report, "migrated_from")
 	report["schema"], report["migrated_from"] = float64(Schema), float64(1)
 	drop(report["target"], "unknown_capabilities", "binary", "settings")
+	drop(report["host"], "architecture", "emulator", "lab", "slowdown", "bounds", "defects")
 	for _, requirement := range list(report, "requirements") {
 		drop(requirement, "basis", "lacks", "blocked_by")
 	}

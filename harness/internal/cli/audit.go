@@ -8,14 +8,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/clonecheck/clonecheck/harness/internal/auditor"
 	"github.com/clonecheck/clonecheck/harness/internal/exit"
 	"github.com/clonecheck/clonecheck/reports/auditreport"
 )
 
 type auditFlags struct {
 	siteFlags
-	plan auditor.Plan
+	plan auditPlan
 }
 
 func auditCommand() *cobra.Command {

@@ -6,14 +6,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/clonecheck/clonecheck/harness/internal/benchmark"
 	"github.com/clonecheck/clonecheck/harness/internal/targets"
 	"github.com/clonecheck/clonecheck/suites/commands/bench"
 )
 
 func benchCommand() *cobra.Command {
 	var f siteFlags
-	var plan benchmark.Plan
+	var plan benchPlan
 	cmd := &cobra.Command{
 		Use:   "bench",
 		Short: "Measure restores, captures and memory, side by side",

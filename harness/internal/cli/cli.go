@@ -8,8 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/clonecheck/clonecheck/harness/internal/auditor"
-	"github.com/clonecheck/clonecheck/harness/internal/benchmark"
 	"github.com/clonecheck/clonecheck/harness/internal/exit"
 	"github.com/clonecheck/clonecheck/harness/internal/interrupt"
 	"github.com/clonecheck/clonecheck/harness/internal/version"
@@ -18,7 +16,7 @@ import (
 )
 
 // Commands lists what this package calls in a worker, besides cases and VMs.
-var Commands = []worker.AnyCommand{demoCall, auditor.Call, benchmark.Call, soakCall}
+var Commands = []worker.AnyCommand{demoCall, auditCall, benchCall, soakCall}
 
 // Main runs the command line and returns its exit code.
 func Main() int {

@@ -1,4 +1,4 @@
-package benchmark
+package cli
 
 import (
 	"context"
@@ -49,7 +49,7 @@ func (m *measurement) take(ctx context.Context, params bench.Params) {
 		m.client, m.Guest, m.Host = client, m.setup.GuestInfo, hello.Platform.Host
 		m.Target = reports.Target{Name: d.Name, Version: d.Version, Backend: d.Backend, Note: d.Note}
 	}
-	samples, err := Call.Call(ctx, m.client, params, nil)
+	samples, err := benchCall.Call(ctx, m.client, params, nil)
 	m.samples = append(m.samples, samples...)
 	m.note(params.Part, err)
 	// A part that broke may have taken the worker with it, so the rest get a new one.

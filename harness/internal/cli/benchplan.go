@@ -1,5 +1,4 @@
-// Package benchmark measures several targets side by side, into one file.
-package benchmark
+package cli
 
 import (
 	"context"
@@ -19,13 +18,13 @@ import (
 	"github.com/clonecheck/clonecheck/suites/commands/bench"
 )
 
-// Call measures one part in a worker.
-var Call = worker.Command[bench.Params, bench.Sheet]{Name: "bench", Run: bench.Run}
+// benchCall measures one part in a worker.
+var benchCall = worker.Command[bench.Params, bench.Sheet]{Name: "bench", Run: bench.Run}
 
-var layout = output.Layout{Results: []string{bench.File}, Wrote: output.JSONWith("schema", "suite", "started", "targets")}
+var benchLayout = output.Layout{Results: []string{bench.File}, Wrote: output.JSONWith("schema", "suite", "started", "targets")}
 
-// Plan is a benchmark as its user asks for it.
-type Plan struct {
+// benchPlan is a benchmark as its user asks for it.
+type benchPlan struct {
 	bench.Plan
 	// Setup names its targets with commas.
 	Setup setup.Options
@@ -35,7 +34,7 @@ type Plan struct {
 
 // Execute measures each target. One target's failure does not cost the others their figures. The results are
 // nil if the benchmark did not reach its end.
-func (p Plan) Execute(ctx context.Context) (*bench.Results, error) {
+func (p benchPlan) Execute(ctx context.Context) (*bench.Results, error) {
 	parts, err := p.parts()
 	if err != nil {
 		return nil, err
@@ -51,7 +50,7 @@ func (p Plan) Execute(ctx context.Context) (*bench.Results, error) {
 			return nil, err
 		}
 	}
-	folder, err := output.Open(p.Out, layout)
+	folder, err := output.Open(p.Out, benchLayout)
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +92,7 @@ func (p Plan) Execute(ctx context.Context) (*bench.Results, error) {
 	return results, failures
 }
 
-func (p Plan) parts() ([]string, error) {
+func (p benchPlan) parts() ([]string, error) {
 	if err := p.Validate(); err != nil {
 		return nil, err
 	}

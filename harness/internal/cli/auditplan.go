@@ -1,5 +1,4 @@
-// Package auditor takes an audit from the user's image to its output folder.
-package auditor
+package cli
 
 import (
 	"cmp"
@@ -21,11 +20,11 @@ import (
 	"github.com/clonecheck/clonecheck/suites/commands/audit"
 )
 
-// Call is the audit in a worker.
-var Call = worker.Command[audit.Plan, audit.Answer]{Name: "audit", Run: audit.Run}
+// auditCall is the audit in a worker.
+var auditCall = worker.Command[audit.Plan, audit.Answer]{Name: "audit", Run: audit.Run}
 
-// Plan is what the user asks for.
-type Plan struct {
+// auditPlan is what the user asks for.
+type auditPlan struct {
 	audit.Plan
 	Setup setup.Options
 	// One of RootFS and Image is set. Out may be empty.
@@ -34,10 +33,10 @@ type Plan struct {
 	started time.Time
 }
 
-var layout = output.Layout{Results: auditreport.Files, Wrote: auditreport.Wrote, Logs: "audit-logs"}
+var auditLayout = output.Layout{Results: auditreport.Files, Wrote: auditreport.Wrote, Logs: "audit-logs"}
 
 // Execute returns an error for a mistake in the plan, and for an output folder that cannot be written.
-func (p Plan) Execute(ctx context.Context) (*auditreport.Result, error) {
+func (p auditPlan) Execute(ctx context.Context) (*auditreport.Result, error) {
 	if err := p.Validate(); err != nil {
 		return nil, err
 	}
@@ -61,7 +60,7 @@ func (p Plan) Execute(ctx context.Context) (*auditreport.Result, error) {
 	}
 	var folder *output.Folder
 	if p.Out != "" {
-		if folder, err = output.Open(p.Out, layout); err != nil {
+		if folder, err = output.Open(p.Out, auditLayout); err != nil {
 			return nil, err
 		}
 		defer folder.Close()
@@ -77,17 +76,17 @@ func (p Plan) Execute(ctx context.Context) (*auditreport.Result, error) {
 }
 
 // earlierResults are what opening the output folder removes. That folder may lie within the root.
-func (p *Plan) earlierResults() (paths []string) {
+func (p *auditPlan) earlierResults() (paths []string) {
 	if p.Out == "" {
 		return nil
 	}
-	for _, name := range append([]string{layout.Logs}, layout.Results...) {
+	for _, name := range append([]string{auditLayout.Logs}, auditLayout.Results...) {
 		paths = append(paths, filepath.Join(p.Out, name))
 	}
 	return paths
 }
 
-func (p *Plan) openRoot(ctx context.Context, scratch string) (err error) {
+func (p *auditPlan) openRoot(ctx context.Context, scratch string) (err error) {
 	guest := &p.Setup.Image
 	if p.Image != "" {
 		if guest.Root, err = rootfs.OpenImage(ctx, p.Image, scratch); err != nil {
@@ -118,7 +117,7 @@ func (p *Plan) openRoot(ctx context.Context, scratch string) (err error) {
 }
 
 // run turns every failure into a result, so that CI has one to show.
-func (p Plan) run(ctx, overdue context.Context, place *setup.Setup) (answer audit.Answer) {
+func (p auditPlan) run(ctx, overdue context.Context, place *setup.Setup) (answer audit.Answer) {
 	if place.Target.Unavailable != "" {
 		return audit.Answer{Result: auditreport.Result{Outcome: auditreport.Unavailable, Error: place.Target.Unavailable}}
 	}
@@ -142,7 +141,7 @@ func (p Plan) run(ctx, overdue context.Context, place *setup.Setup) (answer audi
 	return answer
 }
 
-func (p Plan) call(ctx context.Context, place *setup.Setup) (audit.Answer, error) {
+func (p auditPlan) call(ctx context.Context, place *setup.Setup) (audit.Answer, error) {
 	client, _, err := place.AttachAvailable(ctx)
 	if err != nil {
 		return audit.Answer{}, err
@@ -150,7 +149,7 @@ func (p Plan) call(ctx context.Context, place *setup.Setup) (audit.Answer, error
 	defer client.Stop()
 	// A lab has a clock of its own, so the worker is told no deadline.
 	p.Spent = time.Since(p.started)
-	return Call.Call(ctx, client, p.Plan, func(line string) { fmt.Fprintln(p.Setup.Progress, line) })
+	return auditCall.Call(ctx, client, p.Plan, func(line string) { fmt.Fprintln(p.Setup.Progress, line) })
 }
 
 // during replaces an error that the end of ctx has caused.
