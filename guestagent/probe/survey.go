@@ -50,7 +50,10 @@ var TakeSurvey = define("take-survey", func(s *server, _ None) ([]byte, error) {
 })
 
 // MarkBoundary tells the tracer that the snapshot comes next.
-var MarkBoundary = define("mark-boundary", func(s *server, _ None) (None, error) { return None{}, s.draws.MarkBoundary() })
+var MarkBoundary = define("mark-boundary", func(s *server, _ None) (None, error) {
+	s.draws.MarkBoundary()
+	return None{}, nil
+})
 
 // AwaitIdle waits for at most the given time until the guest is idle, and says whether it is.
 var AwaitIdle = define("await-idle", func(_ *server, patience time.Duration) (bool, error) { return inspect.AwaitIdle(patience) })

@@ -19,7 +19,8 @@ const (
 	leastRuns, mostRuns = 3, 32
 	// seriesRuns is the number of runs over which a short field is compared.
 	seriesRuns = 8
-	maxOutput  = 64 << 10
+	// MaxOutput is how much of a run's output is searched for fields.
+	MaxOutput = 64 << 10
 )
 
 // Output is what a command wrote in its runs.
@@ -28,18 +29,21 @@ type Output struct {
 	Runs []Digest
 	// Fields has those of all runs, and a field for each series of short words that look drawn.
 	Fields []Field
-	Error  string
+	// Cut says that a run wrote more than MaxOutput.
+	Cut bool
+	// Error has none of the command's text. Said is the start of its standard error, which may hold a secret.
+	Error, Said string
 }
 
 func (r *reader) sampleCommand(command string) Output {
 	var texts [][]byte
 	for started := time.Now(); len(texts) < leastRuns || len(texts) < mostRuns && time.Since(started) < r.Patience/2; {
-		text, err := r.runCommand(command)
+		text, said, err := r.runCommand(command)
 		if err == nil && len(text) == 0 {
 			err = errors.New("it wrote nothing")
 		}
 		if err != nil && len(texts) == 0 {
-			return Output{Error: err.Error()}
+			return Output{Error: err.Error(), Said: string(said)}
 		}
 		if err != nil {
 			// It may work only once.
@@ -53,9 +57,9 @@ func (r *reader) sampleCommand(command string) Output {
 func (r *reader) describeRuns(texts [][]byte) (output Output) {
 	seen := map[Digest]bool{}
 	for _, text := range texts {
-		output.Runs = append(output.Runs, r.digest(text))
-		for _, field := range r.fields(text[:min(len(text), maxOutput)], inOutput) {
-			if !seen[field.Digest] {
+		output.Runs, output.Cut = append(output.Runs, r.digest(text)), output.Cut || len(text) > MaxOutput
+		for _, field := range r.fields(text[:min(len(text), MaxOutput)], inOutput, "") {
+			if field.Class == Token && !seen[field.Digest] {
 				seen[field.Digest], output.Fields = true, append(output.Fields, field)
 			}
 		}
@@ -71,7 +75,7 @@ func (r *reader) series(texts [][]byte) (fields []Field) {
 	var places [][]word
 	for _, text := range texts {
 		place := 0
-		r.eachWord(text[:min(len(text), maxOutput)], func(w word) {
+		r.eachWord(text[:min(len(text), MaxOutput)], func(w word) {
 			if place == len(places) {
 				places = append(places, nil)
 			}
@@ -98,11 +102,11 @@ func (r *reader) series(texts [][]byte) (fields []Field) {
 	return fields
 }
 
-func (r *reader) runCommand(command string) ([]byte, error) {
+func (r *reader) runCommand(command string) (text, said []byte, _ error) {
 	words := []string{"/bin/sh", "-c", command}
 	if _, err := os.Stat(words[0]); err != nil {
 		if words = strings.Fields(command); len(words) == 0 {
-			return nil, errors.New("the command is empty")
+			return nil, nil, errors.New("the command is empty")
 		}
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), r.Patience)
@@ -111,13 +115,11 @@ func (r *reader) runCommand(command string) ([]byte, error) {
 	cmd := exec.CommandContext(ctx, words[0], words[1:]...)
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = output, complaint, time.Second
 	cmd.Dir, cmd.Env = r.Dir, append(os.Environ(), r.Env...)
-	switch err := cmd.Run(); {
-	case err != nil && ctx.Err() != nil:
-		return nil, fmt.Errorf("it did not end within %v", r.Patience)
-	case err != nil:
-		return nil, fmt.Errorf("%w, saying %q", err, bytes.TrimSpace(complaint.text))
+	err := cmd.Run()
+	if err != nil && ctx.Err() != nil {
+		err = fmt.Errorf("it did not end within %v", r.Patience)
 	}
-	return output.text, nil
+	return output.text, bytes.TrimSpace(complaint.text), err
 }
 
 // firstBytes keeps the start of what is written to it.

@@ -2,28 +2,76 @@ package inspect
 
 import (
 	"bytes"
+	"slices"
 	"strconv"
 	"time"
-	"unicode/utf8"
 
 	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
-// Field is a part of a text that may be a secret or an ID.
+// Class says how likely a field is to be a secret or an ID, if it differs between two boots.
+type Class uint8
+
+// The classes. All but the first count only if the other boot has another value in the same slot.
+const (
+	// Token is too long to be anything else.
+	Token Class = iota
+	// Short mixes letters and digits, or is named as an ID.
+	Short
+	// Vague is a plain word, or a number of six digits or more.
+	Vague
+	// Number is a shorter one.
+	Number
+	// Measure looks like a time, a PID, a size or an address.
+	Measure
+)
+
+// Part is where in a file a field lies.
+type Part uint8
+
+// The parts.
+const (
+	InText Part = iota
+	InBinary
+	InName
+	InTarget
+	InAttribute
+)
+
+// Field is a part of some content that may be a secret or an ID.
 type Field struct {
 	Digest Digest
-	// Line and Column count from 1. They are zero in binary data.
-	Line, Column int
+	// Slot stands for its label and for how many such labels came before. A Token has none.
+	Slot uint32
+	// Line and Column count from 1. In a name, Column counts from the start of the path.
+	Line, Column, Length int
+	Class                Class
+	Part                 Part
 	// Random says that it looks random by itself, so that it needs no comparison to be suspected.
 	Random bool
+}
+
+func (f Field) rank() int {
+	if f.Random {
+		return -1
+	}
+	return int(f.Class)
+}
+
+func within(part Part, fields []Field) []Field {
+	for i := range fields {
+		fields[i].Part = part
+	}
+	return fields
 }
 
 // word is a run of letters and digits, or a UUID.
 type word struct {
 	text []byte
 	// whole starts with the digits before the point, if text follows one.
-	whole        []byte
-	line, column int
+	whole []byte
+	// at is its offset in the text.
+	at, line, column int
 	// clock says that it is a time stamp, or its fraction of a second.
 	clock bool
 }
@@ -31,7 +79,9 @@ type word struct {
 func isDigit(c byte) bool { return '0' <= c && c <= '9' }
 func isAlnum(c byte) bool { return isDigit(c) || 'a' <= c|0x20 && c|0x20 <= 'z' }
 
-func isNumber(text []byte) bool { return len(bytes.TrimLeft(text, "0123456789")) == 0 }
+func isNumber(text []byte) bool {
+	return !slices.ContainsFunc(text, func(c byte) bool { return !isDigit(c) })
+}
 
 func variety(text []byte) (distinct int) {
 	var seen [256]bool
@@ -49,7 +99,7 @@ const uuidLength = 36
 var (
 	uuid        = lazy.Regexp(`^(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
 	compactDate = lazy.Regexp(`^(\d\dT\d\d|20\d\d[01]\d[0-3]\d(T?[0-2]\d[0-5]\d\d*)?)Z?$`)
-	address     = lazy.Regexp(`^0x(0000)?(7f|55|56)[0-9a-f]{10}$`)
+	address     = lazy.Regexp(`^(0x)?(0000)?(7f|55|56)[0-9a-f]{10}$`)
 )
 
 // eachWord visits the words of a text.
@@ -71,7 +121,7 @@ func (r *reader) eachWord(text []byte, visit func(word)) {
 		if end-at == 8 && end < len(text) && text[end] == '-' && uuid().Match(text[at:min(at+uuidLength, len(text))]) {
 			end = at + uuidLength
 		}
-		w := word{text: text[at:end], whole: text[at:end], line: line, column: at - lineStart + 1}
+		w := word{text: text[at:end], whole: text[at:end], at: at, line: line, column: at - lineStart + 1}
 		if at > 0 && text[at-1] == '.' {
 			w.whole = text[len(bytes.TrimRight(text[:at-1], "0123456789")):end]
 		}
@@ -90,8 +140,11 @@ func (r *reader) isTime(text []byte) bool {
 	if len(text) < 5 || !isDigit(text[0]) {
 		return false
 	}
-	if compactDate().Match(text) {
+	if (text[2] == 'T' || text[0] == '2' && text[1] == '0') && compactDate().Match(text) {
 		return true
+	}
+	if !isNumber(text) {
+		return false
 	}
 	count, err := strconv.ParseUint(string(text), 10, 64)
 	// An expiry may lie a year ahead.
@@ -104,90 +157,4 @@ func (r *reader) isTime(text []byte) bool {
 		}
 	}
 	return false
-}
-
-// lengths are the least of a field. Shorter ones repeat by chance, or are PIDs, sizes and temporary names.
-type lengths struct{ word, number int }
-
-var (
-	// A number in a file may be the nanoseconds since the boot.
-	inFile   = lengths{word: 12, number: 13}
-	inOutput = lengths{word: 8, number: 9}
-)
-
-// textFields returns the long words of a text, and its passwords with punctuation, but no time stamps.
-func (r *reader) textFields(text []byte, least lengths) (fields []Field) {
-	if whole := bytes.TrimSpace(text); len(whole) < 20 && len(bytes.TrimFunc(whole, func(c rune) bool { return c < utf8.RuneSelf && isAlnum(byte(c)) })) == 0 {
-		// A file with one short word is there for that word.
-		least = inOutput
-	}
-	r.eachWord(text, func(w word) {
-		if len(w.text) < least.word || w.clock || len(w.text) < least.number && isNumber(w.text) || w.text[1] == 'x' && address().Match(w.text) {
-			return
-		}
-		random := len(w.text) >= 16 && variety(w.text) >= 8 && bytes.ContainsAny(w.text, "0123456789")
-		fields = append(fields, Field{r.digest(w.text), w.line, w.column, random})
-	})
-	if !bytes.ContainsAny(text, passwordSigns) {
-		return fields
-	}
-	line := 0
-	for content := range bytes.Lines(text) {
-		line++
-		for part := range bytes.FieldsFuncSeq(content, func(c rune) bool { return c <= ' ' || c == '"' || c == '\'' }) {
-			if len(part) >= 20 && len(part) <= 200 && variety(part) >= 16 && countSigns(part) >= 3 {
-				fields = append(fields, Field{Digest: r.digest(part), Line: line, Column: bytes.Index(content, part) + 1})
-			}
-		}
-	}
-	return fields
-}
-
-const passwordSigns = "!@#$%^&*"
-
-func countSigns(text []byte) (count int) {
-	for _, sign := range []byte(passwordSigns) {
-		count += min(1, bytes.Count(text, []byte{sign}))
-	}
-	return count
-}
-
-func isText(content []byte) bool {
-	controls := 0
-	for _, c := range content {
-		if c < ' ' && c != '\n' && c != '\r' && c != '\t' && c != 0x1b {
-			controls++
-		}
-	}
-	// Latin-1 is text too. Random bytes are half above ASCII.
-	high := len(content) - len(bytes.ToValidUTF8(content, nil))
-	return controls == 0 && high*8 <= len(content)
-}
-
-// fields also finds, in binary data, the stretches whose bytes look random.
-func (r *reader) fields(content []byte, least lengths) []Field {
-	fields := r.textFields(content, least)
-	if isText(content) {
-		return fields
-	}
-	for i := range fields {
-		fields[i].Line, fields[i].Column = 0, 0
-	}
-	const window = 16
-	if len(content) <= 4*window {
-		if len(content) >= 8 && variety(content)*4 >= len(content)*3-4 {
-			fields = append(fields, Field{Digest: r.digest(content)})
-		}
-		return fields
-	}
-	for at := 0; at+window <= len(content); {
-		part := content[at : at+window]
-		if bytes.Count(part, []byte{0}) < 2 && variety(part) >= window-2 && !isText(part) {
-			fields = append(fields, Field{Digest: r.digest(part)})
-			at += window
-		} else {
-			at += 4
-		}
-	}
-	return fields
 }

@@ -1,8 +1,10 @@
 package inspect
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -24,11 +26,13 @@ func makeTree(t *testing.T, files, links map[string]string) string {
 }
 
 func byName(t *testing.T, r *reader, root string, unpacked span) map[string]File {
-	files, _, err := r.readFiles(root, unpacked)
+	files, err := r.readFiles(root, unpacked)
 	require.NoError(t, err)
 	found := map[string]File{}
 	for _, file := range files {
-		found[strings.TrimPrefix(file.Name, root)] = file
+		if file.Digest != 0 || file.Cut || slices.ContainsFunc(file.Fields, func(f Field) bool { return f.Class == Token }) && file.Name != root {
+			found[strings.TrimPrefix(file.Name, root)] = file
+		}
 	}
 	return found
 }
@@ -37,7 +41,7 @@ func TestAPatternFollowsLinksToFoldersButNoLoop(t *testing.T) {
 	root := makeTree(t,
 		map[string]string{"srv/caf\xe9": "one", "vol/keys/secret": "two"},
 		map[string]string{"srv/keys": "../vol/keys", "srv/loop": ".", "srv/dangling": "nowhere", "srv/proc": "/proc"})
-	found := byName(t, newReader(root+"/srv"), root, span{to: time.Now().Add(time.Hour)})
+	found := byName(t, testReader(root+"/srv"), root, span{to: time.Now().Add(time.Hour)})
 	assert.Len(t, found, 2)
 	assert.NotZero(t, found["/srv/keys/secret"].Digest)
 	assert.NotZero(t, found["/srv/caf\xe9"].Digest)
@@ -49,11 +53,29 @@ func TestWrittenFilesAreFoundWithoutAPattern(t *testing.T) {
 		"state": id, "nodes/" + id: "", "pid": "4711\n", "app.log": id,
 		"history": strings.Repeat("Jan 15 08:00:00 saw "+id+"\n", 4),
 	}, nil)
-	assert.Empty(t, byName(t, newReader(), root, span{to: time.Now().Add(time.Hour)}), "these came with the image")
-	found := byName(t, newReader(), root, span{})
+	assert.Empty(t, byName(t, testReader(), root, span{to: time.Now().Add(time.Hour)}), "these came with the image")
+	found := byName(t, testReader(), root, span{})
 	assert.Len(t, found, 4)
 	for name, isLog := range map[string]bool{"/state": false, "/nodes/" + id: false, "/app.log": true, "/history": true} {
 		assert.NotEmpty(t, found[name].Fields, name)
 		assert.Equal(t, isLog, found[name].Log, name)
 	}
+}
+
+func TestNamesLinksAndLongFilesAreSearchedOrSaidToBeCut(t *testing.T) {
+	const id = "0f3a9c1e5b7d2468"
+	var words strings.Builder
+	for i := range 5000 {
+		fmt.Fprintf(&words, "translation%08d = x\n", i)
+	}
+	root := makeTree(t, map[string]string{
+		id + "/empty": "", "words": words.String() + id, "sparse": strings.Repeat("\x00", 2*MaxSearched) + id, "long": strings.Repeat("a ", MaxSearched),
+	}, map[string]string{"current": id})
+	r := testReader()
+	found := byName(t, r, root, span{})
+	for name, part := range map[string]Part{"/" + id: InName, "/current": InTarget, "/words": InText, "/sparse": InBinary} {
+		assert.True(t, slices.ContainsFunc(found[name].Fields, func(f Field) bool { return f.Digest == r.digest([]byte(id)) && f.Part == part }), name)
+		assert.False(t, found[name].Cut, name)
+	}
+	assert.True(t, found["/long"].Cut)
 }

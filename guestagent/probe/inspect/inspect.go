@@ -3,12 +3,14 @@
 package inspect
 
 import (
-	"crypto/sha256"
-	"encoding/binary"
+	"bytes"
 	"errors"
 	"os"
+	"slices"
+	"strconv"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sys/unix"
 )
 
@@ -23,7 +25,7 @@ type Plan struct {
 	Dir           string
 	// Patience bounds each run of a command.
 	Patience time.Duration
-	// SearchMemory asks whether each process still has what it drew.
+	// SearchMemory asks for the memory of each process of a clone, and not only of those that have read something.
 	SearchMemory bool
 }
 
@@ -34,8 +36,12 @@ type Report struct {
 	// Outputs has one entry for each command.
 	Outputs   []Output
 	Processes []Process
-	// Cut names the files of which only the start was searched for fields.
-	Cut []string
+	// Deaths is empty before the boundary.
+	Deaths []Death
+	// KernelBootID is what a new mount of /proc shows in a clone.
+	KernelBootID Digest
+	// Unread names what holds data that cannot be read without taking it.
+	Unread []string
 }
 
 // Digest stands for some content. Zero stands for none.
@@ -46,31 +52,73 @@ type reader struct {
 	Plan
 	// times are the moments near which a number is a time stamp.
 	times []time.Time
+	// lastPID is the highest so far, and hostname the source's.
+	lastPID  int
+	uptime   time.Duration
+	hostname string
+	// budget is the number of fields that files may still add.
+	budget int
+	// mapped has the files that were written through a mapping, which leaves their times as they were.
+	mapped map[fileID]bool
+	seed   uint64
 }
 
 func (r *reader) digest(content []byte) Digest {
-	sum := sha256.Sum256(append([]byte(r.Key), content...))
-	return Digest(binary.LittleEndian.Uint64(sum[:]) | 1)
+	var hash xxhash.Digest
+	hash.ResetWithSeed(r.seed)
+	_, _ = hash.Write(content) // It takes every write.
+	return Digest(hash.Sum64() | 1)
 }
 
-// Read makes a report. It changes the root directory of the calling thread, which must be locked and must end afterwards.
+func newReader(plan Plan, times ...time.Time) *reader {
+	return &reader{Plan: plan, times: times, budget: maxFields, mapped: map[fileID]bool{}, seed: xxhash.Sum64String(plan.Key)}
+}
+
+// Read makes a report, which is shrunk by that of the source if this is a clone. It changes the root directory and the namespaces of the calling thread, which must be locked and
+// must end afterwards.
 func (t *Tracer) Read(plan Plan) (report Report, err error) {
-	r := &reader{Plan: plan, times: []time.Time{t.started, time.Now()}}
-	// Processes come first, because a command may make them draw.
-	if report.Processes, err = t.processes(r); err != nil {
+	tasks, deaths, past, err := t.living()
+	if err != nil {
 		return report, err
 	}
+	r := newReader(plan, t.started, time.Now())
+	if !past {
+		t.hostname, _ = os.Hostname()
+	}
+	load, _ := os.ReadFile("/proc/loadavg")
+	r.lastPID, _ = strconv.Atoi(string(bytes.TrimSpace(load[bytes.LastIndexByte(load, ' ')+1:])))
+	r.hostname, r.uptime, report.Deaths = t.hostname, sinceBoot(), deaths
+	// Processes come first, because a command may make them draw.
+	for _, known := range tasks {
+		if process, ok := r.describe(known, past); ok {
+			report.Processes = append(report.Processes, process)
+		}
+	}
+	if past {
+		// The kernel draws it at the first reading, so one in the source would make it repeat.
+		report.KernelBootID = r.kernelBootID()
+	}
+	report.Files, report.Unread = r.readPlaces(report.Processes, t.unpacked)
 	if err := unix.Unshare(unix.CLONE_FS); err != nil {
 		return report, os.NewSyscallError("unshare", err)
 	}
 	if err := errors.Join(unix.Chroot("/proc/1/root"), unix.Chdir("/")); err != nil {
 		return report, os.NewSyscallError("chroot", err)
 	}
-	if report.Files, report.Cut, err = r.readFiles("/", t.unpacked); err != nil {
+	files, err := r.readFiles("/", t.unpacked)
+	if err != nil {
 		return report, err
 	}
+	report.Files = append(report.Files, files...)
 	for _, command := range plan.Commands {
 		report.Outputs = append(report.Outputs, r.sampleCommand(command))
 	}
-	return report, nil
+	report = report.Shrink(t.source)
+	if !past {
+		// Both sides must number the stretches alike.
+		t.source = report
+		t.source.Processes = slices.Clone(report.Processes)
+		err = t.source.Expand(Report{})
+	}
+	return report, err
 }

@@ -8,6 +8,7 @@ import (
 	"path"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
@@ -39,7 +40,10 @@ func (t thread) write(address uint64, content []byte) bool {
 
 // pathAt returns a name by which this process finds the file that the thread names at address.
 func (t thread) pathAt(dir int32, address uint64) string {
-	text, _, _ := bytes.Cut(t.read(address, 256), []byte{0})
+	text, _, whole := bytes.Cut(t.read(address, 256), []byte{0})
+	if !whole {
+		text, _, _ = bytes.Cut(t.read(address, unix.PathMax), []byte{0})
+	}
 	switch name := string(text); {
 	case path.IsAbs(name):
 		return t.file("root" + name)
@@ -50,43 +54,83 @@ func (t thread) pathAt(dir int32, address uint64) string {
 	}
 }
 
-// processID tells a process from a later one with the same PID.
-type processID struct {
-	pid int
-	// start is in hundredths of a second from the boot.
-	start uint64
-}
-
-// family is the address of a stack, which is new at each exec and the same after a fork.
-type family uint64
-
+// status is a part of /proc/PID/stat. Its pid is zero if the process has been reaped.
 type status struct {
-	processID
-	name   string
-	parent int
-	family family
+	pid, parent, group, threads int
+	name                        string
+	// ignored has a bit for each signal.
+	ignored uint64
+	exit    unix.WaitStatus
 }
 
-// status describes the thread's process. It fails for one that has ended, and for a thread of the kernel.
-func (t thread) status() (s status, ok bool) {
+func (t thread) status() status {
+	text, _ := os.ReadFile(t.file("stat"))
+	return parseStatus(text)
+}
+
+// parseStatus follows proc_pid_stat(5). procfs does not give the last two fields that are needed.
+func parseStatus(text []byte) status {
+	open, end := bytes.IndexByte(text, '('), bytes.LastIndexByte(text, ')')
+	// These count from the field after the name.
+	const parent, group, threads, ignored, exit = 1, 2, 17, 30, 49
+	fields := strings.Fields(string(text[end+1:]))
+	if open < 0 || end < open || len(fields) <= exit {
+		return status{}
+	}
+	number := func(text string) int {
+		value, _ := strconv.Atoi(strings.TrimSpace(text))
+		return value
+	}
+	return status{
+		pid: number(string(text[:open])), parent: number(fields[parent]), group: number(fields[group]), threads: number(fields[threads]),
+		name: string(text[open+1 : end]), ignored: uint64(number(fields[ignored])), exit: unix.WaitStatus(number(fields[exit])),
+	}
+}
+
+// leader returns the PID of the thread's process.
+func (t thread) leader() int {
 	text, _ := os.ReadFile(t.file("status"))
 	_, rest, _ := strings.Cut(string(text), "\nTgid:\t")
 	leader, _, _ := strings.Cut(rest, "\n")
-	s.pid, _ = strconv.Atoi(leader)
-	text, _ = os.ReadFile(thread(s.pid).file("stat"))
-	open, end := bytes.IndexByte(text, '('), bytes.LastIndexByte(text, ')')
-	// These count from the field after the name. procfs does not give the last.
-	const parent, start, stack = 1, 19, 25
-	fields := strings.Fields(string(text[end+1:]))
-	if open < 0 || len(fields) <= stack {
-		return s, false
+	pid, _ := strconv.Atoi(leader)
+	return pid
+}
+
+func (t thread) siblings() (threads []thread) {
+	entries, _ := os.ReadDir(t.file("task"))
+	for _, entry := range entries {
+		id, _ := strconv.Atoi(entry.Name())
+		threads = append(threads, thread(id))
 	}
-	s.name = string(text[open+1 : end])
-	s.parent, _ = strconv.Atoi(fields[parent])
-	s.start, _ = strconv.ParseUint(fields[start], 10, 64)
-	address, _ := strconv.ParseUint(fields[stack], 10, 64)
-	s.family = family(address)
-	return s, address != 0
+	return threads
+}
+
+// withMemory returns a thread through which the process can be read, or zero. Its first one may have ended.
+func (t thread) withMemory() thread {
+	for _, sibling := range t.siblings() {
+		if _, err := os.Readlink(sibling.file("exe")); err == nil {
+			return sibling
+		}
+	}
+	return 0
+}
+
+// stackPointer is for a thread that waits at the filter. The kernel wakes the tracer before it puts that thread to sleep,
+// and until then /proc/PID/syscall says "running".
+func (t thread) stackPointer() (uint64, bool) {
+	for range 5000 {
+		text, err := os.ReadFile(t.file("syscall"))
+		// The last two words are the stack pointer and the instruction pointer.
+		if words := strings.Fields(string(text)); len(words) >= 3 {
+			top, err := strconv.ParseUint(words[len(words)-2], 0, 64)
+			return top, err == nil
+		}
+		if err != nil {
+			break
+		}
+		time.Sleep(time.Millisecond)
+	}
+	return 0, false
 }
 
 func (t thread) mappings() []*procfs.ProcMap {
@@ -116,13 +160,10 @@ func (t thread) caller(ip uint64) (library string, inLibc bool) {
 	if library = codeAt(ip); !isLibc(library) {
 		return library, false
 	}
-	// The last two words are the stack pointer and the instruction pointer.
-	text, _ := os.ReadFile(t.file("syscall"))
-	words := strings.Fields(string(text))
-	if len(words) < 3 {
+	top, ok := t.stackPointer()
+	if !ok {
 		return library, false
 	}
-	top, _ := strconv.ParseUint(words[len(words)-2], 0, 64)
 	for stack := t.read(top, 2048); len(stack) >= 8; stack = stack[8:] {
 		address := binary.LittleEndian.Uint64(stack)
 		switch name := codeAt(address); {
@@ -147,39 +188,4 @@ func followsCall(code []byte) bool {
 		}
 	}
 	return code[2] == 0xe8
-}
-
-// search says which of the needles are in the process's own memory, apart from its first stack.
-func (t thread) search(needles [][]byte) []bool {
-	found := make([]bool, len(needles))
-	pagemap, err := os.Open(t.file("pagemap"))
-	if err != nil {
-		return found
-	}
-	defer pagemap.Close()
-	const page, batch, present, overlap = 4096, 512, 1 << 63, 128
-	entries := make([]byte, 8*batch)
-	for _, m := range t.mappings() {
-		if !m.Perms.Write || m.Pathname == "[stack]" {
-			continue
-		}
-		for start := uint64(m.StartAddr); start < uint64(m.EndAddr); start += batch * page {
-			n, _ := pagemap.ReadAt(entries[:8*min(batch, (uint64(m.EndAddr)-start)/page)], int64(start/page*8))
-			// Reading a page that was never touched would make the kernel map it.
-			for first := 0; first < n/8; first++ {
-				last := first
-				for last < n/8 && binary.LittleEndian.Uint64(entries[8*last:])&present != 0 {
-					last++
-				}
-				if last > first {
-					content := t.read(start+uint64(first)*page, (last-first)*page+overlap)
-					for i, needle := range needles {
-						found[i] = found[i] || bytes.Contains(content, needle)
-					}
-				}
-				first = last
-			}
-		}
-	}
-	return found
 }

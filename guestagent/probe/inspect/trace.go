@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/guestagent/internal/seccomp"
@@ -71,15 +73,21 @@ type Tracer struct {
 	started  time.Time
 	unpacked span
 	// own is the program of the probe, the agent and the probe's workload, whose calls do not count.
-	own os.FileInfo
+	own    os.FileInfo
+	events *events
+	// hostname is the source's, and source its report.
+	hostname string
+	source   Report
 
-	mu      sync.Mutex
-	records map[recordKey]*record
-	// families has those that have drawn.
-	families map[family]bool
-	// old holds the processes that lived at the boundary. It is nil before one.
-	old        map[processID]family
-	overflowed bool
+	mu    sync.Mutex
+	tasks map[int]*task
+	order int
+	// past is set at the boundary, when deaths become died.
+	past   bool
+	deaths map[invocation]death
+	died   []Death
+	// lost says that the ring of events has overflowed.
+	lost bool
 }
 
 // NewTracer takes every file that has changed since the boot for one of the image's.
@@ -89,10 +97,22 @@ func NewTracer() (*Tracer, error) {
 	const tick = 10 * time.Millisecond
 	t := &Tracer{
 		started: now, unpacked: span{now.Add(-sinceBoot() - time.Minute), now.Add(-tick)},
-		records: map[recordKey]*record{}, families: map[family]bool{},
+		tasks: map[int]*task{}, deaths: map[invocation]death{},
 	}
 	var err error
-	t.own, err = os.Stat("/proc/self/exe")
+	if t.own, err = os.Stat("/proc/self/exe"); err != nil {
+		return nil, err
+	}
+	if t.events, err = openEvents(); err != nil {
+		return nil, err
+	}
+	// The filter holds PID 1 at its first open, so nothing of the user's has started.
+	all, err := procfs.AllProcs()
+	for _, process := range all {
+		if of := thread(process.PID); t.isOwn(of) {
+			t.tasks[process.PID] = &task{pid: process.PID, threads: of.status().threads, own: true}
+		}
+	}
 	return t, err
 }
 
@@ -102,14 +122,22 @@ func sinceBoot() time.Duration {
 	return time.Duration(now.Nano())
 }
 
-// Serve answers the calls of Filter.
+// Serve answers the calls of Filter, and follows each fork, exec and exit.
 func (t *Tracer) Serve(listener seccomp.Listener) error {
-	return listener.Serve(func(call *seccomp.Call) {
-		// An answer fails only if the caller has gone.
-		if !t.serve(listener, call) {
-			_ = listener.PassOn(call)
-		}
-	})
+	// The thread that follows must never wait for its turn in the Go scheduler.
+	runtime.GOMAXPROCS(4)
+	failed := make(chan error, 2)
+	go func() { failed <- t.events.watch(t.follow) }()
+	go func() {
+		failed <- listener.Serve(func(call *seccomp.Call) {
+			t.noteCommand(thread(call.TID))
+			// An answer fails only if the caller has gone.
+			if !t.serve(listener, call) {
+				_ = listener.PassOn(call)
+			}
+		})
+	}()
+	return <-failed
 }
 
 // serve says whether it has answered the call.
@@ -145,10 +173,15 @@ func (t *Tracer) draw(listener seccomp.Listener, call *seccomp.Call, use Use, bu
 	drawn := make([]byte, min(size, maxServed))
 	rand.Read(drawn)
 	served := size <= maxServed && thread(call.TID).write(buffer, drawn)
-	if !served {
-		drawn = nil
+	var kept []byte
+	switch {
+	case served && size == twisterBytes:
+		kept = drawn
+	case served:
+		// The rest is found as any other random memory is.
+		kept = bytes.Clone(drawn[:min(len(drawn), 64)])
 	}
-	t.record(call, use, drawn[:min(len(drawn), 16)])
+	t.record(call, use, kept)
 	return served && listener.Return(call, len(drawn), nil) == nil
 }
 

@@ -146,14 +146,29 @@ func TestAuditOfNamedFilesAndCommands(t *testing.T) {
 	const skipping = `read -r id < /etc/machine-id; set -- $(while read -r a; do echo "$a"; done < /tmp/pool); read -r at < /tmp/at; ` +
 		`echo $((at + 1)) > /tmp/at; shift $((0x${id%"${id#?}"} % 2 + at)); echo "$1 $id"`
 	const fill = `echo 0 > /tmp/at; i=0; while [ $((i += 1)) -le 40 ]; do read -r a < /proc/sys/kernel/random/uuid; echo "$a"; done > /tmp/pool; ` +
-		`echo "$a" > /tmp/session; echo app is up; exec sleep 999`
+		`echo "$a" > /tmp/session; /bin/crashd & wait; /bin/confd & wait; exec server hoard`
+	write(t, "root/bin/crashd", "#!/bin/sh\nkill -SEGV $$\n")
+	write(t, "root/bin/confd", "#!/bin/sh\nexit 78\n")
+	const failing = `read -r a < /vol/keys/node.id; echo "401 for $a" >&2; exit 5`
 	const uptime = `read -r up rest < /proc/uptime; echo "$up"`
 	output := audit(t, 1, "--rootfs", "root", "--hooks", "hooks", "--until", "app is up", "--file", "/srv", "--file", "/absent",
-		"--check", tokenBesideHostname, "--check", skipping, "--check", uptime, "--check", "exit 5", "--", "sh", "-c", fill)
+		"--check", tokenBesideHostname, "--check", skipping, "--check", uptime, "--check", failing, "--out", "out", "--", "sh", "-c", fill)
 	assertRows(t, output, "REPEATS +REPEATS", "/srv/keys/node.id", tokenBesideHostname, skipping)
 	assertRows(t, output, "REPEATS +MISSING", "/etc/ssh/ssh_host_ed25519_key")
-	for _, trouble := range []string{"/absent", "exit 5: exit status 5", uptime + ": it proves nothing"} {
+	for _, trouble := range []string{"/absent", failing + ": exit status 5", uptime + ": it proves nothing",
+		"crashd:died: it was killed by SIGSEGV", "confd:died: it exited with status 78"} {
 		assert.Contains(t, output, "Not audited: "+trouble)
+	}
+	assertRows(t, output, "REPEATS +REPEATS", "/hoard/short", "/hoard/decimal", "/hoard/wide", "/hoard/attribute", "/hoard/id-*", "/hoard/link",
+		"server:deleted /hoard/gone", "server:memfd:vault", "server:unread pipe", "server:unread socket", "server:shared mapping",
+		"System V:shared memory", "box:/hoard/private/id")
+	assertRows(t, output, "- +REPEATS", "box:arguments")
+	assert.NotContains(t, output, "/hoard/pid")
+	assert.Contains(t, output, "401 for baked in")
+	for _, name := range auditreport.Files {
+		content, err := os.ReadFile("out/" + name)
+		require.NoError(t, err)
+		assert.NotContains(t, string(content), "baked in", name)
 	}
 }
 

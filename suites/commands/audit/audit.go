@@ -84,7 +84,7 @@ func (a *auditor) clone(ctx context.Context, into *boot, repair bool, progress f
 	defer os.RemoveAll(dir)
 	ok := step("source", "booting the guest, to clone it "+how, func(t *harness.T) {
 		source := a.start(t)
-		into.source = a.read(source, a.survey)
+		into.source = a.read(source, a.survey, inspect.Report{})
 		snapshot = a.capture(source, dir, repair)
 	})
 	for i := range into.clones {
@@ -96,7 +96,7 @@ func (a *auditor) clone(ctx context.Context, into *boot, repair bool, progress f
 			a.awaitIdle(clone, 10*time.Second)
 			survey := a.survey
 			survey.Commands, survey.SearchMemory = a.Commands, repair
-			into.clones[i] = a.read(clone, survey)
+			into.clones[i] = a.read(clone, survey, into.source)
 		})
 	}
 	return ok
@@ -211,7 +211,7 @@ func (a *auditor) capture(source *rig.VM, dir string, repair bool) *rig.Snapshot
 	return source.Snapshot(rig.Capture{Unprepared: !repair, Last: true, Before: &rig.Before{}, Path: dir, Timeout: a.timeout(t)})
 }
 
-func (a *auditor) read(vm *rig.VM, survey inspect.Plan) (report inspect.Report) {
+func (a *auditor) read(vm *rig.VM, survey inspect.Plan, source inspect.Report) (report inspect.Report) {
 	t := vm.T
 	survey.Patience = t.Patience(10 * time.Second)
 	packed, err := probe.Pack(survey)
@@ -222,6 +222,7 @@ func (a *auditor) read(vm *rig.VM, survey inspect.Plan) (report inspect.Report) 
 		part = ask(vm, a.timeout(t), probe.TakeSurvey, rig.None)
 	}
 	t.Try(probe.Unpack(packed, &report))
+	t.Try(report.Expand(source))
 	return report
 }
 

@@ -2,9 +2,11 @@ package audit
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe/inspect"
+	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/reports/auditreport"
 )
 
@@ -40,6 +42,9 @@ func (j *judgement) judgeCommands() {
 		var drawn bool
 		r.Raw, _, _ = j.raw.compareCommand(i)
 		r.Repaired, r.Detail, drawn = j.repaired.compareCommand(i)
+		if said := cmp.Or(j.repaired.clones[0].Outputs[i].Said, j.repaired.clones[1].Outputs[i].Said); said != "" {
+			j.result.Said = append(j.result.Said, reports.Printable(fmt.Sprintf("The check %s said: %s", command, said)))
+		}
 		switch {
 		case r.Repaired != auditreport.Differs:
 		case !drawn && r.Raw != auditreport.Repeats:

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -21,6 +22,8 @@ const (
 	namedKind = "file"
 	// foundKind differs from boot to boot.
 	foundKind = "instance"
+	// sampleKind is a package's key. It is a keyKind once the guest has read it.
+	sampleKind = "sample"
 )
 
 var fileKinds = []string{identityKind, keyKind, seedKind, namedKind, foundKind}
@@ -55,6 +58,9 @@ func (p *Plan) subjects() (list []subject) {
 	for _, name := range p.Keys {
 		list = append(list, subject{keyKind, literal.Replace(name)})
 	}
+	for _, name := range p.SampleKeys {
+		list = append(list, subject{sampleKind, literal.Replace(name)})
+	}
 	for _, pattern := range p.Files {
 		list = append(list, subject{namedKind, pattern})
 	}
@@ -62,31 +68,27 @@ func (p *Plan) subjects() (list []subject) {
 }
 
 // compareFile gives the verdict on a file in the two clones, and its reason.
-func (s *side) compareFile(name string) (verdict, string) {
+func (s *side) compareFile(name string) comparison {
 	a, b := s.files[1][name], s.files[2][name]
 	switch {
 	case a.Error != "" || b.Error != "":
-		return auditreport.Fails, cmp.Or(a.Error, b.Error)
+		return comparison{verdict: auditreport.Fails, reason: cmp.Or(a.Error, b.Error)}
 	case slices.ContainsFunc(a.Keys, func(key inspect.Digest) bool { return slices.Contains(b.Keys, key) }):
-		return auditreport.Repeats, "Both clones have the same private key in it."
+		return comparison{verdict: auditreport.Repeats, reason: "Both clones have the same private key in it."}
 	case a.Digest != 0 && a.Digest == b.Digest:
-		return auditreport.Repeats, "It is the same in both clones."
+		return comparison{verdict: auditreport.Repeats, reason: "It is the same in both clones."}
 	case isEmpty(a) && isEmpty(b):
-		return auditreport.Absent, ""
-	case len(a.Keys) > 0:
-		// New keys share the start of their encoding.
-		return auditreport.Differs, ""
+		return comparison{verdict: auditreport.Absent}
 	}
-	own, _ := s.shared(a.Fields, b.Fields)
-	// Hooks run in one boot only, so a constant that a hook writes would look like an instance's own.
-	if _, writtenWithoutHooks := s.other.files[1][name]; !writtenWithoutHooks {
-		inherited := digestsOf(s.files[0][name].Fields)
-		own = slices.DeleteFunc(own, func(field inspect.Field) bool { return !inherited[field.Digest] })
+	own := s.own(a.Fields, s.counterparts(name))
+	// Hooks run in one boot only, so a constant that a hook writes would look like an instance's own. New keys share the
+	// start of their encoding.
+	if _, writtenWithoutHooks := s.other.files[1][name]; !writtenWithoutHooks || len(a.Keys) > 0 {
+		own = slices.DeleteFunc(own, func(field inspect.Field) bool {
+			return !s.inherited[field.Digest] || len(a.Keys) > 0 && (field.Class != inspect.Token || field.Part == inspect.InBinary)
+		})
 	}
-	if len(own) > 0 {
-		return auditreport.Repeats, place(own[0]) + " differs between two boots, and is the same in both clones."
-	}
-	return auditreport.Differs, ""
+	return compareValues(own, b.Fields)
 }
 
 func isEmpty(file inspect.File) bool {
@@ -103,23 +105,27 @@ func (j *judgement) classifyFiles() (kinds map[string]string, matched map[int]bo
 		}
 	}
 	for _, s := range []*side{j.raw, j.repaired} {
-		for _, report := range s.reports() {
-			for _, file := range report.Files {
+		for _, files := range s.files {
+			for name, file := range files {
 				if isEmpty(file) {
 					continue
 				}
+				isSample := false
 				for _, pattern := range file.Patterns {
 					matched[pattern] = true
-					propose(file.Name, subjects[pattern].kind)
+					if kind := subjects[pattern].kind; kind != sampleKind {
+						propose(name, kind)
+					} else {
+						isSample = !file.Opened
+					}
 				}
-				isOwn := func(field inspect.Field) bool { return !s.other.fields[field.Digest] }
 				switch {
-				case s == j.raw:
+				case s == j.raw, isSample:
 				case len(file.Keys) > 0:
-					propose(file.Name, keyKind)
-				case strings.HasPrefix(file.Name, "/run/clonecheck/"):
-				case file.Error != "" || slices.ContainsFunc(file.Fields, isOwn):
-					propose(file.Name, foundKind)
+					propose(name, keyKind)
+				case strings.HasPrefix(name, "/run/clonecheck/"):
+				case file.Error != "" || len(s.own(file.Fields, s.counterparts(name))) > 0:
+					propose(name, foundKind)
 				}
 			}
 		}
@@ -134,8 +140,9 @@ func (j *judgement) judgeFiles() {
 	}) {
 		r := j.fileRow(name, kinds[name])
 		// What a clone has made for itself, or has dropped, needs no row.
-		if r.Kind != foundKind || r.Repaired != auditreport.Absent && (r.Repaired != auditreport.Differs || r.Raw != auditreport.Absent) {
-			j.add(r)
+		if r.Kind != foundKind || r.Repaired != auditreport.Absent && (r.Repaired != auditreport.Differs || r.Raw.IsFinding()) {
+			file := j.repaired.files[1][name]
+			j.add(r, file.Name, file.Holder)
 		}
 	}
 	for i, s := range j.subjects() {
@@ -144,17 +151,23 @@ func (j *judgement) judgeFiles() {
 		}
 	}
 	for _, name := range j.SampleKeys {
+		if kinds[name] != "" {
+			continue
+		}
 		j.add(row{
 			Kind: keyKind, Name: name, Raw: auditreport.NotCompared, Repaired: auditreport.Note,
-			Detail: "It has a private key, but lies among a package's tests or manuals.",
+			Detail: "It has a private key, but a package installed it among its tests or manuals, and nothing has read it.",
 		})
 	}
 }
 
 func (j *judgement) fileRow(name, kind string) row {
 	r := row{Kind: kind, Name: name, Recipe: fileRecipe(name, kind)}
-	r.Raw, _ = j.raw.compareFile(name)
-	r.Repaired, r.Detail = j.repaired.compareFile(name)
+	found := j.repaired.compareFile(name)
+	r.Raw, r.Repaired, r.Detail = j.raw.compareFile(name).verdict, found.verdict, found.reason
+	if found.unsure && !j.repaired.files[1][name].Log && !isSystemdFile(name) && !strings.HasPrefix(name, "/run/udev/data/") {
+		j.unsure[name] = true
+	}
 	source, files := j.repaired.files[0][name], j.repaired.files[1:]
 	isGone := func(clone map[string]inspect.File) bool {
 		return isEmpty(clone[name]) || len(clone[name].Keys) == 0 && len(source.Keys) > 0
@@ -164,15 +177,20 @@ func (j *judgement) fileRow(name, kind string) row {
 	case kind == keyKind && !isEmpty(source) && slices.ContainsFunc(files, isGone):
 		r.Repaired, r.Detail = auditreport.Missing, "The source had this key, and a repaired clone has none in its place."
 		r.Recipe = "Have the hook that deletes it make a new one. If clones need no such key, leave it out of the image."
-	case kind != foundKind || r.Repaired != auditreport.Repeats:
+	case kind != foundKind || !r.Repaired.IsFinding():
 	case files[0][name].Log:
 		r.Repaired, r.Detail = auditreport.Note, "It is a log, and has IDs from before the snapshot."
 	case strings.HasPrefix(name, "/tmp/hsperfdata_"):
 		r.Repaired, r.Detail = auditreport.Note, "It has a JVM's counters."
-	case strings.HasPrefix(name, "/run/systemd/"):
+	case isSystemdFile(name):
 		r.Repaired, r.Detail = auditreport.Note, "It has systemd's IDs of what ran before the snapshot."
 	}
 	return r
+}
+
+// isSystemdFile knows systemd's state, and the folders that it makes for PrivateTmp=, but not what is in those.
+func isSystemdFile(name string) bool {
+	return strings.HasPrefix(name, "/run/systemd/") || strings.HasPrefix(path.Base(name), "systemd-private-") && path.Base(path.Dir(name)) == "tmp"
 }
 
 func fileRecipe(name, kind string) string {
@@ -182,6 +200,8 @@ func fileRecipe(name, kind string) string {
 		return hook + "run `rm -f /etc/ssh/ssh_host_*; ssh-keygen -A`, and send sshd SIGHUP."
 	case name == "/var/lib/dbus/machine-id":
 		return fmt.Sprintf("Make %s a link to /etc/machine-id.", name)
+	case !strings.HasPrefix(name, "/"):
+		return "Have the process replace the value on a signal from a post-restore hook, or restart it. If all clones may share it, give --allow."
 	case kind == keyKind:
 		return hook + "make a new key, and have its user load it. If all clones are meant to share it, give --allow."
 	case kind == seedKind:

@@ -18,14 +18,12 @@ type sign int
 const (
 	// byRestart takes no sign from a process that lives on.
 	byRestart sign = iota
-	// byReading takes any new reading, because that replaces the old one.
+	// byReading takes a new reading of an identity, once the old value has left memory.
 	byReading
-	// byReseeding takes a reading of the agent's seed, or a new draw that comes only with repair.
+	// byReseeding takes a new seed, once the generator of each old one has left memory.
 	byReseeding
-	// byDrawing takes a new draw like the old one. One that comes without repair too must have displaced it.
+	// byDrawing takes a new draw for each old one, once the old values and all other random state that repeats have left memory.
 	byDrawing
-	// bySeedOrDrawing is byDrawing for a program that may follow the agent's seed.
-	bySeedOrDrawing
 	// harmless needs no renewal.
 	harmless
 )
@@ -92,20 +90,43 @@ func isPython(library string) bool {
 	return strings.HasPrefix(strings.TrimPrefix(library, "lib"), "python")
 }
 
-// isHardening knows the draws by their size and flags.
-func isHardening(use inspect.Use) bool {
+// isSystemd knows systemd's own programs, and not those that only use its library.
+func isSystemd(program string) bool {
+	dir, name := path.Split(strings.TrimPrefix(strings.TrimSuffix(program, " (deleted)"), "/usr"))
+	return strings.HasPrefix(dir, "/lib/systemd/") || strings.HasPrefix(dir, "/lib/udev/") || dir == "/bin/" && (name == "udevadm" || strings.HasPrefix(name, "systemd-"))
+}
+
+// isHardening knows the draws by their size, their flags, their order and who makes them.
+func isHardening(process inspect.Process, use inspect.Use) bool {
 	const mallocKey, hashKeys, pythonHashSecret = 8, 16, 24
 	switch stem, _, _ := strings.Cut(use.Library, ".so"); {
 	case use.Source != inspect.Getrandom:
 		return false
-	case use.Size == mallocKey && use.Flags == unix.GRND_NONBLOCK && (use.First || use.InLibc):
+	case use.Size == mallocKey && use.Flags == unix.GRND_NONBLOCK && (use.Ordinal == 1 || use.InLibc):
 		return true
 	case use.Size == pythonHashSecret && use.Flags == unix.GRND_NONBLOCK && isPython(stem):
 		return true
+	case isRuby(stem):
+		// Its first draw salts its hashes. Random gets a later one, when it is first used.
+		return use.Ordinal == 1 || use.Ordinal == 2
 	default:
-		return use.Size == hashKeys && use.Flags&unix.GRND_INSECURE != 0 || stem == "libexpat"
+		// sd_id128_randomize draws as the hash tables of systemd and of Rust do.
+		return use.Size == hashKeys && use.Flags&unix.GRND_INSECURE != 0 && (isSystemd(process.Program) || process.IsRust && !strings.HasPrefix(stem, "libsystemd")) || stem == "libexpat"
 	}
 }
+
+// memoryHolder stands for random state that no reading accounts for.
+func memoryHolder(process inspect.Process, where string) holder {
+	if isSystemd(process.Program) {
+		return invocationIDs
+	}
+	return holder{
+		"memory", "random bytes or a token that differ between two boots and are the same in both clones, in " + where, byRestart,
+		"Have it replace and free them on a signal from a post-restore hook, or restart it. If they are no key, ID or generator, give --allow.",
+	}
+}
+
+var invocationIDs = holder{name: "invocation IDs", keeps: "systemd's IDs of what ran before the snapshot", renewal: harmless}
 
 // holderOf says what keeps a reading. It returns false if nothing is likely to.
 func holderOf(process inspect.Process, reading inspect.Reading) (holder, bool) {
@@ -123,35 +144,36 @@ func holderOf(process inspect.Process, reading inspect.Reading) (holder, bool) {
 		// A child's own generator and its temporary names end with it.
 		return holder{
 			"output of " + reading.Through, "whatever it made of the output of " + reading.Through, byRestart, restartIt,
-		}, !isHardening(reading.Use) && !isTwister && (reading.Size != 8 || reading.Flags != unix.GRND_NONBLOCK)
-	case isHardening(reading.Use):
+		}, !isHardening(process, reading.Use) && !isTwister && (reading.Size != 8 || reading.Flags != unix.GRND_NONBLOCK)
+	case isHardening(process, reading.Use):
 		return hardening, true
 	case runtime != nil:
 		return *runtime, true
-	case strings.HasPrefix(stem, "libsystemd"):
-		return holder{name: "invocation IDs", keeps: "systemd's IDs of what ran before the snapshot", renewal: harmless}, true
+	case isSystemd(process.Program):
+		return invocationIDs, true
 	case isTwister:
-		return holder{"random", "the generator of Python's random module", byReseeding, "Call random.seed() in a signal handler, and have a post-restore hook send that signal."}, true
+		return holder{"random", "the generator of Python's random module", byReseeding, "Call seed() on the module and on each random.Random in a signal handler, and have a post-restore hook send that signal."}, true
 	case cryptoLibraries[stem] != "":
 		return cryptoHolder(process, cryptoLibraries[stem]), true
 	}
 	drawn := holder{
-		cmp.Or(sizeOf(reading.Use), path.Base(string(reading.Source))), "a key, an ID or a generator's seed, if it kept what it drew", bySeedOrDrawing,
-		"Have it draw again on a signal from a post-restore hook, or restart it. If it keeps nothing of the draw, give --allow.",
+		cmp.Or(sizeOf(reading.Use), path.Base(string(reading.Source))), "a key, an ID or a generator's seed, if it kept what it drew", byDrawing,
+		"Restart it. Or, on a signal from a post-restore hook, have it replace all that it made of each such draw, and free the old. " +
+			"If it keeps nothing of them, give --allow.",
 	}
-	if isPython(stem) {
-		// It has many users of one call, of which the seed may renew any one.
-		drawn.renewal = byDrawing
+	if isPython(stem) && reading.Size == 16 && slices.ContainsFunc(process.Libraries, func(name string) bool { return strings.HasPrefix(name, "mtrand.") }) {
+		drawn.recipe += " numpy draws so for each generator: call numpy.random.seed(), and make each default_rng() again."
 	}
 	return drawn, true
 }
 
 func cryptoHolder(process inspect.Process, library string) holder {
-	h := holder{library, "the generator of " + library + ", and the keys that it has made", byReading, "Have it reseed " + library + " and make its keys again, or restart it."}
+	h := holder{library, "the generator of " + library + ", and the keys that it has made", byDrawing, "Have it reseed " + library + " and make its keys again, or restart it."}
 	switch program := path.Base(process.Program); {
 	case isPython(program) && library == "OpenSSL":
 		h.keeps = "the generator of ssl.RAND_bytes and of TLS"
-		h.recipe = `Call ssl.RAND_add(b"clone", 0) in a signal handler, and have a post-restore hook send that signal. Make each server's SSLContext again.`
+		h.recipe = `In a handler of a signal from a post-restore hook, call ssl.RAND_add(b"clone", 0) and ssl.RAND_bytes(1), and then make ` +
+			`each SSLContext again, or one if there is none. If other threads use OpenSSL, restart it.`
 	case program == "nginx":
 		// A reload makes new ticket keys from the old generator.
 		h.keeps, h.renewal, h.recipe = "the generator of "+library+", and its TLS session-ticket keys", byRestart, restartIt+" A reload is not enough."
@@ -168,11 +190,11 @@ func identityHolder(process inspect.Process, reading inspect.Reading) (holder, b
 	switch program := path.Base(process.Program); {
 	case strings.HasPrefix(program, "systemd"), strings.HasPrefix(program, "dbus-"):
 		h.recipe = restartIt
-	case reading.Source == inspect.Uname && reading.Through == "" && (program == "bash" || program == "agetty"):
+	case reading.Source == inspect.Uname && reading.Through == "" && (program == "bash" || program == "agetty" || program == "busybox" && reading.Before == 1 && process.Name != "syslogd"):
 		h = holder{name: "prompt", keeps: "the source's host name, which it always reads for its prompt", renewal: harmless}
 	}
 	// Most callers of uname want the kernel's version. gethostname makes the call from within the C library.
-	return h, reading.Source != inspect.Uname || reading.Held || reading.InLibc && reading.Through == "" || reading.Before == 0
+	return h, reading.Source != inspect.Uname || reading.Held > 0 || reading.InLibc && reading.Through == "" || reading.Before == 0
 }
 
 func sizeOf(use inspect.Use) string {

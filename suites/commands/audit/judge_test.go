@@ -116,41 +116,72 @@ func TestProcesses(t *testing.T) {
 	}
 	twister, key := draw("python3.11", 2496, unix.GRND_NONBLOCK), draw("python3.11", 32, 0)
 	malloc := draw("app", 8, unix.GRND_NONBLOCK)
-	malloc.First = true
+	malloc.Ordinal = 1
+	salt, id := draw("libruby-3.1.so", 16, 0), draw("libsystemd.so.0", 16, unix.GRND_INSECURE)
+	salt.Ordinal = 2
+	kept := func(i int) uint32 { return uint32(10 + i/3*10) }
+	replaced := func(i int) uint32 { return [...]uint32{10, 10, 10, 20, 30, 40}[i] }
+	advanced := func(i int) uint32 { return [...]uint32{10, 10, 10, 20, 30, 30}[i] }
+	running := func(i int) uint32 { return uint32(10 + 10*i) }
+	constant := func(int) uint32 { return 10 }
+	both := []int{4, 5}
 	for what, c := range map[string]struct {
 		program, row string
 		use          inspect.Use
 		// again has the readings in which the process reads again.
-		again      []int
-		held, ends bool
-		want       verdict
+		again []int
+		// The process made extra more draws before the boundary. State gives the random words in its memory.
+		extra           int
+		state           func(i int) uint32
+		held, ends, cut bool
+		want            verdict
 	}{
-		"Python's random":               {row: "app:random", use: twister, want: auditreport.Suspect},
-		"reseeded":                      {row: "app:random", use: twister, again: []int{4, 5}, want: auditreport.Renewed},
-		"reseeded in one clone":         {row: "app:random", use: twister, again: []int{4}, want: auditreport.Suspect},
-		"it makes other generators":     {row: "app:random", use: twister, again: []int{1, 2, 4, 5}, want: auditreport.Suspect},
-		"a key in memory":               {row: "app:32 bytes", use: key, held: true, want: auditreport.Repeats},
-		"a key beside routine draws":    {row: "app:32 bytes", use: key, held: true, again: []int{1, 2, 4, 5}, want: auditreport.Repeats},
-		"only routine draws":            {row: "app:32 bytes", use: key, again: []int{1, 2, 4, 5}, want: auditreport.Renewed},
-		"restarted":                     {row: "app:32 bytes", use: key, ends: true, want: auditreport.Renewed},
-		"malloc's key":                  {row: "hardening", use: malloc, want: auditreport.Note},
-		"a seed of malloc's size":       {row: "app:8 bytes", use: draw("app", 8, unix.GRND_NONBLOCK), want: auditreport.Suspect},
-		"Node.js reseeds only OpenSSL":  {program: "/bin/node", row: "app:Node.js", use: draw("libcrypto.so.3", 48, 0), again: []int{4, 5}, want: auditreport.Suspect},
-		"nginx was reloaded":            {program: "/sbin/nginx", row: "app:OpenSSL", use: draw("libcrypto.so.3", 48, 0), again: []int{4, 5}, want: auditreport.Suspect},
-		"the kernel's version":          {row: "app:host name", use: inspect.Use{Source: inspect.Uname}},
-		"the host name in memory":       {row: "app:host name", use: inspect.Use{Source: inspect.Uname}, held: true, want: auditreport.Repeats},
-		"bash's own variable":           {program: "/bin/bash", row: "app:prompt", use: inspect.Use{Source: inspect.Uname}, held: true, want: auditreport.Note},
-		"the machine ID is read afresh": {row: "app:machine ID", use: inspect.Use{Source: inspect.MachineID}, held: true, again: []int{4, 5}, want: auditreport.Renewed},
+		"Python's random":                {row: "app:random", use: twister, want: auditreport.Suspect},
+		"reseeded":                       {row: "app:random", use: twister, again: []int{4, 5}, want: auditreport.Renewed},
+		"reseeded in one clone":          {row: "app:random", use: twister, again: []int{4}, want: auditreport.Suspect},
+		"it makes other generators":      {row: "app:random", use: twister, state: kept, again: []int{1, 2, 4, 5}, want: auditreport.Suspect},
+		"a key in memory":                {row: "app:32 bytes", use: key, held: true, want: auditreport.Repeats},
+		"a key beside routine draws":     {row: "app:32 bytes", use: key, held: true, again: []int{1, 2, 4, 5}, want: auditreport.Repeats},
+		"only routine draws":             {row: "app:32 bytes", use: key, again: []int{1, 2, 4, 5}, want: auditreport.Renewed},
+		"one of two draws is made again": {row: "app:32 bytes", use: key, extra: 1, again: both, want: auditreport.Suspect},
+		"the seed's generator lives on":  {row: "app:32 bytes", use: key, again: both, state: kept, want: auditreport.Suspect},
+		"it has moved on alike in both":  {row: "app:32 bytes", use: key, again: both, state: advanced, want: auditreport.Suspect},
+		"it keeps running":               {row: "app:32 bytes", use: key, again: both, state: running, want: auditreport.Suspect},
+		"it is replaced":                 {row: "app:32 bytes", use: key, again: both, state: replaced, want: auditreport.Renewed},
+		"a table that looks random":      {row: "app:32 bytes", use: key, again: both, state: constant, want: auditreport.Renewed},
+		"not all memory was searched":    {row: "app:32 bytes", use: key, again: both, cut: true, want: auditreport.Suspect},
+		"a new key beside the old one":   {row: "app:32 bytes", use: key, again: both, held: true, want: auditreport.Repeats},
+		"state from no known draw":       {row: "app:memory", use: malloc, state: kept, want: auditreport.Suspect},
+		"Ruby's salt":                    {row: "hardening", use: salt, held: true, want: auditreport.Note},
+		"an ID from libsystemd":          {program: "/bin/app", row: "app:16 bytes", use: id, want: auditreport.Suspect},
+		"systemd's own":                  {program: "/usr/lib/systemd/systemd-logind", row: "hardening", use: id, want: auditreport.Note},
+		"the old machine ID is kept too": {row: "app:machine ID", use: inspect.Use{Source: inspect.MachineID}, held: true, again: both, want: auditreport.Repeats},
+		"restarted":                      {row: "app:32 bytes", use: key, ends: true, want: auditreport.Renewed},
+		"malloc's key":                   {row: "hardening", use: malloc, want: auditreport.Note},
+		"a seed of malloc's size":        {row: "app:8 bytes", use: draw("app", 8, unix.GRND_NONBLOCK), want: auditreport.Suspect},
+		"Node.js reseeds only OpenSSL":   {program: "/bin/node", row: "app:Node.js", use: draw("libcrypto.so.3", 48, 0), again: []int{4, 5}, want: auditreport.Suspect},
+		"nginx was reloaded":             {program: "/sbin/nginx", row: "app:OpenSSL", use: draw("libcrypto.so.3", 48, 0), again: []int{4, 5}, want: auditreport.Suspect},
+		"the kernel's version":           {row: "app:host name", use: inspect.Use{Source: inspect.Uname}},
+		"the host name in memory":        {row: "app:host name", use: inspect.Use{Source: inspect.Uname}, held: true, want: auditreport.Repeats},
+		"bash's own variable":            {program: "/bin/bash", row: "app:prompt", use: inspect.Use{Source: inspect.Uname}, held: true, want: auditreport.Note},
+		"the machine ID is read afresh":  {row: "app:machine ID", use: inspect.Use{Source: inspect.MachineID}, again: both, want: auditreport.Renewed},
 	} {
 		each := func(i int) inspect.Report {
 			if c.ends && i > 3 {
 				return inspect.Report{}
 			}
-			reading := inspect.Reading{Use: c.use, Before: 1, Held: c.held}
+			reading := inspect.Reading{Use: c.use, Before: 1 + c.extra}
+			if c.held {
+				reading.Held = 1
+			}
 			if slices.Contains(c.again, i) {
 				reading.After = 1
 			}
-			return inspect.Report{Processes: []inspect.Process{{PID: 7, Name: "app", Program: c.program, Readings: []inspect.Reading{reading}}}}
+			process := inspect.Process{PID: 7, Old: true, Name: "app", Program: c.program, Readings: []inspect.Reading{reading}, Memory: inspect.Memory{Read: true, Cut: c.cut}}
+			if c.state != nil {
+				process.Memory.Stretches = []inspect.Stretch{{Address: 4096, Words: []uint32{c.state(i), c.state(i) + 1}}}
+			}
+			return inspect.Report{Processes: []inspect.Process{process}}
 		}
 		assert.Equal(t, c.want, rowOf(t, Plan{}, c.row, each).Repaired, what)
 		if c.want.IsFinding() {
@@ -158,6 +189,56 @@ func TestProcesses(t *testing.T) {
 			assert.Equal(t, auditreport.Allowed, rowOf(t, Plan{Allowed: Names{"app"}}, c.row, each).Repaired, what)
 		}
 	}
+}
+
+func TestShortValuesNeedAnotherInTheOtherBoot(t *testing.T) {
+	for what, c := range map[string]struct {
+		classes [2]inspect.Class
+		slots   [2]uint32
+		want    verdict
+	}{
+		"an ID":                                  {classes: [2]inspect.Class{inspect.Short, inspect.Short}, want: auditreport.Repeats},
+		"an ID that looks like a time once":      {classes: [2]inspect.Class{inspect.Short, inspect.Measure}, want: auditreport.Repeats},
+		"a number":                               {classes: [2]inspect.Class{inspect.Vague, inspect.Vague}, want: auditreport.Suspect},
+		"a PID":                                  {classes: [2]inspect.Class{inspect.Measure, inspect.Measure}},
+		"a word that the other boot has none of": {classes: [2]inspect.Class{inspect.Short, inspect.Short}, slots: [2]uint32{1, 2}},
+	} {
+		assert.Equal(t, c.want, rowOf(t, Plan{}, "/state", func(i int) inspect.Report {
+			field := inspect.Field{Digest: inspect.Digest(1 + i/3), Class: c.classes[i/3], Slot: c.slots[i/3]}
+			return inspect.Report{Files: []inspect.File{{Name: "/state", Fields: []inspect.Field{field}}}}
+		}).Repaired, what)
+	}
+}
+
+func TestAnIDInANameIsMasked(t *testing.T) {
+	each := func(i int) inspect.Report {
+		folder := "/run/s-" + [...]string{"0f3a9c1e", "5b7d2468"}[i/3]
+		id := inspect.Field{Digest: inspect.Digest(1 + i/3), Part: inspect.InName, Line: 1, Column: 8, Length: 8}
+		return inspect.Report{Files: []inspect.File{{Name: folder, Fields: []inspect.Field{id}}, {Name: folder + "/key", Fields: fields(inspect.Digest(3 + i/3))}}}
+	}
+	for _, name := range []string{"/run/s-*", "/run/s-*/key"} {
+		found := rowOf(t, Plan{}, name, each)
+		assert.Equal(t, [2]verdict{auditreport.Repeats, auditreport.Repeats}, [2]verdict{found.Raw, found.Repaired}, name)
+	}
+}
+
+func TestWhatDiedOrWasCutOffIsNamed(t *testing.T) {
+	raw, repaired := boots(func(int) inspect.Report {
+		return inspect.Report{
+			Files: []inspect.File{{Name: "/long", Cut: true}}, Processes: []inspect.Process{{Name: "vast", Memory: inspect.Memory{Read: true, Cut: true}}},
+			Deaths: []inspect.Death{{Name: "db", How: "was killed by SIGSEGV", Detached: true}, {Name: "migrate", How: "exited with status 2"}, {Name: "grep", Detached: true}},
+		}
+	})
+	plan := Plan{LargeFiles: Names{"/large"}}
+	result := plan.judge(raw, repaired, false)
+	assert.Equal(t, auditreport.Incomplete, result.Outcome)
+	require.Len(t, result.NotAudited, 1)
+	assert.Contains(t, result.NotAudited[0], "db:died: it was killed by SIGSEGV")
+	for _, name := range []string{"/long", "/large", "vast", "migrate exited with status 2"} {
+		assert.Contains(t, result.String(), ": "+name+"\n")
+	}
+	plan.Allowed = Names{"db"}
+	assert.Equal(t, auditreport.Pass, plan.judge(raw, repaired, false).Outcome)
 }
 
 func FuzzNames(f *testing.F) {

@@ -14,32 +14,31 @@ import (
 type holding struct {
 	holder
 	read []string
-	// again says that it has read since the boundary, and held that an older value is in memory.
-	again, held, followsSeed bool
+	// before and after count its readings on each side of the boundary, and held the old values that are in use.
+	before, after, held int
 }
 
 // holdingsOf returns those that began before the boundary, by name.
 func holdingsOf(process inspect.Process) map[string]*holding {
 	all, old := map[string]*holding{}, map[string]*holding{}
-	if runtime := runtimeOf(process); runtime != nil {
+	if runtime := runtimeOf(process); runtime != nil && process.Old {
 		all[runtime.name] = &holding{holder: *runtime}
 		old[runtime.name] = all[runtime.name]
 	}
-	followsSeed := process.MapsSeed || slices.ContainsFunc(process.Readings, func(r inspect.Reading) bool { return r.Source == inspect.Seed && r.After > 0 })
 	for _, reading := range process.Readings {
 		// An open of the device says less than the reads that followed it.
 		isRead := func(r inspect.Reading) bool {
-			return r.Source == inspect.Device && r.Size > 0 && r.Through == reading.Through
+			return r.Source == inspect.Device && r.Size > 0 && r.Through == reading.Through && r.Before > 0
 		}
 		kind, kept := holderOf(process, reading)
 		if !kept || reading.Source == inspect.Device && reading.Size == 0 && slices.ContainsFunc(process.Readings, isRead) {
 			continue
 		}
 		if all[kind.name] == nil {
-			all[kind.name] = &holding{holder: kind, followsSeed: followsSeed}
+			all[kind.name] = &holding{holder: kind}
 		}
 		h := all[kind.name]
-		h.again, h.held = h.again || reading.After > 0, h.held || reading.Held
+		h.before, h.after, h.held = h.before+reading.Before, h.after+reading.After, h.held+reading.Held
 		if reading.Before > 0 {
 			old[kind.name], h.read = h, append(h.read, describe(reading.Use))
 		}
@@ -47,70 +46,122 @@ func holdingsOf(process inspect.Process) map[string]*holding {
 	return old
 }
 
-// renewed needs to know whether the process reads so without repair too.
-func (h *holding) renewed(routine bool) bool {
-	switch h.renewal {
-	case byReading:
-		return h.again
-	case byReseeding:
-		return h.followsSeed || h.again && !routine
-	case byDrawing, bySeedOrDrawing:
-		return h.followsSeed && h.renewal == bySeedOrDrawing || h.again && (!routine || !h.held)
-	default:
-		return false
+// evidence is what a clone shows of a process, apart from its readings.
+type evidence struct {
+	// searched says that all its memory was. leftOver says where that has random state that repeats.
+	searched bool
+	leftOver string
+	// routine says that it draws so without repair too, moving that its random state then changes, and followsSeed
+	// that it reads the agent's seed.
+	routine, moving, followsSeed bool
+	// located says that the source's memory had what the holder read, so that its absence means something.
+	located bool
+}
+
+// doubt says why the holding may still be in use. It is empty only on evidence of renewal.
+func (h *holding) doubt(e evidence) string {
+	switch {
+	case h.held > 0 || h.renewal == byRestart || h.renewal == harmless || h.after == 0 && (!e.followsSeed || h.renewal == byReading):
+		return "no sign of renewal"
+	case !e.searched:
+		return "more memory than could be searched for the old value"
+	case h.renewal == byReading, h.renewal == byReseeding && e.located && !e.moving:
+		return ""
+	case h.after < h.before && !e.routine && !e.followsSeed:
+		return fmt.Sprintf("only %d of its %d draws made again", h.after, h.before)
+	case e.leftOver != "":
+		return "random state in its memory that is the same in both clones, and may come from the old draw"
+	case e.moving:
+		return "random state that changes by itself, so that a renewal cannot be seen"
 	}
+	return ""
 }
 
 // group is the holdings of one name, such as those of a server's workers.
 type group struct {
 	holder
-	process string
-	read    map[string]bool
-	pids    map[int]bool
-	// stale and held are for each clone. Held counts only what is stale.
-	stale, held [2]bool
-	again       bool
+	process, doubt string
+	read           map[string]bool
+	// pids has those that are not renewed.
+	pids map[int]bool
+	// held is for each clone.
+	held [2]bool
 }
 
-func (s *side) groups(routine map[string]*group) map[string]*group {
-	groups := map[string]*group{}
-	for i, report := range s.reports() {
+// groups gives random state in memory a group of its own, unless it may be a finding's. Unexplained has those findings.
+func (j *judgement) groups() (groups map[string]*group, unexplained map[string][]string) {
+	groups, unexplained = map[string]*group{}, map[string][]string{}
+	groupOf := func(process inspect.Process, h holder) *group {
+		name := process.Name + ":" + h.name
+		if groups[name] == nil {
+			groups[name] = &group{holder: h, process: process.Name, read: map[string]bool{}, pids: map[int]bool{}}
+		}
+		return groups[name]
+	}
+	routine, moving := map[string]bool{}, j.raw.moving()
+	for _, process := range slices.Concat(j.raw.clones[0].Processes, j.raw.clones[1].Processes) {
+		for name, h := range holdingsOf(process) {
+			routine[process.Name+":"+name] = routine[process.Name+":"+name] || h.after > 0
+		}
+	}
+	for i, report := range j.repaired.reports() {
 		for _, process := range report.Processes {
-			for _, h := range holdingsOf(process) {
-				name := process.Name + ":" + h.name
-				if groups[name] == nil {
-					groups[name] = &group{holder: h.holder, process: process.Name, read: map[string]bool{}, pids: map[int]bool{}}
-				}
-				g := groups[name]
+			e := evidence{searched: process.Memory.Read && !process.Memory.Cut, moving: moving[process.Name]}
+			e.followsSeed = process.MapsSeed || slices.ContainsFunc(process.Readings, func(r inspect.Reading) bool { return r.Source == inspect.Seed && r.After > 0 })
+			if i > 0 {
+				e.leftOver = j.repaired.leftOver(i-1, process)
+			}
+			var suspects []string
+			holdings, inSource := holdingsOf(process), holdingsOf(j.repaired.processes[0][process.PID])
+			for _, name := range sortedKeys(holdings) {
+				h := holdings[name]
+				g := groupOf(process, h.holder)
 				for _, what := range h.read {
 					g.read[what] = true
 				}
-				g.again = g.again || h.again
-				if clone := i - 1; clone >= 0 && !h.renewed(routine[name] != nil && routine[name].again) {
-					g.stale[clone], g.held[clone], g.pids[process.PID] = true, g.held[clone] || h.held, true
+				e.routine, e.located = routine[process.Name+":"+name], inSource[name] != nil && inSource[name].held > 0
+				if doubt := h.doubt(e); i > 0 && doubt != "" {
+					g.doubt, g.held[i-1], g.pids[process.PID] = doubt, g.held[i-1] || h.held > 0, true
+					if h.renewal == byRestart || h.renewal == byDrawing {
+						suspects = append(suspects, process.Name+":"+name)
+					}
 				}
+			}
+			switch {
+			case e.leftOver == "":
+			case suspects != nil:
+				unexplained[process.Name] = append(unexplained[process.Name], suspects...)
+			default:
+				g := groupOf(process, memoryHolder(process, e.leftOver))
+				g.doubt, g.pids[process.PID] = "no sign of renewal", true
 			}
 		}
 	}
-	return groups
+	return groups, unexplained
 }
 
 func (j *judgement) judgeProcesses() {
-	groups := j.repaired.groups(j.raw.groups(nil))
-	var hardened []string
-	for _, name := range slices.Sorted(maps.Keys(groups)) {
+	groups, unexplained := j.groups()
+	hardened, masked := map[string]bool{}, map[string]bool{}
+	for _, name := range sortedKeys(groups) {
 		g := groups[name]
 		if g.holder != hardening {
 			j.add(g.row(name), g.process)
 		} else if len(g.pids) > 0 {
-			hardened = append(hardened, g.process)
+			hardened[g.process] = true
 		}
 	}
-	j.judgeEnvironments()
-	if hardened != nil {
+	for process, suspects := range unexplained {
+		if !j.allows(process) && !slices.ContainsFunc(suspects, func(name string) bool { return !j.allows(name) }) {
+			masked[process] = true
+		}
+	}
+	j.list("whether the random state that repeats in the memory of these is only what --allow names", masked)
+	j.judgeLaunches()
+	if len(hardened) > 0 {
 		j.add(row{
 			Kind: "process", Name: hardening.name, Raw: auditreport.NotCompared, Repaired: auditreport.Note,
-			Detail: fmt.Sprintf("The %s repeat in %s, as their address layouts do.", hardening.keeps, strings.Join(hardened, ", ")),
+			Detail: fmt.Sprintf("The %s repeat in %s, as their address layouts do.", hardening.keeps, strings.Join(sortedKeys(hardened), ", ")),
 		})
 	}
 }
@@ -121,46 +172,61 @@ func (g *group) row(name string) row {
 		return r
 	}
 	r.Detail = fmt.Sprintf("It keeps %s.", g.keeps)
-	if read := slices.Sorted(maps.Keys(g.read)); len(read) > 0 {
-		r.Detail += fmt.Sprintf(" Before the snapshot it read %s.", strings.Join(read[:min(len(read), 4)], "; "))
+	if len(g.read) > 0 {
+		r.Detail += fmt.Sprintf(" Before the snapshot it read %s.", strings.Join(sortedKeys(g.read), "; "))
 	}
 	pids := slices.Sorted(maps.Keys(g.pids))
-	lives := fmt.Sprintf(" It lives on as PID %d, with no sign of renewal", pids[0])
+	lives := fmt.Sprintf(" It lives on as PID %d", pids[0])
 	if len(pids) > 1 {
-		lives = fmt.Sprintf(" It lives on in %d processes from PID %d, with no sign of renewal", len(pids), pids[0])
+		lives = fmt.Sprintf(" It lives on in %d processes from PID %d", len(pids), pids[0])
 	}
 	switch {
 	case g.renewal == harmless:
 		r.Repaired = auditreport.Note
 	case g.held[0] && g.held[1]:
-		r.Repaired, r.Detail = auditreport.Repeats, r.Detail+lives+", and what it read is in its memory in both clones."
+		r.Repaired, r.Detail = auditreport.Repeats, r.Detail+lives+", and still has an old value in its memory in both clones."
 	default:
-		r.Repaired, r.Detail = auditreport.Suspect, r.Detail+lives+"."
+		r.Repaired, r.Detail = auditreport.Suspect, r.Detail+lives+", with "+g.doubt+"."
 	}
 	return r
 }
 
-// judgeEnvironments finds what an entry point drew, and left in a variable.
-func (j *judgement) judgeEnvironments() {
-	listed := map[string]bool{}
-	second := map[int]inspect.Process{}
-	for _, process := range j.repaired.clones[1].Processes {
-		second[process.PID] = process
-	}
-	for _, process := range j.repaired.clones[0].Processes {
-		for _, variable := range slices.Sorted(maps.Keys(process.Environment)) {
-			name := process.Name + ":$" + variable
-			own, _ := j.repaired.shared(process.Environment[variable], second[process.PID].Environment[variable])
-			// systemd gives each service one, for its log, and Docker gives each process a HOSTNAME, used or not.
-			if len(own) == 0 || listed[name] || variable == "INVOCATION_ID" || variable == "HOSTNAME" {
-				continue
+// launches returns the fields of each variable and of each command line, by the name of their row.
+func launches(reports ...inspect.Report) map[[2]string][]inspect.Field {
+	fields := map[[2]string][]inspect.Field{}
+	for _, report := range reports {
+		for _, process := range report.Processes {
+			key := [2]string{process.Name, "arguments"}
+			fields[key] = append(fields[key], process.Arguments...)
+			for variable, found := range process.Environment {
+				// systemd gives each service one, for its log, and Docker gives each process a HOSTNAME, used or not.
+				if key[1] = "$" + variable; variable != "INVOCATION_ID" && variable != "HOSTNAME" {
+					fields[key] = append(fields[key], found...)
+				}
 			}
-			listed[name] = true
+		}
+	}
+	return fields
+}
+
+// judgeLaunches finds what an entry point drew, and left in a variable or an argument.
+func (j *judgement) judgeLaunches() {
+	first, second, others := launches(j.repaired.clones[0]), launches(j.repaired.clones[1]), launches(j.raw.reports()...)
+	for _, key := range slices.SortedFunc(maps.Keys(first), func(a, b [2]string) int { return slices.Compare(a[:], b[:]) }) {
+		// A restart may bring constants that the other boot lacks.
+		own := slices.DeleteFunc(j.repaired.own(first[key], others[key]), func(field inspect.Field) bool {
+			return !j.repaired.inherited[field.Digest] && !field.Random
+		})
+		name := key[0] + ":" + key[1]
+		switch found := compareValues(own, second[key]); {
+		case found.verdict.IsFinding():
 			j.add(row{
-				Kind: "process", Name: name, Raw: auditreport.NotCompared, Repaired: auditreport.Repeats,
-				Detail: "This variable of its environment differs between two boots, and is the same in both clones.",
-				Recipe: restartIt + " The variable must be set anew on the way.",
-			}, process.Name)
+				Kind: "process", Name: name, Raw: auditreport.NotCompared, Repaired: found.verdict,
+				Detail: "A value in it differs between two boots, and is the same in both clones.",
+				Recipe: restartIt + " The value must be made anew on the way.",
+			}, key[0])
+		case found.unsure:
+			j.unsure[name] = true
 		}
 	}
 }

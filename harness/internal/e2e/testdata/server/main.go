@@ -14,5 +14,12 @@ func main() {
 	if err := os.WriteFile("/tmp/started", nil, 0o644); err != nil {
 		panic(err)
 	}
+	switch {
+	case len(os.Args) == 1:
+	case os.Args[1] == "hoard":
+		hoard()
+	case os.Args[1] == "box":
+		box()
+	}
 	time.Sleep(time.Hour)
 }
