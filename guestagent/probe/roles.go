@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/clonecheck/clonecheck/guestagent/internal/seccomp"
 	"github.com/clonecheck/clonecheck/guestagent/probe/inspect"
 	"github.com/clonecheck/clonecheck/initramfs/early"
+	"github.com/clonecheck/clonecheck/internal/seccomp"
 )
 
 // The probe, its workload and its hook are the program that called Start, under these names.
@@ -72,7 +72,7 @@ func Start() error {
 	if err := onVP(0, cmd.Start); err != nil {
 		return fmt.Errorf("starting the probe: %w", err)
 	}
-	var filter []unix.SockFilter
+	var filter []seccomp.Rule
 	switch {
 	case params["proxy"] != "":
 		filter = agentFilter()
@@ -81,7 +81,7 @@ func Start() error {
 	default:
 		return nil
 	}
-	listener, err := seccomp.Install(filter)
+	listener, err := seccomp.Listen(filter)
 	if err != nil {
 		return err
 	}

@@ -15,9 +15,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/guestagent"
-	"github.com/clonecheck/clonecheck/guestagent/internal/seccomp"
 	"github.com/clonecheck/clonecheck/guestagent/repair"
 	"github.com/clonecheck/clonecheck/initramfs/early"
+	"github.com/clonecheck/clonecheck/internal/seccomp"
 )
 
 // Action is something that the agent, or a process of its, asked of the kernel.
@@ -122,21 +122,22 @@ var (
 )
 
 func actionOf(call *seccomp.Call) Action {
-	if call.Number == unix.SYS_IOCTL {
+	// A 32-bit program's call counts too. struct rand_pool_info has one layout in every ABI.
+	number, _ := call.Native()
+	if number == unix.SYS_IOCTL {
 		return tracedIoctls[uint32(call.Args[1])]
 	}
-	return tracedSyscalls[call.Number]
+	return tracedSyscalls[number]
 }
 
-func agentFilter() []unix.SockFilter {
-	var rules []seccomp.Rule
+func agentFilter() (rules []seccomp.Rule) {
 	for number := range tracedSyscalls {
 		rules = append(rules, seccomp.Notify(number))
 	}
 	for request := range tracedIoctls {
 		rules = append(rules, seccomp.Notify(unix.SYS_IOCTL, seccomp.Test{Argument: 1, Mask: math.MaxUint32, Value: request}))
 	}
-	return seccomp.Filter(rules...)
+	return rules
 }
 
 // receiveListener takes the listener of the filter that PID 1 sends on the first extra descriptor.

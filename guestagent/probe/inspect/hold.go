@@ -31,7 +31,7 @@ func (t thread) hold() (stacks []uint64, release func()) {
 		}
 		var registers unix.PtraceRegs
 		if unix.PtraceGetRegs(id, &registers) == nil {
-			stacks = append(stacks, registers.Rsp)
+			stacks = append(stacks, stackPointer(&registers))
 		}
 	}
 	return stacks, func() {

@@ -5,6 +5,7 @@ package inspect
 import (
 	"bytes"
 	"errors"
+	"maps"
 	"os"
 	"slices"
 	"strconv"
@@ -42,6 +43,8 @@ type Report struct {
 	KernelBootID Digest
 	// Unread names what holds data that cannot be read without taking it.
 	Unread []string
+	// Compat names the processes, living or not, that made calls in a 32-bit ABI. Those are not examined.
+	Compat []string
 }
 
 // Digest stands for some content. Zero stands for none.
@@ -99,6 +102,9 @@ func (t *Tracer) Read(plan Plan) (report Report, err error) {
 		report.KernelBootID = r.kernelBootID()
 	}
 	report.Files, report.Unread = r.readPlaces(report.Processes, t.unpacked)
+	t.mu.Lock()
+	report.Compat = slices.Sorted(maps.Keys(t.compat))
+	t.mu.Unlock()
 	if err := unix.Unshare(unix.CLONE_FS); err != nil {
 		return report, os.NewSyscallError("unshare", err)
 	}

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/clonecheck/clonecheck/guestagent/internal/seccomp"
+	"github.com/clonecheck/clonecheck/internal/seccomp"
 )
 
 // Use is one way in which a process read a source.

@@ -176,16 +176,3 @@ func (t thread) caller(ip uint64) (library string, inLibc bool) {
 	}
 	return library, true
 }
-
-// followsCall tells a return address from a pointer to a function, by the seven bytes before it.
-func followsCall(code []byte) bool {
-	if len(code) < 7 {
-		return false
-	}
-	for _, length := range []int{2, 3, 4, 6, 7} {
-		if at := 7 - length; code[at] == 0xff && code[at+1]&0x38 == 0x10 {
-			return true
-		}
-	}
-	return code[2] == 0xe8
-}

@@ -15,8 +15,8 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
-	"github.com/clonecheck/clonecheck/guestagent/internal/seccomp"
 	"github.com/clonecheck/clonecheck/guestagent/workload"
+	"github.com/clonecheck/clonecheck/internal/seccomp"
 )
 
 // Source is what a process read.
@@ -49,23 +49,23 @@ const firstDeviceFD, deviceFDs = 992, 16
 const maxServed = 1 << 20
 
 // Filter stops the calls that a Tracer reads.
-func Filter() []unix.SockFilter {
+func Filter() []seccomp.Rule {
 	reading := func(argument int) seccomp.Test {
 		return seccomp.Test{Argument: argument, Mask: unix.O_WRONLY | unix.O_DIRECTORY | unix.O_PATH}
 	}
-	return seccomp.Filter(
+	return []seccomp.Rule{
 		seccomp.Notify(unix.SYS_GETRANDOM),
 		seccomp.Notify(unix.SYS_UNAME),
-		seccomp.Notify(unix.SYS_OPEN, reading(1)),
+		seccomp.Notify(sysOpen, reading(1)),
 		seccomp.Notify(unix.SYS_OPENAT, reading(2)),
 		seccomp.Notify(unix.SYS_OPENAT2),
 		seccomp.Notify(unix.SYS_READ, seccomp.Test{Mask: ^uint32(deviceFDs - 1), Value: firstDeviceFD}),
 		// Without this memory, the vDSO's getrandom gives way to the system call.
-		seccomp.Rule{
+		{
 			Number: unix.SYS_MMAP, Tests: []seccomp.Test{{Argument: 3, Mask: unix.MAP_TYPE, Value: unix.MAP_DROPPABLE}},
 			Action: unix.SECCOMP_RET_ERRNO | uint32(unix.EINVAL),
 		},
-	)
+	}
 }
 
 // Tracer records who reads randomness or identity. It must be made before the workload starts.
@@ -88,6 +88,8 @@ type Tracer struct {
 	died   []Death
 	// lost says that the ring of events has overflowed.
 	lost bool
+	// compat has the names of the processes that made a traced call in a 32-bit ABI.
+	compat map[string]bool
 }
 
 // NewTracer takes every file that has changed since the boot for one of the image's.
@@ -97,7 +99,7 @@ func NewTracer() (*Tracer, error) {
 	const tick = 10 * time.Millisecond
 	t := &Tracer{
 		started: now, unpacked: span{now.Add(-sinceBoot() - time.Minute), now.Add(-tick)},
-		tasks: map[int]*task{}, deaths: map[invocation]death{},
+		tasks: map[int]*task{}, deaths: map[invocation]death{}, compat: map[string]bool{},
 	}
 	var err error
 	if t.own, err = os.Stat("/proc/self/exe"); err != nil {
@@ -143,6 +145,14 @@ func (t *Tracer) Serve(listener seccomp.Listener) error {
 // serve says whether it has answered the call.
 func (t *Tracer) serve(listener seccomp.Listener, call *seccomp.Call) bool {
 	thread := thread(call.TID)
+	if _, compat := call.Native(); compat {
+		// thread.caller cannot walk such a stack, and would charge the C library's own draws to the program.
+		name := thread.status().name
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.compat[name] = true
+		return false
+	}
 	switch call.Number {
 	case unix.SYS_UNAME:
 		name, _ := os.Hostname()
@@ -153,7 +163,7 @@ func (t *Tracer) serve(listener seccomp.Listener, call *seccomp.Call) bool {
 		if isRandomDevice(thread.file(fmt.Sprint("fd/", call.Args[0]))) {
 			return t.draw(listener, call, Use{Source: Device}, call.Args[1], call.Args[2])
 		}
-	case unix.SYS_OPEN:
+	case sysOpen:
 		return t.open(listener, call, thread.pathAt(unix.AT_FDCWD, call.Args[0]), int(call.Args[1]))
 	case unix.SYS_OPENAT:
 		return t.open(listener, call, thread.pathAt(int32(call.Args[0]), call.Args[1]), int(call.Args[2]))

@@ -175,6 +175,9 @@ func (j *judgement) listLimits() {
 				draws[process.Name] = true
 			}
 		}
+		for _, name := range report.Compat {
+			untraced[name] = true
+		}
 		for _, name := range report.Unread {
 			unread[name] = true
 		}

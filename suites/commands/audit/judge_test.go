@@ -251,3 +251,10 @@ func FuzzNames(f *testing.F) {
 		assert.Equal(t, Names{first, second}, plan.Files)
 	})
 }
+
+func TestA32BitProgramOfAnyCloneIsNamed(t *testing.T) {
+	raw, repaired := boots(func(i int) inspect.Report {
+		return inspect.Report{Compat: map[int][]string{4: {"old"}, 5: {"late", "old"}}[i]}
+	})
+	assert.Contains(t, new(Plan).judge(raw, repaired, false).NotExamined, "what these 32-bit programs read: late, old")
+}

@@ -1,4 +1,3 @@
-// Package seccomp stops system calls for a listener in another process.
 package seccomp
 
 import (
@@ -9,29 +8,31 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Call is struct seccomp_notif.
+// Call is struct seccomp_notif. See https://man7.org/linux/man-pages/man2/seccomp_unotify.2.html.
 type Call struct {
 	ID uint64
 	// TID is the calling thread.
-	TID    uint32
-	_      uint32
-	Number uint32
-	_      uint32
-	IP     uint64
-	Args   [6]uint64
+	TID uint32
+	_   uint32
+	Syscall
+	IP   uint64
+	Args [6]uint64
 }
 
 // Listener is the descriptor at which a filter's calls wait.
 type Listener int
 
-// Install puts a filter on every thread of this process, and so on its descendants.
-func Install(filter []unix.SockFilter) (Listener, error) {
-	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	const flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_TSYNC |
-		unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
-	listener, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
-	if errno != 0 {
-		return 0, fmt.Errorf("tracing needs Linux 5.19 with CONFIG_SECCOMP_FILTER: %w", errno)
+// Notify returns a rule that stops a call for the listener.
+func Notify(number uint32, tests ...Test) Rule {
+	return Rule{number, tests, unix.SECCOMP_RET_USER_NOTIF}
+}
+
+// Listen puts a filter on every thread of this process, and so on its descendants.
+func Listen(rules []Rule) (Listener, error) {
+	listener, err := Install(rules, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_TSYNC|
+		unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+	if err != nil {
+		return 0, fmt.Errorf("tracing needs Linux 5.19 with CONFIG_SECCOMP_FILTER: %w", err)
 	}
 	return Listener(listener), nil
 }
