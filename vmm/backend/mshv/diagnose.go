@@ -27,26 +27,42 @@ var checks = []check{
 	{"open " + devicePath, (*diagnosis).open, true},
 	{"create a partition with a local APIC and Hyper-V's features", (*diagnosis).createPartition, true},
 	{"read the host's CPUID and clock rates", (*diagnosis).probe, true},
-	{"map memory and create two VPs", (*diagnosis).createVM, true},
-	{"save and load a new VP and a never-started one", (*diagnosis).transferState, false},
-	{"hold the clocks still while time is frozen", (*diagnosis).holdClocks, false},
-	{"write one TSC to every VP, and the reference time", (*diagnosis).writeClocks, true},
-	{"run the clocks on from there, at the reported rates", (*diagnosis).runClocks, false},
-	{"run a guest that uses an I/O port", (*diagnosis).usePort, true},
-	{"stop a busy VP with a signal", (*diagnosis).kick, true},
-	{"emulate memory-mapped I/O", (*diagnosis).useMMIO, false},
-	{"hide the TSC-deadline timer through CPUID", (*diagnosis).readCPUID, false},
-	{"drop an interrupt that no APIC accepts", (*diagnosis).dropInterrupt, false},
-	{"wait in HLT without an exit, and restore a halted VP", (*diagnosis).halt, false},
-	{"deliver an interrupt to a restored VP", (*diagnosis).interrupt, false},
+	{"map memory and create two VPs", on(frozen, func(*guest) error { return nil }), true},
+	{"save and load a new VP and a never-started one", on(frozen, (*guest).transferState), false},
+	{"hold the clocks still while time is frozen", on(frozen, (*guest).holdClocks), false},
+	{"write one TSC to every VP, and the reference time", on(frozen, (*guest).writeClocks), true},
+	{"run the clocks on from there, at the reported rates", on(frozen, (*guest).runClocks), false},
+	{"run a guest that uses an I/O port", on(booted, (*guest).usePort), true},
+	{"stop a busy VP with a signal", on(booted, (*guest).kick), true},
+	{"emulate memory-mapped I/O", on(booted, (*guest).useMMIO), false},
+	{"hide the TSC-deadline timer through CPUID", on(booted, (*guest).readCPUID), false},
+	{"drop an interrupt that no APIC accepts", on(booted, (*guest).dropInterrupt), false},
+	{"wait in HLT without an exit, and restore a halted VP", on(halted, (*guest).halt), false},
+	{"deliver an interrupt to a restored VP", on(halted, (*guest).interrupt), false},
 	{"wake a halted clone whose APIC holds an interrupt", (*diagnosis).wakeForSaved, false},
 	{"wake a halted clone for an interrupt sent while time was frozen", (*diagnosis).wakeForFrozen, false},
-	{"start a second VP with INIT and SIPI", (*diagnosis).startSecondVP, false},
-	{"stop the APIC's countdown while frozen, and resume it in a clone", (*diagnosis).countDown, false},
+	{"start a second VP with INIT and SIPI", on(withAPIC, (*guest).startSecondVP), false},
+	{"stop the APIC's countdown while frozen, and resume it in a clone", on(withAPIC, (*guest).countDown), false},
 	{"fire a synthetic timer in a clone whose clocks were advanced", (*diagnosis).fireTimer, false},
 	{"keep the reference TSC page monotonic in a clone", (*diagnosis).readTSCPage, false},
 	{"keep a clone's writes out of its memory file", (*diagnosis).writePrivately, false},
 }
+
+// on returns a step that runs on a new guest from create.
+func on(create func(*diagnosis) (*guest, error), step func(*guest) error) func(*diagnosis) error {
+	return func(d *diagnosis) error {
+		g, err := create(d)
+		if err != nil {
+			return err
+		}
+		return step(g)
+	}
+}
+
+func frozen(d *diagnosis) (*guest, error)   { return d.create(nil) }
+func booted(d *diagnosis) (*guest, error)   { return d.boot(nil) }
+func withAPIC(d *diagnosis) (*guest, error) { return d.bootWithAPIC() }
+func halted(d *diagnosis) (*guest, error)   { return d.idleClone(0) }
 
 // defaultPatience bounds each wait for a guest, which needs microseconds.
 const defaultPatience = 5 * time.Second
@@ -109,10 +125,5 @@ func (d *diagnosis) createPartition() error {
 
 func (d *diagnosis) probe() error {
 	_, err := d.hypervisor.Host()
-	return err
-}
-
-func (d *diagnosis) createVM() error {
-	_, err := d.create(nil)
 	return err
 }

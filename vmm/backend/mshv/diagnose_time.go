@@ -20,11 +20,7 @@ const (
 	msrTimerCount       = 0x400000b1
 )
 
-func (d *diagnosis) holdClocks() error {
-	g, err := d.create(nil)
-	if err != nil {
-		return err
-	}
+func (g *guest) holdClocks() error {
 	before, err := g.Time()
 	if err != nil {
 		return err
@@ -37,11 +33,7 @@ func (d *diagnosis) holdClocks() error {
 	return err
 }
 
-func (d *diagnosis) writeClocks() error {
-	g, err := d.create(nil)
-	if err != nil {
-		return err
-	}
+func (g *guest) writeClocks() error {
 	if err := g.setClocks(startTime); err != nil {
 		return err
 	}
@@ -64,11 +56,7 @@ func ticksToDuration(ticks int64, kilohertz uint64) time.Duration {
 	return time.Duration(float64(ticks) / float64(kilohertz) * float64(time.Millisecond))
 }
 
-func (d *diagnosis) runClocks() error {
-	g, err := d.create(nil)
-	if err != nil {
-		return err
-	}
+func (g *guest) runClocks() error {
 	began := time.Now()
 	if err := g.resume(startTime); err != nil {
 		return err
@@ -98,13 +86,9 @@ func (g *guest) remainingCount() (int64, error) {
 	return int64(state.Portable.APIC[currentCount]), nil
 }
 
-func (d *diagnosis) countDown() error {
-	g, err := d.bootWithAPIC()
-	if err != nil {
-		return err
-	}
+func (g *guest) countDown() error {
 	const divider, dividerCode, longest = 128, 0b1010, 0xffffffff
-	err = g.writeMSRs([2]uint64{msrAPICDivider, dividerCode}, [2]uint64{msrAPICTimer, testVector}, [2]uint64{msrAPICInitialCount, longest})
+	err := g.writeMSRs([2]uint64{msrAPICDivider, dividerCode}, [2]uint64{msrAPICTimer, testVector}, [2]uint64{msrAPICInitialCount, longest})
 	if err != nil {
 		return err
 	}

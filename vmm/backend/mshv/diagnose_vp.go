@@ -35,11 +35,7 @@ func (d *diagnosis) bootWithAPIC() (*guest, error) {
 		[2]uint64{msrAPICSpurious, softwareEnabled})
 }
 
-func (d *diagnosis) transferState() error {
-	g, err := d.create(nil)
-	if err != nil {
-		return err
-	}
+func (g *guest) transferState() error {
 	for index, activity := range []backend.Activity{backend.Running, backend.AwaitingStartup} {
 		if err := roundTrip(g.vps[index], activity); err != nil {
 			return fmt.Errorf("VP %d: %w", index, err)
@@ -77,11 +73,7 @@ func roundTrip(v *vp, activity backend.Activity) error {
 	return nil
 }
 
-func (d *diagnosis) expectAccesses(code string, in operands, want ...string) error {
-	g, err := d.boot(nil)
-	if err != nil {
-		return err
-	}
+func (g *guest) expectAccesses(code string, in operands, want ...string) error {
 	out, bus, err := g.execute(code, in)
 	switch {
 	case err != nil:
@@ -94,13 +86,13 @@ func (d *diagnosis) expectAccesses(code string, in operands, want ...string) err
 	return nil
 }
 
-func (d *diagnosis) usePort() error {
-	return d.expectAccesses(opEcho, operands{backend.RDX: 0x3f8}, "in 0x3f8: 3cc3a55a", "out 0x3f8: 3cc3a55a")
+func (g *guest) usePort() error {
+	return g.expectAccesses(opEcho, operands{backend.RDX: 0x3f8}, "in 0x3f8: 3cc3a55a", "out 0x3f8: 3cc3a55a")
 }
 
-func (d *diagnosis) useMMIO() error {
+func (g *guest) useMMIO() error {
 	in := operands{backend.RAX: 1 << 63, backend.RBX: deviceAddress, backend.RCX: 0x04030201}
-	return d.expectAccesses(opLoad32+opStore, in, "load 0x400124: 3cc3a55a", "store 0x400124: 01020304")
+	return g.expectAccesses(opLoad32+opStore, in, "load 0x400124: 3cc3a55a", "store 0x400124: 01020304")
 }
 
 // runUntil stops the first VP again and again, until its state satisfies reached.
@@ -119,22 +111,14 @@ func (g *guest) runUntil(what string, reached func(*backend.Portable) bool) erro
 	}
 }
 
-func (d *diagnosis) kick() error {
-	g, err := d.boot(nil)
-	if err != nil {
-		return err
-	}
+func (g *guest) kick() error {
 	if err := g.point(opRDTSC+opSpin, operands{}); err != nil {
 		return err
 	}
 	return g.runUntil("reached its loop", func(state *backend.Portable) bool { return state.General.RIP != codeAddress })
 }
 
-func (d *diagnosis) readCPUID() error {
-	g, err := d.boot(nil)
-	if err != nil {
-		return err
-	}
+func (g *guest) readCPUID() error {
 	out, _, err := g.execute(opCPUID, operands{backend.RAX: leafBasic})
 	if err != nil {
 		return err
@@ -147,11 +131,7 @@ func (d *diagnosis) readCPUID() error {
 	return nil
 }
 
-func (d *diagnosis) dropInterrupt() error {
-	g, err := d.boot(nil)
-	if err != nil {
-		return err
-	}
+func (g *guest) dropInterrupt() error {
 	const absentAPIC = 7 << 12
 	return errors.Join(
 		g.SendMSI(backend.MSI{Address: apicAddress, Data: testVector}),
@@ -181,25 +161,17 @@ func (d *diagnosis) idleGuest(msrs ...[2]uint64) (*guest, error) {
 	return g, g.runUntil("halted", func(state *backend.Portable) bool { return state.Activity == backend.Halted })
 }
 
-func (d *diagnosis) halt() error {
-	clone, err := d.idleClone(0)
-	if err != nil {
+func (g *guest) halt() error {
+	if err := g.FreezeTime(); err != nil {
 		return err
 	}
-	if err := clone.FreezeTime(); err != nil {
-		return err
-	}
-	return roundTrip(clone.vps[0], backend.Halted)
+	return roundTrip(g.vps[0], backend.Halted)
 }
 
-func (d *diagnosis) interrupt() error {
-	clone, err := d.idleClone(0)
-	if err != nil {
-		return err
-	}
-	idle := clone.start(0, moment+d.patience)
+func (g *guest) interrupt() error {
+	idle := g.start(0, moment+g.diagnosis.patience)
 	time.Sleep(moment)
-	sent := clone.SendMSI(backend.MSI{Address: apicAddress, Data: testVector})
+	sent := g.SendMSI(backend.MSI{Address: apicAddress, Data: testVector})
 	if _, err := idle.until(portInterrupt); err != nil {
 		return errors.Join(sent, fmt.Errorf("waiting for the interrupt handler: %w", err))
 	}
@@ -244,13 +216,9 @@ func (d *diagnosis) wakeForFrozen() error {
 	return d.wakeAfter(func(clone *guest) error { return clone.SendMSI(backend.MSI{Address: apicAddress, Data: testVector}) })
 }
 
-func (d *diagnosis) startSecondVP() error {
-	g, err := d.bootWithAPIC()
-	if err != nil {
-		return err
-	}
+func (g *guest) startSecondVP() error {
 	const secondAPIC, initIPI, startupIPI = 1 << 32, 0x4500, 0x4600
-	second := g.start(1, moment+d.patience)
+	second := g.start(1, moment+g.diagnosis.patience)
 	sent := g.writeMSRs([2]uint64{msrAPICCommand, secondAPIC | initIPI})
 	if sent == nil {
 		time.Sleep(moment)
