@@ -3,12 +3,9 @@ package mshv
 import (
 	"context"
 	"fmt"
-	"runtime"
-	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/vmm/backend"
+	"github.com/clonecheck/clonecheck/vmm/backend/internal/kick"
 )
 
 type vp struct {
@@ -40,7 +37,8 @@ func (v *vp) Run(ctx context.Context, bus backend.Bus) error {
 		_, err := v.getOne(regRIP)
 		return err
 	}
-	defer kickWhenDone(ctx)()
+	// The driver has nothing like KVM's immediate_exit, so there is no mark to set.
+	defer kick.WhenDone(ctx, nil)()
 	exit := new(message)
 	for ctx.Err() == nil {
 		// A kick that races with an exit returns the exit, which is finished before ctx is looked at.
@@ -55,37 +53,4 @@ func (v *vp) Run(ctx context.Context, bus backend.Bus) error {
 		}
 	}
 	return nil
-}
-
-// The pause between kicks doubles from the first of these to the second.
-const (
-	firstKickPause = 50 * time.Microsecond
-	lastKickPause  = 10 * time.Millisecond
-)
-
-// kickWhenDone signals the calling thread from the end of ctx until release. One signal would not do:
-// the driver has nothing like KVM's immediate_exit, so one that lands just before the ioctl is lost.
-func kickWhenDone(ctx context.Context) (release func()) {
-	runtime.LockOSThread()
-	thread := unix.Gettid()
-	left, stopped := make(chan struct{}), make(chan struct{})
-	stop := context.AfterFunc(ctx, func() {
-		defer close(stopped)
-		for pause := firstKickPause; ; pause = min(2*pause, lastKickPause) {
-			// Go handles SIGURG and ignores stray ones. The thread lives until release, so this cannot fail.
-			_ = unix.Tgkill(unix.Getpid(), thread, unix.SIGURG)
-			select {
-			case <-left:
-				return
-			case <-time.After(pause):
-			}
-		}
-	})
-	return func() {
-		close(left)
-		if !stop() {
-			<-stopped
-		}
-		runtime.UnlockOSThread()
-	}
 }
