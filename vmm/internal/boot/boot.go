@@ -109,9 +109,9 @@ func Load(memory *guestmem.Memory, linux Linux) (func(*backend.Portable), error)
 	writeE820(params, memory.Regions())
 	copy(ram[paramsAddress:], params)
 	copy(ram[cmdlineAddress:], linux.Cmdline+"\x00")
-	writeGDT(ram)
-	writePageTables(ram)
-	return func(state *backend.Portable) { enterLongMode(state, kernel.entry) }, nil
+	WriteGDT(ram[gdtAddress:])
+	WritePageTables(ram, pageTablesAddress)
+	return func(state *backend.Portable) { enterLinux(state, kernel.entry) }, nil
 }
 
 // placeInitramfs checks that everything fits, and returns the highest address that suits the initramfs.
