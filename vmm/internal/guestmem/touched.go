@@ -43,18 +43,18 @@ func (m *Memory) touched(pagemap io.ReaderAt) ([]Extent, error) {
 	if !showsWrites(pagemap) {
 		return m.everything(), nil
 	}
-	extents, err := privatePages(pagemap, m.data)
+	set, err := readPageMap(context.Background(), pagemap, m.data)
 	if err != nil {
 		return m.everything(), nil //nolint:nilerr // Without the page map, any page may be in use.
 	}
 	if m.file == nil {
-		return extents, nil
+		return set.Written, nil
 	}
 	stored, err := dataExtents(m.file, int64(len(m.data)))
 	if err != nil {
 		return nil, err
 	}
-	extents = append(extents, stored...)
+	extents := slices.Concat(set.Written, stored)
 	slices.SortFunc(extents, func(a, b Extent) int { return cmp.Compare(a.Offset, b.Offset) })
 	var merged []Extent
 	for _, extent := range extents {
@@ -72,39 +72,33 @@ func showsWrites(pagemap io.ReaderAt) bool {
 	}
 	defer canary.Close()
 	canary.data[0] = 1
-	extents, err := privatePages(pagemap, canary.data)
-	return err == nil && len(extents) == 1
+	set, err := readPageMap(context.Background(), pagemap, canary.data)
+	return err == nil && len(set.Written) == 1
 }
 
-// privatePages finds the pages of a mapping that are no longer, or never were, a file's.
-func privatePages(pagemap io.ReaderAt, mapping []byte) (extents []Extent, err error) {
-	err = walkPageMap(context.Background(), pagemap, mapping, func(page Extent, private bool) {
-		if private {
-			extents = extend(extents, page)
-		}
-	})
-	return extents, err
-}
-
-// walkPageMap visits each page of a mapping that is in use, in order.
-func walkPageMap(ctx context.Context, pagemap io.ReaderAt, mapping []byte, visit func(page Extent, private bool)) error {
+// readPageMap finds the pages of a mapping that are in use. A written one is no longer, or never was, a file's.
+func readPageMap(ctx context.Context, pagemap io.ReaderAt, mapping []byte) (set WorkingSet, err error) {
 	first, pages := int(hostAddress(mapping)/PageSize), len(mapping)/PageSize
 	buffer := make([]byte, min(pages, 8192)*entrySize)
 	for page := 0; page < pages; {
 		entries := buffer[:min(len(buffer), (pages-page)*entrySize)]
 		if _, err := pagemap.ReadAt(entries, int64(first+page)*entrySize); err != nil {
-			return err
+			return set, err
 		}
 		for ; len(entries) > 0; entries, page = entries[entrySize:], page+1 {
-			if entry := binary.LittleEndian.Uint64(entries); entry&(entryPresent|entrySwapped) != 0 {
-				visit(Extent{uint64(page) * PageSize, PageSize}, entry&entrySwapped != 0 || entry&entryFile == 0)
+			entry, extent := binary.LittleEndian.Uint64(entries), Extent{uint64(page) * PageSize, PageSize}
+			if entry&(entryPresent|entrySwapped) != 0 {
+				set.Mapped = extend(set.Mapped, extent)
+				if entry&entrySwapped != 0 || entry&entryFile == 0 {
+					set.Written = extend(set.Written, extent)
+				}
 			}
 		}
 		if page < pages && ctx.Err() != nil {
-			return context.Cause(ctx)
+			return set, context.Cause(ctx)
 		}
 	}
-	return nil
+	return set, nil
 }
 
 // dataExtents finds the pages among a file's first size bytes that are not holes.

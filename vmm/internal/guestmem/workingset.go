@@ -20,14 +20,7 @@ func (m *Memory) WorkingSet(ctx context.Context) (WorkingSet, error) {
 		return WorkingSet{}, err
 	}
 	defer pagemap.Close()
-	var set WorkingSet
-	err = walkPageMap(ctx, pagemap, m.data, func(page Extent, private bool) {
-		set.Mapped = extend(set.Mapped, page)
-		if private {
-			set.Written = extend(set.Written, page)
-		}
-	})
-	return set, err
+	return readPageMap(ctx, pagemap, m.data)
 }
 
 // Populate takes the faults of a working set in advance, and has mapForGuest map the same pages for the guest. The
