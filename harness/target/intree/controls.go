@@ -3,7 +3,6 @@ package intree
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/vmm/backend"
@@ -51,7 +50,6 @@ func (b controlledBackend) Host() (contract.Host, error) {
 		return host, err
 	}
 	host.CPU, err = host.CPU.Without(controls.HostWithout...)
-	host.CPU.Leaves = slices.Clone(host.CPU.Leaves)
 	editLeaf(&host.CPU, 1, 0, func(leaf *contract.Leaf) { leaf.EAX ^= 0x10 }) // another model number
 	return host, err
 }
