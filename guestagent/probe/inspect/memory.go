@@ -72,6 +72,7 @@ type scanner struct {
 	filter [1 << 10]uint64
 	// guard is the half of AT_RANDOM with which glibc hides addresses, and canary the other.
 	canary, guard uint64
+	regions       []region
 	hasOpenSSL    bool
 	// known is text that is compared elsewhere.
 	known []byte
@@ -139,6 +140,7 @@ func (r *reader) readMemory(of thread, process *Process, records []record, known
 	}
 	smaps, _ := os.ReadFile(of.file("smaps"))
 	regions := parseRegions(smaps)
+	s.regions = slices.Clone(regions)
 	for i, region := range regions {
 		if region.name == "[heap]" {
 			// A fork's heap may be in several mappings.
@@ -173,7 +175,7 @@ func (r *reader) readMemory(of thread, process *Process, records []record, known
 		}
 	}
 	for _, found := range s.runs {
-		if !found.Text && len(found.words) == 2 && (slices.ContainsFunc(found.words, isOrderly) || s.isPython && isPythonHash(found)) {
+		if !found.Text && len(found.words) == 2 && (slices.ContainsFunc(found.words, isOrderly) || s.isPython && s.isPythonLitter(found)) {
 			// It is a hash beside what is left of a table or a text.
 			continue
 		}
@@ -188,10 +190,36 @@ func isOrderly(word uint64) bool {
 	return isASCII || lanesBelow(word, 1, 0x56) || lanesBelow(word, 2, 0x30) || zeroBytes(^word) > 2 || zeroBytes(word&large) > 5
 }
 
-// isPythonHash says whether a run starts where CPython keeps a hash, at an odd word. The digits of an int start there
-// too, but have only 30 bits each.
-func isPythonHash(found run) bool {
-	return found.Address%16 == 8 && (found.words[0]|found.words[1])&0xc0000000c0000000 != 0
+// isPythonLitter says whether a run of two words is a hash of CPython's, or has a part of a table of lines. Padding
+// and gaps in objects keep such parts, which differ from boot to boot.
+func (s *scanner) isPythonLitter(found run) bool {
+	if slices.ContainsFunc(found.words, isLineTable) {
+		return true
+	}
+	if found.Address%16 == 0 {
+		return false
+	}
+	// A hash lies at an odd word, as do the 30-bit digits of an int. The flags of a str follow its hash.
+	const asciiFlags = 0xe4
+	if (found.words[0]|found.words[1])&0xc0000000c0000000 != 0 || found.words[1]&0xfe == asciiFlags {
+		return true
+	}
+	var size [8]byte
+	_, _ = s.memory.ReadAt(size[:], int64(found.Address-8)) // Zero is no size.
+	// Python 3.12 shifts the number of digits by three bits.
+	digits := binary.LittleEndian.Uint64(size[:])
+	return (digits < 4 || digits > 6) && (digits>>3 < 4 || digits>>3 > 6)
+}
+
+// isLineTable knows co_linetable by its small numbers and its commonest codes. It errs for one random word in 150.
+func isLineTable(word uint64) bool {
+	count := 0
+	for shift := 0; shift < 64; shift += 8 {
+		if c := byte(word >> shift); c < 0x24 || strings.IndexByte("\x80\xd0\xd1\xd4\xd8\xdd\xe0\xf0", c) >= 0 {
+			count++
+		}
+	}
+	return count >= 5
 }
 
 // isScratch says whether 16 bytes lie in KX of OpenSSL 3's PROV_DRBG_CTR, which is no part of its state. The primary
@@ -217,7 +245,10 @@ func (s *scanner) readGuards(of thread) {
 
 // isGuard knows the stack's canary, and an address that is hidden as in a jmp_buf.
 func (s *scanner) isGuard(word uint64) bool {
-	return word>>16 == s.canary>>16 || word == s.guard || (bits.RotateLeft64(word, -17)^s.guard)>>47 == 0
+	// A constant that passed for one in the other boot would look like this boot's own, so the address must be real.
+	address := bits.RotateLeft64(word, -17) ^ s.guard
+	return word>>16 == s.canary>>16 || word == s.guard || address>>32 == 0 ||
+		address>>47 == 0 && slices.ContainsFunc(s.regions, func(r region) bool { return r.has(address) })
 }
 
 // region is a mapping. One that is written has private pages.

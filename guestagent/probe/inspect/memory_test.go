@@ -115,3 +115,21 @@ func TestAShrunkReportExpandsToWhatItWas(t *testing.T) {
 	got = want.Shrink(source)
 	assert.Error(t, got.Expand(Report{}))
 }
+
+func TestPythonsHashesAndPaddingAreNoState(t *testing.T) {
+	memory := make([]byte, 64)
+	memory[16] = 5
+	for what, c := range map[string]struct {
+		address uint64
+		words   []uint64
+		litter  bool
+	}{
+		"the digits of an int":     {24, []uint64{0x3aabbc9a1acbccfd, 0x2eb9617237e4659f}, false},
+		"16 bytes":                 {32, []uint64{0x94097708b591f521, 0xc4ad1387bfa266be}, false},
+		"a str's hash and flags":   {24, []uint64{0x2a0e5849315cb09d, 0x3e90d8a39bdd77e5}, true},
+		"a hash before old bytes":  {40, []uint64{0x2d7114461779457f, 0x2eb9617237e4659f}, true},
+		"a part of a co_linetable": {32, []uint64{0x088c0a08dd448037, 0xc4ad1387bfa266be}, true},
+	} {
+		assert.Equal(t, c.litter, testScanner(memory).isPythonLitter(run{Stretch{Address: c.address}, c.words}), what)
+	}
+}
