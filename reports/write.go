@@ -1,6 +1,7 @@
 package reports
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -40,18 +41,11 @@ func (r *Report) WriteAll(dir string, policy Policy) error {
 		return err
 	}
 	r = r.judged()
-	write := func(name string, render func() ([]byte, error)) error {
-		data, err := render()
-		if err != nil {
-			return err
-		}
-		return files.Write(filepath.Join(dir, name), data)
+	junit, err := r.junit(policy)
+	if err == nil {
+		err = files.Write(filepath.Join(dir, junitFile), junit)
 	}
-	return errors.Join(
-		write(junitFile, func() ([]byte, error) { return r.junit(policy) }),
-		files.Write(filepath.Join(dir, markdownFile), r.markdown()),
-		write(htmlFile, func() ([]byte, error) { return r.html(dir, Setting{}) }),
-	)
+	return errors.Join(err, files.Write(filepath.Join(dir, markdownFile), r.markdown()), r.WritePage(dir, Setting{}))
 }
 
 // judged returns a copy whose requirements follow from its cases, and whose lists encode as arrays.
@@ -66,9 +60,7 @@ func (r *Report) judged() *Report {
 		if c.Requirements == nil {
 			c.Requirements = []string{}
 		}
-		if c.ProvidedBy == "" {
-			c.ProvidedBy = ByTarget
-		}
+		c.ProvidedBy = cmp.Or(c.ProvidedBy, ByTarget)
 	}
 	clone.Judge()
 	return &clone

@@ -4,7 +4,6 @@ package files
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -16,29 +15,15 @@ import (
 	"github.com/clonecheck/clonecheck/reports/internal/text"
 )
 
-// Read returns a file of at most limit bytes. The caller names the file in any error.
-func Read(path string, limit int64) ([]byte, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, cause(err)
-	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, limit+1))
-	if err != nil {
-		return nil, cause(err)
-	}
-	if int64(len(data)) > limit {
-		return nil, fmt.Errorf("too large: the limit is %d MiB", limit>>20)
-	}
-	return data, nil
-}
-
-// Regular returns the content of a regular file, and nil for a link, a FIFO or a file that cannot be read.
+// Regular returns the content of a regular file, and nil for a link, a FIFO or a file that is huge or cannot be read.
 func Regular(path string) []byte {
-	if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() {
+	if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() || info.Size() > 256<<20 {
 		return nil
 	}
-	data, _ := Read(path, 256<<20)
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil
+	}
 	return data
 }
 
@@ -71,12 +56,10 @@ func Present(dir, name string) bool {
 }
 
 func cause(err error) error {
-	var pathError *fs.PathError
-	var linkError *os.LinkError
-	switch {
-	case errors.As(err, &pathError):
+	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
 		return pathError.Err
-	case errors.As(err, &linkError):
+	}
+	if linkError, ok := errors.AsType[*os.LinkError](err); ok {
 		return linkError.Err
 	}
 	return err
