@@ -58,27 +58,12 @@ func (w *writer) Write(p []byte) (int, error) {
 		return 0, context.Cause(w.ctx)
 	}
 	// A write that is given up outlives this call.
-	text, done := bytes.Clone(p), make(chan error, 1)
-	go func() {
-		_, err := w.to.Write(text)
-		done <- err
-	}()
-	var err error
-	select {
-	case err = <-done:
-	case <-w.ctx.Done():
-		select {
-		case err = <-done:
-		case <-time.After(writeGrace):
-			w.stalled.Store(true)
-			err = context.Cause(w.ctx)
-		}
-	}
+	text := bytes.Clone(p)
+	n, err := Call(w.ctx, writeGrace, func() (int, error) { return w.to.Write(text) })
 	if errors.Is(err, syscall.EPIPE) {
 		w.closed()
+	} else if err != nil && errors.Is(err, context.Cause(w.ctx)) {
+		w.stalled.Store(true)
 	}
-	if err != nil {
-		return 0, err
-	}
-	return len(p), nil
+	return n, err
 }
