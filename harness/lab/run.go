@@ -90,11 +90,7 @@ func relayOutput(s *stream, command Command) (int, error) {
 		}
 		output, isOutput := outputs[kind]
 		if !isOutput {
-			code, err := decodeResult(kind, payload)
-			if err != nil {
-				return -1, err
-			}
-			return code, nil
+			return decodeResult(kind, payload)
 		}
 		if output != nil {
 			if _, err := output.Write(payload); err != nil {

@@ -154,16 +154,17 @@ func (s *stream) result() error {
 	return err
 }
 
+// decodeResult returns -1 with any error, as Run does for an unknown exit code.
 func decodeResult(kind frameKind, payload []byte) (int, error) {
 	if kind != frameResult {
-		return 0, fmt.Errorf("unexpected frame of kind %d", kind)
+		return -1, fmt.Errorf("unexpected frame of kind %d", kind)
 	}
 	var r result
 	if err := json.Unmarshal(payload, &r); err != nil {
-		return 0, err
+		return -1, err
 	}
 	if r.Message != "" {
-		return 0, remoteError(r)
+		return -1, remoteError(r)
 	}
 	return r.Value, nil
 }

@@ -27,12 +27,7 @@ type Process struct {
 	grace         time.Duration
 }
 
-// Start runs command with more environment variables.
-func Start(command, env []string, stderr io.Writer) (*Process, error) {
-	return Options{Env: env}.Start(command, stderr)
-}
-
-// Options are the rarer ways to start a child. The caller still owns the files.
+// Options say how to start a child. The caller still owns the files.
 type Options struct {
 	Dir string
 	// Env adds to this process's environment.

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/clonecheck/clonecheck/harness/internal/child"
 	"github.com/clonecheck/clonecheck/harness/internal/targets"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/harness/lab"
@@ -152,20 +153,12 @@ func describeProgram(ctx context.Context, name string) (string, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	var output head
+	var output child.Tail
 	cmd := exec.CommandContext(ctx, path, "--version")
 	cmd.Stdout, cmd.WaitDelay = &output, time.Second
 	if err := cmd.Run(); err != nil {
 		return "", fmt.Errorf("`%s --version` failed: %w", path, err)
 	}
-	version, _, _ := strings.Cut(string(output), "\n")
-	return path + ": " + version, nil
-}
-
-// head keeps the start of what is written to it.
-type head []byte
-
-func (h *head) Write(p []byte) (int, error) {
-	*h = append(*h, p[:min(len(p), 200-len(*h))]...)
-	return len(p), nil
+	version, _, _ := strings.Cut(string(output.Bytes()), "\n")
+	return fmt.Sprintf("%s: %.200s", path, version), nil
 }

@@ -19,9 +19,6 @@ const (
 	marker = ".clonecheck-scratch"
 )
 
-// ErrInUse means that another process holds a directory.
-var ErrInUse = errors.New("in use by another run")
-
 // Lock holds a directory until the returned file is closed or the process ends, however it ends.
 func Lock(dir string) (*os.File, error) {
 	file, err := os.Open(dir)
@@ -31,7 +28,7 @@ func Lock(dir string) (*os.File, error) {
 	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
 		file.Close()
 		if errors.Is(err, unix.EWOULDBLOCK) {
-			err = ErrInUse
+			err = errors.New("in use by another run")
 		}
 		return nil, err
 	}
@@ -88,17 +85,13 @@ func sweep(temp string) {
 	}
 }
 
+// isMarked does not wait for the writer of a FIFO.
 func isMarked(dir string) bool {
-	return string(head(filepath.Join(dir, marker))) == filepath.Base(dir)
-}
-
-// head returns the start of a file, or nothing. It does not wait for the writer of a FIFO.
-func head(path string) []byte {
-	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOFOLLOW, 0)
+	file, err := os.OpenFile(filepath.Join(dir, marker), os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOFOLLOW, 0)
 	if err != nil {
-		return nil
+		return false
 	}
 	defer file.Close()
 	text, _ := io.ReadAll(io.LimitReader(file, 512))
-	return text
+	return string(text) == filepath.Base(dir)
 }

@@ -28,7 +28,7 @@ import (
 type externalVMM struct {
 	vmm     external.VMM
 	program string
-	// install completes "PROGRAM is not on PATH; ".
+	// install completes "PROGRAM is not on PATH; ". The default is the VMM's Upgrade.
 	install string
 	drivers []kernel.Driver
 	// emulates says that it runs on TCG where there is no KVM.
@@ -42,21 +42,17 @@ var externalVMMs = map[string]externalVMM{
 		vmm: qemu.VMM, program: "qemu-system-x86_64", emulates: true, firmware: qemu.Firmware,
 		install: "install QEMU (Debian and Ubuntu: apt-get install qemu-system-x86; Fedora: dnf install qemu-system-x86-core)",
 	},
-	"firecracker": {
-		vmm: firecracker.VMM, program: "firecracker", install: "get a release from github.com/firecracker-microvm/firecracker",
-	},
-	"openvmm": {
-		vmm: openvmm.VMM, program: "openvmm", install: "build it from github.com/microsoft/openvmm",
-	},
+	"firecracker": {vmm: firecracker.VMM, program: "firecracker"},
+	"openvmm":     {vmm: openvmm.VMM, program: "openvmm"},
 	"crosvm": {
-		vmm: crosvm.VMM, program: "crosvm", install: "build it from github.com/google/crosvm",
+		vmm: crosvm.VMM, program: "crosvm",
 		drivers: []kernel.Driver{
 			{Option: "VIRTIO_PCI", Module: "virtio_pci", Purpose: "crosvm's virtio consoles"},
 			{Option: "VIRTIO_CONSOLE", Module: "virtio_console", Purpose: "talking to the agent on crosvm"},
 		},
 	},
 	"cloud-hypervisor": {
-		vmm: cloudhypervisor.VMM, program: "cloud-hypervisor", install: "get a release from github.com/cloud-hypervisor/cloud-hypervisor",
+		vmm: cloudhypervisor.VMM, program: "cloud-hypervisor",
 		drivers: []kernel.Driver{
 			{Option: "PVH", Purpose: "booting a vmlinux on Cloud Hypervisor"},
 			{Option: "VIRTIO_PCI", Module: "virtio_pci", Purpose: "Cloud Hypervisor's vsock device"},
@@ -85,7 +81,7 @@ func (c Choice) resolveExternal(ctx context.Context, p externalVMM) (*Target, er
 	}
 	program, err := child.Find(cmp.Or(c.VMMPath, p.program))
 	if err != nil {
-		if t.Unavailable = fmt.Sprintf("%s is not on PATH; %s, or name it with --vmm-path", p.program, p.install); c.VMMPath != "" {
+		if t.Unavailable = fmt.Sprintf("%s is not on PATH; %s, or name it with --vmm-path", p.program, cmp.Or(p.install, p.vmm.Upgrade)); c.VMMPath != "" {
 			t.Unavailable = fmt.Sprintf("--vmm-path must name the program %s: %v", p.program, err)
 		}
 		return t, nil

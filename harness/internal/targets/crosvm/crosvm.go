@@ -40,8 +40,8 @@ var VMM = external.VMM{
 	},
 	Args: args,
 	Attach: func(ctx context.Context, process *external.Process, _ external.Settings) (external.Driver, error) {
-		control, err := dialControl(ctx, process)
-		return driver{control}, err
+		d := &driver{process: process}
+		return d, d.connect(ctx)
 	},
 }
 
@@ -63,20 +63,18 @@ func args(l external.Launch) []string {
 	return append(list, "--initrd", l.Boot.Initramfs, "--params", l.Boot.Cmdline, l.Boot.Kernel)
 }
 
-type driver struct{ *control }
-
-func (d driver) Boot(ctx context.Context, _ adapter.BootRequest) error { return d.Resume(ctx) }
+func (d *driver) Boot(ctx context.Context, _ adapter.BootRequest) error { return d.Resume(ctx) }
 
 // Pause is `crosvm suspend --full`. Without --full, a snapshot would lack kvm-clock.
-func (d driver) Pause(ctx context.Context) error  { return d.request(ctx, "SuspendVm", nil) }
-func (d driver) Resume(ctx context.Context) error { return d.request(ctx, "ResumeVm", nil) }
+func (d *driver) Pause(ctx context.Context) error  { return d.request(ctx, "SuspendVm", nil) }
+func (d *driver) Resume(ctx context.Context) error { return d.request(ctx, "ResumeVm", nil) }
 
 // Load asks for what already holds. No request is answered until the snapshot that the arguments name is loaded.
-func (d driver) Load(ctx context.Context, _ adapter.RestoreRequest) (protocol.Generation, error) {
+func (d *driver) Load(ctx context.Context, _ adapter.RestoreRequest) (protocol.Generation, error) {
 	return protocol.Generation{}, d.request(ctx, "SuspendVcpus", nil)
 }
 
-func (d driver) Save(ctx context.Context, r adapter.SnapshotRequest) error {
+func (d *driver) Save(ctx context.Context, r adapter.SnapshotRequest) error {
 	return d.request(ctx, "Snapshot", external.Object{
 		"Take": external.Object{"snapshot_path": filepath.Join(r.Path, stateDir), "compress_memory": false, "encrypt": false},
 	})

@@ -93,7 +93,7 @@ const queryTimeout = 10 * time.Second
 func Query(ctx context.Context, command ...string) (string, error) {
 	name := strings.Join(command, " ")
 	stderr := &child.Tail{}
-	process, err := child.Start(command, nil, stderr)
+	process, err := child.Options{}.Start(command, stderr)
 	if err != nil {
 		return "", err
 	}

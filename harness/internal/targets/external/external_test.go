@@ -79,7 +79,7 @@ func newBench(t *testing.T, name, script, settings string) *bench {
 	self, err := os.Executable()
 	require.NoError(t, err)
 	command := []string{self, "adapter", name, write("vmm", "#!/bin/sh\n"+script+"\n"), settings}
-	b.process, err = child.Start(command, []string{"SELF=" + self, "VMM=" + name}, &b.stderr)
+	b.process, err = child.Options{Env: []string{"SELF=" + self, "VMM=" + name}}.Start(command, &b.stderr)
 	require.NoError(t, err)
 	b.Client = adapter.NewClient(b.process)
 	t.Cleanup(func() {

@@ -44,8 +44,8 @@ type Process struct {
 	once    sync.Once
 }
 
-// start runs the VMM. Stage, which may be nil, is as in VMM.
-func (v VMM) start(dir string, command []string, stage func(scratch string) error) (_ *Process, err error) {
+// start runs the VMM. Restore is nil for a new guest.
+func (v VMM) start(dir string, command []string, restore *adapter.RestoreRequest) (_ *Process, err error) {
 	p := &Process{drained: make(chan struct{})}
 	if p.dir, err = os.Open(dir); err != nil {
 		return nil, err
@@ -68,8 +68,8 @@ func (v VMM) start(dir string, command []string, stage func(scratch string) erro
 	if err := os.Mkdir(scratch, 0o700); err != nil {
 		return nil, err
 	}
-	if stage != nil {
-		if err := stage(scratch); err != nil {
+	if restore != nil && v.Stage != nil {
+		if err := v.Stage(scratch, *restore); err != nil {
 			return nil, err
 		}
 	}

@@ -137,16 +137,12 @@ func (t *Target) Restore(ctx context.Context, r adapter.RestoreRequest) (result 
 // launch starts the process of a new guest, or of a clone if restore is set.
 func (t *Target) launch(ctx context.Context, v *vm, dir string, restore *adapter.RestoreRequest) error {
 	began := v.elapsed()
-	var stage func(string) error
-	if restore != nil && t.vmm.Stage != nil {
-		stage = func(scratch string) error { return t.vmm.Stage(scratch, *restore) }
-	}
 	settings := t.settings
 	if v.origin.Boot.CPUProfile != "" {
 		settings = t.vmm.WithoutCPU(settings)
 	}
 	args := t.vmm.Args(Launch{Backend: t.vmm.Description.Backend, Boot: v.origin.Boot, Restore: restore})
-	process, err := t.vmm.start(dir, slices.Concat([]string{t.program}, args, settings.Args), stage)
+	process, err := t.vmm.start(dir, slices.Concat([]string{t.program}, args, settings.Args), restore)
 	if err != nil {
 		return err
 	}
