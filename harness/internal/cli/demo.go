@@ -29,16 +29,12 @@ characters of what each clone read. Exits 1 if something that repair should rene
 				return err
 			}
 			fmt.Fprint(cmd.OutOrStdout(), result)
-			return repeatingError(result.Repeating())
+			if names := result.Repeating(); len(names) > 0 {
+				return exit.Failed.New("repair left these the same in both clones: " + strings.Join(names, ", "))
+			}
+			return nil
 		},
 	}
 	f.register(cmd)
 	return cmd
-}
-
-func repeatingError(names []string) error {
-	if len(names) == 0 {
-		return nil
-	}
-	return exit.Failed.New("repair left these the same in both clones: " + strings.Join(names, ", "))
 }

@@ -11,7 +11,7 @@ import (
 
 func selftestCommand() *cobra.Command {
 	var f siteFlags
-	var options selftest.Options
+	var run selftest.Run
 	f.Target.Name = "kvm"
 	cmd := &cobra.Command{
 		Use:   "selftest",
@@ -23,17 +23,17 @@ requirement that the mutant does not break. Conforming variants must pass.`,
 		Example: "  clonecheck selftest\n  clonecheck selftest --run 'CLK-|early-thaw' --repeat 5",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			options.Cases, options.Setup, options.Progress = suites.All().Cases, f.options(cmd), cmd.OutOrStdout()
-			options.Subjects, options.Bystanders = subjects(), mutants.Bystanders
-			return options.Execute(cmd.Context())
+			run.Cases, run.Setup, run.Progress = suites.All().Cases, f.options(cmd), cmd.OutOrStdout()
+			run.Subjects, run.Bystanders = subjects(), mutants.Bystanders
+			return run.Execute(cmd.Context())
 		},
 	}
 	flags := cmd.Flags()
 	f.registerPlace(cmd)
-	listVar(flags, &options.Run, "run", "|", "try only the mutants whose ID or requirement matches this regular expression")
-	flags.StringVar(&options.Out, "out", "out/selftest", "the folder for selftest.json and logs")
-	flags.BoolVar(&options.Thorough, "thorough", false, "run every case against each mutant, which takes minutes for each")
-	flags.IntVar(&options.Repeat, "repeat", 1, "try each mutant this many times; it must be caught each time")
+	listVar(flags, &run.Pattern, "run", "|", "try only the mutants whose ID or requirement matches this regular expression")
+	flags.StringVar(&run.Out, "out", "out/selftest", "the folder for selftest.json and logs")
+	flags.BoolVar(&run.Thorough, "thorough", false, "run every case against each mutant, which takes minutes for each")
+	flags.IntVar(&run.Repeat, "repeat", 1, "try each mutant this many times; it must be caught each time")
 	return cmd
 }
 

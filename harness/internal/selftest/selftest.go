@@ -36,22 +36,27 @@ type Subject struct {
 
 // Run is one self-test.
 type Run struct {
-	Cases    []harness.Case
+	Cases []harness.Case
+	// Subjects are the mutants. Execute keeps those with an ID or a requirement that Pattern matches.
 	Subjects []Subject
+	Pattern  string
+	Setup    setup.Options
 	// Bystanders holds groups of cheap cases, as mutants.Bystanders does.
 	Bystanders [][]string
 	// Repeat is the number of runs, in each of which every fault must be caught. Zero means one.
 	Repeat int
 	// Thorough has each mutant meet every case in the first run.
 	Thorough bool
+	// Execute opens the folder Out as Output.
+	Out      string
 	Output   *output.Folder
 	Progress io.Writer
 
 	result Result
 }
 
-// Execute tries each subject, and keeps File up to date.
-func (r *Run) Execute(ctx context.Context, s *setup.Setup) error {
+// try runs each subject, and keeps File up to date.
+func (r *Run) try(ctx context.Context, s *setup.Setup) error {
 	pool := &runner.Pool{Setup: s, Done: r.done, Moot: r.moot, Ready: func(hello worker.Hello) error {
 		if reason := hello.Description.Unavailable; reason != "" {
 			return errors.New(reason)

@@ -89,6 +89,3 @@ func wrongPasses(subject Subject, mutant Mutant) (faults []string) {
 	}
 	return faults
 }
-
-// Tried counts the mutants that this host could run.
-func (r *Run) Tried() int { return len(r.result.Mutants) }
