@@ -61,7 +61,7 @@ func TestReadNamesTheFileAndTheCause(t *testing.T) {
 	editNew := func(from, to string) string { return strings.ReplaceAll(contentOf(t, fixture), from, to) }
 	for cause, content := range map[string]string{
 		"the file is empty":                   "\n",
-		"malformed JSON on line 3":              edit("true,", "yes,"),
+		"malformed JSON on line 3":            edit("true,", "yes,"),
 		"unexpected end":                      good[:len(good)/2],
 		"after top-level value":               good + good,
 		"exceeded max depth":                  strings.Repeat("[", 1<<20),
