@@ -3,6 +3,7 @@ package probe
 import (
 	"encoding/binary"
 	"errors"
+	"io"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -83,8 +84,13 @@ var FillMemory = define("fill-memory", func(s *server, fill Fill) (_ Filled, err
 	}
 	stamped := s.memory[:min(fill.Pages*pageSize, len(s.memory))]
 	stampPages(stamped, fill.Key)
-	highest, err := highestAddress(stamped)
-	return Filled{Pages: len(stamped) / pageSize, Highest: highest}, err
+	entries, err := PageMap(stamped)
+	filled := Filled{Pages: len(entries)}
+	for _, entry := range entries {
+		const frameMask = 1<<55 - 1
+		filled.Highest = max(filled.Highest, entry&frameMask*pageSize)
+	}
+	return filled, err
 })
 
 func mapAnonymous(size, flags int) ([]byte, error) {
@@ -92,22 +98,16 @@ func mapAnonymous(size, flags int) ([]byte, error) {
 	return memory, os.NewSyscallError("mmap", err)
 }
 
-// highestAddress reads page frame numbers. See https://docs.kernel.org/admin-guide/mm/pagemap.html.
-func highestAddress(memory []byte) (highest uint64, _ error) {
+// PageMap returns the entry of each page of a mapping. See https://docs.kernel.org/admin-guide/mm/pagemap.html.
+func PageMap(memory []byte) ([]uint64, error) {
 	pagemap, err := os.Open("/proc/self/pagemap")
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	defer pagemap.Close()
-	entries := make([]byte, len(memory)/pageSize*8)
-	if _, err := pagemap.ReadAt(entries, int64(addressOf(memory)/pageSize*8)); err != nil {
-		return 0, err
-	}
-	for ; len(entries) > 0; entries = entries[8:] {
-		const frameMask = 1<<55 - 1
-		highest = max(highest, binary.LittleEndian.Uint64(entries)&frameMask*pageSize)
-	}
-	return highest, nil
+	entries := make([]uint64, len(memory)/pageSize)
+	section := io.NewSectionReader(pagemap, int64(addressOf(memory)/pageSize*8), int64(len(entries)*8))
+	return entries, binary.Read(section, binary.LittleEndian, entries)
 }
 
 // CheckMemory counts the pages of the buffer that do not have the given stamps.

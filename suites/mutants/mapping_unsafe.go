@@ -12,6 +12,3 @@ func mapShared(memory []byte, file *os.File) {
 	_, _ = unix.MmapPtr(int(file.Fd()), 0, unsafe.Pointer(&memory[0]), uintptr(len(memory)),
 		unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_FIXED)
 }
-
-// addressOf is for memory from mmap, which never moves.
-func addressOf(mapped []byte) int64 { return int64(uintptr(unsafe.Pointer(&mapped[0]))) }

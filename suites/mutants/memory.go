@@ -3,7 +3,6 @@ package mutants
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
 	"os"
 	"path/filepath"
 	"slices"
@@ -20,18 +19,13 @@ func isStamped(page []byte) bool { return bytes.HasPrefix(page, []byte(probe.Sta
 
 // untouchedPages returns the pages of a mapping that this process has never faulted in.
 func untouchedPages(memory []byte) (pages [][]byte) {
-	pagemap, err := os.Open("/proc/self/pagemap")
+	entries, err := probe.PageMap(memory)
 	if err != nil {
 		return nil
 	}
-	defer pagemap.Close()
-	entries := make([]byte, len(memory)/pageSize*8)
-	if _, err := pagemap.ReadAt(entries, addressOf(memory)/pageSize*8); err != nil {
-		return nil
-	}
-	for page := range len(memory) / pageSize {
+	for page, entry := range entries {
 		const present = 1 << 63
-		if binary.LittleEndian.Uint64(entries[8*page:])&present == 0 {
+		if entry&present == 0 {
 			pages = append(pages, memory[page*pageSize:][:pageSize])
 		}
 	}
