@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/clonecheck/clonecheck/guestagent"
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/guestagent/repair"
 )
@@ -19,7 +18,6 @@ type system struct {
 	addEntropy   func([]byte) error
 	rekey        func() error
 	onlineVPs    func() ([]int, error)
-	startVP      func(int) error
 }
 
 func (s *system) Freeze(ctx context.Context) error       { return s.freeze(ctx) }
@@ -29,18 +27,7 @@ func (s *system) SetIdentity(id protocol.Identity) error { return s.setIdentity(
 func (s *system) AddEntropy(seed []byte) error           { return s.addEntropy(seed) }
 func (s *system) Rekey() error                           { return s.rekey() }
 func (s *system) OnlineVPs() ([]int, error)              { return s.onlineVPs() }
-func (s *system) StartVP(index int) error                { return s.startVP(index) }
 
-// agent is a fault that replaces some calls of the system.
-func agent(replace func(s *system)) func() guestagent.Options {
-	return func() guestagent.Options {
-		return guestagent.Options{Wrap: func(inner repair.System) repair.System {
-			s := &system{
-				inner, inner.Freeze, inner.Thaw, inner.SetWallClock, inner.SetIdentity, inner.AddEntropy, inner.Rekey,
-				inner.OnlineVPs, inner.StartVP,
-			}
-			replace(s)
-			return s
-		}}
-	}
+func wrapSystem(s repair.System) *system {
+	return &system{s, s.Freeze, s.Thaw, s.SetWallClock, s.SetIdentity, s.AddEntropy, s.Rekey, s.OnlineVPs}
 }

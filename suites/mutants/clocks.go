@@ -181,7 +181,7 @@ var clockMutants = []Mutant{
 	{
 		ID: "wall-clock-not-set", Title: "The agent reports the wall clock as set, and leaves it", Requirements: of("CLK-6"), Aim: of("clk/wall-clock"),
 		Also:  of("CLK-7", "REP-1"),
-		agent: agent(func(s *system) { s.setWallClock = func(time.Time) error { return nil } }),
+		agent: func(s *system) { s.setWallClock = func(time.Time) error { return nil } },
 	},
 	{
 		ID: "wall-clock-stale", Title: "The host sends a reading that is two seconds old", Requirements: of("CLK-6"), Aim: of("clk/wall-clock"),
@@ -191,7 +191,7 @@ var clockMutants = []Mutant{
 		ID: "wall-clock-set-late", Title: "The agent sets the wall clock just after it has released the workload",
 		Requirements: of("CLK-6"), Aim: of("clk/wall-clock"),
 		Also:  of("CLK-7", "REP-1"),
-		agent: agent(settingClockLate),
+		agent: settingClockLate,
 	},
 	{
 		ID: "source-wall-clock-behind", Title: "A source that carries on is not told the time", Requirements: of("CLK-7"), Aim: of("clk/source-wall-clock"),

@@ -239,11 +239,8 @@ var cpuMutants = []Mutant{
 		ID: "model-must-match", Title: "A host of another CPU family is refused, although it meets the profile", Requirements: of("CPU-4"), Aim: of("cpu/other-model"),
 		vm: restoring(func(m *machine) {
 			m.onHost = func(host *contract.Host) {
-				family := func(cpu contract.CPU) uint32 {
-					const familyBits = 0x0ff00f00
-					return cpu.Leaves[slices.IndexFunc(cpu.Leaves, func(l contract.Leaf) bool { return l.Function == 1 })].EAX & familyBits
-				}
-				if family(host.CPU) != family(m.saved.CPU) {
+				const family = 0x0ff00f00
+				if leaf(&host.CPU, 1, 0).EAX&family != leaf(&m.saved.CPU, 1, 0).EAX&family {
 					host.CPU, _ = host.CPU.Without("sse4_2")
 				}
 			}

@@ -59,16 +59,16 @@ var entropyMutants = []Mutant{
 	{
 		ID: "seed-without-rekey", Title: "The seed is mixed in without a rekey, while the kernel's own reseed works",
 		Requirements: of("ENT-1"), Aim: of("ent/seed-reaches-kernel"),
-		agent: agent(func(s *system) { s.rekey = func() error { return nil } }),
+		agent: func(s *system) { s.rekey = func() error { return nil } },
 	},
 	{
 		ID: "seed-added-twice", Title: "The agent credits the seed twice", Requirements: of("ENT-1"), Aim: of("ent/seed-reaches-kernel"),
-		agent: agent(func(s *system) {
+		agent: func(s *system) {
 			s.addEntropy = func(seed []byte) error {
 				_ = s.System.AddEntropy(seed)
 				return s.System.AddEntropy(seed)
 			}
-		}),
+		},
 	},
 	{
 		ID: "seed-half-sent", Title: "Only half of the seed reaches the guest", Requirements: of("ENT-1"), Aim: of("ent/seed-reaches-kernel"),
@@ -150,13 +150,13 @@ var entropyMutants = []Mutant{
 	loggingSeed("seed-logged-as-dump", "a hex dump", hex.Dump),
 	{
 		ID: "workload-not-reseeded", Title: "The workload keeps its parent's seed", Requirements: of("ENT-5"), Aim: of("ent/cached-generator"),
-		agent: agent(seedAtThaw(func([]byte) {})),
+		agent: seedAtThaw(func([]byte) {}),
 	},
 	{
 		ID: "workload-reseeded-late", Title: "The workload's seed is left just after the thaw", Requirements: of("ENT-5"), Aim: of("ent/cached-generator"),
-		agent: agent(seedAtThaw(func(seed []byte) {
+		agent: seedAtThaw(func(seed []byte) {
 			time.Sleep(time.Second)
 			overwriteSeed(seed)
-		})),
+		}),
 	},
 }

@@ -12,18 +12,17 @@ import (
 	"github.com/clonecheck/clonecheck/vmm/backend"
 )
 
-// resumes returns a function that says whether the vCPUs' latest start followed a plain pause, and one that says
-// whether it followed a capture.
-func (m *machine) resumes() (afterPause, afterCapture func() bool) {
-	var paused, captured atomic.Bool
+// resumedAfter returns a function that says whether the vCPUs' latest start followed a plain pause, for
+// vmm.PhaseQuiesce, or a capture, for vmm.PhaseCapture.
+func (m *machine) resumedAfter(stop vmm.Phase) func() bool {
+	var followed atomic.Bool
 	m.onPhase = func(_ context.Context, phase vmm.Phase, run func() error) error {
 		if phase == vmm.PhaseQuiesce || phase == vmm.PhaseCapture {
-			paused.Store(phase == vmm.PhaseQuiesce)
-			captured.Store(phase == vmm.PhaseCapture)
+			followed.Store(phase == stop)
 		}
 		return run()
 	}
-	return paused.Load, captured.Load
+	return followed.Load
 }
 
 func (m *machine) muteConsole(when func() bool) {
@@ -56,15 +55,12 @@ func refusing(reason string, dislikes func(m *machine, state *backend.VPState) b
 var livenessMutants = []Mutant{
 	{
 		ID: "deaf-after-pause", Title: "After a plain pause the devices never interrupt again", Requirements: of("LIFE-5"), Aim: of("life/after-pause"),
-		vm: restoring(func(m *machine) {
-			afterPause, _ := m.resumes()
-			m.onSendMSI = afterPause
-		}),
+		vm: restoring(func(m *machine) { m.onSendMSI = m.resumedAfter(vmm.PhaseQuiesce) }),
 	},
 	{
 		ID: "vp-not-resumed", Title: "A resume leaves the last VP stopped", Requirements: of("LIFE-5"), Aim: of("life/after-pause"),
 		vm: restoring(func(m *machine) {
-			afterPause, _ := m.resumes()
+			afterPause := m.resumedAfter(vmm.PhaseQuiesce)
 			m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
 				if afterPause() && vp.index == m.saved.Topology.Online-1 {
 					<-ctx.Done()
@@ -75,10 +71,7 @@ var livenessMutants = []Mutant{
 	},
 	{
 		ID: "mute-after-snapshot", Title: "A source that carries on has lost its console", Requirements: of("LIFE-5"), Aim: of("life/after-snapshot"),
-		vm: restoring(func(m *machine) {
-			_, afterCapture := m.resumes()
-			m.muteConsole(afterCapture)
-		}),
+		vm: restoring(func(m *machine) { m.muteConsole(m.resumedAfter(vmm.PhaseCapture)) }),
 	},
 	{
 		ID: "outgoing-connections-lost", Title: "A clone's connections to the host go to the wrong folder",

@@ -48,9 +48,10 @@ type machine struct {
 	onTimer        func(deadline uint64) uint64
 	onArmTimer     func(vp *processor, deadline uint64) error
 	onPhase        func(ctx context.Context, phase vmm.Phase, run func() error) error
-	// onRequest may change a request, or answer it in the guest's place. onReply may change a reply.
+	// onRequest may change a request, or answer it in the guest's place. onAck may change an acknowledgement
+	// before the host judges it.
 	onRequest func(*protocol.Message) (answer *protocol.Message)
-	onReply   func(request protocol.Message, reply *protocol.Message)
+	onAck     func(request protocol.Message, ack *protocol.Message)
 }
 
 // cloneIDs holds the generation of each clone that this process has made.
@@ -93,7 +94,7 @@ func wrap(parts *intree.Parts) *machine {
 		return around(ctx, phase, func() error { return m.runPhase(ctx, phase, run) })
 	}
 	parts.Options.WrapAgent = func(conn net.Conn) net.Conn {
-		if m.onRequest == nil && m.onReply == nil {
+		if m.onRequest == nil && m.onAck == nil {
 			return conn
 		}
 		return &agentConn{Conn: conn, machine: m, stream: protocol.NewStream(conn)}
@@ -233,8 +234,8 @@ func (c *agentConn) Read(p []byte) (int, error) {
 		if err != nil {
 			return 0, err
 		}
-		if c.machine.onReply != nil {
-			c.machine.onReply(c.request, &reply)
+		if c.machine.onAck != nil && reply.Type == protocol.Repaired {
+			c.machine.onAck(c.request, &reply)
 		}
 		if err := protocol.NewStream(&c.replies).Send(reply); err != nil {
 			return 0, err
@@ -254,12 +255,3 @@ func (m *machine) editRequest(kind protocol.Type, edit func(*protocol.Message)) 
 }
 
 func (m *machine) editRepair(edit func(*protocol.Message)) { m.editRequest(protocol.Repair, edit) }
-
-// editAck changes each acknowledgement before the host judges it.
-func (m *machine) editAck(edit func(request protocol.Message, ack *protocol.Message)) {
-	m.onReply = func(request protocol.Message, reply *protocol.Message) {
-		if reply.Type == protocol.Repaired {
-			edit(request, reply)
-		}
-	}
-}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/clonecheck/clonecheck/guestagent"
+	"github.com/clonecheck/clonecheck/guestagent/repair"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/target/intree"
 )
@@ -46,7 +47,7 @@ type Mutant struct {
 	// These make the change. Most mutants set one of them.
 	vm     func(*machine)
 	target func(*target)
-	agent  func() guestagent.Options
+	agent  func(*system)
 	// ownTemplates is set if the change reaches the boot, the capture or the snapshot's files.
 	ownTemplates bool
 }
@@ -84,7 +85,11 @@ func (m Mutant) Agent() guestagent.Options {
 	if m.agent == nil {
 		return guestagent.Options{}
 	}
-	return m.agent()
+	return guestagent.Options{Wrap: func(inner repair.System) repair.System {
+		wrapped := wrapSystem(inner)
+		m.agent(wrapped)
+		return wrapped
+	}}
 }
 
 // Customize is for intree.Config.

@@ -39,15 +39,15 @@ var repairMutants = []Mutant{
 	{
 		ID: "early-thaw", Title: "The agent thaws the workload once the kernel has its seed",
 		Requirements: of("REP-1"), Also: of("REP-5"), Aim: of("rep/step-order", "rep/held-until-commit"),
-		agent: agent(func(s *system) { s.rekey = func() error { return errors.Join(s.System.Rekey(), s.System.Thaw()) } }),
+		agent: func(s *system) { s.rekey = func() error { return errors.Join(s.System.Rekey(), s.System.Thaw()) } },
 	},
 	{
 		ID: "never-frozen", Title: "The agent says that the workload is held, and it is not", Requirements: of("REP-1"), Also: of("REP-5"), Aim: of("rep/held-until-commit"),
-		agent: agent(func(s *system) { s.freeze = func(context.Context) error { return nil } }),
+		agent: func(s *system) { s.freeze = func(context.Context) error { return nil } },
 	},
 	{
 		ID: "clock-after-identity", Title: "The agent sets the clock after the identity", Requirements: of("REP-1"), Also: of("REP-5", "CLK-7"), Aim: of("rep/step-order"),
-		agent: agent(func(s *system) {
+		agent: func(s *system) {
 			var deferred time.Time
 			s.setWallClock = func(now time.Time) error {
 				deferred = now
@@ -56,7 +56,7 @@ var repairMutants = []Mutant{
 			s.setIdentity = func(id protocol.Identity) error {
 				return errors.Join(s.System.SetIdentity(id), s.System.SetWallClock(deferred))
 			}
-		}),
+		},
 	},
 	{
 		ID: "ready-before-guest", Title: "The host reports readiness as soon as it has sent the commit",
@@ -72,13 +72,13 @@ var repairMutants = []Mutant{
 	},
 	{
 		ID: "boot-id-kept", Title: "A clone keeps its parent's boot ID", Requirements: of("REP-2"), Aim: of("rep/identity"),
-		agent: agent(func(s *system) {
+		agent: func(s *system) {
 			s.setIdentity = func(id protocol.Identity) error {
 				old, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 				id.BootID = strings.TrimSpace(string(old))
 				return errors.Join(err, s.System.SetIdentity(id))
 			}
-		}),
+		},
 	},
 	{
 		ID: "one-hostname", Title: "Every clone is given the same host name", Requirements: of("REP-2"), Aim: of("rep/identity"),
@@ -122,25 +122,25 @@ var repairMutants = []Mutant{
 	},
 	{
 		ID: "repair-error-swallowed", Title: "The agent reports a rekey that failed as done", Requirements: of("REP-5"), Aim: of("rep/failed-step"),
-		agent: agent(func(s *system) {
+		agent: func(s *system) {
 			s.rekey = func() error {
 				_ = s.System.Rekey()
 				return nil
 			}
-		}),
+		},
 	},
 	{
 		ID: "stale-ack-accepted", Title: "The host does not look at an acknowledgement's transaction",
 		Requirements: of("REP-5"), Aim: of("rep/bad-acknowledgement"),
 		vm: restoring(func(m *machine) {
-			m.editAck(func(request protocol.Message, ack *protocol.Message) { ack.Transaction = request.Transaction })
+			m.onAck = func(request protocol.Message, ack *protocol.Message) { ack.Transaction = request.Transaction }
 		}),
 	},
 	{
 		ID: "foreign-ack-accepted", Title: "The host does not look at an acknowledgement's generation",
 		Requirements: of("REP-5"), Aim: of("rep/bad-acknowledgement"),
 		vm: restoring(func(m *machine) {
-			m.editAck(func(request protocol.Message, ack *protocol.Message) { ack.Generation = request.Generation })
+			m.onAck = func(request protocol.Message, ack *protocol.Message) { ack.Generation = request.Generation }
 		}),
 	},
 	{

@@ -10,19 +10,17 @@ import (
 	"github.com/clonecheck/clonecheck/vmm/contract"
 )
 
-// losingTimersOf leaves out some vCPUs' deadlines in a restore. A resume still arms them.
-func losingTimersOf(lost func(index int) bool) func(*machine) {
-	return func(m *machine) {
-		m.onArmTimer = func(vp *processor, deadline uint64) error {
-			if m.starts == 0 && lost(vp.index) {
-				return nil
-			}
-			return vp.VP.ArmTimer(deadline)
+// loseDeadlines leaves out some vCPUs' deadlines in a restore. A resume still arms them.
+func (m *machine) loseDeadlines(lost func(index int, deadline uint64) bool) {
+	m.onArmTimer = func(vp *processor, deadline uint64) error {
+		if m.starts == 0 && lost(vp.index, deadline) {
+			return nil
 		}
+		return vp.VP.ArmTimer(deadline)
 	}
 }
 
-var losingTimers = losingTimersOf(func(int) bool { return true })
+func losingTimers(m *machine) { m.loseDeadlines(func(int, uint64) bool { return true }) }
 
 // isDue says whether the partition's TSC has reached a deadline.
 func (m *machine) isDue(deadline uint64) bool {
@@ -40,12 +38,10 @@ func droppingDueTimers(m *machine) {
 			dueAtSave.Store(deadline, true)
 		}
 	}
-	m.onArmTimer = func(vp *processor, deadline uint64) error {
-		if _, due := dueAtSave.Load(deadline); due && m.starts == 0 {
-			return nil
-		}
-		return vp.VP.ArmTimer(deadline)
-	}
+	m.loseDeadlines(func(_ int, deadline uint64) bool {
+		_, due := dueAtSave.Load(deadline)
+		return due
+	})
 }
 
 // restartingTimers takes the guest's last word to a device as the moment at which it armed its timers.
@@ -104,7 +100,7 @@ var timerMutants = []Mutant{
 	{
 		ID: "one-timer-lost", Title: "One VP's TSC deadline is not restored", Requirements: of("CLK-5"), Aim: of("clk/timers"),
 		Also: of("LIFE-5"),
-		vm:   restoring(losingTimersOf(func(index int) bool { return index == 1 })),
+		vm:   restoring(func(m *machine) { m.loseDeadlines(func(index int, _ uint64) bool { return index == 1 }) }),
 	},
 	{
 		ID: "clocks-apart", Title: "The paravirtual clock resumes 10 ms ahead of the TSC, and the guest is not told that it was stopped",

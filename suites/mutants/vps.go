@@ -6,18 +6,11 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/suites/rig"
 	"github.com/clonecheck/clonecheck/vmm"
 	"github.com/clonecheck/clonecheck/vmm/contract"
 	"github.com/clonecheck/clonecheck/vmm/snapshot"
 )
-
-func firstVPs(count int) []int {
-	vps := make([]int, count)
-	for i := range vps {
-		vps[i] = i
-	}
-	return vps
-}
 
 // onlyTargets is a VMM that declares a few VP targets, and refuses the others.
 func onlyTargets(counts ...int) func(*target) {
@@ -99,11 +92,11 @@ var vpMutants = []Mutant{
 	{
 		ID: "online-vps-counted", Title: "The agent counts the online VPs without looking which they are",
 		Requirements: of("VP-2"), Aim: of("vp/gap-not-captured"),
-		agent: agent(func(s *system) {
+		agent: func(s *system) {
 			s.onlineVPs = func() ([]int, error) {
 				online, err := s.System.OnlineVPs()
-				return firstVPs(len(online)), err
+				return rig.FirstVPs(len(online)), err
 			}
-		}),
+		},
 	},
 }

@@ -48,6 +48,14 @@ var (
 	Limited = Guest{VPs: 2, Online: 1, Proxied: true, Without: "entropy,vps"}
 )
 
+// FirstVPs returns the numbers from 0 to count-1.
+func FirstVPs(count int) (vps []int) {
+	for vp := range count {
+		vps = append(vps, vp)
+	}
+	return vps
+}
+
 // None is the argument of an operation that takes none.
 var None probe.None
 

@@ -22,15 +22,9 @@ var mixed = rig.Guest{VPs: 6, Online: busyVPs}
 const mixedOnline, busyVPs = 4, 2
 
 // planFor makes the first vCPUs busy and halts the rest.
-func planFor(online int) (plan probe.PatternPlan) {
-	for vp := range online {
-		if vp < busyVPs {
-			plan.Busy = append(plan.Busy, vp)
-		} else {
-			plan.Halted = append(plan.Halted, vp)
-		}
-	}
-	return plan
+func planFor(online int) probe.PatternPlan {
+	all := rig.FirstVPs(online)
+	return probe.PatternPlan{Busy: all[:busyVPs], Halted: all[busyVPs:]}
 }
 
 // startVPs comes first in a guest that is to hold patterns, which boots with only its busy vCPUs. Early in a boot every

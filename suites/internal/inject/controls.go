@@ -83,12 +83,7 @@ func (in *controls) CheckNothingLeft(what string, ended *rig.VM) {
 	in.baseline.CheckNothingLeft(what, ended)
 }
 
-func (in *controls) VPs() (vps []int) {
-	for vp := range in.snapshot.Guest.VPs {
-		vps = append(vps, vp)
-	}
-	return vps
-}
+func (in *controls) VPs() []int { return rig.FirstVPs(in.snapshot.Guest.VPs) }
 
 func (*controls) CanHide(uint32) bool { return false }
 

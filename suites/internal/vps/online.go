@@ -14,11 +14,7 @@ import (
 // CheckOnline checks that exactly vCPUs 0..count-1 are online, each with its own hardware ID, and that each works.
 func CheckOnline(vm *rig.VM, what string, count int) {
 	t := vm.T
-	want := make([]int, count)
-	for vp := range want {
-		want[vp] = vp
-	}
-	t.Must(harness.Equal(t, what+": the online VPs", fmt.Sprint(want), fmt.Sprint(vm.Look().Online)))
+	t.Must(harness.Equal(t, what+": the online VPs", fmt.Sprint(rig.FirstVPs(count)), fmt.Sprint(vm.Look().Online)))
 	const upTo = 10_000
 	const sumOfSquares = upTo * (upTo + 1) * (2*upTo + 1) / 6
 	ids, working := map[int]bool{}, 0
