@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -34,10 +35,7 @@ type component struct {
 }
 
 func (c component) name() string {
-	if name, ok := componentNames[c.bit]; ok {
-		return name
-	}
-	return fmt.Sprintf("XSAVE component %d", c.bit)
+	return cmp.Or(componentNames[c.bit], fmt.Sprintf("XSAVE component %d", c.bit))
 }
 
 func (c component) extract(area []byte) (bytes []byte) {

@@ -26,9 +26,7 @@ func (vm *VM) recordSuspect() {
 	if vm.Restoring == nil || !failed || recorded[vm.Name] || len(recorded) >= mostTimelines {
 		return
 	}
-	select {
-	case <-vm.Restoring.done:
-	default:
+	if !vm.Restoring.EndsWithin(0) {
 		return // A restore in progress still writes its result.
 	}
 	// The verdict stands whether or not the adapter still answers.

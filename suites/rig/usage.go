@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -128,10 +129,7 @@ func (c *ResourceUsage) CheckNothingLeft(what string, ended ...*VM) {
 		}
 		return len(left) == 0
 	})
-	observed := "nothing"
-	if len(left) > 0 {
-		observed = strings.Join(left, ", ")
-	}
+	observed := cmp.Or(strings.Join(left, ", "), "nothing")
 	c.t.Must(harness.Equal(checker.Concerning(subjects...), what+": what is left", "nothing", observed))
 	if lingered > bound {
 		c.t.Must(checker.Within(what+": the time until nothing was left", Teardown, lingered, began))

@@ -44,11 +44,8 @@ func evenedOut(clone *rig.VM, skewed int) bool {
 		return true
 	}
 	handoffs, err := rig.TryAsk(clone, probe.PassClocks, 1)
-	worst := int64(0)
-	for _, h := range handoffs {
-		worst = min(worst, h.TSC)
-	}
-	even := err == nil && len(handoffs) > 0 && worst > -observer.SkewTicks/2
+	behind := func(h probe.Handoff) bool { return h.TSC <= -observer.SkewTicks/2 }
+	even := err == nil && len(handoffs) > 0 && !slices.ContainsFunc(handoffs, behind)
 	if even {
 		clone.T.Check(fmt.Sprint("a wrong TSC on VP ", skewed, ": the VPs agree all the same"), true, "no skew", "no skew")
 	}

@@ -23,7 +23,6 @@ import (
 // damaged is a copy of a snapshot, for a case to damage and put right.
 type damaged struct {
 	*rig.Snapshot
-	t        *harness.T
 	baseline *rig.ResourceUsage
 	original string
 	// watcher is set if the observer counts the vCPUs that run.
@@ -34,7 +33,7 @@ type damaged struct {
 
 func copyToDamage(t *harness.T) *damaged {
 	template, _ := pairTemplate(t)
-	d := &damaged{t: t, files: map[string]int64{}}
+	d := &damaged{files: map[string]int64{}}
 	d.Snapshot = template.Source(rig.RestoreRequest{}).Snapshot(rig.Capture{Last: true, RunMarks: true})
 	d.original = replaceByCopy(d.Snapshot)
 	if t.WouldObserve(adapter.CountRuns) {
@@ -69,7 +68,7 @@ func (d *damaged) checkRefused(what string) {
 
 // checkUndamaged shows that it was the damage that was refused, and that the refusals have done no harm.
 func (d *damaged) checkUndamaged() {
-	rig.During(d.t, rig.NothingLeft, func() { d.Begin(rig.RestoreRequest{}).CheckRestored("the copy, once it is mended") })
+	rig.During(d.T, rig.NothingLeft, func() { d.Begin(rig.RestoreRequest{}).CheckRestored("the copy, once it is mended") })
 }
 
 func damagedSnapshot(t *harness.T) {
