@@ -150,8 +150,8 @@ func (m *machine) editState(edit func(index int, state *backend.VPState)) {
 	}
 }
 
-func leaf(cpu *contract.CPU, function, index uint32) *contract.Leaf {
-	at := slices.IndexFunc(cpu.Leaves, func(l contract.Leaf) bool { return l.Function == function && l.Index == index })
+func leaf(cpu *contract.CPU, function uint32) *contract.Leaf {
+	at := slices.IndexFunc(cpu.Leaves, func(l contract.Leaf) bool { return l.Function == function && l.Index == 0 })
 	if at < 0 {
 		return &contract.Leaf{}
 	}

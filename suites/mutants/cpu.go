@@ -33,7 +33,7 @@ func withoutMSR(index uint32) func(int, *backend.Portable) {
 func overlooking(function uint32, register func(*contract.Leaf) *uint32) func(*machine) {
 	return restoring(func(m *machine) {
 		m.onHost = func(host *contract.Host) {
-			*register(leaf(&host.CPU, function, 0)) = *register(leaf(&m.saved.CPU, function, 0))
+			*register(leaf(&host.CPU, function)) = *register(leaf(&m.saved.CPU, function))
 		}
 	})
 }
@@ -184,7 +184,7 @@ var cpuMutants = []Mutant{
 	{
 		ID: "second-cpuid-wrong", Title: "The clone of a clone gets another CPUID", Requirements: of("LIFE-3"), Aim: of("cpu/second-generation"),
 		vm: secondGeneration(func(m *machine) {
-			m.onNewPartition = func(config *backend.Config) { leaf(&config.CPU, 1, 0).EAX ^= 1 }
+			m.onNewPartition = func(config *backend.Config) { leaf(&config.CPU, 1).EAX ^= 1 }
 		}),
 	},
 	registersMutant("high-vps-dropped", "An MSR is restored on the first eight VPs only", "cpu/many-vps", func(vp int, s *backend.Portable) {
@@ -240,7 +240,7 @@ var cpuMutants = []Mutant{
 		vm: restoring(func(m *machine) {
 			m.onHost = func(host *contract.Host) {
 				const family = 0x0ff00f00
-				if leaf(&host.CPU, 1, 0).EAX&family != leaf(&m.saved.CPU, 1, 0).EAX&family {
+				if leaf(&host.CPU, 1).EAX&family != leaf(&m.saved.CPU, 1).EAX&family {
 					host.CPU, _ = host.CPU.Without("sse4_2")
 				}
 			}
