@@ -79,8 +79,8 @@ func (t *Tracer) executed(pid int, name, program string, own bool, now status) {
 	process.background = process.isJob(now)
 	process.name, process.program, process.command, process.own = name, program, "", own
 	process.forked, process.old, process.order = false, !t.past, t.order
-	// What a child wrote to its pipe lives on in the arguments and the environment.
-	maps.DeleteFunc(process.records, func(use Use, _ record) bool { return use.Through == "" || t.past })
+	// What its own child wrote to a pipe may live on in the arguments and the environment.
+	maps.DeleteFunc(process.records, func(use Use, entry record) bool { return use.Through == "" || entry.by != process || t.past })
 }
 
 var shells = []string{"sh", "ash", "bash", "busybox", "dash", "ksh", "mksh", "zsh"}

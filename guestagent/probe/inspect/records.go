@@ -81,7 +81,7 @@ func (t *Tracer) record(call *seccomp.Call, use Use, value []byte) {
 		return
 	}
 	use.Library, use.InLibc = caller.caller(call.IP)
-	output, _ := os.Readlink(caller.file("fd/1"))
+	feeds := process.pipedTo()
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -113,13 +113,20 @@ func (t *Tracer) record(call *seccomp.Call, use Use, value []byte) {
 		entry = entry.join(reading, process)
 	}
 	process.put(use, entry)
-	if process.feeds == nil && strings.HasPrefix(output, "pipe:") {
-		// What gets further than this is found in memory.
-		const generations = 3
-		for ancestor := process.parent; ancestor != nil && len(process.feeds) < generations; ancestor = ancestor.parent {
-			process.feeds = append(process.feeds, ancestor)
-		}
+	if process.feeds == nil {
+		process.feeds = feeds
 	}
+}
+
+// pipedTo lists the ancestors up to the first whose output is no pipe. A task's pid and parent never change.
+func (p *task) pipedTo() (ancestors []*task) {
+	for ; p.parent != nil; p = p.parent {
+		if output, _ := os.Readlink(thread(p.pid).file("fd/1")); !strings.HasPrefix(output, "pipe:") {
+			break
+		}
+		ancestors = append(ancestors, p.parent)
+	}
+	return ancestors
 }
 
 // MarkBoundary says that the snapshot comes next.
