@@ -150,6 +150,9 @@ var (
 	logLine = lazy.Regexp(`^.{0,40}\b\d\d:\d\d:\d\d\b`)
 )
 
+// CredentialSecret is the key of systemd's encrypted credentials.
+const CredentialSecret = "/var/lib/systemd/credential.secret"
+
 // readEntry reads what is at path, and calls it name.
 func (r *reader) readEntry(path, name string, info fs.FileInfo, whole, written bool) File {
 	file := File{Name: name}
@@ -160,6 +163,10 @@ func (r *reader) readEntry(path, name string, info fs.FileInfo, whole, written b
 			// The path may have an ID in it.
 			file.Error = cmp.Or(errors.Unwrap(err), err).Error()
 		}
+	}
+	// A repair rewrites this file's first 16 bytes, which bind it to the machine ID, and keeps the key after them.
+	if strings.HasSuffix(name, CredentialSecret) && file.Digest != 0 && len(content) > 16 {
+		file.Digest = r.digest(content[16:])
 	}
 	for _, key := range Keys(content) {
 		file.Keys = append(file.Keys, r.digest(key))

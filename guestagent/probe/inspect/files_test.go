@@ -79,3 +79,12 @@ func TestNamesLinksAndLongFilesAreSearchedOrSaidToBeCut(t *testing.T) {
 	}
 	assert.True(t, found["/long"].Cut)
 }
+
+func TestARepairDoesNotMakeTheCredentialSecretDiffer(t *testing.T) {
+	digest := func(content string) Digest {
+		root := makeTree(t, map[string]string{CredentialSecret: content}, nil)
+		return byName(t, testReader(root+CredentialSecret), root, span{to: time.Now().Add(time.Hour)})[CredentialSecret].Digest
+	}
+	assert.Equal(t, digest("tag of clone one, and a key"), digest("tag of clone two, and a key"))
+	assert.NotEqual(t, digest("tag of clone one, and a key"), digest("tag of clone one, and another"))
+}

@@ -40,7 +40,7 @@ var usual = map[string][]string{
 		"/etc/wireguard/*key", "/etc/krb5.keytab",
 	},
 	seedKind: {
-		"/proc/sys/kernel/random/uuid", workload.SeedFile, "/var/lib/systemd/random-seed", "/var/lib/systemd/credential.secret",
+		"/proc/sys/kernel/random/uuid", workload.SeedFile, "/var/lib/systemd/random-seed", inspect.CredentialSecret,
 		"/var/lib/urandom/random-seed", "/var/lib/random-seed", "/var/lib/seedrng", "/root/.rnd",
 	},
 }
@@ -197,7 +197,9 @@ func fileRecipe(name, kind string) string {
 	const hook = "In a post-restore hook, "
 	switch {
 	case strings.HasPrefix(name, "/etc/ssh/ssh_host_"):
-		return hook + "run `rm -f /etc/ssh/ssh_host_*; ssh-keygen -A`, and send sshd SIGHUP."
+		return "Put ssh-keygen into the image, so that the agent makes new keys. If all clones are meant to share them, give --allow."
+	case name == inspect.CredentialSecret:
+		return "Delete it before the snapshot. If clones must decrypt the image's credentials, give --allow."
 	case name == "/var/lib/dbus/machine-id":
 		return fmt.Sprintf("Make %s a link to /etc/machine-id.", name)
 	case !strings.HasPrefix(name, "/"):
