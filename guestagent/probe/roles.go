@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/clonecheck/clonecheck/guestagent/probe/inspect"
+	"github.com/clonecheck/clonecheck/guestagent/probe/auditprobe"
 	"github.com/clonecheck/clonecheck/initramfs/early"
 	"github.com/clonecheck/clonecheck/internal/seccomp"
 )
@@ -77,7 +77,7 @@ func Start() error {
 	case params["proxy"] != "":
 		filter = agentFilter()
 	case params["survey"] != "":
-		filter = inspect.Filter()
+		filter = auditprobe.Filter()
 	default:
 		return nil
 	}

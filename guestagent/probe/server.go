@@ -14,7 +14,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/internal/kmsg"
 	"github.com/clonecheck/clonecheck/guestagent/internal/transport"
 	"github.com/clonecheck/clonecheck/guestagent/internal/vmclock"
-	"github.com/clonecheck/clonecheck/guestagent/probe/inspect"
+	"github.com/clonecheck/clonecheck/guestagent/probe/auditprobe"
 	"github.com/clonecheck/clonecheck/initramfs/early"
 )
 
@@ -43,8 +43,8 @@ type server struct {
 	stopCounter func() error
 	numbers     numberList
 	memory      []byte
-	draws       *inspect.Tracer
-	survey      []byte
+	draws       *auditprobe.Tracer
+	auditReport []byte
 }
 
 func serve(params early.Params) (err error) {
@@ -70,7 +70,7 @@ func serve(params early.Params) (err error) {
 	if params["survey"] != "" {
 		calls, err := receiveListener()
 		if err == nil {
-			s.draws, err = inspect.NewTracer()
+			s.draws, err = auditprobe.NewTracer()
 		}
 		if err != nil {
 			return err

@@ -17,7 +17,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/version"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/reports/auditreport"
-	"github.com/clonecheck/clonecheck/suites/commands/audit"
+	"github.com/clonecheck/clonecheck/suites/audit"
 )
 
 // auditCall is the audit in a worker.

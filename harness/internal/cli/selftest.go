@@ -17,8 +17,8 @@ func selftestCommand() *cobra.Command {
 		Use:   "selftest",
 		Short: "Show that the suite catches deliberately broken VMMs",
 		Long: `Runs each mutant, a broken wrapper around the in-tree VMM or the agent, against the
-cases of its own requirements and one of another. Only a missed check of its own
-requirement catches it. A survivor exits 1, and so does a missed check of a
+cases of its own requirements and one of another. Only a failed check of its own
+requirement catches it. A survivor exits 1, and so does a failed check of a
 requirement that the mutant does not break. Conforming variants must pass.`,
 		Example: "  clonecheck selftest\n  clonecheck selftest --run 'CLK-|early-thaw' --repeat 5",
 		Args:    cobra.NoArgs,

@@ -4,12 +4,15 @@ package demo
 import (
 	"context"
 	"fmt"
+	"strings"
+	"text/tabwriter"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness"
-	"github.com/clonecheck/clonecheck/suites/commands/internal/clones"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/suites/internal/proxy"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
@@ -63,10 +66,16 @@ type Row struct {
 
 // Run clones a guest twice without repair and twice with it.
 func Run(ctx context.Context, session *harness.Session, _ struct{}, _ func(string)) (Result, error) {
-	return harness.Perform(ctx, session, clones.Needs, func(t *harness.T) (result Result) {
-		unprepared, prepared := clones.CaptureBoth(t, func() *rig.VM { return rig.Boot(t, rig.Guest{VPs: 1}) })
+	return harness.Perform(ctx, session, []adapter.Capability{adapter.Repair}, func(t *harness.T) (result Result) {
+		survives := t.Description.Has(adapter.SourceSurvives)
+		source := rig.Boot(t, rig.Guest{VPs: 1})
+		unprepared := source.Snapshot(rig.Capture{Unprepared: true, Last: !survives})
+		if !survives {
+			source = rig.Boot(t, rig.Guest{VPs: 1})
+		}
+		prepared := source.Snapshot(rig.Capture{Last: true})
 		rig.Sleep(t, shelfTime)
-		raw, repaired := clones.ReadTwo(unprepared, read), clones.ReadTwo(prepared, read)
+		raw, repaired := [2]reading{read(unprepared), read(unprepared)}, [2]reading{read(prepared), read(prepared)}
 		for _, row := range rows {
 			values := [4]string{row.value(raw[0]), row.value(raw[1]), row.value(repaired[0]), row.value(repaired[1])}
 			result.Rows = append(result.Rows, Row{row.name, values, row.beyondRepair})
@@ -76,12 +85,16 @@ func Run(ctx context.Context, session *harness.Session, _ struct{}, _ func(strin
 	})
 }
 
-func read(clone *rig.VM, snapshot *rig.Snapshot) reading {
+// read makes a clone, and destroys it.
+func read(snapshot *rig.Snapshot) reading {
+	clone := snapshot.Clone()
 	before := time.Now()
 	seen := proxy.FirstRun(clone, snapshot.Before)
 	after := time.Now()
+	generation := clone.Look().Generation
+	clone.Destroy()
 	return reading{
-		Observation: seen, generation: clone.Look().Generation,
+		Observation: seen, generation: generation,
 		clockError: min(seen.WallClock.Sub(before), 0) + max(seen.WallClock.Sub(after), 0),
 	}
 }
@@ -89,7 +102,7 @@ func read(clone *rig.VM, snapshot *rig.Snapshot) reading {
 // Repeating names what repair should have renewed and did not.
 func (r Result) Repeating() (names []string) {
 	for _, row := range r.Rows {
-		if !row.BeyondRepair && clones.Compare(row.Values[2], row.Values[3]) == clones.Repeats {
+		if !row.BeyondRepair && compare(row.Values[2], row.Values[3]) == repeats {
 			names = append(names, row.Name)
 		}
 	}
@@ -103,11 +116,40 @@ func (r Result) String() string {
 	table := [][]string{{"", "no repair", "", "", "repaired", "", ""}, {"", "clone 1", "clone 2", "", "clone 3", "clone 4", ""}}
 	for _, row := range r.Rows {
 		v := row.Values
-		table = append(table, []string{row.Name, short(v[0]), short(v[1]), clones.Compare(v[0], v[1]), short(v[2]), short(v[3]), clones.Compare(v[2], v[3])})
+		table = append(table, []string{row.Name, short(v[0]), short(v[1]), compare(v[0], v[1]), short(v[2]), short(v[3]), compare(v[2], v[3])})
 	}
 	off := func(clone int) string { return fmt.Sprintf("%+.3fs", r.ClockErrors[clone].Seconds()) }
-	return clones.Table(append(table, []string{"wall-clock error", off(0), off(1), "", off(2), off(3), ""})) + `
+	return lineUp(append(table, []string{"wall-clock error", off(0), off(1), "", off(2), off(3), ""})) + `
 A kernel that sees a new generation ID reseeds by itself, though not at once.
 No VMM can reach the cached generator. The repaired one follows the agent's seed.
 `
+}
+
+const repeats = "REPEATS"
+
+func compare(a, b string) string {
+	switch {
+	case a != b:
+		return "differs"
+	case a == "":
+		return "absent"
+	}
+	return repeats
+}
+
+// lineUp makes a table of cells, which may come from a guest.
+func lineUp(rows [][]string) string {
+	var padded, text strings.Builder
+	columns := tabwriter.NewWriter(&padded, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for _, cell := range row {
+			fmt.Fprint(columns, reports.Printable(cell), "\t")
+		}
+		fmt.Fprintln(columns)
+	}
+	_ = columns.Flush() // A strings.Builder takes every write.
+	for line := range strings.Lines(padded.String()) {
+		fmt.Fprintln(&text, strings.TrimRight(line, " \n"))
+	}
+	return text.String()
 }

@@ -1,0 +1,130 @@
+// Package auditprobe reads a user's guest from inside, for an audit: its files, its processes and the output of
+// commands. Content leaves the guest only as digests, under a key that no report holds.
+package auditprobe
+
+import (
+	"bytes"
+	"errors"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+	"golang.org/x/sys/unix"
+)
+
+// Plan says what to read under the root directory of PID 1, which is the workload's too.
+type Plan struct {
+	// Key is mixed into every digest. Reports can be compared if they have the same.
+	Key string
+	// Patterns are as for filepath.Glob. One that matches a folder takes in the files beneath it.
+	Patterns []string
+	// Commands are for /bin/sh, or are split at spaces if there is none. They run in Dir, with Env added.
+	Commands, Env []string
+	Dir           string
+	// Patience bounds each run of a command.
+	Patience time.Duration
+	// SearchMemory asks for the memory of each process of a clone, and not only of those that have read something.
+	SearchMemory bool
+}
+
+// Report is one reading of a guest.
+type Report struct {
+	// Files has what the patterns match, and each other file that was written since the boot and has a key or a field.
+	Files []File
+	// Outputs has one entry for each command.
+	Outputs   []Output
+	Processes []Process
+	// Deaths is empty before the boundary.
+	Deaths []Death
+	// KernelBootID is what a new mount of /proc shows in a clone.
+	KernelBootID Digest
+	// Unread names what holds data that cannot be read without taking it.
+	Unread []string
+	// Compat names the processes, living or not, that made calls in a 32-bit ABI. Those are not examined.
+	Compat []string
+}
+
+// Digest stands for some content. Zero stands for none.
+type Digest uint64
+
+// reader is the state of one reading.
+type reader struct {
+	Plan
+	// times are the moments near which a number is a time stamp.
+	times []time.Time
+	// lastPID is the highest so far, and hostname the source's.
+	lastPID  int
+	uptime   time.Duration
+	hostname string
+	// budget is the number of fields that files may still add.
+	budget int
+	// mapped has the files that were written through a mapping, which leaves their times as they were.
+	mapped map[fileID]bool
+	seed   uint64
+}
+
+func (r *reader) digest(content []byte) Digest {
+	var hash xxhash.Digest
+	hash.ResetWithSeed(r.seed)
+	_, _ = hash.Write(content) // It takes every write.
+	return Digest(hash.Sum64() | 1)
+}
+
+func newReader(plan Plan, times ...time.Time) *reader {
+	return &reader{Plan: plan, times: times, budget: maxFields, mapped: map[fileID]bool{}, seed: xxhash.Sum64String(plan.Key)}
+}
+
+// Read makes a report, which is shrunk by that of the source if this is a clone. It changes the root directory and the namespaces of the calling thread, which must be locked and
+// must end afterwards.
+func (t *Tracer) Read(plan Plan) (report Report, err error) {
+	tasks, deaths, past, err := t.living()
+	if err != nil {
+		return report, err
+	}
+	r := newReader(plan, t.started, time.Now())
+	if !past {
+		t.hostname, _ = os.Hostname()
+	}
+	load, _ := os.ReadFile("/proc/loadavg")
+	r.lastPID, _ = strconv.Atoi(string(bytes.TrimSpace(load[bytes.LastIndexByte(load, ' ')+1:])))
+	r.hostname, r.uptime, report.Deaths = t.hostname, sinceBoot(), deaths
+	// Processes come first, because a command may make them draw.
+	for _, known := range tasks {
+		if process, ok := r.describe(known, past); ok {
+			report.Processes = append(report.Processes, process)
+		}
+	}
+	if past {
+		// The kernel draws it at the first reading, so one in the source would make it repeat.
+		report.KernelBootID = r.kernelBootID()
+	}
+	report.Files, report.Unread = r.readPlaces(report.Processes, t.unpacked)
+	t.mu.Lock()
+	report.Compat = slices.Sorted(maps.Keys(t.compat))
+	t.mu.Unlock()
+	if err := unix.Unshare(unix.CLONE_FS); err != nil {
+		return report, os.NewSyscallError("unshare", err)
+	}
+	if err := errors.Join(unix.Chroot("/proc/1/root"), unix.Chdir("/")); err != nil {
+		return report, os.NewSyscallError("chroot", err)
+	}
+	files, err := r.readFiles("/", t.unpacked)
+	if err != nil {
+		return report, err
+	}
+	report.Files = append(report.Files, files...)
+	for _, command := range plan.Commands {
+		report.Outputs = append(report.Outputs, r.sampleCommand(command))
+	}
+	report = report.Shrink(t.source)
+	if !past {
+		// Both sides must number the stretches alike.
+		t.source = report
+		t.source.Processes = slices.Clone(report.Processes)
+		err = t.source.Expand(Report{})
+	}
+	return report, err
+}

@@ -1,0 +1,134 @@
+package auditprobe
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	// A command runs mostRuns times, or as often as fits in half the plan's patience, but at least leastRuns times.
+	leastRuns, mostRuns = 3, 32
+	// seriesRuns is the number of runs over which a short field is compared.
+	seriesRuns = 8
+	// MaxOutput is how much of a run's output is searched for fields.
+	MaxOutput = 64 << 10
+)
+
+// Output is what a command wrote in its runs.
+type Output struct {
+	// Runs has a digest of each run's output.
+	Runs []Digest
+	// Fields has those of all runs, and a field for each series of short words that look drawn.
+	Fields []Field
+	// Cut says that a run wrote more than MaxOutput.
+	Cut bool
+	// Error has none of the command's text. Said is the start of its standard error, which may hold a secret.
+	Error, Said string
+}
+
+func (r *reader) sampleCommand(command string) Output {
+	var texts [][]byte
+	for started := time.Now(); len(texts) < leastRuns || len(texts) < mostRuns && time.Since(started) < r.Patience/2; {
+		text, said, err := r.runCommand(command)
+		if err == nil && len(text) == 0 {
+			err = errors.New("it wrote nothing")
+		}
+		if err != nil && len(texts) == 0 {
+			return Output{Error: err.Error(), Said: string(said)}
+		}
+		if err != nil {
+			// It may work only once.
+			break
+		}
+		texts = append(texts, text)
+	}
+	return r.describeRuns(texts)
+}
+
+func (r *reader) describeRuns(texts [][]byte) (output Output) {
+	seen := map[Digest]bool{}
+	for _, text := range texts {
+		output.Runs, output.Cut = append(output.Runs, r.digest(text)), output.Cut || len(text) > MaxOutput
+		for _, field := range r.fields(text[:min(len(text), MaxOutput)], inOutput, "") {
+			if field.Class == Token && !seen[field.Digest] {
+				seen[field.Digest], output.Fields = true, append(output.Fields, field)
+			}
+		}
+	}
+	if len(texts) >= seriesRuns {
+		output.Fields = append(output.Fields, r.series(texts[:seriesRuns])...)
+	}
+	return output
+}
+
+// series follows each short word through the runs. One throw of a die repeats by chance, but not eight.
+func (r *reader) series(texts [][]byte) (fields []Field) {
+	var places [][]word
+	for _, text := range texts {
+		place := 0
+		r.eachWord(text[:min(len(text), MaxOutput)], func(w word) {
+			if place == len(places) {
+				places = append(places, nil)
+			}
+			if !w.clock && len(w.text) < inFile.number {
+				places[place] = append(places[place], w)
+			}
+			place++
+		})
+	}
+	for _, words := range places {
+		var values []string
+		var numbers []float64
+		for _, w := range words {
+			values = append(values, string(w.text))
+			if number, err := strconv.ParseFloat(string(w.whole), 64); err == nil {
+				numbers = append(numbers, number)
+			}
+		}
+		isCounter := len(numbers) == len(words) && (slices.IsSorted(numbers) || slices.IsSortedFunc(numbers, func(a, b float64) int { return cmp.Compare(b, a) }))
+		if len(words) == len(texts) && !isCounter && len(slices.Compact(slices.Sorted(slices.Values(values)))) >= 3 {
+			fields = append(fields, Field{Digest: r.digest([]byte(strings.Join(values, " "))), Line: words[0].line, Column: words[0].column})
+		}
+	}
+	return fields
+}
+
+func (r *reader) runCommand(command string) (text, said []byte, _ error) {
+	words := []string{"/bin/sh", "-c", command}
+	if _, err := os.Stat(words[0]); err != nil {
+		if words = strings.Fields(command); len(words) == 0 {
+			return nil, nil, errors.New("the command is empty")
+		}
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), r.Patience)
+	defer cancel()
+	output, complaint := &firstBytes{limit: MaxKeyFile}, &firstBytes{limit: 200}
+	cmd := exec.CommandContext(ctx, words[0], words[1:]...)
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = output, complaint, time.Second
+	cmd.Dir, cmd.Env = r.Dir, append(os.Environ(), r.Env...)
+	err := cmd.Run()
+	if err != nil && ctx.Err() != nil {
+		err = fmt.Errorf("it did not end within %v", r.Patience)
+	}
+	return output.text, bytes.TrimSpace(complaint.text), err
+}
+
+// firstBytes keeps the start of what is written to it.
+type firstBytes struct {
+	text  []byte
+	limit int
+}
+
+func (f *firstBytes) Write(p []byte) (int, error) {
+	f.text = append(f.text, p[:min(len(p), f.limit-len(f.text))]...)
+	return len(p), nil
+}

@@ -1,0 +1,270 @@
+package auditprobe
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/internal/lazy"
+)
+
+const (
+	// MaxFiles bounds the files of a report.
+	MaxFiles = 100_000
+	// MaxSearched is how much of a file is searched for fields, not counting its holes and empty pages.
+	MaxSearched = 1 << 20
+	// maxFields bounds the fields of all files, and maxFileFields those of one. A file may always have leastFields.
+	maxFields, maxFileFields, leastFields = 300_000, 16 << 10, 64
+)
+
+// File is an entry of a folder, or something else with content that a process keeps.
+type File struct {
+	Name string
+	// Holder names the process, if the file cannot be reached from the root.
+	Holder string
+	// Patterns has the indexes of those that led to it. Only such a file has a Digest, of all its content.
+	Patterns []int
+	Digest   Digest
+	Keys     []Digest
+	// Fields is empty unless it was written since the boot. It covers the name, a link's target and extended attributes.
+	Fields []Field
+	// Cut says that a limit left a part of it unsearched.
+	Cut bool
+	// Log says that its name or its lines are those of a log. Opened says that it was read since the boot.
+	Log, Opened bool
+	Error       string
+	// Unchanged is set only between Shrink and Expand.
+	Unchanged bool
+}
+
+func (f File) isBlank() bool { return len(f.Keys)+len(f.Fields) == 0 && f.Error == "" && !f.Cut }
+
+type fileID struct{ device, inode uint64 }
+
+func idOf(info fs.FileInfo) fileID {
+	stat := info.Sys().(*syscall.Stat_t)
+	return fileID{stat.Dev, stat.Ino}
+}
+
+func (r *reader) isWritten(info fs.FileInfo, unpacked span) bool {
+	return r.mapped[idOf(info)] || !unpacked.has(time.Unix(info.Sys().(*syscall.Stat_t).Ctim.Unix()))
+}
+
+// span is a stretch of wall-clock time.
+type span struct{ from, to time.Time }
+
+func (s span) has(t time.Time) bool { return !t.Before(s.from) && t.Before(s.to) }
+
+// readFiles reads what the patterns match, and what has changed under root outside the time of unpacking.
+func (r *reader) readFiles(root string, unpacked span) (files []File, err error) {
+	indexes := map[string]int{}
+	add := func(name string, info fs.FileInfo, pattern int) error {
+		index, known := indexes[name]
+		if !known {
+			written := r.isWritten(info, unpacked)
+			if pattern < 0 && !written {
+				return nil
+			}
+			file := r.readEntry(name, name, info, pattern >= 0, written)
+			read := time.Unix(info.Sys().(*syscall.Stat_t).Atim.Unix())
+			file.Opened = read.After(unpacked.to) && !read.Equal(info.ModTime())
+			if pattern < 0 && file.isBlank() {
+				return nil
+			}
+			if len(files) == MaxFiles {
+				return fmt.Errorf("there are more than %d files to compare", MaxFiles)
+			}
+			index, indexes[name], files = len(files), len(files), append(files, file)
+		}
+		if pattern >= 0 {
+			files[index].Patterns = append(files[index].Patterns, pattern)
+		}
+		return nil
+	}
+	for i, pattern := range r.Patterns {
+		matches, err := filepath.Glob(pattern)
+		for _, match := range matches {
+			err = errors.Join(err, walk(match, os.Stat, nil, func(name string, info fs.FileInfo) error {
+				if !info.Mode().IsRegular() {
+					return nil
+				}
+				return add(name, info, i)
+			}))
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", pattern, err)
+		}
+	}
+	err = walk(root, os.Lstat, nil, func(name string, info fs.FileInfo) error { return add(name, info, -1) })
+	return files, err
+}
+
+// walk visits all that is at or beneath name. Above holds the folders on the way, which a link may lead back to.
+func walk(name string, stat func(string) (fs.FileInfo, error), above []fs.FileInfo, visit func(string, fs.FileInfo) error) error {
+	// What cannot be found is a dangling link, or has just been removed.
+	info, _ := stat(name)
+	switch {
+	case info != nil && !info.IsDir():
+		return visit(name, info)
+	case info == nil || slices.ContainsFunc(above, func(a fs.FileInfo) bool { return os.SameFile(a, info) }):
+		return nil
+	case len(above) > 0 && isKernelView(name):
+		return nil
+	}
+	if err := visit(name, info); err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(name)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for _, entry := range entries {
+		if err := walk(strings.TrimSuffix(name, "/")+"/"+entry.Name(), stat, append(above, info), visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// isKernelView knows the file systems whose reads may never end.
+func isKernelView(dir string) bool {
+	var system unix.Statfs_t
+	return unix.Statfs(dir, &system) == nil &&
+		slices.Contains([]int64{unix.PROC_SUPER_MAGIC, unix.SYSFS_MAGIC, unix.CGROUP2_SUPER_MAGIC}, system.Type)
+}
+
+var (
+	logName = lazy.Regexp(`^/(var|run)/log/|\.(log|journal)(\.\d+)?(\.gz)?$`)
+	logLine = lazy.Regexp(`^.{0,40}\b\d\d:\d\d:\d\d\b`)
+)
+
+// CredentialSecret is the key of systemd's encrypted credentials.
+const CredentialSecret = "/var/lib/systemd/credential.secret"
+
+// readEntry reads what is at path, and calls it name.
+func (r *reader) readEntry(path, name string, info fs.FileInfo, whole, written bool) File {
+	file := File{Name: name}
+	var content []byte
+	if info.Mode().IsRegular() {
+		var err error
+		if content, file.Digest, err = r.readContent(path, whole); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			// The path may have an ID in it.
+			file.Error = cmp.Or(errors.Unwrap(err), err).Error()
+		}
+	}
+	// A repair rewrites this file's first 16 bytes, which bind it to the machine ID, and keeps the key after them.
+	if strings.HasSuffix(name, CredentialSecret) && file.Digest != 0 && len(content) > 16 {
+		file.Digest = r.digest(content[16:])
+	}
+	for _, key := range Keys(content) {
+		file.Keys = append(file.Keys, r.digest(key))
+	}
+	if !written {
+		return file
+	}
+	file.Fields = r.nameFields(name)
+	if info.Mode()&fs.ModeSymlink != 0 {
+		target, _ := os.Readlink(path)
+		file.Fields = append(file.Fields, within(InTarget, r.textFields([]byte(target), inFile))...)
+	}
+	file.Fields = append(file.Fields, r.attributeFields(path)...)
+	r.search(&file, content)
+	return file
+}
+
+// search adds the fields of a file's content.
+func (r *reader) search(file *File, content []byte) {
+	limit := MaxSearched
+	if file.Log = logName().MatchString(file.Name) || hasLogLines(content); file.Log {
+		// Its start is enough to say that it holds IDs.
+		limit = 16 << 10
+	}
+	fields := r.fields(content[:min(len(content), limit)], inFile, filepath.Base(file.Name))
+	room := max(leastFields, min(maxFileFields, r.budget))
+	if file.Cut = len(content) > limit || len(fields) > room; len(fields) > room {
+		// Those most likely to be secrets are kept.
+		slices.SortStableFunc(fields, func(a, b Field) int { return cmp.Compare(a.rank(), b.rank()) })
+		fields = fields[:room]
+	}
+	file.Fields, r.budget = append(file.Fields, fields...), r.budget-len(fields)
+}
+
+// nameFields gives each field of the last part of a name its place in the whole name.
+func (r *reader) nameFields(name string) []Field {
+	start := strings.LastIndexByte(name, '/') + 1
+	fields := within(InName, r.textFields([]byte(name[start:]), inName))
+	for i := range fields {
+		fields[i].Column += start
+	}
+	return fields
+}
+
+// attributeFields reads the values of xattr(7).
+func (r *reader) attributeFields(path string) (fields []Field) {
+	size, _ := unix.Llistxattr(path, nil)
+	if size <= 0 {
+		return nil
+	}
+	names, value := make([]byte, size), make([]byte, 64<<10)
+	size, _ = unix.Llistxattr(path, names)
+	for name := range strings.SplitSeq(string(names[:max(size, 0)]), "\x00") {
+		if size, err := unix.Lgetxattr(path, name, value); err == nil {
+			fields = append(fields, within(InAttribute, append(r.textFields([]byte(name), inName), r.fields(value[:size], inFile, name)...))...)
+		}
+	}
+	return fields
+}
+
+// readContent returns up to MaxKeyFile of a file without its empty pages, and if whole is set the digest of all of it.
+func (r *reader) readContent(name string, whole bool) (content []byte, digest Digest, err error) {
+	// The time of the last reading tells whether the workload uses a sample key.
+	file, err := os.OpenFile(name, os.O_RDONLY|unix.O_NOATIME, 0)
+	if err != nil {
+		return nil, 0, err
+	}
+	defer file.Close()
+	hash, buffer := xxhash.New(), make([]byte, pageSize)
+	for at := int64(0); whole || len(content) < MaxKeyFile; {
+		if at > 0 && !whole {
+			// Shared memory is mostly holes.
+			if at, err = file.Seek(at, unix.SEEK_DATA); err != nil {
+				break
+			}
+		}
+		n, err := io.ReadFull(file, buffer)
+		_, _ = hash.Write(buffer[:n]) // It takes every write.
+		if len(content) < MaxKeyFile && (at == 0 || !bytes.Equal(buffer[:n], emptyPage[:])) {
+			content = append(content, buffer[:n]...)
+		}
+		if at += int64(n); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			break
+		} else if err != nil {
+			return content, 0, err
+		}
+	}
+	if whole && len(content) > 0 {
+		digest = r.digest(hash.Sum(nil))
+	}
+	return content, digest, nil
+}
+
+var emptyPage [pageSize]byte
+
+// hasLogLines says whether a text starts with several lines that each start with a time.
+func hasLogLines(content []byte) bool {
+	const enough = 3
+	lines := bytes.SplitN(content, []byte("\n"), enough+1)
+	return len(lines) > enough && !slices.ContainsFunc(lines[:enough], func(line []byte) bool { return !logLine().Match(line[:min(len(line), 60)]) })
+}

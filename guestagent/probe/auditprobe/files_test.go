@@ -1,0 +1,90 @@
+package auditprobe
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func makeTree(t *testing.T, files, links map[string]string) string {
+	root := t.TempDir()
+	for name, content := range files {
+		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(root, name)), 0o755))
+		require.NoError(t, os.WriteFile(filepath.Join(root, name), []byte(content), 0o644))
+	}
+	for name, target := range links {
+		require.NoError(t, os.Symlink(target, filepath.Join(root, name)))
+	}
+	return root
+}
+
+func byName(t *testing.T, r *reader, root string, unpacked span) map[string]File {
+	files, err := r.readFiles(root, unpacked)
+	require.NoError(t, err)
+	found := map[string]File{}
+	for _, file := range files {
+		if file.Digest != 0 || file.Cut || slices.ContainsFunc(file.Fields, func(f Field) bool { return f.Class == Token }) && file.Name != root {
+			found[strings.TrimPrefix(file.Name, root)] = file
+		}
+	}
+	return found
+}
+
+func TestAPatternFollowsLinksToFoldersButNoLoop(t *testing.T) {
+	root := makeTree(t,
+		map[string]string{"srv/caf\xe9": "one", "vol/keys/secret": "two"},
+		map[string]string{"srv/keys": "../vol/keys", "srv/loop": ".", "srv/dangling": "nowhere", "srv/proc": "/proc"})
+	found := byName(t, testReader(root+"/srv"), root, span{to: time.Now().Add(time.Hour)})
+	assert.Len(t, found, 2)
+	assert.NotZero(t, found["/srv/keys/secret"].Digest)
+	assert.NotZero(t, found["/srv/caf\xe9"].Digest)
+}
+
+func TestWrittenFilesAreFoundWithoutAPattern(t *testing.T) {
+	const id = "0f3a9c1e5b7d2468"
+	root := makeTree(t, map[string]string{
+		"state": id, "nodes/" + id: "", "pid": "4711\n", "app.log": id,
+		"history": strings.Repeat("Jan 15 08:00:00 saw "+id+"\n", 4),
+	}, nil)
+	assert.Empty(t, byName(t, testReader(), root, span{to: time.Now().Add(time.Hour)}), "these came with the image")
+	found := byName(t, testReader(), root, span{})
+	assert.Len(t, found, 4)
+	for name, isLog := range map[string]bool{"/state": false, "/nodes/" + id: false, "/app.log": true, "/history": true} {
+		assert.NotEmpty(t, found[name].Fields, name)
+		assert.Equal(t, isLog, found[name].Log, name)
+	}
+}
+
+func TestNamesLinksAndLongFilesAreSearchedOrSaidToBeCut(t *testing.T) {
+	const id = "0f3a9c1e5b7d2468"
+	var words strings.Builder
+	for i := range 5000 {
+		fmt.Fprintf(&words, "translation%08d = x\n", i)
+	}
+	root := makeTree(t, map[string]string{
+		id + "/empty": "", "words": words.String() + id, "sparse": strings.Repeat("\x00", 2*MaxSearched) + id, "long": strings.Repeat("a ", MaxSearched),
+	}, map[string]string{"current": id})
+	r := testReader()
+	found := byName(t, r, root, span{})
+	for name, part := range map[string]Part{"/" + id: InName, "/current": InTarget, "/words": InText, "/sparse": InBinary} {
+		assert.True(t, slices.ContainsFunc(found[name].Fields, func(f Field) bool { return f.Digest == r.digest([]byte(id)) && f.Part == part }), name)
+		assert.False(t, found[name].Cut, name)
+	}
+	assert.True(t, found["/long"].Cut)
+}
+
+func TestARepairDoesNotMakeTheCredentialSecretDiffer(t *testing.T) {
+	digest := func(content string) Digest {
+		root := makeTree(t, map[string]string{CredentialSecret: content}, nil)
+		return byName(t, testReader(root+CredentialSecret), root, span{to: time.Now().Add(time.Hour)})[CredentialSecret].Digest
+	}
+	assert.Equal(t, digest("tag of clone one, and a key"), digest("tag of clone two, and a key"))
+	assert.NotEqual(t, digest("tag of clone one, and a key"), digest("tag of clone one, and another"))
+}

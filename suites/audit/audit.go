@@ -1,0 +1,235 @@
+// Package audit is `clonecheck audit`: what repeats in clones of the user's own guest.
+package audit
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/guestagent/probe/auditprobe"
+	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/reports/auditreport"
+	"github.com/clonecheck/clonecheck/suites/rig"
+)
+
+// HookQuery is how long Run may outlast its time, to ask the guest which hook is running.
+const HookQuery = 3 * time.Second
+
+// Answer is a result, even of an audit that broke, with the logs of its VMs.
+type Answer struct {
+	Result auditreport.Result
+	Logs   map[string][]byte
+}
+
+// boot is one cold boot of the guest: a reading before its snapshot, and one of each clone.
+type boot struct {
+	source auditprobe.Report
+	clones [2]auditprobe.Report
+}
+
+type auditor struct {
+	Plan
+	session *harness.Session
+	request auditprobe.Plan
+	answer  Answer
+	// restless says that a guest was read before it had become idle.
+	restless bool
+	// cause is why a step broke, in words of our own. Hook is the one that was running when time ran out.
+	cause, hook string
+}
+
+// Run boots the user's guest twice. It clones the first boot without repair, and the second with it.
+func Run(ctx context.Context, session *harness.Session, plan Plan, progress func(string)) (Answer, error) {
+	ctx, cancel := plan.Bound(ctx, 0)
+	defer cancel()
+	a := &auditor{Plan: plan, session: session, answer: Answer{Logs: map[string][]byte{}}}
+	a.request = auditprobe.Plan{Key: rand.Text(), Dir: plan.Dir, Env: plan.Env}
+	for _, s := range plan.subjects() {
+		a.request.Patterns = append(a.request.Patterns, s.pattern)
+	}
+	var raw, repaired boot
+	// The repaired one comes first, so that a hook that fails is soon known.
+	if a.clone(ctx, &repaired, true, progress) && a.clone(ctx, &raw, false, progress) {
+		a.answer.Result = plan.judge(&raw, &repaired, a.restless)
+		if !plan.OwnInit {
+			a.answer.Result.NotExamined = append(a.answer.Result.NotExamined, "what a process makes of $HOSTNAME, unless a file or a --check shows it")
+		}
+	}
+	return a.answer, nil
+}
+
+// clone says whether all went well. It keeps one snapshot at a time, since each is as large as the image.
+func (a *auditor) clone(ctx context.Context, into *boot, repair bool, progress func(string)) bool {
+	folder, how := "no-repair", "without repair"
+	if repair {
+		folder, how = "repaired", "with repair"
+	}
+	step := func(name, doing string, work func(*harness.T)) bool {
+		progress(strings.ToUpper(doing[:1]) + doing[1:] + ".")
+		return a.step(ctx, path.Join(folder, name), doing, work)
+	}
+
+	var snapshot *rig.Snapshot
+	dir := filepath.Join(a.session.Dir, "audit-"+folder)
+	defer os.RemoveAll(dir)
+	ok := step("source", "booting the guest, to clone it "+how, func(t *harness.T) {
+		source := a.start(t)
+		into.source = a.read(source, a.request, auditprobe.Report{})
+		snapshot = a.capture(source, dir, repair)
+	})
+	for i := range into.clones {
+		ok = ok && step(fmt.Sprint("clone-", i+1), fmt.Sprintf("reading clone %d", i+1), func(t *harness.T) {
+			clone := snapshot.For(t).Begin(adapter.RestoreRequest{Request: adapter.Request{TimeoutMS: a.timeout(t).Milliseconds()}})
+			a.withHooks(clone, clone.AwaitReady)
+			rig.Sleep(t, a.Settle)
+			// Signals from hooks are handled now, and what they ended starts again.
+			a.awaitIdle(clone, 10*time.Second)
+			request := a.request
+			request.Commands, request.SearchMemory = a.Commands, repair
+			into.clones[i] = a.read(clone, request, into.source)
+		})
+	}
+	return ok
+}
+
+// step runs work, keeps its logs in folder, and makes a failure the audit's result.
+func (a *auditor) step(ctx context.Context, folder, doing string, work func(*harness.T)) bool {
+	done, logs := a.session.Do(ctx, []adapter.Capability{adapter.Repair}, func(t *harness.T) {
+		defer func() {
+			if t.Context().Err() != nil {
+				a.cause = "the step ran out of time"
+			}
+		}()
+		work(t)
+	})
+	for log, content := range logs {
+		a.answer.Logs[path.Join(folder, path.Base(log))] = content
+	}
+	result := &a.answer.Result
+	switch done.Outcome {
+	case reports.Pass:
+		return true
+	case reports.Unsupported, reports.Unavailable:
+		result.Outcome, result.Error = auditreport.Unavailable, done.Reason
+		return false
+	}
+	if ctx.Err() != nil {
+		a.cause = context.Cause(ctx).Error()
+	}
+	if a.hook != "" {
+		a.cause += fmt.Sprintf(", and the hook %.300s was still running", a.hook)
+	}
+	a.answer.Logs[path.Join(folder, "error.log")] = []byte(done.Reason + "\n")
+	console := a.answer.Logs[path.Join(folder, adapter.ConsoleFile)]
+	result.Outcome = auditreport.Broken
+	result.Error, result.Said = failure{doing: doing, cause: a.cause, reason: done.Reason, console: string(console), ownInit: a.OwnInit}.explain()
+	return false
+}
+
+// failf ends a step, with a cause that must hold nothing which the guest wrote.
+func (a *auditor) failf(t *harness.T, format string, args ...any) {
+	a.cause = fmt.Sprintf(format, args...)
+	t.Brokenf("%s", a.cause)
+}
+
+// withHooks runs an operation that runs hooks. If time runs out meanwhile, it asks the guest which one is running.
+func (a *auditor) withHooks(vm *rig.VM, operation func()) {
+	defer func() {
+		if vm.T.Context().Err() == nil {
+			return
+		}
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(vm.T.Context()), HookQuery)
+		defer cancel()
+		vm.Disconnect()
+		if client, err := vm.NewProbe(ctx); err == nil {
+			defer client.Close()
+			a.hook, _ = probe.RunningHook.Call(ctx, client, rig.None) // A guest that is silent names none.
+		}
+	}()
+	operation()
+}
+
+func (a *auditor) hookTimeout(t *harness.T) time.Duration {
+	return cmp.Or(a.HookTimeout, t.Patience(45*time.Second))
+}
+
+// timeout bounds a boot, a snapshot, a restore or a reading, each of which may go through all of the guest's memory.
+func (a *auditor) timeout(t *harness.T) time.Duration {
+	const mebibytesPerSecond = 30
+	return t.Patience(time.Duration(30+t.Guest.MemoryMiB/mebibytesPerSecond)*time.Second) + a.hookTimeout(t)
+}
+
+func (a *auditor) start(t *harness.T) *rig.VM {
+	cmdline := fmt.Sprintf("%s clonecheck.hook-timeout=%dms", probe.AuditParameter, a.hookTimeout(t).Milliseconds())
+	if len(a.Restart) > 0 {
+		cmdline += " clonecheck.restart=" + strings.Join(a.Restart, ",")
+	}
+	if a.OwnInit {
+		// The guest has no disks to wait for, and a login prompt would take the console from the agent.
+		cmdline += " fstab=no systemd.getty_auto=no"
+	}
+	source := rig.Boot(t, rig.Guest{VPs: 1, Cmdline: cmdline, BootTimeout: a.timeout(t)})
+	stopped := func() bool { return source.Status().State == adapter.Stopped }
+	if !rig.Eventually(t, t.Patience(time.Minute), func() bool { return strings.Contains(source.Console(), a.Until) || stopped() }) {
+		a.failf(t, "the workload never wrote the text of --until; its output is a pipe, so it may have to flush")
+	}
+	if a.Until == "" {
+		a.awaitIdle(source, 45*time.Second)
+	}
+	if rig.Eventually(t, a.Delay, stopped) {
+		a.failf(t, "the guest stopped before its snapshot")
+	}
+	return source
+}
+
+func (a *auditor) awaitIdle(vm *rig.VM, onHardware time.Duration) {
+	patience := vm.T.Patience(onHardware)
+	a.restless = !ask(vm, patience+vm.T.Patience(15*time.Second), probe.AwaitIdle, patience) || a.restless
+}
+
+// capture marks the boundary while the workload is held, where there is a repair.
+func (a *auditor) capture(source *rig.VM, dir string, repair bool) *rig.Snapshot {
+	t := source.T
+	if repair {
+		a.withHooks(source, func() {
+			if failure := rig.Failure(t, t.Target.Prepare(t.Context(), source.Request(a.timeout(t)))); failure != nil {
+				t.Brokenf("preparing the guest for its snapshot failed: %v", failure)
+			}
+		})
+	}
+	ask(source, a.timeout(t), probe.MarkBoundary, rig.None)
+	return source.Snapshot(rig.Capture{Unprepared: !repair, Last: true, Before: &rig.Before{}, Path: dir, Timeout: a.timeout(t)})
+}
+
+func (a *auditor) read(vm *rig.VM, request auditprobe.Plan, source auditprobe.Report) (report auditprobe.Report) {
+	t := vm.T
+	request.Patience = t.Patience(10 * time.Second)
+	packed, err := probe.Pack(request)
+	t.Try(err)
+	ask(vm, a.timeout(t)+time.Duration(3*len(request.Commands))*request.Patience, probe.Audit, packed)
+	packed = nil
+	for part := []byte{0}; len(part) > 0; packed = append(packed, part...) {
+		part = ask(vm, a.timeout(t), probe.TakeAudit, rig.None)
+	}
+	t.Try(probe.Unpack(packed, &report))
+	t.Try(report.Expand(source))
+	return report
+}
+
+// ask gives up once the guest has stopped, as it does when its workload exits.
+func ask[Argument, Result any](vm *rig.VM, patience time.Duration, op probe.Op[Argument, Result], argument Argument) Result {
+	result, err := rig.TryAskRunning(vm, patience, op, argument)
+	if err != nil {
+		vm.T.Brokenf("reading %s: %v; its console ends with %q", vm.Name, err, lastWords(vm.Console()))
+	}
+	return result
+}

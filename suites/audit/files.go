@@ -1,0 +1,213 @@
+package audit
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/clonecheck/clonecheck/guestagent/probe/auditprobe"
+	"github.com/clonecheck/clonecheck/guestagent/workload"
+	"github.com/clonecheck/clonecheck/reports/auditreport"
+)
+
+// The kinds of file, in the order of a report.
+const (
+	identityKind = "identity"
+	keyKind      = "key"
+	seedKind     = "seed"
+	// namedKind is what the user asked for, so that finding nothing is a mistake.
+	namedKind = "file"
+	// foundKind differs from boot to boot.
+	foundKind = "instance"
+	// sampleKind is a package's key. It is a keyKind once the guest has read it.
+	sampleKind = "sample"
+)
+
+var fileKinds = []string{identityKind, keyKind, seedKind, namedKind, foundKind}
+
+// usual has the files that should be each clone's own, even if the image has them built in.
+var usual = map[string][]string{
+	identityKind: {
+		"/proc/sys/kernel/hostname", "/proc/sys/kernel/random/boot_id", "/etc/hostname", "/etc/machine-id",
+		"/var/lib/dbus/machine-id", "/etc/hostid", "/etc/iscsi/initiatorname.iscsi", "/etc/nvme/hostnqn",
+		"/etc/nvme/hostid", "/var/lib/cloud/data/instance-id",
+	},
+	keyKind: {
+		"/etc/ssh/ssh_host_*_key", "/etc/dropbear/*_host_key", "/etc/ssl/private", "/etc/pki/tls/private",
+		"/etc/wireguard/*key", "/etc/krb5.keytab",
+	},
+	seedKind: {
+		"/proc/sys/kernel/random/uuid", workload.SeedFile, "/var/lib/systemd/random-seed", auditprobe.CredentialSecret,
+		"/var/lib/urandom/random-seed", "/var/lib/random-seed", "/var/lib/seedrng", "/root/.rnd",
+	},
+}
+
+type subject struct{ kind, pattern string }
+
+// subjects lists the patterns of a reading.
+func (p *Plan) subjects() (list []subject) {
+	literal := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
+	for _, kind := range fileKinds {
+		for _, pattern := range usual[kind] {
+			list = append(list, subject{kind, pattern})
+		}
+	}
+	for _, name := range p.Keys {
+		list = append(list, subject{keyKind, literal.Replace(name)})
+	}
+	for _, name := range p.SampleKeys {
+		list = append(list, subject{sampleKind, literal.Replace(name)})
+	}
+	for _, pattern := range p.Files {
+		list = append(list, subject{namedKind, pattern})
+	}
+	return list
+}
+
+// compareFile gives the verdict on a file in the two clones, and its reason.
+func (s *side) compareFile(name string) comparison {
+	a, b := s.files[1][name], s.files[2][name]
+	switch {
+	case a.Error != "" || b.Error != "":
+		return comparison{verdict: auditreport.Fails, reason: cmp.Or(a.Error, b.Error)}
+	case slices.ContainsFunc(a.Keys, func(key auditprobe.Digest) bool { return slices.Contains(b.Keys, key) }):
+		return comparison{verdict: auditreport.Repeats, reason: "Both clones have the same private key in it."}
+	case a.Digest != 0 && a.Digest == b.Digest:
+		return comparison{verdict: auditreport.Repeats, reason: "It is the same in both clones."}
+	case isEmpty(a) && isEmpty(b):
+		return comparison{verdict: auditreport.Absent}
+	}
+	own := s.own(a.Fields, s.counterparts(name))
+	// Hooks run in one boot only, so a constant that a hook writes would look like an instance's own. New keys share the
+	// start of their encoding.
+	if _, writtenWithoutHooks := s.other.files[1][name]; !writtenWithoutHooks || len(a.Keys) > 0 {
+		own = slices.DeleteFunc(own, func(field auditprobe.Field) bool {
+			return !s.inherited[field.Digest] || len(a.Keys) > 0 && (field.Class != auditprobe.Token || field.Part == auditprobe.InBinary)
+		})
+	}
+	return compareValues(own, b.Fields)
+}
+
+func isEmpty(file auditprobe.File) bool {
+	return file.Digest == 0 && len(file.Keys)+len(file.Fields) == 0 && file.Error == ""
+}
+
+// classifyFiles gives each file that is worth a row its kind, and says which patterns led to one.
+func (j *judgement) classifyFiles() (kinds map[string]string, matched map[int]bool) {
+	kinds, matched = map[string]string{}, map[int]bool{}
+	subjects := j.subjects()
+	propose := func(name, kind string) {
+		if known, ok := kinds[name]; !ok || slices.Index(fileKinds, kind) < slices.Index(fileKinds, known) {
+			kinds[name] = kind
+		}
+	}
+	for _, s := range []*side{j.raw, j.repaired} {
+		for _, files := range s.files {
+			for name, file := range files {
+				if isEmpty(file) {
+					continue
+				}
+				isSample := false
+				for _, pattern := range file.Patterns {
+					matched[pattern] = true
+					if kind := subjects[pattern].kind; kind != sampleKind {
+						propose(name, kind)
+					} else {
+						isSample = !file.Opened
+					}
+				}
+				switch {
+				case s == j.raw, isSample:
+				case len(file.Keys) > 0:
+					propose(name, keyKind)
+				case strings.HasPrefix(name, "/run/clonecheck/"):
+				case file.Error != "" || len(s.own(file.Fields, s.counterparts(name))) > 0:
+					propose(name, foundKind)
+				}
+			}
+		}
+	}
+	return kinds, matched
+}
+
+func (j *judgement) judgeFiles() {
+	kinds, matched := j.classifyFiles()
+	for _, name := range slices.SortedFunc(maps.Keys(kinds), func(a, b string) int {
+		return cmp.Or(slices.Index(fileKinds, kinds[a])-slices.Index(fileKinds, kinds[b]), strings.Compare(a, b))
+	}) {
+		r := j.fileRow(name, kinds[name])
+		// What a clone has made for itself, or has dropped, needs no row.
+		if r.Kind != foundKind || r.Repaired != auditreport.Absent && (r.Repaired != auditreport.Differs || r.Raw.IsFinding()) {
+			file := j.repaired.files[1][name]
+			j.add(r, file.Name, file.Holder)
+		}
+	}
+	for i, s := range j.subjects() {
+		if s.kind == namedKind && !matched[i] {
+			j.add(row{Kind: s.kind, Name: s.pattern, Raw: auditreport.Absent, Repaired: auditreport.Unproven, Detail: "it gave nothing to compare in any clone"})
+		}
+	}
+	for _, name := range j.SampleKeys {
+		if kinds[name] != "" {
+			continue
+		}
+		j.add(row{
+			Kind: keyKind, Name: name, Raw: auditreport.NotCompared, Repaired: auditreport.Note,
+			Detail: "It has a private key, but a package installed it among its tests or manuals, and nothing has read it.",
+		})
+	}
+}
+
+func (j *judgement) fileRow(name, kind string) row {
+	r := row{Kind: kind, Name: name, Recipe: fileRecipe(name, kind)}
+	found := j.repaired.compareFile(name)
+	r.Raw, r.Repaired, r.Detail = j.raw.compareFile(name).verdict, found.verdict, found.reason
+	if found.unsure && !j.repaired.files[1][name].Log && !isSystemdFile(name) && !strings.HasPrefix(name, "/run/udev/data/") {
+		j.unsure[name] = true
+	}
+	source, files := j.repaired.files[0][name], j.repaired.files[1:]
+	isGone := func(clone map[string]auditprobe.File) bool {
+		return isEmpty(clone[name]) || len(clone[name].Keys) == 0 && len(source.Keys) > 0
+	}
+	switch {
+	case r.Repaired == auditreport.Fails:
+	case kind == keyKind && !isEmpty(source) && slices.ContainsFunc(files, isGone):
+		r.Repaired, r.Detail = auditreport.Missing, "The source had this key, and a repaired clone has none in its place."
+		r.Recipe = "Have the hook that deletes it make a new one. If clones need no such key, leave it out of the image."
+	case kind != foundKind || !r.Repaired.IsFinding():
+	case files[0][name].Log:
+		r.Repaired, r.Detail = auditreport.Note, "It is a log, and has IDs from before the snapshot."
+	case strings.HasPrefix(name, "/tmp/hsperfdata_"):
+		r.Repaired, r.Detail = auditreport.Note, "It has a JVM's counters."
+	case isSystemdFile(name):
+		r.Repaired, r.Detail = auditreport.Note, "It has systemd's IDs of what ran before the snapshot."
+	}
+	return r
+}
+
+// isSystemdFile knows systemd's state, and the folders that it makes for PrivateTmp=, but not what is in those.
+func isSystemdFile(name string) bool {
+	return strings.HasPrefix(name, "/run/systemd/") || strings.HasPrefix(path.Base(name), "systemd-private-") && path.Base(path.Dir(name)) == "tmp"
+}
+
+func fileRecipe(name, kind string) string {
+	const hook = "In a post-restore hook, "
+	switch {
+	case strings.HasPrefix(name, "/etc/ssh/ssh_host_"):
+		return "Put ssh-keygen into the image, so that the agent makes new keys. If all clones are meant to share them, give --allow."
+	case name == auditprobe.CredentialSecret:
+		return "Delete it before the snapshot. If clones must decrypt the image's credentials, give --allow."
+	case name == "/var/lib/dbus/machine-id":
+		return fmt.Sprintf("Make %s a link to /etc/machine-id.", name)
+	case !strings.HasPrefix(name, "/"):
+		return "Have the process replace the value on a signal from a post-restore hook, or restart it. If all clones may share it, give --allow."
+	case kind == keyKind:
+		return hook + "make a new key, and have its user load it. If all clones are meant to share it, give --allow."
+	case kind == seedKind:
+		return hook + "delete it, or fill it from /dev/urandom."
+	}
+	return hook + "write a new value, and have its user read it. If all clones may share it, give --allow."
+}

@@ -1,0 +1,198 @@
+package audit
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/clonecheck/clonecheck/guestagent/probe/auditprobe"
+	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/reports/auditreport"
+)
+
+type (
+	row     = auditreport.Row
+	verdict = auditreport.Verdict
+	digests = map[auditprobe.Digest]bool
+)
+
+func digestsOf(lists ...[]auditprobe.Field) digests {
+	set := digests{}
+	for _, field := range slices.Concat(lists...) {
+		set[field.Digest] = true
+	}
+	return set
+}
+
+// side is a boot, indexed, beside the other boot. Its arrays are for the source, and then for each clone.
+type side struct {
+	*boot
+	files     [3]map[string]auditprobe.File
+	processes [3]map[int]auditprobe.Process
+	memory    [3]words
+	// fields and words have all of the boot. One that the other boot has too is no instance's own.
+	fields digests
+	words  words
+	// inherited has the fields of the source.
+	inherited digests
+	other     *side
+}
+
+func fieldsOf(reports ...auditprobe.Report) digests {
+	lists := slices.Collect(maps.Values(launches(reports...)))
+	for _, report := range reports {
+		for _, file := range report.Files {
+			lists = append(lists, file.Fields)
+		}
+		for _, output := range report.Outputs {
+			lists = append(lists, output.Fields)
+		}
+	}
+	return digestsOf(lists...)
+}
+
+func index(b *boot) *side {
+	s := &side{boot: b, fields: fieldsOf(b.reports()...), words: words{}, inherited: fieldsOf(b.source)}
+	for i, report := range b.reports() {
+		s.memory[i], s.processes[i] = wordsOf(report.Processes...), map[int]auditprobe.Process{}
+		maps.Copy(s.words, s.memory[i])
+		for _, process := range report.Processes {
+			s.processes[i][process.PID] = process
+		}
+	}
+	return s
+}
+
+func (b *boot) reports() []auditprobe.Report {
+	return []auditprobe.Report{b.source, b.clones[0], b.clones[1]}
+}
+
+// shared splits the fields that both clones have into those of this boot alone, and those of every boot.
+func (s *side) shared(a, b []auditprobe.Field) (own, constant []auditprobe.Field) {
+	inB := digestsOf(b)
+	for _, field := range a {
+		switch {
+		case !inB[field.Digest]:
+		case s.other.fields[field.Digest]:
+			constant = append(constant, field)
+		default:
+			own = append(own, field)
+		}
+	}
+	return own, constant
+}
+
+type judgement struct {
+	*Plan
+	raw, repaired *side
+	result        auditreport.Result
+	// unsure names what has numbers that repeat, and may be counters.
+	unsure map[string]bool
+}
+
+// add applies --allow, for which the row also goes by the given names.
+func (j *judgement) add(r row, names ...string) {
+	if r.Repaired.IsFinding() {
+		if r.Evidence = "proven"; r.Repaired == auditreport.Suspect {
+			r.Evidence = "suspected"
+		}
+		if slices.ContainsFunc(append(names, r.Name), func(name string) bool { return name != "" && j.allows(name) }) {
+			r.Repaired = auditreport.Allowed
+		}
+	} else {
+		r.Recipe = ""
+	}
+	r.Name, r.Detail = reports.Printable(r.Name), reports.Printable(r.Detail)
+	if r.Repaired == auditreport.Fails || r.Repaired == auditreport.Unproven {
+		j.result.NotAudited = append(j.result.NotAudited, r.Name+": "+r.Detail)
+	}
+	j.result.Rows = append(j.result.Rows, r)
+}
+
+// list adds to what was not examined, with every name.
+func (j *judgement) list(what string, names map[string]bool) {
+	if len(names) > 0 {
+		j.result.NotExamined = append(j.result.NotExamined, what+": "+reports.Printable(strings.Join(sortedKeys(names), ", ")))
+	}
+}
+
+func (p *Plan) judge(raw, repaired *boot, restless bool) auditreport.Result {
+	j := &judgement{Plan: p, raw: index(raw), repaired: index(repaired), unsure: map[string]bool{}}
+	j.raw.other, j.repaired.other = j.repaired, j.raw
+	j.raw.indexFiles()
+	j.repaired.indexFiles()
+	j.result.NotExamined = []string{
+		"what the workload does only with a network, a disk or requests, or later than the snapshot",
+		"values in memory that are shorter than 16 bytes or do not look random, unless they are a draw itself or belong to a runtime that the audit knows",
+		"what only the kernel holds, such as keyrings and the names of abstract sockets",
+		"secrets that are built into the image, except private keys in a file that is no program or archive",
+	}
+	j.judgeFiles()
+	j.judgeBootID()
+	j.judgeProcesses()
+	j.judgeDeaths()
+	j.judgeCommands()
+	j.listLimits()
+	if restless {
+		j.result.NotExamined = append(j.result.NotExamined, "the guest at rest: it never became idle. If it was still starting, give --until or --settle")
+	}
+	j.result.Conclude()
+	return j.result
+}
+
+// judgeBootID says what a container would get. No image can mend it, so it is no finding until a process sees it.
+func (j *judgement) judgeBootID() {
+	if id := j.repaired.clones[0].KernelBootID; id != 0 && id == j.repaired.clones[1].KernelBootID {
+		j.add(row{
+			Kind: identityKind, Name: "boot ID in a new /proc", Raw: auditreport.NotCompared, Repaired: auditreport.Note,
+			Detail: "Linux cannot change its own boot ID, so a container that is started in a clone has the source's. " +
+				"Bind the clone's /proc/sys/kernel/random/boot_id into it.",
+		})
+	}
+}
+
+// listLimits names all that a limit has cut off.
+func (j *judgement) listLimits() {
+	large, files, memory, draws, untraced, unread, outputs := map[string]bool{}, map[string]bool{}, map[string]bool{}, map[string]bool{}, map[string]bool{}, map[string]bool{}, map[string]bool{}
+	for _, name := range j.LargeFiles {
+		large[name] = true
+	}
+	for i, report := range j.repaired.clones {
+		for name, file := range j.repaired.files[i+1] {
+			if file.Cut {
+				files[name] = true
+			}
+		}
+		for _, process := range report.Processes {
+			if !process.Memory.Read || process.Memory.Cut {
+				memory[process.Name] = true
+			}
+			if process.Untraced {
+				untraced[process.Name] = true
+			}
+			if slices.ContainsFunc(process.Readings, func(r auditprobe.Reading) bool { return r.Size > 0 && r.Before > auditprobe.MaxValues }) {
+				draws[process.Name] = true
+			}
+		}
+		for _, name := range report.Compat {
+			untraced[name] = true
+		}
+		for _, name := range report.Unread {
+			unread[name] = true
+		}
+		for at, output := range report.Outputs {
+			if output.Cut {
+				outputs[j.Commands[at]] = true
+			}
+		}
+	}
+	j.list(fmt.Sprintf("keys after the first %d MiB of these files of the image", auditprobe.MaxKeyFile>>20), large)
+	j.list("a part of these files that the guest wrote, which are too long or have too many values", files)
+	j.list(fmt.Sprintf("a part of the memory of these, which have written over %d MiB or too much random data", auditprobe.MaxMemory>>20), memory)
+	j.list(fmt.Sprintf("each draw by itself, after the first %d of one kind, in", auditprobe.MaxValues), draws)
+	j.list("what these 32-bit programs read", untraced)
+	j.list("what could not be read", unread)
+	j.list(fmt.Sprintf("tokens after the first %d KiB of the output of", auditprobe.MaxOutput>>10), outputs)
+	j.list("numbers that differ between boots and repeat in clones, but may be counters, in", j.unsure)
+}

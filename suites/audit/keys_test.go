@@ -1,0 +1,59 @@
+package audit
+
+import (
+	"path"
+	"slices"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/clonecheck/clonecheck/guestagent/probe/auditprobe"
+	"github.com/clonecheck/clonecheck/initramfs/filetree"
+)
+
+func TestOnlyAPackagesSampleKeysArePassedOver(t *testing.T) {
+	const key = "PrivateKey = abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQ=\n"
+	own := Names{
+		"/app/test/key", "/root/.ssh/id", "/usr/share/nginx/certs/docs.acme.com.key", "/usr/share/app/test/key", "/usr/share/doc/a/mine",
+		"/usr/share/a/site.key", "/app/node_modules/mine/test/key", "/app/node_modules/a/test.key", "/app/node_modules/docs/key",
+		"/usr/lib/python3.11/site-packages/b/tests/mine", "/test/node_modules/a/key",
+	}
+	samples := Names{
+		"/app/node_modules/a/test/key", "/app/node_modules/@b/c/fixtures/key", "/usr/lib/python3.11/test/key", "/usr/share/doc/a/key",
+		"/usr/lib/a/examples/key", "/usr/lib/python3.11/site-packages/b/tests/key", "/usr/share/c/examples/key",
+		"/go/pkg/mod/a.org/b@v1.0.0/testdata/key", "/usr/lib/ruby/gems/d-1/spec/key",
+	}
+	files := filetree.New(filetree.Limit{})
+	for _, name := range slices.Concat(own, samples) {
+		require.NoError(t, files.Put(name, &filetree.Node{Mode: syscall.S_IFREG, Data: []byte(key)}))
+	}
+	for name, content := range map[string]string{
+		"/app/node_modules/a/package.json": "{}", "/app/node_modules/@b/c/package.json": "{}", "/app/node_modules/docs/package.json": "{}",
+		"/test/node_modules/a/package.json": "{}", "/usr/lib/python3.11/os.py": "#", "/usr/lib/ruby/specifications/d-1.gemspec": "#",
+		"/var/lib/dpkg/info/a.list":                              "/usr/share/doc/a\n/usr/share/doc/a/key\n/lib/a/examples/key\n/usr/share/a/site.key\n",
+		"/usr/lib/python3.11/site-packages/b-1.dist-info/RECORD": "b/tests/key,sha256=x,1\r\n",
+		"/lib/apk/db/installed":                                  "P:c\nF:usr/share/c/examples\nR:key\n",
+		"/empty":                                                 "",
+	} {
+		require.NoError(t, files.Put(name, &filetree.Node{Mode: syscall.S_IFREG, Data: []byte(content)}))
+	}
+	require.NoError(t, files.Put("/large", &filetree.Node{Mode: syscall.S_IFREG, Data: make([]byte, auditprobe.MaxKeyFile+1)}))
+	var plan Plan
+	require.NoError(t, plan.FindKeys(t.Context(), files))
+	assert.ElementsMatch(t, own, plan.Keys)
+	assert.ElementsMatch(t, samples, plan.SampleKeys)
+	assert.Equal(t, Names{"/large"}, plan.LargeFiles)
+}
+
+func FuzzInstalled(f *testing.F) {
+	f.Add([]byte("F:usr\nR:a\n../b,,\n/c\n"))
+	f.Fuzz(func(t *testing.T, content []byte) {
+		for _, manifest := range []string{"/a.dist-info/RECORD", "/var/lib/dpkg/info/a.list", "/lib/apk/db/installed"} {
+			for _, name := range installed(manifest, content) {
+				assert.True(t, path.IsAbs(name), name)
+			}
+		}
+	})
+}
