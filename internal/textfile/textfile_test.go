@@ -51,8 +51,8 @@ func TestJSONErrorsNameTheirLine(t *testing.T) {
 		"\n{\n\"args\": \"a\"}":             `line 3: "args" cannot take a JSON string`,
 		"[]":                                "line 1: a JSON array is out of place",
 	} {
-		assert.ErrorContains(t, JSON(text, new(settings)), want, "%q", text)
-		assert.ErrorContains(t, StrictJSON(text, new(settings)), want, "%q", text)
+		require.ErrorContains(t, JSON(text, new(settings)), want, "%q", text)
+		require.ErrorContains(t, StrictJSON(text, new(settings)), want, "%q", text)
 	}
 }
 
