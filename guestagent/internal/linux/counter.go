@@ -14,46 +14,37 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/internal/sysgenid"
 )
 
-// counter is the guest's /dev/sysgenid, on its way into a mount namespace with a /dev of its own.
-type counter struct {
-	info     fs.FileInfo // nil if the guest has none
-	detached int
-	err      error
-}
-
-func openCounter() (c counter) {
-	if c.info, c.err = os.Stat(sysgenid.Path); c.err == nil {
-		c.detached, c.err = detach(sysgenid.Path)
+// supplyCounter mounts the guest's /dev/sysgenid in a view with a /dev of its own.
+func (v fileView) supplyCounter() error {
+	own, err := os.Stat(sysgenid.Path)
+	if err != nil {
+		return nil //nolint:nilerr // The guest has none.
 	}
-	return c
-}
-
-func (c counter) close() {
-	if c.err == nil {
-		unix.Close(c.detached)
+	detached, detachErr := detach(sysgenid.Path)
+	if detachErr == nil {
+		defer unix.Close(detached)
 	}
-}
-
-// supply runs inside the namespace, on a thread that ends afterwards.
-func (c counter) supply() error {
-	var dev unix.Statfs_t
-	if c.info == nil || unix.Statfs(path.Dir(sysgenid.Path), &dev) != nil || dev.Type != unix.TMPFS_MAGIC {
-		return nil //nolint:nilerr // Without a /dev in memory, there is no place for it.
-	}
-	seen, err := os.Lstat(sysgenid.Path)
-	switch {
-	case err == nil && (os.SameFile(seen, c.info) || !seen.Mode().IsRegular()):
-		return nil
-	case c.err != nil:
-		return c.err
-	case err != nil:
-		if err := createMountPoint(dev.Flags&unix.ST_RDONLY != 0); err != nil {
-			return err
+	return v.inside(func() error {
+		var dev unix.Statfs_t
+		if unix.Statfs(path.Dir(sysgenid.Path), &dev) != nil || dev.Type != unix.TMPFS_MAGIC {
+			return nil //nolint:nilerr // Without a /dev in memory, there is no place for it.
 		}
-	}
-	return attachReadOnly(c.detached, sysgenid.Path)
+		seen, err := os.Lstat(sysgenid.Path)
+		switch {
+		case err == nil && (os.SameFile(seen, own) || !seen.Mode().IsRegular()):
+			return nil
+		case detachErr != nil:
+			return detachErr
+		case err != nil:
+			if err := createMountPoint(dev.Flags&unix.ST_RDONLY != 0); err != nil {
+				return err
+			}
+		}
+		return attachReadOnly(detached, sysgenid.Path)
+	})
 }
 
+// createMountPoint must run on a thread that ends afterwards.
 func createMountPoint(readOnly bool) error {
 	// PrivateDevices= makes the mount read-only, and not its file system, so a copy of the mount can be written.
 	dev, err := detach(path.Dir(sysgenid.Path))

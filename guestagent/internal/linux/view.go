@@ -24,28 +24,20 @@ func (n *namespaces) prepareViews() error {
 	for i := range n.files {
 		view := &n.files[i]
 		mounts, _ := procfs.GetProcMounts(view.pid) // A process that has ended needs no spare.
-		err := onSpareThread(func() error {
-			counter := openCounter()
-			defer counter.close()
-			if err := view.enter(); err != nil {
-				return fmt.Errorf("entering it: %w", err)
-			}
+		err := view.inside(func() error {
 			view.findStale(n.hostname, n.contents)
 			if secret, err := os.Stat(secretFile); err == nil && !os.SameFile(secret, ownSecret) && readSmall(machineIDFile) == n.contents[machineIDFile] {
 				if _, bound := boundKey(); bound {
 					return fmt.Errorf("its own %s is bound to the guest's machine ID, and would be deleted in a clone: give it a machine ID of its own", secretFile)
 				}
 			}
-			if err := keepProcMountable(mounts, bindProc); err != nil {
-				return err
-			}
-			if err := counter.supply(); err != nil {
-				n.notes = append(n.notes, fmt.Sprintf("the mount namespace of process %d has no counter of restores: %v", view.pid, err))
-			}
-			return nil
+			return keepProcMountable(mounts, bindProc)
 		})
 		if err != nil {
 			return fmt.Errorf("in the mount namespace of %s: %w", process.Describe(view.pid), err)
+		}
+		if err := view.supplyCounter(); err != nil {
+			n.notes = append(n.notes, fmt.Sprintf("the mount namespace of process %d has no counter of restores: %v", view.pid, err))
 		}
 	}
 	return nil
