@@ -10,7 +10,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	mathrand "math/rand/v2"
 	"os"
 	"path/filepath"
@@ -28,9 +27,7 @@ type seed = [32]byte
 // Unique sets clones apart even where the kernel could not be reseeded.
 func LeaveSeed(path string, unique []byte) error {
 	var drawn seed
-	if _, err := io.ReadFull(rand.Reader, drawn[:]); err != nil {
-		return err
-	}
+	rand.Read(drawn[:])
 	next := sha256.Sum256(append(drawn[:], unique...))
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err

@@ -115,7 +115,7 @@ func (g Group) Thaw() error {
 // Kill returns once every process in and below the group has ended. A frozen one ends without running again.
 func (g Group) Kill(ctx context.Context) error {
 	for {
-		found, err := g.signalAll(unix.SIGKILL)
+		found, err := g.killAll()
 		if err != nil || !found {
 			return err
 		}
@@ -127,17 +127,17 @@ func (g Group) Kill(ctx context.Context) error {
 	}
 }
 
-func (g Group) signalAll(signal unix.Signal) (found bool, err error) {
+func (g Group) killAll() (found bool, err error) {
 	pids, err := g.processes()
 	if err != nil {
 		return false, err
 	}
 	for _, pid := range pids {
-		_ = unix.Kill(pid, signal) // It may have ended.
+		_ = unix.Kill(pid, unix.SIGKILL) // It may have ended.
 	}
 	children, err := g.children()
 	for _, child := range children {
-		below, childErr := child.signalAll(signal)
+		below, childErr := child.killAll()
 		found, err = found || below, errors.Join(err, childErr)
 	}
 	return found || len(pids) > 0, err

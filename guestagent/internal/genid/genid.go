@@ -52,10 +52,7 @@ func Open(source string) (*Device, error) {
 }
 
 func openACPI() (*Device, error) {
-	tables, err := filepath.Glob("/sys/firmware/acpi/tables/[DS]SDT*")
-	if err != nil {
-		return nil, err
-	}
+	tables, _ := filepath.Glob("/sys/firmware/acpi/tables/[DS]SDT*")
 	for _, path := range tables {
 		table, err := os.ReadFile(path)
 		if err != nil {

@@ -4,7 +4,6 @@ package process
 import (
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strconv"
@@ -72,10 +71,7 @@ func OpenProgram(pid int) (Program, error) {
 
 // Runs is false once the process has called execve(2), or has ended.
 func (p Program) Runs() bool {
-	if _, err := p.maps.Seek(0, io.SeekStart); err != nil {
-		return false
-	}
-	n, _ := p.maps.Read(make([]byte, 1))
+	n, _ := p.maps.ReadAt(make([]byte, 1), 0)
 	return n > 0
 }
 

@@ -28,30 +28,19 @@ func Create(path string) error {
 	return errors.Join(file.Chmod(0o644), file.Truncate(4), file.Close())
 }
 
-func read(path string) (count uint32, err error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return 0, err
-	}
-	defer file.Close()
-	if err := binary.Read(file, binary.NativeEndian, &count); err != nil {
-		return 0, fmt.Errorf("reading %s: %w", path, err)
-	}
-	return count, nil
-}
-
 // Advance adds one in place, where mappings see it. The device of a patched kernel counts by itself.
 func Advance(path string) error {
 	if info, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) || err == nil && !info.Mode().IsRegular() {
 		return nil
 	}
-	count, err := read(path)
+	file, err := os.OpenFile(path, os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
-	file, err := os.OpenFile(path, os.O_WRONLY, 0)
-	if err != nil {
-		return err
+	var count uint32
+	if err := binary.Read(file, binary.NativeEndian, &count); err != nil {
+		return errors.Join(fmt.Errorf("reading %s: %w", path, err), file.Close())
 	}
-	return errors.Join(binary.Write(file, binary.NativeEndian, count+1), file.Close())
+	_, err = file.WriteAt(binary.NativeEndian.AppendUint32(nil, count+1), 0)
+	return errors.Join(err, file.Close())
 }
