@@ -88,6 +88,9 @@ func (f identityFile) replace() error {
 		if os.MkdirAll("/etc", 0o755) == nil && os.WriteFile(f.path, []byte(f.content), 0o444) != nil {
 			_ = os.Truncate(f.path, 0) // On a full disk it may hold a part.
 		}
+	case !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENOTDIR) && !errors.Is(err, unix.ELOOP):
+		// The file may be there, with the source's identity, for a process that is allowed more than the agent.
+		return err
 	}
 	return nil
 }

@@ -68,6 +68,16 @@ func TestACoverIsAsPrivateAsTheFileBeneath(t *testing.T) {
 	assert.Equal(t, "new", readSmall(cover))
 }
 
+func TestOnlyAFileThatIsSurelyAbsentIsLeftOut(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, os.Symlink("loop", dir+"/loop"))
+	for _, absent := range []string{dir + "/missing", dir + "/loop", os.DevNull + "/below"} {
+		assert.NoError(t, identityFile{path: absent}.replace())
+	}
+	// This stands in for EACCES and EIO, which a test that runs as root cannot cause.
+	assert.Error(t, identityFile{path: dir + "/" + strings.Repeat("x", 256)}.replace())
+}
+
 func TestWhoIsNotToldOfARestore(t *testing.T) {
 	const page = "7f00-7f01 rw-p 00000000 00:00 0\nVmFlags: rd wr mr wf \n"
 	assert.True(t, watchesForksOnly(page))
