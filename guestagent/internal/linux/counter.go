@@ -18,7 +18,7 @@ import (
 func (v fileView) supplyCounter() error {
 	own, err := os.Stat(sysgenid.Path)
 	if err != nil {
-		return nil //nolint:nilerr // The guest has none.
+		return nil // The guest has none.
 	}
 	detached, detachErr := detach(sysgenid.Path)
 	if detachErr == nil {

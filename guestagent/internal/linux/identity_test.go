@@ -72,7 +72,7 @@ func TestOnlyAFileThatIsSurelyAbsentIsLeftOut(t *testing.T) {
 	dir := t.TempDir()
 	require.NoError(t, os.Symlink("loop", dir+"/loop"))
 	for _, absent := range []string{dir + "/missing", dir + "/loop", os.DevNull + "/below"} {
-		assert.NoError(t, identityFile{path: absent}.replace())
+		require.NoError(t, identityFile{path: absent}.replace())
 	}
 	// This stands in for EACCES and EIO, which a test that runs as root cannot cause.
 	assert.Error(t, identityFile{path: dir + "/" + strings.Repeat("x", 256)}.replace())
