@@ -20,14 +20,15 @@ var (
 
 // judgeDeaths reports what failed before the snapshot, since the audit has not seen what that would keep.
 func (j *judgement) judgeDeaths() {
-	deaths, listed, daemons := slices.Concat(j.repaired.clones[0].Deaths, j.raw.clones[0].Deaths), map[string]bool{}, map[string]auditprobe.Death{}
-	for _, death := range deaths {
+	var listed []string
+	daemons := map[string]auditprobe.Death{}
+	for _, death := range slices.Concat(j.repaired.clones[0].Deaths, j.raw.clones[0].Deaths) {
 		switch {
 		case slices.Contains(questions, death.Name):
 		case death.Detached && !death.Stopped && !slices.Contains(utilities, death.Name) && !isSystemd(death.Program) && path.Base(death.Program) != "kmod":
 			daemons[death.Name] = death
 		default:
-			listed[death.Name+" "+death.How] = true
+			listed = append(listed, death.Name+" "+death.How)
 		}
 	}
 	for _, name := range sortedKeys(daemons) {

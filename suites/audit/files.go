@@ -166,7 +166,7 @@ func (j *judgement) fileRow(name, kind string) row {
 	found := j.repaired.compareFile(name)
 	r.Raw, r.Repaired, r.Detail = j.raw.compareFile(name).verdict, found.verdict, found.reason
 	if found.unsure && !j.repaired.files[1][name].Log && !isSystemdFile(name) && !strings.HasPrefix(name, "/run/udev/data/") {
-		j.unsure[name] = true
+		j.unsure = append(j.unsure, name)
 	}
 	source, files := j.repaired.files[0][name], j.repaired.files[1:]
 	isGone := func(clone map[string]auditprobe.File) bool {

@@ -88,7 +88,7 @@ type judgement struct {
 	raw, repaired *side
 	result        auditreport.Result
 	// unsure names what has numbers that repeat, and may be counters.
-	unsure map[string]bool
+	unsure []string
 }
 
 // add applies --allow, for which the row also goes by the given names.
@@ -110,15 +110,15 @@ func (j *judgement) add(r row, names ...string) {
 	j.result.Rows = append(j.result.Rows, r)
 }
 
-// list adds to what was not examined, with every name.
-func (j *judgement) list(what string, names map[string]bool) {
-	if len(names) > 0 {
-		j.result.NotExamined = append(j.result.NotExamined, what+": "+reports.Printable(strings.Join(sortedKeys(names), ", ")))
+// list adds to what was not examined, with every name once.
+func (j *judgement) list(what string, names []string) {
+	if names = slices.Compact(slices.Sorted(slices.Values(names))); len(names) > 0 {
+		j.result.NotExamined = append(j.result.NotExamined, what+": "+reports.Printable(strings.Join(names, ", ")))
 	}
 }
 
 func (p *Plan) judge(raw, repaired *boot, restless bool) auditreport.Result {
-	j := &judgement{Plan: p, raw: index(raw), repaired: index(repaired), unsure: map[string]bool{}}
+	j := &judgement{Plan: p, raw: index(raw), repaired: index(repaired)}
 	j.raw.other, j.repaired.other = j.repaired, j.raw
 	j.raw.indexFiles()
 	j.repaired.indexFiles()
@@ -154,40 +154,33 @@ func (j *judgement) judgeBootID() {
 
 // listLimits names all that a limit has cut off.
 func (j *judgement) listLimits() {
-	large, files, memory, draws, untraced, unread, outputs := map[string]bool{}, map[string]bool{}, map[string]bool{}, map[string]bool{}, map[string]bool{}, map[string]bool{}, map[string]bool{}
-	for _, name := range j.LargeFiles {
-		large[name] = true
-	}
+	var files, memory, draws, untraced, unread, outputs []string
 	for i, report := range j.repaired.clones {
 		for name, file := range j.repaired.files[i+1] {
 			if file.Cut {
-				files[name] = true
+				files = append(files, name)
 			}
 		}
 		for _, process := range report.Processes {
 			if !process.Memory.Read || process.Memory.Cut {
-				memory[process.Name] = true
+				memory = append(memory, process.Name)
 			}
 			if process.Untraced {
-				untraced[process.Name] = true
+				untraced = append(untraced, process.Name)
 			}
 			if slices.ContainsFunc(process.Readings, func(r auditprobe.Reading) bool { return r.Size > 0 && r.Before > auditprobe.MaxValues }) {
-				draws[process.Name] = true
+				draws = append(draws, process.Name)
 			}
 		}
-		for _, name := range report.Compat {
-			untraced[name] = true
-		}
-		for _, name := range report.Unread {
-			unread[name] = true
-		}
+		untraced = append(untraced, report.Compat...)
+		unread = append(unread, report.Unread...)
 		for at, output := range report.Outputs {
 			if output.Cut {
-				outputs[j.Commands[at]] = true
+				outputs = append(outputs, j.Commands[at])
 			}
 		}
 	}
-	j.list(fmt.Sprintf("keys after the first %d MiB of these files of the image", auditprobe.MaxKeyFile>>20), large)
+	j.list(fmt.Sprintf("keys after the first %d MiB of these files of the image", auditprobe.MaxKeyFile>>20), j.LargeFiles)
 	j.list("a part of these files that the guest wrote, which are too long or have too many values", files)
 	j.list(fmt.Sprintf("a part of the memory of these, which have written over %d MiB or too much random data", auditprobe.MaxMemory>>20), memory)
 	j.list(fmt.Sprintf("each draw by itself, after the first %d of one kind, in", auditprobe.MaxValues), draws)

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"maps"
 	"path"
 	"slices"
@@ -73,9 +74,7 @@ func merge(a, b auditprobe.File) auditprobe.File {
 	b.Patterns, b.Keys, b.Fields = append(a.Patterns, b.Patterns...), append(a.Keys, b.Keys...), append(a.Fields, b.Fields...)
 	b.Digest, b.Cut, b.Opened = a.Digest+b.Digest, a.Cut || b.Cut, a.Opened || b.Opened
 	b.Log = b.Log && (a.Log || a.Name == "")
-	if b.Error == "" {
-		b.Error = a.Error
-	}
+	b.Error = cmp.Or(b.Error, a.Error)
 	return b
 }
 

@@ -142,7 +142,7 @@ func (j *judgement) groups() (groups map[string]*group, unexplained map[string][
 
 func (j *judgement) judgeProcesses() {
 	groups, unexplained := j.groups()
-	hardened, masked := map[string]bool{}, map[string]bool{}
+	hardened := map[string]bool{}
 	for _, name := range sortedKeys(groups) {
 		g := groups[name]
 		if g.holder != hardening {
@@ -151,9 +151,10 @@ func (j *judgement) judgeProcesses() {
 			hardened[g.process] = true
 		}
 	}
+	var masked []string
 	for process, suspects := range unexplained {
 		if !j.allows(process) && !slices.ContainsFunc(suspects, func(name string) bool { return !j.allows(name) }) {
-			masked[process] = true
+			masked = append(masked, process)
 		}
 	}
 	j.list("whether the random state that repeats in the memory of these is only what --allow names", masked)
@@ -226,7 +227,7 @@ func (j *judgement) judgeLaunches() {
 				Recipe: restartIt + " The value must be made anew on the way.",
 			}, key[0])
 		case found.unsure:
-			j.unsure[name] = true
+			j.unsure = append(j.unsure, name)
 		}
 	}
 }
