@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -50,9 +49,9 @@ func (i *Image) addConsole() {
 	_ = i.put("dev/console", &filetree.Node{Mode: unix.S_IFCHR | 0o600, Major: 5, Minor: 1})
 }
 
-// AddFile adds a file with the given contents.
-func (i *Image) AddFile(path string, data []byte, mode fs.FileMode) error {
-	return i.put(path, &filetree.Node{Mode: unix.S_IFREG | permissions(mode), Data: bytes.Clone(data)})
+// AddFile adds a file with the given contents, and permissions as for chmod(2).
+func (i *Image) AddFile(path string, data []byte, permissions uint32) error {
+	return i.put(path, &filetree.Node{Mode: unix.S_IFREG | permissions, Data: bytes.Clone(data)})
 }
 
 // AddSymlink adds a symbolic link at path that points to target.
@@ -80,9 +79,9 @@ func (i *Image) Graft(path string, tree *filetree.Tree) error {
 // AddProgram adds an executable and, if it is linked dynamically, its interpreter and libraries at
 // their host paths. It runs that interpreter on the host to list them. hostPath may be /proc/self/exe.
 func (i *Image) AddProgram(path, hostPath string) error {
-	if hostPath == "/proc/self/exe" {
-		// To the interpreter, "self" would be the interpreter.
-		hostPath = fmt.Sprintf("/proc/%s/exe", ownPID())
+	// To the interpreter, "self" would be the interpreter. Getpid would be wrong if /proc is another namespace's.
+	if pid, err := os.Readlink("/proc/self"); err == nil && hostPath == "/proc/self/exe" {
+		hostPath = "/proc/" + pid + "/exe"
 	}
 	if err := i.AddHostFile(path, hostPath); err != nil {
 		return err
@@ -141,13 +140,3 @@ func (i *Image) keep(err error) error {
 }
 
 func (i *Image) put(name string, n *filetree.Node) error { return i.keep(i.files.Put(name, n)) }
-
-func permissions(mode fs.FileMode) uint32 {
-	bits := uint32(mode.Perm())
-	for flag, bit := range map[fs.FileMode]uint32{fs.ModeSetuid: 0o4000, fs.ModeSetgid: 0o2000, fs.ModeSticky: 0o1000} {
-		if mode&flag != 0 {
-			bits |= bit
-		}
-	}
-	return bits
-}

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"maps"
 	"os"
 	"path"
@@ -34,7 +33,7 @@ func hostFile(t testing.TB, name string, data []byte) string {
 
 func packed(t testing.TB, image *Image) []byte {
 	file := filepath.Join(t.TempDir(), "image")
-	digest, err := image.WriteFile(file)
+	digest, err := image.WriteFile(t.Context(), file)
 	require.NoError(t, err)
 	data, err := os.ReadFile(file)
 	require.NoError(t, err)
@@ -73,7 +72,7 @@ func TestFilesTreesAndParents(t *testing.T) {
 	build := func() []byte {
 		image := New()
 		require.NoError(t, image.AddFile("/a/b/c", []byte("replaced"), 0o600))
-		require.NoError(t, image.AddFile("a/b/c", []byte("given"), 0o755|fs.ModeSetuid))
+		require.NoError(t, image.AddFile("a/b/c", []byte("given"), 0o4755))
 		require.NoError(t, image.AddTree("/tree", filepath.Dir(file)))
 		return packed(t, image)
 	}
@@ -212,7 +211,7 @@ func TestBadInputWritesNothing(t *testing.T) {
 	} {
 		image, dir := New(), t.TempDir()
 		require.ErrorContains(t, add(image), want)
-		_, err := image.WriteFile(filepath.Join(dir, "image"))
+		_, err := image.WriteFile(t.Context(), filepath.Join(dir, "image"))
 		require.ErrorContains(t, err, want)
 		left, err := os.ReadDir(dir)
 		require.NoError(t, err)

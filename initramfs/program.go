@@ -9,14 +9,6 @@ import (
 	"slices"
 )
 
-// ownPID is this process's name in /proc, which is not its ID if /proc is another namespace's.
-func ownPID() string {
-	if pid, err := os.Readlink("/proc/self"); err == nil {
-		return pid
-	}
-	return "self"
-}
-
 // hasInterpreter reports whether the program is linked dynamically. A script is not.
 func hasInterpreter(hostPath string) (bool, error) {
 	file, err := os.Open(hostPath)

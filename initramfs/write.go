@@ -22,13 +22,8 @@ import (
 )
 
 // WriteFile writes the image to path, which never holds half of one, and returns its digest as
-// "sha256:HEX".
-func (i *Image) WriteFile(path string) (digest string, err error) {
-	return i.WriteFileContext(context.Background(), path)
-}
-
-// WriteFileContext is WriteFile for a large image. It gives up when ctx ends.
-func (i *Image) WriteFileContext(ctx context.Context, path string) (digest string, err error) {
+// "sha256:HEX". It gives up when ctx ends.
+func (i *Image) WriteFile(ctx context.Context, path string) (digest string, err error) {
 	if i.err != nil {
 		return "", i.err
 	}

@@ -101,7 +101,7 @@ func (c *console) ask(t *testing.T, m *vmm.Machine) []string {
 func packSelf(t *testing.T) string {
 	image, archive := initramfs.New(), filepath.Join(t.TempDir(), "cpio")
 	require.NoError(t, errors.Join(image.AddProgram("/init", "/proc/self/exe"), image.AddModules(labtest.GuestModules(t))))
-	_, err := image.WriteFile(archive)
+	_, err := image.WriteFile(t.Context(), archive)
 	require.NoError(t, err)
 	return archive
 }

@@ -1,6 +1,7 @@
 package early
 
 import (
+	"cmp"
 	"os"
 	"strings"
 	"unicode"
@@ -41,9 +42,4 @@ func ParseParams(line string) Params {
 }
 
 // Get returns a setting, or fallback if it is absent or empty.
-func (p Params) Get(name, fallback string) string {
-	if value := p[name]; value != "" {
-		return value
-	}
-	return fallback
-}
+func (p Params) Get(name, fallback string) string { return cmp.Or(p[name], fallback) }

@@ -41,9 +41,6 @@ type Node struct {
 	children map[string]*Node
 }
 
-// Folder returns an empty folder of root's.
-func Folder(permissions uint32) *Node { return &Node{Mode: unix.S_IFDIR | permissions} }
-
 // Symlink returns a symbolic link.
 func Symlink(target string) *Node { return &Node{Mode: unix.S_IFLNK | 0o777, Data: []byte(target)} }
 
@@ -80,7 +77,7 @@ type Limit struct {
 }
 
 // New returns an empty tree.
-func New(limit Limit) *Tree { return &Tree{root: Folder(0o755), limit: limit} }
+func New(limit Limit) *Tree { return &Tree{root: &Node{Mode: unix.S_IFDIR | 0o755}, limit: limit} }
 
 func (t *Tree) charge(size int64, names int) error {
 	if t.limit.Bytes > 0 && size > t.limit.Bytes-t.used.Bytes {

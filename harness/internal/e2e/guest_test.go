@@ -76,7 +76,7 @@ func TestAGuestThatCannotReadItsIDStillTellsACloneFromItsSource(t *testing.T) {
 	t.Chdir(dir)
 	image := initramfs.New()
 	require.NoError(t, image.AddHostFile("/init", "init"))
-	_, err := image.WriteFile("initrd")
+	_, err := image.WriteFile(t.Context(), "initrd")
 	require.NoError(t, err)
 	const device = "vmgenid,guid=auto"
 	step := func(code int, step, name string) string {

@@ -158,7 +158,7 @@ func (i *Image) Write(ctx context.Context, k *kernel.Kernel, dir string) (guest 
 		}
 	}
 	guest = harness.Guest{Kernel: k.ELF, BzImage: k.BzImage, Initramfs: filepath.Join(dir, "guest.cpio"), Cmdline: cmdline}
-	if digest, err = i.files.WriteFileContext(ctx, guest.Initramfs); err != nil {
+	if digest, err = i.files.WriteFile(ctx, guest.Initramfs); err != nil {
 		return guest, "", fmt.Errorf("packing the guest: %w; if the disk is at fault, point TMPDIR at a folder with free space", err)
 	}
 	return guest, digest, nil

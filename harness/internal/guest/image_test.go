@@ -18,7 +18,7 @@ func TestMemoryIsEstimatedFromWhatAnInitramfsUnpacksTo(t *testing.T) {
 	plain := filepath.Join(t.TempDir(), "big.cpio")
 	base := initramfs.New()
 	require.NoError(t, base.AddFile("/big", make([]byte, sizeMiB<<20), 0o644))
-	_, err := base.WriteFile(plain)
+	_, err := base.WriteFile(t.Context(), plain)
 	require.NoError(t, err)
 	archive, err := os.ReadFile(plain)
 	require.NoError(t, err)

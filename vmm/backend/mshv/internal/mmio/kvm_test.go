@@ -52,7 +52,7 @@ func TestDecoderAgreesWithKVM(t *testing.T) {
 		image, dir := initramfs.New(), t.TempDir()
 		require.NoError(t, image.AddProgram("/init", "/proc/self/exe"))
 		require.NoError(t, image.AddModules(labtest.GuestModules(t)))
-		_, err := image.WriteFile(filepath.Join(dir, "initramfs"))
+		_, err := image.WriteFile(t.Context(), filepath.Join(dir, "initramfs"))
 		require.NoError(t, err)
 
 		hypervisor, err := kvm.Open()
