@@ -258,3 +258,13 @@ func TestA32BitProgramOfAnyCloneIsNamed(t *testing.T) {
 	})
 	assert.Contains(t, new(Plan).judge(raw, repaired, false).NotExamined, "what these 32-bit programs read: late, old")
 }
+
+func TestATokenThatComesTwiceInANameIsMaskedTwice(t *testing.T) {
+	each := func(i int) auditprobe.Report {
+		token := [...]string{"0f3a9c1e77d04b2a", "5b7d2468c19e03fa"}[i/3]
+		// The probe reports only a word's first place.
+		id := auditprobe.Field{Digest: auditprobe.Digest(1 + i/3), Part: auditprobe.InName, Line: 1, Column: 6, Length: len(token)}
+		return auditprobe.Report{Files: []auditprobe.File{{Name: "/run/" + token + ".for." + token, Fields: []auditprobe.Field{id}}}}
+	}
+	assert.Equal(t, auditreport.Repeats, rowOf(t, Plan{}, "/run/*.for.*", each).Repaired)
+}

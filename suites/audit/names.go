@@ -40,7 +40,7 @@ func (s *side) indexFiles() {
 				fromHook := !named[0][field.Digest] && named[1][field.Digest] && named[2][field.Digest] && !field.Random
 				isWord := field.Class == auditprobe.Vague && file.Name[field.Column-1] > '9'
 				if !s.other.fields[field.Digest] && !fromHook && !isWord {
-					clear(name[field.Column-1:][:field.Length])
+					wipe(name, file.Name, field)
 				}
 			}
 			if string(name) != file.Name {
@@ -63,6 +63,16 @@ func (s *side) indexFiles() {
 				name = file.Holder + ":" + name
 			}
 			s.files[i][name] = merge(s.files[i][name], file)
+		}
+	}
+}
+
+// wipe zeroes a field in a copy of a name. The probe reports only a word's first place, and a token may come again.
+func wipe(masked []byte, name string, field auditprobe.Field) {
+	first := field.Column - 1
+	for at := first; at < len(name); at++ {
+		if at == first || field.Class == auditprobe.Token && strings.HasPrefix(name[at:], name[first:][:field.Length]) {
+			clear(masked[at:][:field.Length])
 		}
 	}
 }
