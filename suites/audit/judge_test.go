@@ -268,3 +268,22 @@ func TestATokenThatComesTwiceInANameIsMaskedTwice(t *testing.T) {
 	}
 	assert.Equal(t, auditreport.Repeats, rowOf(t, Plan{}, "/run/*.for.*", each).Repaired)
 }
+
+func TestNoRowShowsATokenInADeletedFilesFolderOrAfterALineBreak(t *testing.T) {
+	tokens := [...]string{"0f3a9c1e77d04b2a", "5b7d2468c19e03fa"}
+	raw, repaired := boots(func(i int) auditprobe.Report {
+		token := tokens[i/3]
+		id := auditprobe.Field{Digest: auditprobe.Digest(1 + i/3), Part: auditprobe.InName, Line: 1, Column: 6, Length: len(token)}
+		content := fields(auditprobe.Digest(3 + i/3))
+		return auditprobe.Report{Files: []auditprobe.File{
+			{Name: "/tmp/" + token, Fields: []auditprobe.Field{id}},
+			{Name: "deleted /tmp/" + token + "/x", Holder: "app", Fields: content},
+			{Name: "/run/a\n" + token, Fields: content},
+		}}
+	})
+	var names []string
+	for _, row := range new(Plan).judge(raw, repaired, false).Rows {
+		names = append(names, row.Name)
+	}
+	assert.Subset(t, names, []string{"/tmp/*", "app:deleted /tmp/*/x", `/run/a\n*`})
+}

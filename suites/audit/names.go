@@ -51,11 +51,14 @@ func (s *side) indexFiles() {
 		for _, file := range report.Files {
 			parts := strings.Split(file.Name, "/")
 			for at := len(parts); at > 0 && len(masks) > 0; at-- {
-				if masked, ok := masks[[2]string{file.Holder, strings.Join(parts[:at], "/")}]; ok {
+				// The folders of a process's deleted file are listed as the guest's own.
+				prefix := strings.Join(parts[:at], "/")
+				if masked := cmp.Or(masks[[2]string{file.Holder, prefix}], masks[[2]string{"", strings.TrimPrefix(prefix, "deleted ")}]); masked != "" {
 					parts[at-1] = masked
 				}
 			}
-			name := strings.Join(parts, "/")
+			// Only a name's first line is masked above.
+			name := laterLines().ReplaceAllString(strings.Join(parts, "/"), "\n*")
 			if strings.HasPrefix(name, invocationLinks) {
 				name = invocationLinks + "*"
 			}
@@ -76,6 +79,8 @@ func wipe(masked []byte, name string, field auditprobe.Field) {
 		}
 	}
 }
+
+var laterLines = lazy.Regexp(`\n[^/]+`)
 
 // wiped matches words that were wiped, with the short ones between them.
 var wiped = lazy.Regexp(`\x00+(?:(?:[-_+][[:alnum:]]{0,3})*[-_+]\x00+)*`)

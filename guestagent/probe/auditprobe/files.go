@@ -147,7 +147,9 @@ func isKernelView(dir string) bool {
 
 var (
 	logName = lazy.Regexp(`^/(var|run)/log/|\.(log|journal)(\.\d+)?(\.gz)?$`)
-	logLine = lazy.Regexp(`^.{0,40}\b\d\d:\d\d:\d\d\b`)
+	// mayBeLog is a log only if its lines start with times. Alone those show nothing: a table of sessions has them too.
+	mayBeLog = lazy.Regexp(`/logs?/|(log|logfile|\.out|\.err)$`)
+	logLine  = lazy.Regexp(`^.{0,40}\b\d\d:\d\d:\d\d\b`)
 )
 
 // CredentialSecret is the key of systemd's encrypted credentials.
@@ -187,7 +189,7 @@ func (r *reader) readEntry(path, name string, info fs.FileInfo, whole, written b
 // search adds the fields of a file's content.
 func (r *reader) search(file *File, content []byte) {
 	limit := MaxSearched
-	if file.Log = logName().MatchString(file.Name) || hasLogLines(content); file.Log {
+	if file.Log = logName().MatchString(file.Name) || mayBeLog().MatchString(file.Name) && hasLogLines(content); file.Log {
 		// Its start is enough to say that it holds IDs.
 		limit = 16 << 10
 	}

@@ -51,12 +51,12 @@ func TestWrittenFilesAreFoundWithoutAPattern(t *testing.T) {
 	const id = "0f3a9c1e5b7d2468"
 	root := makeTree(t, map[string]string{
 		"state": id, "nodes/" + id: "", "pid": "4711\n", "app.log": id,
-		"history": strings.Repeat("Jan 15 08:00:00 saw "+id+"\n", 4),
+		"nohup.out": strings.Repeat("Jan 15 08:00:00 saw "+id+"\n", 4), "sessions.csv": strings.Repeat("2026-01-15 08:00:00,"+id+"\n", 4),
 	}, nil)
 	assert.Empty(t, byName(t, testReader(), root, span{to: time.Now().Add(time.Hour)}), "these came with the image")
 	found := byName(t, testReader(), root, span{})
-	assert.Len(t, found, 4)
-	for name, isLog := range map[string]bool{"/state": false, "/nodes/" + id: false, "/app.log": true, "/history": true} {
+	assert.Len(t, found, 5)
+	for name, isLog := range map[string]bool{"/state": false, "/nodes/" + id: false, "/app.log": true, "/nohup.out": true, "/sessions.csv": false} {
 		assert.NotEmpty(t, found[name].Fields, name)
 		assert.Equal(t, isLog, found[name].Log, name)
 	}
