@@ -53,6 +53,9 @@ func findNamespaces() (found namespaces, err error) {
 	seen := map[string]bool{"": true, filesOf(self): true, link(self, "ns/uts"): true}
 	pids, err := process.Others()
 	for _, pid := range pids {
+		if filesOf(pid) == "" {
+			pid = process.LiveThread(pid)
+		}
 		var filesErr, nameErr error
 		if key := filesOf(pid); !seen[key] && isOnFUSE(pid) {
 			seen[key] = true

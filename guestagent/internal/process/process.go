@@ -38,6 +38,17 @@ func KeepOthers(pids []int) []int {
 	})
 }
 
+// LiveThread returns pid, or another of its threads if the first has ended, which takes its links in /proc with it.
+func LiveThread(pid int) int {
+	threads, _ := procfs.AllThreads(pid)
+	for _, thread := range threads {
+		if _, err := os.Readlink(File(thread.PID, "exe")); err == nil {
+			return thread.PID
+		}
+	}
+	return pid
+}
+
 // File returns the path of an entry of a process in /proc.
 func File(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
 

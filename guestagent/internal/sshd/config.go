@@ -47,8 +47,8 @@ func splitValues(text string) (values []string) {
 	return values
 }
 
-// addOptions takes the words of a command line.
-func (s *settings) addOptions(words []string) {
+// addOptions takes the words of a command line, and the working directory of its process.
+func (s *settings) addOptions(dir string, words []string) {
 	for i, word := range words {
 		// The options without a value may come first in a word, as in -De.
 		option := strings.TrimLeft(strings.TrimPrefix(word, "-"), "46Ddeq")
@@ -58,6 +58,9 @@ func (s *settings) addOptions(words []string) {
 		value := option[1:]
 		if value == "" && i+1 < len(words) {
 			value = words[i+1]
+		}
+		if strings.Contains("fh", option[:1]) && dir != "" && !filepath.IsAbs(value) {
+			value = filepath.Join(dir, value)
 		}
 		switch option[0] {
 		case 'f':

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -45,7 +46,8 @@ func (h *Host) Plan(ctx context.Context) error {
 	found := settings{includes: []string{"sshd_config"}}
 	found.keys, _ = filepath.Glob(configDir + "/ssh_host_*_key")
 	for _, server := range own {
-		found.addOptions(server.words)
+		dir, _ := os.Readlink(process.File(server.pid, "cwd"))
+		found.addOptions(dir, server.words)
 	}
 	found.readIncludes(configDir)
 	if _, err := exec.LookPath(keygen()); err != nil && len(own) == 0 {
@@ -57,7 +59,7 @@ func (h *Host) Plan(ctx context.Context) error {
 	slices.Sort(found.keys)
 	for _, path := range slices.Compact(found.keys) {
 		// sshd passes over a key that is missing or empty.
-		if info, err := os.Stat(path); err != nil || info.Size() == 0 {
+		if info, err := os.Stat(path); filepath.IsAbs(path) && (errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0) {
 			continue
 		}
 		described, err := describe(ctx, path)
@@ -89,6 +91,9 @@ func runKeygen(ctx context.Context, arguments ...string) (string, error) {
 }
 
 func describe(ctx context.Context, path string) (key, error) {
+	if !filepath.IsAbs(path) {
+		return key{}, errors.New("its path is relative")
+	}
 	if strings.HasSuffix(path, ".pub") {
 		return key{}, errors.New("its private half is in an SSH agent")
 	}
@@ -129,7 +134,7 @@ func (k key) renew(ctx context.Context, scratch, hostname string) error {
 		return err
 	}
 	for _, suffix := range []string{"", ".pub"} {
-		if _, err := os.Stat(k.path + suffix); err != nil {
+		if _, err := os.Stat(k.path + suffix); errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
 		content, err := os.ReadFile(made + suffix)

@@ -21,9 +21,9 @@ func TestKeysAreFoundWhereSSHDFindsThem(t *testing.T) {
 		"d/x.conf": {Data: []byte("HostKey \"/with space\"\nHostCertificate /a-cert.pub")},
 	}))
 	var found settings
-	found.addOptions(strings.Fields("sshd: /usr/sbin/sshd -Def main -h /b -oHostKey=/c -p 22 [listener] 0 of 10-100 startups"))
+	found.addOptions(dir, strings.Fields("sshd: /usr/sbin/sshd -Def main -h mine -h /b -oHostKey=/c -p 22 [listener] 0 of 10-100 startups"))
 	found.readIncludes(dir)
-	assert.ElementsMatch(t, []string{"/a", "/b", "/c", "/with space"}, found.keys)
+	assert.ElementsMatch(t, []string{"/a", "/b", "/c", "/with space", dir + "/mine"}, found.keys)
 	assert.True(t, found.certified)
 }
 
@@ -64,7 +64,7 @@ func FuzzSettings(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		var found settings
 		found.addLine(text)
-		found.addOptions(strings.Fields(text))
+		found.addOptions("", strings.Fields(text))
 		for _, path := range append(found.keys, found.includes...) {
 			assert.Contains(t, text, path)
 		}

@@ -10,6 +10,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path"
 	"slices"
 	"strings"
@@ -33,9 +34,17 @@ func AwaitBoot(ctx context.Context) error {
 	if !isInit() {
 		return nil
 	}
-	// It also fails for a system that has started with a failed unit.
-	if _, err := systemctl(ctx, "is-system-running", "--wait"); err != nil && ctx.Err() != nil {
-		return fmt.Errorf("the guest is still starting; `systemctl list-jobs` shows why: %w", err)
+	var failure error
+	// The command fails for a system that has started with a failed unit, and prints no state if PID 1 does not answer yet.
+	if process.Await(ctx, func() bool {
+		var state string
+		state, failure = systemctl(ctx, "is-system-running", "--wait")
+		return errors.Is(failure, exec.ErrNotFound) || slices.Contains([]string{"running", "degraded", "maintenance"}, strings.TrimSpace(state))
+	}) != nil {
+		return fmt.Errorf("the guest is still starting; `systemctl list-jobs` shows why: %w", failure)
+	}
+	if errors.Is(failure, exec.ErrNotFound) {
+		return failure
 	}
 	return nil
 }

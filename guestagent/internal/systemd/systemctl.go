@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// systemctl returns the command's standard output.
+// systemctl returns the command's standard output, also if it fails.
 func systemctl(ctx context.Context, arguments ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, "systemctl", arguments...)
 	// While PID 1 executes itself again, systemctl would turn to D-Bus and wait there. The deadline is the host's.
@@ -24,7 +24,7 @@ func systemctl(ctx context.Context, arguments ...string) (string, error) {
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
-	return "", fmt.Errorf("systemctl %s: %w: %s", arguments[0], err, strings.Join(strings.Fields(complaints.String()), " "))
+	return string(output), fmt.Errorf("systemctl %s: %w: %s", arguments[0], err, strings.Join(strings.Fields(complaints.String()), " "))
 }
 
 // unit maps the names of properties to their values.
