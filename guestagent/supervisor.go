@@ -108,7 +108,7 @@ func (s *supervisor) startAndWait(ctx context.Context) (err error) {
 func describeExit(status unix.WaitStatus) error {
 	switch {
 	case status.Signaled():
-		return fmt.Errorf("the workload was killed by %v", status.Signal())
+		return fmt.Errorf("the workload was killed by signal %d (%[1]v)", status.Signal())
 	case status.ExitStatus() != 0:
 		return fmt.Errorf("the workload exited with status %d", status.ExitStatus())
 	}

@@ -29,7 +29,7 @@ var (
 	repairStep = lazy.Regexp(`repair step "([a-z-]+)"`)
 	// These find a cause in a reason, before its first quotation.
 	hookFailure = lazy.Regexp(`(pre-snapshot|post-restore|post-resume) hook /`)
-	knownCause  = lazy.Regexp(`the workload (exited( with status \d+)?|was killed by [a-z ]+?) before it was ready|` +
+	knownCause  = lazy.Regexp(`the workload (exited( with status \d+)?|was killed by signal \d+ \([\w /-]+\)) before it was ready|` +
 		`the workload sent no READY=1 to \$NOTIFY_SOCKET|the workload did not freeze|the disk (that holds \S+ )?is full: [a-zA-Z, ]+[a-z]`)
 	tooSmall = lazy.Regexp(`^a guest of \d+ MiB is too small for its image`)
 )

@@ -18,8 +18,8 @@ func TestAFailureNamesTheUsersCauseAndKeepsTheGuestsWordsApart(t *testing.T) {
 			": the workload exited with status 1", `its last words were "hunter2 is not set"`,
 		},
 		{
-			failure{reason: backend, console: "hunter2\n[    3.0] Out of memory: Killed process 9 (app)\nclonecheck guest: the workload was killed by killed\n"},
-			": the workload was killed by killed; the guest ran out of memory, so give it more with --memory", `its last words were "hunter2"`,
+			failure{reason: backend, console: "hunter2\n[    3.0] Out of memory: Killed process 9 (app)\nclonecheck guest: the workload was killed by signal 9 (killed)\n"},
+			": the workload was killed by signal 9 (killed); the guest ran out of memory, so give it more with --memory", `its last words were "hunter2"`,
 		},
 		{
 			failure{reason: backend, ownInit: true, console: "hunter2\n[    1.5] Kernel panic - not syncing: Attempted to kill init! exitcode=0x00000300\n"},

@@ -221,7 +221,7 @@ func TestWrongUsageStartsNothing(t *testing.T) {
 		"audit --rootfs .":                          "COMMAND",
 		"audit --rootfs . --image .":                "either",
 		"audit --image . --out out":                 "--rootfs",
-		"audit --rootfs . --hook-timeout 1h -- sh":  "--timeout",
+		"audit --rootfs . --hook-timeout 1h -- sh":  "--hook-timeout",
 		"audit --rootfs missing -- sh":              "--rootfs",
 		"audit --rootfs . --file relative -- sh":    "absolute",
 		"audit --rootfs . --agent /bin/true -- env": "reference agent",
