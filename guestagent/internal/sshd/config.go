@@ -59,7 +59,7 @@ func (s *settings) addOptions(dir string, words []string) {
 		if value == "" && i+1 < len(words) {
 			value = words[i+1]
 		}
-		if strings.Contains("fh", option[:1]) && dir != "" && !filepath.IsAbs(value) {
+		if (option[0] == 'f' || option[0] == 'h') && dir != "" && !filepath.IsAbs(value) {
 			value = filepath.Join(dir, value)
 		}
 		switch option[0] {
