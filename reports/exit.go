@@ -34,7 +34,7 @@ func (r *Report) ExitCode(policy Policy) (code int, reasons []string) {
 			broken = append(broken, fmt.Sprintf("%s is required, but is no requirement: see 'clonecheck list'", id))
 		}
 	}
-	failed = append(failed, r.breaches(policy)...)
+	failed = append(failed, r.breaches(policy, known)...)
 
 	switch {
 	case len(broken) > 0:
@@ -51,9 +51,8 @@ func (r *Report) ExitCode(policy Policy) (code int, reasons []string) {
 }
 
 // breaches names, printably, the required requirements that did not pass and the wrong known-failing entries.
-func (r *Report) breaches(policy Policy) []string {
+func (r *Report) breaches(policy Policy, known entries) []string {
 	var breaches []string
-	known := policy.entries()
 	for _, id := range policy.required() {
 		if q, found := r.requirement(id); found && !r.meets(q.ID, policy, known) {
 			breaches = append(breaches, text.Line(fmt.Sprintf("%s is required, but its outcome is %s", q.ID, q.Verdict())))

@@ -30,7 +30,7 @@ func (r *Report) junit(policy Policy) ([]byte, error) {
 		suite.Cases = append(suite.Cases, r.junitCase(c, class, known))
 	}
 	// These fail the run without failing a case, and a test view must not look green then.
-	if breaches := r.breaches(policy); len(breaches) > 0 && r.HasVerdict() {
+	if breaches := r.breaches(policy, known); len(breaches) > 0 && r.HasVerdict() {
 		suite.Cases = append(suite.Cases, junit.Case{
 			Name: "policy", Class: class, Time: junit.Seconds(0),
 			Failure: &junit.Problem{Message: breaches[0], Detail: strings.Join(breaches, "\n")},
