@@ -18,15 +18,27 @@ type Checker struct {
 	requirement string
 	source      reports.Source
 	subjects    []string
+	harm        Harm
 }
 
-// About names the requirement of the checks that follow, those in helpers included. In a case with several
-// requirements, a check that has none from About or For ends the case as an error.
-func (t *T) About(requirement string) { t.requirement = requirement }
+// About names the requirement of the checks that follow, those in helpers included, and gives them its harm. In a
+// case with several requirements, a check that has none from About or For ends the case as an error.
+func (t *T) About(requirement string) { t.requirement, t.harm = requirement, Harm{} }
 
-// For returns a Checker of another requirement. The case need not list it.
+// Weigh sets the harm of the checks that follow, those in helpers included, until the next About or Weigh.
+func (t *T) Weigh(harm Harm) { t.harm = harm }
+
+// For returns a Checker of another requirement, with that requirement's harm. The case need not list it.
 func (c Checker) For(requirement string) Checker {
-	c.requirement = requirement
+	if requirement != c.requirement {
+		c.requirement, c.harm = requirement, Harm{}
+	}
+	return c
+}
+
+// Risking returns a Checker whose failed checks do this harm, in place of their requirement's.
+func (c Checker) Risking(harm Harm) Checker {
+	c.harm = harm
 	return c
 }
 
@@ -67,6 +79,7 @@ func (c Checker) Check(what string, held bool, expected, observed any) bool {
 	check := reports.Check{
 		Requirement: c.charged(what), Source: cmp.Or(c.source, reports.FromGuest),
 		What: clip(what), Expected: clip(fmt.Sprint(expected)), Observed: clip(fmt.Sprint(observed)), Held: held,
+		Severity: c.harm.Severity, Harm: c.harm.Effect,
 	}
 	if !held {
 		if err := cmp.Or(context.Cause(t.ctx), t.target.client.Err()); err != nil {

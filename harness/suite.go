@@ -23,6 +23,8 @@ type Requirement struct {
 	Title string
 	// Text is the clause in full.
 	Text string
+	// Harm is that of each check that names no other; see Checker.Risking.
+	Harm Harm
 }
 
 // Bound is a limit of the contract. Unlike a time-out it does not scale with the host.

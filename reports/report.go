@@ -250,6 +250,9 @@ type Check struct {
 	Expected    string `json:"expected"`
 	Observed    string `json:"observed"`
 	Held        bool   `json:"held"`
+	// Severity and Harm say what a guest suffers if the check fails.
+	Severity Severity `json:"severity,omitempty"`
+	Harm     string   `json:"harm,omitempty"`
 	// Subjects name what failed, such as each register, in words that are the same in every run.
 	Subjects []string `json:"subjects,omitempty"`
 }

@@ -1,0 +1,22 @@
+package harness
+
+import "github.com/clonecheck/clonecheck/reports"
+
+// Harm is what the failure of a check does to an ordinary Linux guest. It never depends on which VMM fails.
+type Harm struct {
+	Severity reports.Severity
+	// Effect is one sentence on what the guest suffers.
+	Effect string
+}
+
+// Critical is the harm of a guest that crashes, hangs, loses data, or shares memory, disk or its kernel's random state.
+func Critical(effect string) Harm { return Harm{reports.Critical, effect} }
+
+// Major is the harm of a guest that runs, but wrongly.
+func Major(effect string) Harm { return Harm{reports.Major, effect} }
+
+// Minor is harm that needs a rare feature or clock source, or a failure that only injection causes.
+func Minor(effect string) Harm { return Harm{reports.Minor, effect} }
+
+// Note is a difference that harms no guest, or a missing precaution. A check with it fails nothing.
+func Note(effect string) Harm { return Harm{reports.Note, effect} }
