@@ -17,7 +17,9 @@ import (
 type Session struct {
 	// Adapter is the command that starts the adapter, or the single word "unix:PATH" to attach to one.
 	Adapter []string
-	Guest   Guest
+	// Mode is one of the target's Description.Modes, or empty. Each boot, snapshot and restore asks for it.
+	Mode  string
+	Guest Guest
 	// Dir is an existing scratch directory with a short path, for the session alone.
 	Dir string
 	// Self is the command that starts a program with the role observer.Role. Without it, no case can observe.
@@ -57,7 +59,7 @@ func (s *Session) start(ctx context.Context, command []string, observed bool) (a
 	}
 	ctx, cancel := rundelay.Host.WithTimeout(ctx, platform.Local().Scale(operationTimeout), nil)
 	defer cancel()
-	if s.description, err = target.client.Describe(ctx); err != nil {
+	if s.description, err = target.client.DescribeMode(ctx, s.Mode); err != nil {
 		target.stop()
 		if observed && target.process.ExitCode() == int(exit.Unavailable) {
 			err = exit.Unavailable.Wrap(err) // The host forbids tracing.

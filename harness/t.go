@@ -93,7 +93,7 @@ func (t *T) RestartTarget() {
 
 func (t *T) useTarget() {
 	t.target = t.session.target
-	t.Target = timeoutTarget{t.target.client, t.Platform, t.load.meter}
+	t.Target = timeoutTarget{t.target.client, t.Platform, t.load.meter, t.session.Mode}
 	t.TargetPID, t.TargetTempDir, t.TargetStartup = t.target.pid, t.target.tempDir, t.target.startup
 }
 

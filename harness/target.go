@@ -27,6 +27,7 @@ type timeoutTarget struct {
 	*adapter.Client
 	platform platform.Platform
 	meter    rundelay.Meter
+	mode     string
 }
 
 var errHang = errors.New("the operation's time ran out")
@@ -59,6 +60,7 @@ func (p timeoutTarget) await(ctx context.Context, onHardware time.Duration, requ
 }
 
 func (p timeoutTarget) Boot(ctx context.Context, r adapter.BootRequest) error {
+	r.Machine.Mode = p.mode
 	return p.await(ctx, bootTimeout, &r.Request, func(ctx context.Context) error { return p.Client.Boot(ctx, r) })
 }
 
@@ -75,10 +77,12 @@ func (p timeoutTarget) Resume(ctx context.Context, r adapter.Request) error {
 }
 
 func (p timeoutTarget) Snapshot(ctx context.Context, r adapter.SnapshotRequest) error {
+	r.Machine.Mode = p.mode
 	return p.await(ctx, operationTimeout, &r.Request, func(ctx context.Context) error { return p.Client.Snapshot(ctx, r) })
 }
 
 func (p timeoutTarget) Restore(ctx context.Context, r adapter.RestoreRequest) (result adapter.RestoreResult, err error) {
+	r.Machine.Mode = p.mode
 	err = p.await(ctx, operationTimeout, &r.Request, func(ctx context.Context) (err error) {
 		result, err = p.Client.Restore(ctx, r)
 		return err

@@ -126,6 +126,8 @@ type Target struct {
 	UnknownCapabilities []string `json:"unknown_capabilities,omitempty"`
 	// Binary is the digest of the VMM's program, as "sha256:HEX". For an adapter that gives none, it is the adapter's.
 	Binary string `json:"binary,omitempty"`
+	// Mode is the value of --mode. It is empty for the target's default configuration.
+	Mode string `json:"mode,omitempty"`
 	// Settings is the content of --vmm-config, as JSON with its keys in order.
 	Settings string `json:"settings,omitempty"`
 	// Note qualifies every result, as for a backend that is only unit-tested.

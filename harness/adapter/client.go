@@ -145,8 +145,10 @@ func (c *Client) do(ctx context.Context, method string, params any) error {
 }
 
 // Describe implements Target, and checks that the answer is one that the harness can work with.
-func (c *Client) Describe(ctx context.Context) (Description, error) {
-	d, err := call[Description](ctx, c, "describe", nil)
+func (c *Client) Describe(ctx context.Context) (Description, error) { return c.describe(ctx, nil) }
+
+func (c *Client) describe(ctx context.Context, params any) (Description, error) {
+	d, err := call[Description](ctx, c, "describe", params)
 	c.claims.Store(&d)
 	switch {
 	case err != nil:

@@ -14,7 +14,7 @@ import (
 // A request whose Machine has a part that the target did not claim never reaches it.
 func Serve(target Target, conn io.ReadWriteCloser) error {
 	methods := handler.Map{
-		"describe": handler.New(target.Describe),
+		"describe": handler.New(describer(target)),
 		"boot":     handler.New(target.Boot),
 		"prepare":  handler.New(target.Prepare),
 		"pause":    handler.New(target.Pause),

@@ -34,7 +34,7 @@ import (
 // Options are the flags of `clonecheck run` that have their names. The zero value runs every case on the
 // in-tree VMM. CLONECHECK_LAB and CLONECHECK_KERNEL stand for --lab and --kernel.
 type Options struct {
-	Target string
+	Target, Mode string
 	// NewTarget, if set, takes the place of Target. It is called in the adapter's process, which runs in the
 	// lab on a host without KVM. A result that is an io.Closer is closed in the end.
 	NewTarget func() adapter.Target
@@ -112,7 +112,7 @@ func (o Options) plan(t *testing.T, suite harness.Suite) runner.Plan {
 		levels[i] = "^" + regexp.QuoteMeta(level) + "$"
 	}
 	thisTest := strings.Join(levels, "/")
-	choice := targets.Choice{Name: cmp.Or(o.Target, "kvm"), Lab: lab.Mode(cmp.Or(os.Getenv("CLONECHECK_LAB"), string(lab.Auto))), LabCarry: o.LabCarry}
+	choice := targets.Choice{Name: cmp.Or(o.Target, "kvm"), Mode: o.Mode, Lab: lab.Mode(cmp.Or(os.Getenv("CLONECHECK_LAB"), string(lab.Auto))), LabCarry: o.LabCarry}
 	if o.NewTarget != nil {
 		choice.Name, choice.Adapter = t.Name(), []string{worker.Self, targets.Role}
 	}

@@ -53,6 +53,7 @@ func (f *siteFlags) registerRest(cmd *cobra.Command) {
 	f.registerImage(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&f.Target.VMMPath, "vmm-path", "", "the program of QEMU, Firecracker, Cloud Hypervisor, OpenVMM or crosvm (default: the one on PATH)")
+	flags.StringVar(&f.Target.Mode, "mode", "", "a configuration of the target; clonecheck list --target shows them")
 	flags.StringVar(&f.Target.VMMConfig, "vmm-config", "", "a JSON file with your own settings for that VMM")
 	listVar(flags, &f.labCarry, "lab-carry", ",", "more programs, files and folders that the target needs in the lab, with commas")
 	_ = cmd.RegisterFlagCompletionFunc("target", cobra.FixedCompletions(targets.Names(), cobra.ShellCompDirectiveNoFileComp))

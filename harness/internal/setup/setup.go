@@ -256,7 +256,7 @@ func (s *Setup) attachAt(ctx context.Context, place worker.Place) (*worker.Clien
 	if err != nil {
 		return nil, worker.Hello{}, err
 	}
-	hello, err := client.Attach(ctx, s.Target.Adapter, s.Guest, s.options.Observer)
+	hello, err := client.Attach(ctx, s.Target.Adapter, s.options.Target.Mode, s.Guest, s.options.Observer)
 	if err != nil {
 		client.Stop()
 		return nil, hello, fmt.Errorf("%w%s", err, s.KVMAdvice(hello))

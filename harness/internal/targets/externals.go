@@ -66,8 +66,11 @@ func ExternalNames() []string { return slices.Sorted(maps.Keys(externalVMMs)) }
 // ExternalProgram returns the name of an external VMM's program on PATH.
 func ExternalProgram(name string) string { return externalVMMs[name].program }
 
-func (c Choice) resolveExternal(ctx context.Context, p externalVMM) (*Target, error) {
-	t := &Target{Report: reports.Target{Name: c.Name, Version: "unknown", Backend: "kvm"}, Drivers: p.drivers}
+func (c Choice) resolveExternal(ctx context.Context, p externalVMM) (_ *Target, err error) {
+	if p.vmm, err = p.vmm.In(c.Mode); err != nil {
+		return nil, err
+	}
+	t := &Target{Report: reports.Target{Name: c.Name, Version: "unknown", Backend: "kvm"}, Drivers: slices.Concat(p.drivers, p.vmm.Mode.Drivers)}
 	var settings string
 	if c.VMMConfig != "" {
 		content, err := p.vmm.CheckSettings(c.VMMConfig)
@@ -100,6 +103,6 @@ func (c Choice) resolveExternal(ctx context.Context, p externalVMM) (*Target, er
 		}
 		t.Files = append(t.Files, firmware...)
 	}
-	t.Adapter, t.Programs = []string{worker.Self, Role, c.Name, program, settings, t.Report.Backend}, []string{program}
+	t.Adapter, t.Programs = []string{worker.Self, Role, c.Name + ":" + c.Mode, program, settings, t.Report.Backend}, []string{program}
 	return t, nil
 }

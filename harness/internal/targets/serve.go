@@ -3,6 +3,7 @@ package targets
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/target/intree"
@@ -17,11 +18,17 @@ type Mutant interface {
 	Wrap(adapter.Target) adapter.Target
 }
 
-// Serve is the adapter of a built-in target. Args follow Role: "PEER PROGRAM SETTINGS BACKEND", or
+// Serve is the adapter of a built-in target. Args follow Role: "PEER:MODE PROGRAM SETTINGS BACKEND", or
 // "TARGET [MUTANT]" for the in-tree VMM. FindMutant may be nil.
 func Serve(args []string, findMutant func(id string) (Mutant, error)) error {
-	if len(args) == 4 && externalVMMs[args[0]].program != "" {
-		return externalVMMs[args[0]].vmm.Serve(args[1], args[2], args[3])
+	if len(args) == 4 {
+		if name, mode, _ := strings.Cut(args[0], ":"); externalVMMs[name].program != "" {
+			vmm, err := externalVMMs[name].vmm.In(mode)
+			if err != nil {
+				return err
+			}
+			return vmm.Serve(args[1], args[2], args[3])
+		}
 	}
 	if len(args) == 0 || len(args) > 2 || inTree[args[0]].Open == nil || len(args) == 2 && findMutant == nil {
 		return fmt.Errorf("this command is for clonecheck's own use, and %q names no target", args)

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/internal/child"
 	"github.com/clonecheck/clonecheck/harness/lab"
 	"github.com/clonecheck/clonecheck/initramfs/kernel"
@@ -26,7 +27,9 @@ type Choice struct {
 	Name string
 	// VMMPath and VMMConfig are the program and the settings file of an external VMM.
 	VMMPath, VMMConfig string
-	Lab                lab.Mode
+	// Mode names a configuration of the target, or is empty for its default.
+	Mode string
+	Lab  lab.Mode
 	// OnKVM sends QEMU to the lab on a host without KVM, where it would otherwise use TCG.
 	OnKVM bool
 	// LabCarry lists more programs, files and folders that the target needs in the lab.
@@ -86,7 +89,10 @@ func Resolve(ctx context.Context, c Choice) (*Target, error) {
 		return nil, fmt.Errorf("--lab %w", err)
 	}
 	t, err := c.resolve(ctx)
-	if err == nil && t.InLab() {
+	if err != nil {
+		return nil, err
+	}
+	if t.Report.Mode = c.Mode; t.InLab() {
 		err = t.carry(c.LabCarry)
 	}
 	return t, err
@@ -100,6 +106,9 @@ func (c Choice) resolve(ctx context.Context) (*Target, error) {
 		return nil, fmt.Errorf("--vmm-path and --vmm-config are for --target %s", strings.Join(ExternalNames(), ", "))
 	}
 	if config, ok := inTree[c.Name]; ok {
+		if c.Mode != "" {
+			return nil, adapter.UnknownMode(c.Name, c.Mode, nil)
+		}
 		return c.resolveInTree(config)
 	}
 	kind, path, _ := strings.Cut(c.Name, ":")
@@ -157,6 +166,9 @@ func (c Choice) Each() (each []Choice, err error) {
 	if len(externals) != 1 && c.VMMPath+c.VMMConfig != "" {
 		return nil, errors.New("--vmm-path and --vmm-config need exactly one VMM of another project in --target; put the programs on PATH")
 	}
+	if c.Mode != "" && len(names) > 1 && len(externals) != 1 {
+		return nil, errors.New("--mode needs one target, or exactly one VMM of another project in --target")
+	}
 	for _, name := range names {
 		if strings.HasPrefix(name, "unix:") {
 			return nil, fmt.Errorf("the start of %s cannot be timed; use exec:PATH", name)
@@ -164,6 +176,9 @@ func (c Choice) Each() (each []Choice, err error) {
 		one := c
 		if one.Name, one.OnKVM = name, true; !slices.Contains(externals, name) {
 			one.VMMPath, one.VMMConfig = "", ""
+			if len(names) > 1 {
+				one.Mode = ""
+			}
 		}
 		each = append(each, one)
 	}

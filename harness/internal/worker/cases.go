@@ -27,6 +27,7 @@ const (
 
 type attachParams struct {
 	Adapter []string
+	Mode    string
 	Guest   harness.Guest
 	Dir     string
 	// Self starts the worker's own program.
@@ -83,13 +84,13 @@ type Result struct {
 }
 
 // Attach starts the adapter. It must come before any case or command.
-func (c *Client) Attach(ctx context.Context, command []string, guest harness.Guest, observer harness.ObserverMode) (Hello, error) {
+func (c *Client) Attach(ctx context.Context, command []string, mode string, guest harness.Guest, observer harness.ObserverMode) (Hello, error) {
 	if command[0] == Self {
 		command = slices.Concat(c.self, command[1:])
 	}
 	ctx, _, cancel := c.watchForHang(ctx)
 	defer cancel()
-	hello, err := call(ctx, c, attachMethod, attachParams{Adapter: command, Guest: guest, Dir: c.dir, Self: c.self, Observer: observer, HasSecondHost: c.lab != nil})
+	hello, err := call(ctx, c, attachMethod, attachParams{Adapter: command, Mode: mode, Guest: guest, Dir: c.dir, Self: c.self, Observer: observer, HasSecondHost: c.lab != nil})
 	c.platform = hello.Platform
 	return hello, err
 }
@@ -206,7 +207,7 @@ func (s *caseService) sessionFor(job Job) (*harness.Session, error) {
 		session = &s.own
 	}
 	session.Adapter = slices.Concat(s.Adapter, job.Variant.AdapterArgs)
-	session.Self, session.Observer, session.HasSecondHost = s.Self, s.Observer, s.HasSecondHost
+	session.Mode, session.Self, session.Observer, session.HasSecondHost = s.Mode, s.Self, s.Observer, s.HasSecondHost
 	if job.Variant.Outside {
 		session.Observer = harness.ObserveAlways
 	}

@@ -19,6 +19,7 @@ var VMM = external.VMM{
 	},
 	// Earlier versions have another clock policy.
 	Banner: "cloud-hypervisor", Oldest: [2]int{53, 0}, Upgrade: "get a release from github.com/cloud-hypervisor/cloud-hypervisor",
+	Modes: modes,
 	Limits: []external.Limit{
 		{Pattern: `vm.create (cpus(\.(boot_vcpus|max_vcpus|topology\.\w+))?|memory(\.size|\.zones)?|payload(\.\w+)?)=`, Why: external.SetByCases},
 		{Pattern: `vm.create memory.hugepages=true`, Why: external.NoHugePages},

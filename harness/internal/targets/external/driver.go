@@ -43,6 +43,9 @@ type VMM struct {
 	TakesRequest func(name string) bool
 	// Limits refuse the settings with which a sound VMM would fail. The first that matches decides.
 	Limits []Limit
+	// Modes are its configurations besides the default, and Mode is the one that In has chosen.
+	Modes []Mode
+	Mode  Mode
 	// Profiles lists the CPU profiles that it can be configured for.
 	Profiles []string
 	// WithoutCPU returns the settings without the user's own CPU model, which would replace a profile.
@@ -86,8 +89,8 @@ type Driver interface {
 	Close()
 }
 
-// queryTimeout is shorter than the harness's timeout for describe, so that this error is the one shown.
-const queryTimeout = 10 * time.Second
+// QueryTimeout is shorter than the harness's timeout for describe, so that this error is the one shown.
+const QueryTimeout = 10 * time.Second
 
 // Query runs a program that should print a few lines and exit, and returns them.
 func Query(ctx context.Context, command ...string) (string, error) {
@@ -99,7 +102,7 @@ func Query(ctx context.Context, command ...string) (string, error) {
 	}
 	defer process.Close()
 	defer process.Kill()
-	ctx, cancel := rundelay.Host.WithTimeout(ctx, queryTimeout, nil)
+	ctx, cancel := rundelay.Host.WithTimeout(ctx, QueryTimeout, nil)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { process.Close() })()
 	text, _ := io.ReadAll(io.LimitReader(process, maxAnswerBytes))
@@ -107,7 +110,7 @@ func Query(ctx context.Context, command ...string) (string, error) {
 		return "", fmt.Errorf("`%s` floods its output", name)
 	}
 	if ctx.Err() != nil {
-		return "", fmt.Errorf("`%s` did not end within %v", name, queryTimeout)
+		return "", fmt.Errorf("`%s` did not end within %v", name, QueryTimeout)
 	}
 	if len(text) == 0 {
 		process.Stop()

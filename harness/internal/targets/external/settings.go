@@ -76,6 +76,9 @@ func (v VMM) readSettings(path string) (settings Settings, err error) {
 		return settings, errors.New(`one of its "args" has a NUL character`)
 	}
 	for _, setting := range settings.each() {
+		if v.Mode.sets(setting) {
+			return settings, fmt.Errorf("leave out `%.200s`: --mode %s sets that", strings.TrimSpace(setting), v.Mode.Name)
+		}
 		at := slices.IndexFunc(v.Limits, func(limit Limit) bool { return regexp.MustCompile("^(?:" + limit.Pattern + ")").MatchString(setting) })
 		if at >= 0 && v.Limits[at].Why != "" {
 			return settings, fmt.Errorf("leave out `%.200s`: %s", strings.TrimSpace(setting), v.Limits[at].Why)

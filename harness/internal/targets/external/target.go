@@ -42,7 +42,7 @@ func (v VMM) Serve(program, settingsPath, backend string) error {
 	if err != nil {
 		return err
 	}
-	t := &Target{vmm: v, program: program, settingsPath: settingsPath, settings: settings}
+	t := &Target{vmm: v, program: program, settingsPath: settingsPath, settings: settings.with(v.Mode.Settings)}
 	return errors.Join(adapter.Serve(t, adapter.Stdio()), t.vms.DestroyAll())
 }
 

@@ -43,6 +43,7 @@ var VMM = external.VMM{
 		limitPolicies(d, strings.TrimSpace(string(source)))
 		return err
 	},
+	Modes:    modes,
 	Profiles: slices.Sorted(maps.Keys(profiles)),
 	WithoutCPU: func(settings external.Settings) external.Settings {
 		settings.Requests = maps.Clone(settings.Requests)
