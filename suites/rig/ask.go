@@ -110,6 +110,8 @@ func call[Argument, Result any](ctx context.Context, vm *VM, op probe.Op[Argumen
 	}
 	if err != nil {
 		vm.Disconnect()
+	} else {
+		vm.answered = true
 	}
 	return result, err
 }

@@ -13,6 +13,7 @@
 //
 // A function whose name starts with Check records checks of the case's current requirement (see
 // [harness.T.About]), unless its comment names another. Any other function is for set-up: if the target fails
-// it, it records a failed check of LIFE-5 and ends the case, which is then blocked. A function whose name starts
+// it, it records a failed check of LIFE-5 and ends the case, which is then blocked, unless [VM.Stake] has made the
+// guest's life a part of the case's own requirement. A function whose name starts
 // with Try, and [Snapshot.Attempt], return the failure and leave the judgement to the case.
 package rig

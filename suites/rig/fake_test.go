@@ -58,6 +58,8 @@ type fakeVM struct {
 	listener       net.Listener
 	clone, deaf    bool
 	frozen, paused bool
+	// busy is set by probe.StartTickers.
+	busy bool
 }
 
 func (f *fakeTarget) has(fault string) bool { return slices.Contains(f.faults, fault) }
@@ -65,7 +67,7 @@ func (f *fakeTarget) has(fault string) bool { return slices.Contains(f.faults, f
 func (f *fakeTarget) Describe(context.Context) (adapter.Description, error) {
 	return adapter.Description{
 		Protocol: adapter.Protocol, Name: "fake", Transport: adapter.Serial, MaxVPs: 4, GenerationDevice: "none",
-		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen"}}, Capabilities: []adapter.Capability{adapter.Repair},
+		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen"}}, Capabilities: []adapter.Capability{adapter.Repair, adapter.CapturesClones},
 		HarnessTeardown: f.has("harness-teardown"),
 	}, nil
 }
@@ -109,7 +111,10 @@ func (f *fakeTarget) Restore(_ context.Context, r adapter.RestoreRequest) (resul
 		return result, &adapter.Error{Message: "the connection ended", Cause: adapter.CauseGuest}
 	}
 	if !refused {
-		return result, f.start(r.VM, r.Dir, true)
+		err := f.start(r.VM, r.Dir, true)
+		source, _ := os.ReadFile(filepath.Join(r.Snapshot, "source"))
+		_ = f.change(r.VM, func(vm *fakeVM) { vm.deaf = vm.deaf || f.has("deaf-clone-of-"+string(source)) })
+		return result, err
 	}
 	if f.has("leaks-descriptor") {
 		file, _ := os.Open(r.Dir)
@@ -142,7 +147,15 @@ func (f *fakeTarget) Resume(context.Context, adapter.Request) error { return nil
 
 func (f *fakeTarget) Snapshot(_ context.Context, r adapter.SnapshotRequest) error {
 	if r.Controls.FailCall == 0 && !f.has("no-snapshot") {
-		return os.Mkdir(r.Path, 0o700)
+		source := "booted"
+		_ = f.change(r.VM, func(vm *fakeVM) {
+			if vm.busy && f.has("deaf-clone-of-busy") {
+				source = "busy"
+			} else if vm.clone {
+				source = "clone"
+			}
+		})
+		return cmp.Or(os.Mkdir(r.Path, 0o700), os.WriteFile(filepath.Join(r.Path, "source"), []byte(source), 0o600))
 	}
 	if f.has("partial-snapshot") {
 		_ = os.Mkdir(r.Path+".partial", 0o700)
@@ -215,6 +228,8 @@ func (vm *fakeVM) answer(op string) (body any, answers bool) {
 		if payload, _ := json.Marshal(message); !vm.has("no-handshake") {
 			body = probe.Frame{FromHost: true, Payload: payload}
 		}
+	case probe.StartTickers.String():
+		vm.busy = true
 	case probe.Connections.String():
 		body = 1
 	case probe.DriverBound.String():

@@ -206,7 +206,7 @@ func TemplateWith[Readings any](t *harness.T, name string, g Guest, setUp func(*
 		capture.Path, capture.Before, capture.Last = filepath.Join(dir, "snapshot"), &before, true
 		return template{*source.Snapshot(capture), readings}
 	})
-	shared.snapshot.T = t
+	shared.snapshot.T, shared.snapshot.stake = t, nil
 	return &shared.snapshot, shared.readings
 }
 

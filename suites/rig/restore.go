@@ -14,7 +14,7 @@ import (
 // Begin starts a restore. The request's VM, directory and snapshot are filled in.
 func (s *Snapshot) Begin(request adapter.RestoreRequest) *VM {
 	vm := newVM(s.T, "clone", s.Guest)
-	vm.From, vm.crossed, vm.Timeout = s, true, time.Duration(request.TimeoutMS)*time.Millisecond
+	vm.From, vm.stake, vm.Timeout = s, s.stake, time.Duration(request.TimeoutMS)*time.Millisecond
 	vm.ordinary = reflect.ValueOf(request).IsZero()
 	request.VM, request.Dir, request.Snapshot = vm.Name, vm.Dir, s.Path
 	request.SkipRepair = request.SkipRepair || s.unprepared
@@ -39,7 +39,7 @@ func (s *Snapshot) Attempt(request adapter.RestoreRequest) (*VM, *adapter.Error)
 	return vm, vm.Restoring.Wait()
 }
 
-// Restore makes a clone. If that fails, LIFE-5 fails and the case ends.
+// Restore makes a clone. If that fails, the case ends as VM.Blame says.
 func (s *Snapshot) Restore(request adapter.RestoreRequest) *VM {
 	vm, _ := s.Attempt(request)
 	vm.AwaitReady()
@@ -52,11 +52,11 @@ func (s *Snapshot) Clone() *VM { return s.Restore(adapter.RestoreRequest{}) }
 // Raw is Restore without the repair handshake.
 func (s *Snapshot) Raw() *VM { return s.Restore(adapter.RestoreRequest{SkipRepair: true}) }
 
-// AwaitReady waits for a restore that Begin started. If it fails, LIFE-5 fails and the case ends.
+// AwaitReady waits for a restore that Begin started. If it fails, the case ends as Blame says.
 func (vm *VM) AwaitReady() {
 	if failure := vm.Restoring.Wait(); failure != nil {
 		vm.explainHang(failure)
-		vm.T.For(Liveness).FromAdapter().Failf("restoring %s failed: %v", vm.Name, failure)
+		vm.Blame().FromAdapter().Failf("restoring %s failed: %v", vm.Name, failure)
 	}
 	vm.recordTimeline()
 }
@@ -72,7 +72,7 @@ func (vm *VM) CheckRestored(what string) *VM {
 		if !vm.ordinary {
 			vm.From.Raw().Destroy()
 		} else if failure.Cause == adapter.CauseGuest && !failure.Refused {
-			checker = checker.For(Liveness)
+			checker = vm.Blame()
 		}
 		vm.T.Must(checker.FromAdapter().Check(what, false, "success", failure))
 	}

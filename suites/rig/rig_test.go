@@ -72,6 +72,17 @@ func restoresWithTarget(t *harness.T) {
 	rig.Template(t, rig.Plain).Begin(badTarget).CheckRestored("it")
 }
 
+func clonesTwice(t *harness.T) {
+	rig.Template(t, rig.Plain).Clone().Snapshot(rig.Capture{Last: true}).Clone().Look()
+}
+
+func clonesBusy(t *harness.T) {
+	vm := rig.Template(t, rig.Plain).Clone()
+	rig.Ask(vm, probe.StartTickers, 1)
+	vm.Stake("OWN", rig.Death)
+	vm.Snapshot(rig.Capture{Last: true}).Clone().Look()
+}
+
 func refuses(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
 	template.CheckRefused(template.Baseline(), "it", badTarget, adapter.CauseVPTarget)
@@ -93,7 +104,7 @@ func shakesHands(t *harness.T) { proxy.Begin(rig.Template(t, rig.Proxied), rig.R
 
 func TestAConformingTargetPassesEachCheck(t *testing.T) {
 	session := newSession(t)
-	for _, body := range []func(*harness.T){refuses, pauses, restores, undoes, setsClock, shakesHands} {
+	for _, body := range []func(*harness.T){refuses, pauses, restores, undoes, setsClock, shakesHands, clonesBusy} {
 		result := run(t, session, body)
 		assert.Equal(t, reports.Pass, result.Outcome, result.Reason)
 		assert.Empty(t, result.Unproven)
@@ -124,6 +135,10 @@ func TestEachFaultIsBlamedOnItsOwnRequirement(t *testing.T) {
 		{"deaf-after-pause", pauses, reports.Blocked, "LIFE-5 guest"},
 		{"deaf-clone", restores, reports.Blocked, "LIFE-5 guest"},
 		{"deaf-clone", shakesHands, reports.Blocked, "LIFE-5 guest"},
+		{"deaf-clone", clonesTwice, reports.Blocked, "LIFE-5 guest"},
+		{"deaf-clone-of-clone", clonesTwice, reports.Blocked, "LIFE-3 guest"},
+		{"deaf-clone-of-clone", clonesBusy, reports.Blocked, "LIFE-3 guest"},
+		{"deaf-clone-of-busy", clonesBusy, reports.Fail, "OWN guest"},
 		{"frozen-clone", restores, reports.Blocked, "LIFE-5 guest"},
 		{"drops-the-agent", restores, reports.Blocked, "LIFE-5 adapter"},
 		{"no-snapshot", pauses, reports.Blocked, "LIFE-5 adapter"},

@@ -54,6 +54,7 @@ type Snapshot struct {
 	// T is the case that uses the snapshot.
 	T *harness.T `json:"-"`
 
+	lineage
 	unprepared bool
 	runMarks   *runMarks
 }
@@ -73,6 +74,7 @@ func (vm *VM) Snapshot(capture Capture) *Snapshot {
 	} else {
 		s.Before = vm.Before()
 	}
+	s.lineage = lineage{stake: vm.stake, ofLiveClone: vm.From != nil && vm.answered}
 	if capture.RunMarks {
 		Ask(vm, probe.StartRunMarks, None)
 		s.runMarks = &runMarks{original: *s}
@@ -80,7 +82,7 @@ func (vm *VM) Snapshot(capture Capture) *Snapshot {
 	if !capture.Connected {
 		vm.Disconnect()
 	}
-	vm.must(Liveness, "capturing", t.Target.Snapshot(t.Context(), adapter.SnapshotRequest{
+	vm.mustLive("capturing", t.Target.Snapshot(t.Context(), adapter.SnapshotRequest{
 		Request: vm.Request(capture.Timeout), Path: s.Path, SkipPrepare: s.unprepared, StayPaused: capture.Last,
 	}))
 	if capture.Last {

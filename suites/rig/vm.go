@@ -16,6 +16,8 @@ import (
 const (
 	// Liveness is broken by a pause, a snapshot or a restore that fails or leaves the guest silent.
 	Liveness = "LIFE-5"
+	// SecondGeneration is broken by a clone of a clone that dies, where the first clone lived.
+	SecondGeneration = "LIFE-3"
 	// NothingLeft is broken by whatever remains of a clone that has ended.
 	NothingLeft = "REP-6"
 )
@@ -40,8 +42,11 @@ type VM struct {
 	// lost says that the restore has failed.
 	lost      context.Context
 	destroyed bool
-	// crossed says that the guest has met a pause, a snapshot or a restore, so that LIFE-5 applies to it.
-	crossed bool
+	stake     *stake
+	// requested says that the VM has met a pause, a snapshot or another operation since it was booted or restored.
+	requested bool
+	// answered says that the probe has answered.
+	answered bool
 	// ordinary says that the restore's request was empty, and passed that its handshake has been let through the proxy.
 	ordinary, passed bool
 }
@@ -61,8 +66,15 @@ func (vm *VM) must(requirement, doing string, err error) {
 	}
 }
 
-// Silentf ends the case because the guest does not answer or run. After a boundary that is a failed check of
-// LIFE-5. Before any, it is an error: the contract says nothing of a guest that was only booted.
+// mustLive is must for an operation that the guest has to live through.
+func (vm *VM) mustLive(doing string, err error) {
+	if failure := Failure(vm.T, err); failure != nil {
+		vm.Blame().FromAdapter().Failf("%s %s failed: %v", doing, vm.Name, failure)
+	}
+}
+
+// Silentf ends the case because the guest does not answer or run. After a boundary that is a failed check, as
+// Blame says. Before any, it is an error: the contract says nothing of a guest that was only booted.
 func (vm *VM) Silentf(format string, args ...any) {
 	reason := fmt.Sprintf(format, args...)
 	// This call also ends the case if the adapter has died.
@@ -70,31 +82,31 @@ func (vm *VM) Silentf(format string, args ...any) {
 		reason += fmt.Sprintf("; the VM has stopped: %v", status.Error)
 	}
 	reason += "; " + vm.describeConsole()
-	if !vm.crossed {
+	if vm.From == nil && !vm.requested {
 		vm.T.Brokenf("before any pause or snapshot, %s", reason)
 	}
 	// Which question goes unanswered first varies from run to run.
-	vm.T.For(Liveness).Concerning("the guest goes silent").Failf("%s", reason)
+	vm.Blame().Concerning("the guest goes silent").Failf("%s", reason)
 }
 
 // Request returns the request of an operation on the VM. With a timeout of zero, only a hang ends it.
 func (vm *VM) Request(timeout time.Duration) adapter.Request {
-	vm.crossed = true
+	vm.requested = true
 	return adapter.Request{VM: vm.Name, TimeoutMS: timeout.Milliseconds()}
 }
 
 // Pause pauses the VM.
-func (vm *VM) Pause() { vm.must(Liveness, "pausing", vm.T.Target.Pause(vm.T.Context(), vm.Request(0))) }
+func (vm *VM) Pause() { vm.mustLive("pausing", vm.T.Target.Pause(vm.T.Context(), vm.Request(0))) }
 
 // Resume resumes the VM.
 func (vm *VM) Resume() {
-	vm.must(Liveness, "resuming", vm.T.Target.Resume(vm.T.Context(), vm.Request(0)))
+	vm.mustLive("resuming", vm.T.Target.Resume(vm.T.Context(), vm.Request(0)))
 }
 
 // Prepare freezes the workload, where the target has a handshake.
 func (vm *VM) Prepare() {
 	if vm.T.Description.Has(adapter.Repair) {
-		vm.must(Liveness, "preparing", vm.T.Target.Prepare(vm.T.Context(), vm.Request(0)))
+		vm.mustLive("preparing", vm.T.Target.Prepare(vm.T.Context(), vm.Request(0)))
 	}
 }
 

@@ -69,6 +69,7 @@ func connections(t *harness.T) {
 	if open := rig.Ask(source, probe.Connections, rig.None); open < old {
 		t.Brokenf("the guest has %d connections before the boundary, in place of %d", open, old)
 	}
+	source.Stake("LIFE-4", rig.Death)
 	snapshot := source.Snapshot(rig.Capture{Last: true, Before: &before, Connected: true})
 
 	clone := snapshot.Raw()
