@@ -10,7 +10,7 @@ import (
 // Machine is what a boot, a snapshot or a restore asks for beyond vCPUs and memory. The zero value is the target's
 // default machine, and is not sent.
 type Machine struct {
-	// Devices are this VM's own. A clone's take the place of its source's, in the same order.
+	// Devices are this VM's own, at most one of a kind. A clone's take the place of its source's, in the same order.
 	Devices []Device `json:"devices,omitempty"`
 	// Mode is one of Description.Modes.
 	Mode string `json:"mode,omitempty"`
@@ -20,6 +20,18 @@ type Machine struct {
 
 // IsZero says whether m is the default machine.
 func (m Machine) IsZero() bool { return len(m.Devices) == 0 && m.Mode == "" && m.Parent == "" }
+
+// Device returns the device of a kind, if the machine has one.
+func (m Machine) Device(kind string) (Device, bool) {
+	at := slices.IndexFunc(m.Devices, func(d Device) bool { return d.Kind == kind })
+	if at < 0 {
+		return Device{}, false
+	}
+	return m.Devices[at], true
+}
+
+// DeviceCapability returns the claim to a kind of device.
+func DeviceCapability(kind string) Capability { return Capability("device:" + kind) }
 
 // Device is a disk, a NIC or the like.
 type Device struct {
@@ -42,8 +54,11 @@ func (c *claims) check(m Machine) error {
 	if d == nil {
 		d = &Description{}
 	}
-	for _, device := range m.Devices {
-		if need := Capability("device:" + device.Kind); !d.Has(need) {
+	for i, device := range m.Devices {
+		if _, twice := (Machine{Devices: m.Devices[:i]}).Device(device.Kind); twice {
+			return fmt.Errorf("%w: it has two devices of the kind %q", ErrUnclaimed, device.Kind)
+		}
+		if need := DeviceCapability(device.Kind); !d.Has(need) {
 			return fmt.Errorf("%w: %s", ErrUnclaimed, need.Unclaimed())
 		}
 	}

@@ -34,6 +34,8 @@ type Guest struct {
 	Without string
 	// Profile names a CPU profile, and Cmdline is added to the kernel command line.
 	Profile, Cmdline string
+	// Devices lists kinds of adapter.Device. The source and every clone get their own.
+	Devices []string
 	// BootTimeout replaces the usual time, which suits a small image.
 	BootTimeout time.Duration
 }
@@ -137,7 +139,8 @@ func (vm *VM) bootRequest() adapter.BootRequest {
 	t, g := vm.T, vm.Guest
 	return adapter.BootRequest{
 		Request: adapter.Request{VM: vm.Name, TimeoutMS: g.BootTimeout.Milliseconds()}, Dir: vm.Dir,
-		Kernel: t.Guest.Kernel, BzImage: t.Guest.BzImage, Initramfs: t.Guest.Initramfs, Cmdline: g.cmdline(t),
+		Machine: adapter.Machine{Devices: vm.attachDevices()},
+		Kernel:  t.Guest.Kernel, BzImage: t.Guest.BzImage, Initramfs: t.Guest.Initramfs, Cmdline: g.cmdline(t),
 		MemoryMiB: cmp.Or(g.MemoryMiB, t.Guest.MemoryMiB, harness.DefaultMemoryMiB), VPs: g.VPs, CPUProfile: g.Profile,
 	}
 }

@@ -17,6 +17,7 @@ func (s *Snapshot) Begin(request adapter.RestoreRequest) *VM {
 	vm.From, vm.stake, vm.Timeout = s, s.stake, time.Duration(request.TimeoutMS)*time.Millisecond
 	vm.ordinary = reflect.ValueOf(request).IsZero()
 	request.VM, request.Dir, request.Snapshot = vm.Name, vm.Dir, s.Path
+	request.Machine.Devices = vm.attachDevices()
 	request.SkipRepair = request.SkipRepair || s.unprepared
 	vm.Guest.Proxied = s.Guest.Proxied && !request.SkipRepair
 	lost, lose := context.WithCancel(context.Background())

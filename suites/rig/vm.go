@@ -28,6 +28,8 @@ type VM struct {
 	Name  string
 	Dir   string
 	Guest Guest
+	// Devices are the VM's own, in the order of Guest.Devices.
+	Devices []adapter.Device
 
 	// From, Restoring and Result are a clone's snapshot, the operation that makes it, and the target's account of it.
 	// Timeout is the deadline that the restore was sent, if any.

@@ -110,6 +110,7 @@ func (t *Target) Describe(context.Context) (adapter.Description, error) {
 		d.Name, d.Transport, d.GenerationDevice = "clonecheck-ports", adapter.Serial, "ports:0x610"
 	} else {
 		d.Capabilities = append(d.Capabilities, adapter.VMClock)
+		d.Capabilities = append(d.Capabilities, deviceCapabilities()...)
 	}
 	err := t.openErr
 	if err == nil {
@@ -143,6 +144,7 @@ func (t *Target) Boot(ctx context.Context, r adapter.BootRequest) error {
 		CPUProfile: r.CPUProfile, Model: t.config.Model,
 	}
 	config.ClockPolicy = contract.ClockPolicy(r.ClockPolicy)
+	attachDevices(&config.Options, r.Machine)
 	parts := &Parts{Options: &config.Options, Boot: &config}
 	return t.create(ctx, r.Request, r.Dir, parts, func(ctx context.Context) (*vmm.Machine, error) {
 		machine, err := vmm.Boot(ctx, parts.Backend, config)
@@ -163,6 +165,7 @@ func (t *Target) Restore(ctx context.Context, r adapter.RestoreRequest) (result 
 		EntropyOptional: r.EntropyOptional, Require: r.Require, SkipRepair: r.SkipRepair,
 	}
 	config.ClockPolicy = contract.ClockPolicy(r.ClockPolicy)
+	attachDevices(&config.Options, r.Machine)
 	parts := &Parts{Options: &config.Options, Restore: &config, Snapshot: r.Snapshot}
 	err = t.create(ctx, r.Request, r.Dir, parts, func(ctx context.Context) (*vmm.Machine, error) {
 		machine, repair, err := vmm.Restore(ctx, parts.Backend, parts.Snapshot, config)

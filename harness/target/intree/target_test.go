@@ -30,14 +30,14 @@ func TestTheLabIsOfferedOnlyForAnAbsentKVM(t *testing.T) {
 	}
 }
 
-func TestNoPartOfAMachineIsClaimed(t *testing.T) {
+func TestAnUnclaimedMachineIsRefused(t *testing.T) {
 	ours, theirs := net.Pipe()
 	go func() { _ = adapter.Serve(unopened(fs.ErrPermission), theirs) }()
 	client := adapter.NewClient(ours)
 	defer client.Close()
 	_, err := client.Describe(t.Context())
 	require.NoError(t, err)
-	for _, m := range []adapter.Machine{{Devices: []adapter.Device{{Kind: "disk"}}}, {Mode: "uffd"}, {Parent: "base"}} {
+	for _, m := range []adapter.Machine{{Devices: []adapter.Device{{Kind: "gpu"}}}, {Mode: "uffd"}, {Parent: "base"}} {
 		assert.ErrorIs(t, client.Boot(t.Context(), adapter.BootRequest{Machine: m}), adapter.ErrUnclaimed)
 	}
 }

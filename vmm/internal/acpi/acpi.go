@@ -38,14 +38,21 @@ type Machine struct {
 	SerialPort uint16
 	SerialIRQ  uint8
 
-	VirtioAddress, VirtioSize uint32
-	VirtioIRQ                 uint8
+	Virtio []Virtio
 
 	// GenerationAddress is where the VM generation ID is, and GenerationIRQ announces a new one.
 	GenerationAddress uint64
 	GenerationIRQ     uint8
 	// VMClockAddress is the page of the VMClock, which shares GenerationIRQ.
 	VMClockAddress uint32
+}
+
+// Virtio is a device behind virtio's MMIO transport.
+type Virtio struct {
+	// Name has four characters.
+	Name          string
+	Address, Size uint32
+	IRQ           uint8
 }
 
 // Tables returns the RSDP, followed by every table.
@@ -124,6 +131,13 @@ func madt(m Machine) []byte {
 
 func dsdt(m Machine) []byte {
 	const generationChanged, serialPorts = 0x80, 8
+	var virtio []byte
+	for i, v := range m.Virtio {
+		virtio = append(virtio, device(v.Name,
+			name("_HID", text("LNRO0005")),
+			name("_UID", integer(uint32(i))),
+			name("_CRS", resources(memoryRange(v.Address, v.Size), interrupt(v.IRQ))))...)
+	}
 	return table("DSDT", 2, slices.Concat(
 		name("_S5_", list(integer(sleepTypeOff), integer(0))),
 		scope(`\_SB_`,
@@ -131,10 +145,7 @@ func dsdt(m Machine) []byte {
 				name("_HID", text("PNP0501")),
 				name("_UID", integer(0)),
 				name("_CRS", resources(portRange(m.SerialPort, serialPorts), interrupt(m.SerialIRQ)))),
-			device("VSCK",
-				name("_HID", text("LNRO0005")),
-				name("_UID", integer(0)),
-				name("_CRS", resources(memoryRange(m.VirtioAddress, m.VirtioSize), interrupt(m.VirtioIRQ)))),
+			virtio,
 			// Linux matches either compatible ID, but the longer one only where its IDs have room for it.
 			// The shorter cannot be the hardware ID, which has to end in hexadecimal digits.
 			device("VGEN",

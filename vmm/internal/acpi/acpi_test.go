@@ -42,7 +42,7 @@ func iasl(t *testing.T, dir string, arguments ...string) string {
 func TestTablesWithIASL(t *testing.T) {
 	tables := walk(t, Tables(Machine{
 		VPs: 255, SleepPort: 0x600, ResetPort: 0x601, SerialPort: 0x3f8, SerialIRQ: 4,
-		VirtioAddress: 0xd0000000, VirtioSize: 0x1000, VirtioIRQ: 6, GenerationAddress: 0x2000a0000, GenerationIRQ: 5,
+		Virtio: []Virtio{{Name: "VSCK", Address: 0xd0000000, Size: 0x1000, IRQ: 6}}, GenerationAddress: 0x2000a0000, GenerationIRQ: 5,
 		VMClockAddress: 0xa1000,
 	}))
 	for signature, wanted := range map[string][]string{

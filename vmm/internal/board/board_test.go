@@ -180,7 +180,8 @@ func TestCorruptState(t *testing.T) {
 	before, err := b.Save()
 	require.NoError(t, err)
 	for want, edit := range map[string][2]string{
-		"version 2 is newer":    {`"version":1`, `"version":2,"more":1`},
+		"version 3 is newer":    {`"version":1`, `"version":3,"more":1`},
+		"does not know":         {`"version":1`, `"version":2,"slots":{"gpu":{}}`},
 		"unknown version 0":     {`"version":1,`, ``},
 		"unknown field":         {`"version":1`, `"version":1,"more":1`},
 		`for the model "ports"`: {`"acpi"`, `"ports"`},

@@ -23,6 +23,9 @@ const (
 	vsockAddress = 0xd0000000
 	vsockIRQ     = 6
 
+	firstSlotAddress = vsockAddress + virtio.Size
+	firstSlotIRQ     = 16
+
 	sleepPort = 0x600
 	resetPort = 0x601
 )
@@ -101,9 +104,9 @@ func (b *Board) uartAt(port uint16) (*uart.UART, uint16) {
 
 // ReadMemory reads an address that is not RAM.
 func (b *Board) ReadMemory(address uint64, data []byte) error {
-	switch {
-	case b.vsock != nil && address-vsockAddress < virtio.Size:
-		b.vsock.Read(address-vsockAddress, data)
+	switch device, offset := b.virtioAt(address); {
+	case device != nil:
+		device.Read(offset, data)
 	case address-ioapic.Address < ioapic.Size:
 		var word [8]byte
 		binary.LittleEndian.PutUint32(word[:], b.ioapic.Read(address-ioapic.Address))
@@ -118,9 +121,9 @@ func (b *Board) ReadMemory(address uint64, data []byte) error {
 
 // WriteMemory writes an address that is not RAM.
 func (b *Board) WriteMemory(address uint64, data []byte) error {
-	switch {
-	case b.vsock != nil && address-vsockAddress < virtio.Size:
-		b.vsock.Write(address-vsockAddress, data)
+	switch device, offset := b.virtioAt(address); {
+	case device != nil:
+		device.Write(offset, data)
 	case address-ioapic.Address < ioapic.Size:
 		var word [4]byte
 		copy(word[:], data)

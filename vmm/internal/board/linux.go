@@ -59,11 +59,15 @@ func (b *Board) LoadLinux(linux Linux) (setup func(*backend.Portable), err error
 }
 
 func (b *Board) acpiTables() []byte {
+	devices := []acpi.Virtio{{Name: "VSCK", Address: vsockAddress, Size: virtio.Size, IRQ: vsockIRQ}}
+	for i, device := range b.devices {
+		devices = append(devices, acpi.Virtio{Name: fmt.Sprintf("VIO%d", i), Address: uint32(device.slot.address), Size: virtio.Size, IRQ: device.slot.irq})
+	}
 	return acpi.Tables(acpi.Machine{
 		VPs:       b.config.VPs,
 		SleepPort: sleepPort, ResetPort: resetPort,
 		SerialPort: serialLines[0].port, SerialIRQ: serialLines[0].irq,
-		VirtioAddress: vsockAddress, VirtioSize: virtio.Size, VirtioIRQ: vsockIRQ,
+		Virtio:            devices,
 		GenerationAddress: generationAddress, GenerationIRQ: generationIRQ, VMClockAddress: vmclockAddress,
 	})
 }

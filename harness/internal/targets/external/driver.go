@@ -74,6 +74,14 @@ type Launch struct {
 	Restore *adapter.RestoreRequest
 }
 
+// Device returns the VM's own device of a kind, if it has one. A clone's is not the one in Boot.
+func (l Launch) Device(kind string) (adapter.Device, bool) {
+	if l.Restore != nil {
+		return l.Restore.Machine.Device(kind)
+	}
+	return l.Boot.Machine.Device(kind)
+}
+
 // Driver controls the VM of one process. It gets one call at a time, and each must end with its context. A request's
 // Machine has only parts that VMM.Description claims.
 type Driver interface {

@@ -102,6 +102,9 @@ func (t *Target) Restore(ctx context.Context, r adapter.RestoreRequest) (result 
 		if v.origin, err = readOrigin(r.Snapshot); err != nil {
 			return err
 		}
+		if !slices.EqualFunc(r.Machine.Devices, v.origin.Boot.Machine.Devices, func(a, b adapter.Device) bool { return a.Kind == b.Kind }) {
+			return errors.New("the clone's devices are not of the kinds that its source had")
+		}
 		clone := &protocol.Clone{Host: &v.agent, Guest: v.origin.Guest}
 		if err := draw(ctx, r, clone); err != nil {
 			return err

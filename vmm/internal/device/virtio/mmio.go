@@ -1,5 +1,5 @@
 // Package virtio is the device's side of the MMIO transport and of split virtqueues, from version 1.2 of
-// the VIRTIO specification. It offers no optional feature. Nothing here locks: the device does.
+// the VIRTIO specification. It offers no optional feature of its own. Nothing here locks: the device does.
 package virtio
 
 import (
@@ -55,21 +55,26 @@ type Registers struct {
 	QueueSelect        uint32 `json:"queue_select"`
 }
 
+// acceptable says whether the driver has taken VIRTIO_F_VERSION_1, and otherwise only what the device offers.
+func (r *Registers) acceptable(offered uint64) bool {
+	return r.DriverFeatures&^offered == featureVersion1
+}
+
 // State is the whole transport.
 type State struct {
 	Registers
 	Queues []QueueState `json:"queues"`
 }
 
-// Validate rejects a state that a device with that many queues cannot reach.
-func (s *State) Validate(queues int) error {
+// Validate rejects a state that a device with that many queues and those features cannot reach.
+func (s *State) Validate(queues int, features uint64) error {
 	if len(s.Queues) != queues {
 		return fmt.Errorf("%d queues instead of %d", len(s.Queues), queues)
 	}
 	if s.Interrupts&^(interruptUsed|interruptConfig) != 0 {
 		return fmt.Errorf("unknown interrupt status %#x", s.Interrupts)
 	}
-	if s.Status&statusFeaturesOK != 0 && s.DriverFeatures != featureVersion1 {
+	if s.Status&statusFeaturesOK != 0 && !s.acceptable(features) {
 		return fmt.Errorf("unsupported features %#x", s.DriverFeatures)
 	}
 	for i, queue := range s.Queues {
@@ -84,6 +89,8 @@ func (s *State) Validate(queues int) error {
 type Config struct {
 	DeviceID uint32
 	Queues   int
+	// Features is the device's own feature bits. The driver may leave any of them out.
+	Features uint64
 	// Space is the device's read-only configuration space.
 	Space     []byte
 	Memory    *guestmem.Memory
@@ -179,7 +186,7 @@ func (t *Transport) register(offset uint64) uint32 {
 	case offset == regDeviceID:
 		return t.config.DeviceID
 	case offset == regDeviceFeatures:
-		return uint32(featureVersion1 >> (32 * uint64(t.registers.DeviceFeaturesPage)))
+		return uint32((featureVersion1 | t.config.Features) >> (32 * uint64(t.registers.DeviceFeaturesPage)))
 	case offset == regQueueSizeMax && queue != nil:
 		return MaxQueueSize
 	case offset == regQueueReady && queue != nil && queue.state.Ready:
@@ -238,7 +245,7 @@ func (t *Transport) setStatus(status uint8) {
 		t.reset()
 		return
 	}
-	if t.registers.DriverFeatures != featureVersion1 {
+	if !t.registers.acceptable(t.config.Features) {
 		status &^= statusFeaturesOK
 	}
 	// Only a reset clears a bit.
