@@ -75,17 +75,17 @@ func (c Checker) charged(what string) string {
 // Check records an assertion, and returns whether it passed. The case goes on either way, unless its time is up
 // or the adapter has died: a failure then shows nothing, and ends the case as an error.
 func (c Checker) Check(what string, held bool, expected, observed any) bool {
-	t := c.t
+	t, harm := c.t, c.weight(false)
 	check := reports.Check{
 		Requirement: c.charged(what), Source: cmp.Or(c.source, reports.FromGuest),
 		What: clip(what), Expected: clip(fmt.Sprint(expected)), Observed: clip(fmt.Sprint(observed)), Held: held,
-		Severity: c.harm.Severity, Harm: c.harm.Effect,
+		Severity: harm.Severity,
 	}
 	if !held {
 		if err := cmp.Or(context.Cause(t.ctx), t.target.client.Err()); err != nil {
 			t.Brokenf("the case was cut short at %q: %v", what, err)
 		}
-		check.Subjects = c.subjectsOf(what)
+		check.Subjects, check.Harm = c.subjectsOf(what), clip(harm.Effect)
 	}
 	t.result.Evidence.Checks = append(t.result.Evidence.Checks, check)
 	return held
@@ -114,22 +114,23 @@ func None[V any](c Recorder, what string, found []V) bool {
 	return c.Concerning(subjects...).Check(what, false, "none", strings.Join(items, "; "))
 }
 
-// Failf records a failed check and ends the case. It is for a step that must work and did not.
+// Failf records a failed check and ends the case. It is for a step that must work and did not, so it
+// is never a note: it then has its requirement's harm.
 func (c Checker) Failf(format string, args ...any) {
 	if c.subjects == nil {
 		c = c.Concerning(stepSubject(format, args))
 	}
-	c.t.Must(c.Check(failedStep, false, "success", fmt.Sprintf(format, args...)))
+	c.t.Must(c.Risking(c.weight(true)).Check(failedStep, false, "success", fmt.Sprintf(format, args...)))
 }
 
 // failedStep is the What of Failf's checks.
 const failedStep = "a step that must work"
 
-// Must ends the case if held, the result of a check, is false.
+// Must ends the case if held, the result of a check, is false. That check must be more than a note.
 func (t *T) Must(held bool) {
 	if !held {
 		// The failed check decides the outcome, so this reason shows only if there is none.
-		t.Brokenf("Must was given false, but no check failed")
+		t.Brokenf("Must was given false, but no check failed that is more than a note")
 	}
 }
 
@@ -154,7 +155,7 @@ func (c Checker) Within(what string, bound Bound, observed time.Duration, since 
 }
 
 // Unprovenf records a part of the requirement that the case could not show. The case goes on and may pass, but
-// the requirement is then partial.
+// the requirement is then partial. If none of its checks held, it is not shown.
 func (c Checker) Unprovenf(format string, args ...any) {
 	what := clip(fmt.Sprintf(format, args...))
 	part := reports.Unproven{Requirement: c.charged(what), What: what}

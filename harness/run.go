@@ -58,7 +58,7 @@ func (s *Session) run(ctx context.Context, c Case, command bool, first *reports.
 	t.run(ctx, c)
 
 	result := t.verdict(c)
-	logs := collectLogs(t.dir, result.Outcome != reports.Pass)
+	logs := collectLogs(t.dir, result.Outcome != reports.Pass || len(result.Missed()) > 0)
 	if slices.Contains([]reports.Outcome{reports.Fail, reports.Blocked, reports.Error}, result.Outcome) {
 		// Whatever state the target is in, the next case must not inherit it.
 		s.StopTarget()

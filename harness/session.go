@@ -20,6 +20,8 @@ type Session struct {
 	// Mode is one of the target's Description.Modes, or empty. Each boot, snapshot and restore asks for it.
 	Mode  string
 	Guest Guest
+	// Requirements give their harm to each check that names none.
+	Requirements []Requirement
 	// Dir is an existing scratch directory with a short path, for the session alone.
 	Dir string
 	// Self is the command that starts a program with the role observer.Role. Without it, no case can observe.

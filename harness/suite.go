@@ -23,7 +23,7 @@ type Requirement struct {
 	Title string
 	// Text is the clause in full.
 	Text string
-	// Harm is that of each check that names no other; see Checker.Risking.
+	// Harm is that of each check that names no other; see Checker.Risking. Without one, such a check is critical.
 	Harm Harm
 }
 
@@ -47,7 +47,8 @@ type Case struct {
 	ID           string
 	Title        string
 	Requirements []string
-	// Needs is what the target must claim. A case never looks at the target's name.
+	// Needs is what the target must claim. A case never looks at the target's name. Without a device or diff
+	// snapshots that it needs, the case is not applicable.
 	Needs []adapter.Capability
 	// HostFlag is a CPU flag, as in /proc/cpuinfo, that the host must have. It makes the case optional.
 	HostFlag string

@@ -64,6 +64,11 @@ func (t *T) Unsupportedf(lacks reports.Lack, format string, args ...any) {
 	t.end(reports.Unsupported, lacks, format, args...)
 }
 
+// NotApplicablef ends the case because the tested configuration does not have the device or the mode that it is about.
+func (t *T) NotApplicablef(format string, args ...any) {
+	t.end(reports.NotApplicable, "", format, args...)
+}
+
 // Unavailablef ends the case because this host cannot run it. It is never for a failure.
 func (t *T) Unavailablef(format string, args ...any) {
 	t.end(reports.Unavailable, reports.LacksHost, format, args...)

@@ -20,7 +20,8 @@ type ending struct {
 	reason  string
 }
 
-// ruledOut returns why a case cannot run, or nil. A missing feature comes before a missing control.
+// ruledOut returns why a case cannot run, or nil. A missing device comes before a missing feature, and that before a
+// missing control.
 // Obstacle, if set, is why the observer cannot supply a control.
 func (s *Session) ruledOut(c Case, obstacle string) *ending {
 	description := s.description
@@ -31,6 +32,9 @@ func (s *Session) ruledOut(c Case, obstacle string) *ending {
 		return strings.TrimSuffix(need.Unclaimed()+"; "+cmp.Or(need.WhyInside(), obstacle), "; ")
 	}
 	missing := slices.DeleteFunc(slices.Clone(c.Needs), description.Has)
+	if at := slices.IndexFunc(missing, isConfiguration); at >= 0 {
+		return &ending{reports.NotApplicable, "", missing[at].Unclaimed()}
+	}
 	for _, need := range missing {
 		if !need.IsControl() {
 			return &ending{reports.Unsupported, reports.LacksFeature, unclaimed(need)}
@@ -48,12 +52,20 @@ func (s *Session) ruledOut(c Case, obstacle string) *ending {
 	return nil
 }
 
+// isConfiguration says whether a capability is a device or a mode, which a conforming VMM may do without.
+func isConfiguration(need adapter.Capability) bool {
+	return strings.HasPrefix(string(need), "device:") || need == adapter.DiffSnapshots
+}
+
 // verdict returns the result of a case that has run.
 func (t *T) verdict(c Case) reports.Case {
 	result := t.result
 	checks := result.Evidence.Checks
 	listed := func(check reports.Check) bool { return t.command || slices.Contains(c.Requirements, check.Requirement) }
 	failed, own := failedChecks(checks), failedChecks(checks[:t.ownChecks])
+	slices.SortStableFunc(failed, func(a, b reports.Check) int { return a.Severity.Compare(b.Severity) })
+	shows := func(check reports.Check) bool { return check.Held && listed(check) }
+	unproven := slices.IndexFunc(result.Unproven, func(u reports.Unproven) bool { return slices.Contains(c.Requirements, u.Requirement) })
 	switch {
 	case len(failed) > 0 && !t.returned && len(own) == 0:
 		// A clean-up's failed check fails its requirement, but is not why the case did not reach its end.
@@ -76,6 +88,8 @@ func (t *T) verdict(c Case) reports.Case {
 		result.Outcome, result.Lacks, result.Reason = t.ended.outcome, t.ended.lacks, t.ended.reason
 	case !t.returned:
 		result.Outcome, result.Reason = reports.Error, "the case did not reach its end"
+	case unproven >= 0 && !slices.ContainsFunc(checks, shows):
+		result.Outcome, result.Reason = reports.NotShown, result.Unproven[unproven].What
 	case !t.command && !slices.ContainsFunc(checks, listed):
 		result.Outcome, result.Reason = reports.Error, "the case checked nothing of its own requirements"
 	default:
@@ -84,7 +98,7 @@ func (t *T) verdict(c Case) reports.Case {
 	if reason := t.breakage(result.Outcome, len(failed) > 0); reason != "" {
 		result.Outcome, result.Reason, result.BlockedBy, result.Lacks = reports.Error, clip(reason), "", ""
 		// A failed check would fail its requirement, whatever the case's outcome.
-		for _, check := range failed {
+		for _, check := range result.Missed() {
 			result.Evidence.Notes = append(result.Evidence.Notes, "Not judged: "+describeFailure(check))
 		}
 		result.Evidence.Checks = slices.DeleteFunc(checks, func(check reports.Check) bool { return !check.Held })
@@ -93,7 +107,10 @@ func (t *T) verdict(c Case) reports.Case {
 		provideFor(&result, c.Requirements...)
 	}
 	for _, shield := range t.Description.Shields {
-		if slices.Contains(c.Requirements, shield.Requirement) && result.Outcome == reports.Pass {
+		// A case that fails another of its requirements still counts for this one.
+		kept := result.Outcome == reports.Pass || result.Outcome == reports.Fail &&
+			!slices.ContainsFunc(failed, func(check reports.Check) bool { return check.Requirement == shield.Requirement })
+		if kept && slices.Contains(c.Requirements, shield.Requirement) {
 			provideFor(&result, shield.Requirement)
 			result.Unproven = append(result.Unproven, reports.Unproven{
 				Requirement: shield.Requirement, What: clip("that the VMM keeps it by itself, since the adapter shields it: " + shield.What),
@@ -107,7 +124,7 @@ func (t *T) verdict(c Case) reports.Case {
 }
 
 func failedChecks(checks []reports.Check) []reports.Check {
-	return slices.DeleteFunc(slices.Clone(checks), func(check reports.Check) bool { return check.Held })
+	return slices.DeleteFunc(slices.Clone(checks), func(check reports.Check) bool { return !check.Fails() })
 }
 
 func describeFailure(check reports.Check) string {

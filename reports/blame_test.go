@@ -69,8 +69,8 @@ func verdicts(r *Report) string {
 func TestARequirementIsJudgedByItsOwnChecks(t *testing.T) {
 	for cases, want := range map[string]string{
 		"fail AB -A +B":        "A fail observed; B pass observed",
-		"fail AB -A":           "A fail observed; B partial",
-		"pass AB +A":           "A pass observed; B partial",
+		"fail AB -A":           "A fail observed; B not_shown",
+		"pass AB +A":           "A pass observed; B not_shown",
 		"fail AB +B -A by:A":   "A fail observed; B blocked (by A-1)",
 		"blocked A +A -L by:L": "A blocked (by L-1); L fail observed",
 		"blocked A -L by:L; pass A +A; pass L +L":   "A blocked (by L-1); L fail observed",

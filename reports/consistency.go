@@ -37,6 +37,9 @@ func (r *Report) checkConsistency() error {
 				stated.ID, stated.ProvidedBy, derived.ProvidedBy)
 		case stated.Basis != derived.Basis:
 			return fmt.Errorf("requirement %q has the basis %q, but its checks make it %q", stated.ID, stated.Basis, derived.Basis)
+		case stated.Severity != derived.Severity || stated.Harm != derived.Harm:
+			return fmt.Errorf("requirement %q has the severity %q, but not with the harm of its worst missed check, which is %q",
+				stated.ID, stated.Severity, derived.Severity)
 		case stated != derived:
 			return fmt.Errorf("requirement %q is %s, but its cases make it %s", stated.ID, stated.Verdict(), derived.Verdict())
 		}
@@ -61,8 +64,8 @@ func (c Case) checkConsistency(listed map[string]bool) error {
 	switch broken := c.brokenChecks(); {
 	case c.Passes > c.Runs || c.Outcome == Pass && (c.Passes != c.Runs || c.Errors > 0):
 		return fmt.Errorf("is %s with %d passes in %d runs", c.Outcome, c.Passes, c.Runs)
-	case c.Outcome == Pass && len(broken) > 0:
-		return fmt.Errorf("is pass, but its check %q did not hold", broken[0].What)
+	case (c.Outcome == Pass || c.Outcome == NotShown) && len(broken) > 0:
+		return fmt.Errorf("is %s, but its check %q did not hold", c.Outcome, broken[0].What)
 	case c.Outcome == Pass && c.BlockedBy != "":
 		return fmt.Errorf("is pass, but was blocked by %q", c.BlockedBy)
 	case c.Outcome == Blocked && c.BlockedBy == "":

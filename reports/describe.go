@@ -97,7 +97,7 @@ func tally(outcomes []Outcome) string {
 		counts[cmp.Or(outcome, Error)]++
 	}
 	var parts []string
-	for _, outcome := range []Outcome{Pass, Fail, Blocked, Error, Partial, Unsupported, Unavailable, Skipped, Uncovered} {
+	for _, outcome := range []Outcome{Pass, Fail, Blocked, Error, Partial, NotShown, Unsupported, Unavailable, NotApplicable, Skipped, Uncovered} {
 		if counts[outcome] > 0 {
 			parts = append(parts, fmt.Sprintf("%d %s", counts[outcome], outcome))
 		}
@@ -125,7 +125,7 @@ func (r *Report) gaps(requirement string) []string {
 				gaps = append(gaps, c.ID+": "+unproven.What)
 			}
 		}
-		if c.outcomeFor(requirement) == Partial && !c.leavesUnproven(requirement) {
+		if c.outcomeFor(requirement) == NotShown && !c.leavesUnproven(requirement) {
 			gaps = append(gaps, c.ID+": no check names this requirement")
 		}
 	}
@@ -172,9 +172,11 @@ func (l Lack) Words() string {
 }
 
 // ran reports whether the case met the target and the harness held up.
-func (c Case) ran() bool { return c.Outcome == Pass || c.Outcome == Fail || c.Outcome == Blocked }
+func (c Case) ran() bool { return slices.Contains([]Outcome{Pass, Fail, Blocked, NotShown}, c.Outcome) }
 
-func (c Case) couldNotRun() bool { return c.Outcome == Unsupported || c.Outcome == Unavailable }
+func (c Case) couldNotRun() bool {
+	return c.Outcome == Unsupported || c.Outcome == Unavailable || c.Outcome == NotApplicable
+}
 
 // broke also holds if only one repetition did, and for an outcome that no case may have.
 func (c Case) broke() bool {
@@ -192,10 +194,6 @@ func (c Case) breakage() string {
 	return "ended in an error: " + c.Reason
 }
 
-func (c Case) brokenChecks() []Check {
-	return slices.DeleteFunc(slices.Clone(c.Evidence.Checks), func(check Check) bool { return check.Held })
-}
-
 // qualifiers are what a case lacked, or else how it ran.
 func (c Case) qualifiers() []string {
 	var qualifiers []string
@@ -210,6 +208,7 @@ func (c Case) qualifiers() []string {
 		return qualifiers
 	}
 	add(true, text.Milliseconds(float64(c.DurationMS)))
+	add(c.Severity() != "", string(c.Severity()))
 	add(c.Runs > 1, fmt.Sprintf("%d of %d runs passed", c.Passes, c.Runs))
 	add(c.ran() && c.Errors > 0, english.Plural(c.Errors, "error", ""))
 	add(c.BlockedBy != "" && c.Outcome == Blocked, "blocked by "+c.BlockedBy)

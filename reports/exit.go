@@ -27,6 +27,8 @@ func (r *Report) ExitCode(policy Policy) (code int, reasons []string) {
 				reason += ": " + c.Reason
 			}
 			failed = append(failed, reason)
+		} else if policy.FailOn == Note && c.Severity() == Note {
+			failed = append(failed, c.ID+" has a note: "+c.Missed()[0].What)
 		}
 	}
 	for _, id := range policy.required() {
@@ -68,11 +70,11 @@ func (r *Report) breaches(policy Policy, known entries) []string {
 
 // HasVerdict reports whether the run showed anything about the target.
 func (r *Report) HasVerdict() bool {
-	return slices.ContainsFunc(r.Cases, func(c Case) bool { return c.ran() || len(r.faults(c)) > 0 })
+	return slices.ContainsFunc(r.Cases, func(c Case) bool { return c.ran() && c.Outcome != NotShown || len(r.faults(c)) > 0 })
 }
 
 func (r *Report) whyNothingRan() string {
-	for _, outcome := range []Outcome{Unavailable, Unsupported} {
+	for _, outcome := range []Outcome{NotShown, Unavailable, Unsupported, NotApplicable} {
 		if i := slices.IndexFunc(r.Cases, func(c Case) bool { return c.Outcome == outcome }); i >= 0 {
 			return fmt.Sprintf("no selected case could run here; %s is %s: %s", r.Cases[i].ID, outcome, r.Cases[i].Reason)
 		}

@@ -26,13 +26,15 @@ const (
 // listSyntax is what a known-failing list would not read as a part of a subject.
 var listSyntax = lazy.Regexp(`(?i)#|//|intermittent`)
 
-// Failures returns the subjects of the case's failed checks, each once and printable.
+// Failures returns the subjects of the case's failed checks, each once and printable. Notes are not among them.
 func (c Case) Failures() (failures []Failure) {
 	for _, id := range c.blamed() {
 		first := len(failures)
 		for _, check := range c.checksFor(id) {
 			for _, subject := range check.failed() {
-				failures = union(failures, Failure{id, subject})
+				if check.Fails() {
+					failures = union(failures, Failure{id, subject})
+				}
 			}
 		}
 		if len(failures) == first {
@@ -60,7 +62,9 @@ func (c Check) failed() (subjects []string) {
 }
 
 // Concluded reports whether the case ran to its end, so that a failure which it does not show is not there.
-func (c Case) Concluded() bool { return c.ran() && !c.broke() && c.BlockedBy == "" }
+func (c Case) Concluded() bool {
+	return c.ran() && c.Outcome != NotShown && !c.broke() && c.BlockedBy == ""
+}
 
 // CompareFailures returns the failures that only the earlier result of a case has, and those of only the later.
 func CompareFailures(before, after Case) (gone, added []Failure) {

@@ -25,7 +25,7 @@ func (r *Report) judge(stated Requirement) Requirement {
 		outcome := c.outcomeFor(q.ID)
 		outcomes = append(outcomes, outcome)
 		switch outcome {
-		case Pass, Fail, Partial:
+		case Pass, Fail, Partial, NotShown:
 			checks = append(checks, c.checksFor(q.ID)...)
 			onTrust = onTrust || c.OnTrust && c.lists(q.ID)
 			if c.ProvidedBy == ByHarness && (len(c.ProvidedFor) == 0 || slices.Contains(c.ProvidedFor, q.ID)) {
@@ -38,6 +38,15 @@ func (r *Report) judge(stated Requirement) Requirement {
 		}
 	}
 	q.Outcome = combine(outcomes)
+	switch {
+	case q.Outcome == NotShown && r.MigratedFrom != 0:
+		// A stored report keeps its verdicts, and older schemas called this partial.
+		q.Outcome = Partial
+	case (q.Outcome == Pass || q.Outcome == Partial) && len(checks) > 0 && !anyHeld(checks):
+		// Notes fail nothing, and show nothing either.
+		q.Outcome = NotShown
+	}
+	q.Severity, q.Harm = worst(r.checksFor(q.ID))
 	if q.Outcome == Unavailable && slices.Contains(lacks, LacksFeature) {
 		// No other host would give the VMM the feature.
 		q.Outcome = Unsupported
@@ -51,7 +60,7 @@ func (r *Report) judge(stated Requirement) Requirement {
 	if slices.ContainsFunc(r.deciding(q.ID), func(c Case) bool { return c.sawBroken(q.ID) }) {
 		q.Basis = Observed
 	}
-	if slices.Contains([]Outcome{Partial, Skipped, Unavailable, Unsupported}, q.Outcome) {
+	if slices.Contains([]Outcome{Partial, NotShown, Skipped, Unavailable, Unsupported}, q.Outcome) {
 		q.Lacks = firstOf(lacks, LacksFeature, LacksHost, LacksControl)
 	}
 	return q
@@ -68,10 +77,25 @@ func (r *Report) casesOf(requirement string) []Case {
 	return cases
 }
 
-// deciding is casesOf without the optional cases that could not run, unless the requirement has no others.
+// checksFor returns the checks of a requirement in all cases.
+func (r *Report) checksFor(requirement string) (checks []Check) {
+	for _, c := range r.Cases {
+		checks = append(checks, c.checksFor(requirement)...)
+	}
+	return checks
+}
+
+func anyHeld(checks []Check) bool {
+	return slices.ContainsFunc(checks, func(check Check) bool { return check.Held })
+}
+
+// deciding is casesOf without the cases that do not apply and the optional ones that could not run, unless the
+// requirement has no others.
 func (r *Report) deciding(requirement string) []Case {
 	cases := r.casesOf(requirement)
-	dispensable := func(c Case) bool { return c.Optional && c.couldNotRun() && !c.blames(requirement) }
+	dispensable := func(c Case) bool {
+		return (c.Outcome == NotApplicable || c.Optional && c.couldNotRun()) && !c.blames(requirement)
+	}
 	if slices.ContainsFunc(cases, func(c Case) bool { return !dispensable(c) }) {
 		return slices.DeleteFunc(cases, dispensable)
 	}
@@ -89,8 +113,10 @@ func (c Case) outcomeFor(requirement string) Outcome {
 		return c.Outcome
 	case c.Outcome == Blocked || c.BlockedBy != "":
 		return Blocked
-	case c.leavesUnproven(requirement), c.attributed() && len(c.checksFor(requirement)) == 0:
+	case c.leavesUnproven(requirement) && anyHeld(c.checksFor(requirement)):
 		return Partial
+	case c.leavesUnproven(requirement), (c.attributed() || c.Outcome == NotShown) && len(c.checksFor(requirement)) == 0:
+		return NotShown
 	}
 	return Pass
 }
@@ -102,7 +128,7 @@ func (c Case) blamed() []string {
 	unnamed := false
 	for _, check := range c.Evidence.Checks {
 		switch {
-		case check.Held:
+		case !check.Fails():
 		case check.Requirement == "":
 			unnamed = true
 		default:
@@ -120,7 +146,7 @@ func (c Case) blames(requirement string) bool { return slices.Contains(c.blamed(
 // sawBroken says whether a miss that the guest or the host showed fails the requirement, whatever the adapter said.
 func (c Case) sawBroken(requirement string) bool {
 	return !c.OnTrust && slices.ContainsFunc(c.Evidence.Checks, func(check Check) bool {
-		return !check.Held && check.Requirement == requirement && (check.Source == FromGuest || check.Source == FromHost)
+		return check.Fails() && check.Requirement == requirement && (check.Source == FromGuest || check.Source == FromHost)
 	})
 }
 
@@ -160,7 +186,7 @@ func basisOf(checks []Check, onTrust bool) Basis {
 }
 
 func combine(outcomes []Outcome) Outcome {
-	switch first := firstOf(outcomes, Fail, Error, Blocked, Partial, Pass, Skipped, Unavailable, Unsupported); {
+	switch first := firstOf(outcomes, Fail, Error, Blocked, Partial, Pass, NotShown, Skipped, Unavailable, Unsupported, NotApplicable); {
 	case first == "":
 		return Uncovered
 	case first == Pass && slices.ContainsFunc(outcomes, func(o Outcome) bool { return o != Pass }):

@@ -3,6 +3,7 @@ package reports
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -10,13 +11,38 @@ import (
 	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
-// migrate turns a document of schema 1 into one of schema 2, in place. Its checks then name no requirement and
-// no source, so Judge gives each case's outcome to all of its requirements, as schema 1 did, and finds no basis.
-//
-// Schema 1 ignored fields that it did not know, so any that has a name of schema 2 is dropped.
+// migrate turns a document of schema 1 or 2 into one of this schema, in place. Its checks have no severity, so each
+// one that was missed still fails. Those schemas ignored fields that they did not know, so any that has a later name
+// is dropped.
 func migrate(report map[string]any) ([]byte, error) {
+	if report["schema"] == float64(1) {
+		if err := migrateFrom1(report); err != nil {
+			return nil, err
+		}
+	}
+	if report["migrated_from"] == nil {
+		report["migrated_from"] = float64(2)
+	}
+	report["schema"] = float64(Schema)
+	for _, requirement := range list(report, "requirements") {
+		drop(requirement, "severity", "harm")
+	}
+	for _, c := range list(report, "cases") {
+		if outcome := field(c, "outcome"); outcome == string(NotShown) || outcome == string(NotApplicable) {
+			return nil, fmt.Errorf("schema %v has no outcome %s", report["migrated_from"], outcome)
+		}
+		for _, check := range list(field(c, "evidence"), "checks") {
+			drop(check, "severity", "harm")
+		}
+	}
+	return json.Marshal(report)
+}
+
+// migrateFrom1 leaves checks that name no requirement and no source, so Judge gives each case's outcome to all of its
+// requirements, as schema 1 did, and finds no basis.
+func migrateFrom1(report map[string]any) error {
 	drop(report, "migrated_from")
-	report["schema"], report["migrated_from"] = float64(Schema), float64(1)
+	report["migrated_from"] = float64(1)
 	drop(report["target"], "unknown_capabilities", "binary", "settings")
 	drop(report["host"], "architecture", "emulator", "lab", "slowdown", "bounds", "defects")
 	for _, requirement := range list(report, "requirements") {
@@ -24,23 +50,26 @@ func migrate(report map[string]any) ([]byte, error) {
 	}
 	for _, c := range list(report, "cases") {
 		if field(c, "outcome") == string(Blocked) {
-			return nil, errors.New("schema 1 has no outcome blocked")
+			return errors.New("schema 1 has no outcome blocked")
 		}
 		drop(c, "basis", "lacks", "blocked_by", "on_trust", "unproven", "errors", "intermittent")
 		for _, check := range list(field(c, "evidence"), "checks") {
 			drop(check, "requirement", "source", "subjects")
 		}
 	}
-	return json.Marshal(report)
+	return nil
 }
 
-// Migration says what a reader must know of a report that was first written in an older schema. The tag is short.
-// Both are empty for any other report.
+// Migration says what a reader must know of a report that was first written in an older schema. The tag is short, and
+// is only for a schema whose verdicts mean something else. Both are empty for any other report.
 func (r *Report) Migration() (tag, caveat string) {
-	if r.MigratedFrom == 0 {
-		return "", ""
+	switch r.MigratedFrom {
+	case 1:
+		return "schema 1, no basis", "This run was recorded in report schema 1: a failed case fails every requirement that it lists, and no result has a basis or a severity."
+	case 2:
+		return "", "This run was recorded in report schema 2, which has no severities: each missed check is a failure, however harmless."
 	}
-	return "schema 1, no basis", "This run was recorded in report schema 1: a failed case fails every requirement that it lists, and no result has a basis."
+	return "", ""
 }
 
 var (

@@ -1,6 +1,7 @@
 package reports
 
 import (
+	"cmp"
 	"encoding/json"
 	"os"
 	"path/filepath"
@@ -14,7 +15,7 @@ import (
 const oldFixture = "testdata/schema-1.json"
 
 func TestMigrationChangesOnlyTheSchema(t *testing.T) {
-	paths := []string{oldFixture, "testdata/schema-1-from-matrix.json", filepath.Join(released, jsonFile)}
+	paths := []string{oldFixture, fixture, "testdata/schema-1-from-matrix.json", filepath.Join(released, jsonFile)}
 	published, err := os.ReadDir("published")
 	require.NoError(t, err)
 	for _, entry := range published {
@@ -23,8 +24,8 @@ func TestMigrationChangesOnlyTheSchema(t *testing.T) {
 	for _, path := range paths {
 		var want map[string]any
 		require.NoError(t, json.Unmarshal([]byte(contentOf(t, path)), &want))
-		if want["schema"] == 1.0 {
-			want["schema"], want["migrated_from"] = 2.0, 1.0
+		if want["schema"] != float64(Schema) {
+			want["schema"], want["migrated_from"] = float64(Schema), cmp.Or(want["migrated_from"], want["schema"])
 		}
 		r, err := Read(path)
 		require.NoError(t, err)

@@ -16,6 +16,8 @@ type Policy struct {
 	OtherShards []string
 	// KnownFailing are lines of a known-failing list: what is expected to fail or to be unsupported.
 	KnownFailing []string
+	// FailOn is the lowest severity that fails the run. The zero value is Minor.
+	FailOn Severity
 }
 
 // fault is one thing that a case found wrong with the target. It fails the run unless it is a known failure.
@@ -140,11 +142,15 @@ func describe(faults []fault) string {
 // excuse another that shares a case with it, or that it blocks.
 func (r *Report) meets(requirement string, policy Policy, known entries) bool {
 	cases := r.deciding(requirement)
+	if q, _ := r.requirement(requirement); q.Outcome == NotShown &&
+		!slices.ContainsFunc(cases, func(c Case) bool { return slices.Contains(policy.OtherShards, c.ID) }) {
+		return false
+	}
 	return len(cases) > 0 && !slices.ContainsFunc(cases, func(c Case) bool {
 		switch outcome := c.outcomeFor(requirement); {
-		case outcome == Pass, slices.Contains(policy.OtherShards, c.ID):
+		case outcome == Pass, outcome == NotApplicable, slices.Contains(policy.OtherShards, c.ID):
 			return false
-		case outcome == Partial && c.leavesUnproven(requirement):
+		case (outcome == Partial || outcome == NotShown) && c.leavesUnproven(requirement):
 			return containsFold(policy.Require, requirement)
 		}
 		unexcused, excuses := known.sift(r.shortfalls(c, requirement))

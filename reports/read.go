@@ -29,7 +29,7 @@ var compiledSchema = sync.OnceValues(func() (*jsonschema.Resolved, error) {
 	return schema.Resolve(nil)
 })
 
-// Read loads a report from a file, or from report.json in a folder, and migrates one of schema 1. It refuses one
+// Read loads a report from a file, or from report.json in a folder, and migrates one of an older schema. It refuses one
 // that is too large, breaks the JSON Schema or contradicts itself, and ignores fields that it does not know.
 func Read(path string) (*Report, error) {
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
@@ -58,7 +58,7 @@ func parse(data []byte) (*Report, error) {
 	} else if version > Schema {
 		return nil, fmt.Errorf("schema %v is newer than schema %d, which this clonecheck reads: upgrade clonecheck", version, Schema)
 	}
-	if fields["schema"] == float64(1) {
+	if fields["schema"] == float64(1) || fields["schema"] == float64(2) {
 		var err error
 		if data, err = migrate(fields); err != nil {
 			return nil, err

@@ -31,12 +31,6 @@ func contentOf(t testing.TB, path ...string) string {
 	return string(data)
 }
 
-func TestSchemaTwoSurvivesReadingAndWriting(t *testing.T) {
-	dir := filepath.Join(t.TempDir(), "new")
-	require.NoError(t, mustRead(t, fixture).WriteJSON(dir))
-	assert.JSONEq(t, contentOf(t, fixture), contentOf(t, dir, jsonFile))
-}
-
 func TestABareReportIsWrittenReadably(t *testing.T) {
 	r := withOutcomes("pass skipped")
 	r.Target.Name, r.Host.Environment = "vmm", Emulated
@@ -67,7 +61,7 @@ func TestReadNamesTheFileAndTheCause(t *testing.T) {
 		"exceeded max depth":                  strings.Repeat("[", 1<<20),
 		"too large":                           good + strings.Repeat(" ", maxReportSize),
 		"not a clonecheck report":             `[1]`,
-		"schema 3 is newer":                   `{"schema": 3}`,
+		"schema 4 is newer":                   `{"schema": 4}`,
 		"/properties/schema":                  edit(`"schema": 1`, `"schema": 0`),
 		`missing properties: ["host"]`:        edit(`"host"`, `"machine"`),
 		"/properties/environment":             edit("emulated", `\u001b[2J`),

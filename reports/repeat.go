@@ -41,11 +41,11 @@ func (c Case) Repeated(run Case) Case {
 	for _, check := range other.Evidence.Checks {
 		alike, subjects := false, check.failed()
 		for _, k := range evidence.Checks {
-			if k.Requirement == check.Requirement && k.Held == check.Held && k.Source == check.Source {
+			if k.Requirement == check.Requirement && k.Held == check.Held && k.Source == check.Source && (k.Held || k.Severity == check.Severity) {
 				alike, subjects = true, without(subjects, k.failed())
 			}
 		}
-		if len(subjects) > 0 || !alike && check.Source == FromAdapter {
+		if len(subjects) > 0 || !alike && (check.Source == FromAdapter || kept.Outcome == NotShown) {
 			evidence.Checks = append(evidence.Checks, check)
 		}
 	}
@@ -64,7 +64,7 @@ func (c Case) Repeated(run Case) Case {
 
 // Worse reports whether c's outcome would replace other's in Repeated.
 func (c Case) Worse(other Case) bool {
-	order := []Outcome{Skipped, Pass, Unavailable, Unsupported, Error, Blocked, Fail}
+	order := []Outcome{Skipped, Pass, NotShown, NotApplicable, Unavailable, Unsupported, Error, Blocked, Fail}
 	return slices.Index(order, cmp.Or(c.Outcome, Error)) > slices.Index(order, cmp.Or(other.Outcome, Error))
 }
 

@@ -5,7 +5,7 @@ package reports
 import "time"
 
 // Schema is the version of report.json that this package writes.
-const Schema = 2
+const Schema = 3
 
 // Outcome is what became of a case or a requirement. The zero value is no outcome, and never a pass.
 type Outcome string
@@ -26,6 +26,10 @@ const (
 	Blocked Outcome = "blocked"
 	// Partial means that only a part of the requirement was shown to hold, and nothing failed.
 	Partial Outcome = "partial"
+	// NotShown means that nothing failed, but no check held either, as when a rare moment never came.
+	NotShown Outcome = "not_shown"
+	// NotApplicable means that the tested configuration does not have the device or the mode in question.
+	NotApplicable Outcome = "not_applicable"
 	// Uncovered means that the requirement has no case.
 	Uncovered Outcome = "uncovered"
 )
@@ -188,6 +192,9 @@ type Requirement struct {
 	BlockedBy string `json:"blocked_by,omitempty"`
 	// Lacks is set if a case that the requirement needs could not run.
 	Lacks Lack `json:"lacks,omitempty"`
+	// Severity and Harm are those of the worst missed check. A requirement that did not fail may have a Note.
+	Severity Severity `json:"severity,omitempty"`
+	Harm     string   `json:"harm,omitempty"`
 }
 
 // Case is the result of one case.

@@ -1,6 +1,12 @@
 package reports
 
-// Severity is what the failure of a check does to an ordinary Linux guest.
+import (
+	"fmt"
+	"slices"
+)
+
+// Severity is what the failure of a check does to an ordinary Linux guest. It is empty in a report from before
+// severities.
 type Severity string
 
 // The severities, worst first.
@@ -14,3 +20,49 @@ const (
 	// Note: the guest sees a different value and nothing else, or the VMM only lacks a precaution. It fails nothing.
 	Note Severity = "note"
 )
+
+var severities = []Severity{Critical, Major, Minor, Note}
+
+// Validate rejects what is no severity. Callers prefix the error with the flag's name.
+func (s Severity) Validate() error {
+	if !slices.Contains(severities, s) {
+		return fmt.Errorf("is %q; use critical, major, minor or note", s)
+	}
+	return nil
+}
+
+// Compare sorts the worse severity first. A failure without one may be of any, so it comes before all.
+func (s Severity) Compare(other Severity) int {
+	return slices.Index(severities, s) - slices.Index(severities, other)
+}
+
+// Fails reports whether the check fails its requirement: it was missed, and is more than a note.
+func (c Check) Fails() bool { return !c.Held && c.Severity != Note }
+
+// Missed returns the case's checks that did not hold, notes included, worst first.
+func (c Case) Missed() []Check { return worstMissed(c.Evidence.Checks) }
+
+func worstMissed(checks []Check) []Check {
+	missed := slices.DeleteFunc(slices.Clone(checks), func(check Check) bool { return check.Held })
+	slices.SortStableFunc(missed, func(a, b Check) int { return a.Severity.Compare(b.Severity) })
+	return missed
+}
+
+// brokenChecks is Missed without the notes.
+func (c Case) brokenChecks() []Check {
+	return slices.DeleteFunc(c.Missed(), func(check Check) bool { return !check.Fails() })
+}
+
+// worst returns the severity and the harm of the worst missed check, if there is one.
+func worst(checks []Check) (Severity, string) {
+	if missed := worstMissed(checks); len(missed) > 0 {
+		return missed[0].Severity, missed[0].Harm
+	}
+	return "", ""
+}
+
+// Severity is that of the case's worst missed check.
+func (c Case) Severity() Severity {
+	severity, _ := worst(c.Evidence.Checks)
+	return severity
+}

@@ -45,7 +45,7 @@ func FailureDetail(c Case, outDir string) string {
 	if len(text.Line(c.Reason)) > lineReasonLimit {
 		field("reason", c.Reason)
 	}
-	for _, check := range c.brokenChecks() {
+	for _, check := range c.Missed() {
 		what := check.What
 		if check.Requirement != "" {
 			what = check.Requirement + ": " + what
@@ -56,6 +56,9 @@ func FailureDetail(c Case, outDir string) string {
 		field("check", what)
 		field("expected", Plain(check.Expected))
 		field("observed", Plain(check.Observed))
+		if check.Severity != "" {
+			field(string(check.Severity), check.Harm)
+		}
 	}
 	for _, name := range c.Evidence.Files {
 		if files.Inside(name) {

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/suites"
 	"github.com/clonecheck/clonecheck/suites/mutants"
 )
@@ -78,5 +79,12 @@ func TestEachFieldBugHasMutants(t *testing.T) {
 func TestEachBystanderIsACase(t *testing.T) {
 	for _, id := range slices.Concat(mutants.Bystanders...) {
 		assert.True(t, slices.ContainsFunc(suites.All().Cases, func(c harness.Case) bool { return c.ID == id }), id)
+	}
+}
+
+func TestEachRequirementHasAHarmThatFailsIt(t *testing.T) {
+	for _, r := range suites.All().Requirements {
+		assert.Contains(t, []reports.Severity{reports.Critical, reports.Major, reports.Minor}, r.Harm.Severity, r.ID)
+		assert.Regexp(t, `^[A-Z].{20,}\.$`, r.Harm.Effect, r.ID)
 	}
 }

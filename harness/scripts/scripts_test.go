@@ -87,10 +87,10 @@ func TestMakeConformance(t *testing.T) {
 	require.NoError(t, err)
 	const pattern = `^a$|$(b) 'c' "d" \.#`
 	for want, variables := range map[string][]string{
-		"<kvm> <--out> <out/kvm> <--lab> <always> <--require> <all>":           {"LAB=always"},
-		"<kvm> <--out> <out/kvm> <--run> <" + pattern + "> <--lab> <never>":    {"TARGET=kvm", "LAB=never", "RUN=" + pattern},
-		"<mshv> <--out> <a b/mshv> <--require> <core>":                         {"TARGET=mshv", "OUT=a b", "REQUIRE=core"},
-		"<exec:./a> <--out> <out/exec-.-a> <--kernel> <k> <--initramfs> <i i>": {"TARGET=exec:./a", "KERNEL=k", "INITRAMFS=i i"},
+		"<kvm> <--out> <out/kvm> <--lab> <always> <--require> <all> <--fail-on> <note>":        {"LAB=always"},
+		"<kvm> <--out> <out/kvm> <--run> <" + pattern + "> <--lab> <never> <--fail-on> <note>": {"TARGET=kvm", "LAB=never", "RUN=" + pattern},
+		"<mshv> <--out> <a b/mshv> <--require> <core> <--fail-on> <major>":                     {"TARGET=mshv", "OUT=a b", "REQUIRE=core", "FAIL_ON=major"},
+		"<exec:./a> <--out> <out/exec-.-a> <--kernel> <k> <--initramfs> <i i>":                 {"TARGET=exec:./a", "KERNEL=k", "INITRAMFS=i i"},
 	} {
 		h := newHost(t)
 		require.NoError(t, errors.Join(os.Mkdir(filepath.Join(h.dir, "bin"), 0o700), os.Symlink(root+"/harness", h.dir+"/harness")))

@@ -132,7 +132,7 @@ func (o Options) plan(t *testing.T, suite harness.Suite) runner.Plan {
 func play(suite harness.Suite, options Options, role string, args []string) error {
 	switch {
 	case role == worker.Role:
-		return worker.Serve(worker.Services{Cases: suite.Cases}, args)
+		return worker.Serve(worker.Services{Cases: suite.Cases, Requirements: suite.Requirements}, args)
 	case role == observer.Role:
 		return observer.Serve(args)
 	case options.NewTarget == nil:

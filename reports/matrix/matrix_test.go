@@ -180,7 +180,7 @@ func TestBadInputIsNamedAndDamagesNothing(t *testing.T) {
 	for cause, bad := range map[string]string{
 		"malformed JSON":                      file("{"),
 		"too large":                           file(strings.Repeat(" ", 17<<20)),
-		"schema 3 is newer":                   file(`{"schema": 3}`),
+		"schema 4 is newer":                   file(`{"schema": 4}`),
 		"give each report once":               save(t, shard(1, 2)),
 		"both have a result for gen/fresh-id": save(t),
 		"cannot be merged":                    save(t, shard(2, 2), func(r *reports.Report) { r.Cases[0].ID = "gen/other" }),

@@ -115,7 +115,7 @@ func newColumn(r *run) column {
 		notes = append(notes, r.Target.Note)
 	}
 	tag, migration := r.Migration()
-	if migration != "" {
+	if tag != "" {
 		notes = append(notes, migration)
 	}
 	c := column{

@@ -30,7 +30,8 @@ func play(args []string) int {
 	var err error
 	switch {
 	case len(args) > 0 && args[0] == worker.Role:
-		err = worker.Serve(worker.Services{Cases: suites.All().Cases, Commands: cli.Commands, OpenBackend: targets.OpenBackend}, args[1:])
+		suite := suites.All()
+		err = worker.Serve(worker.Services{Requirements: suite.Requirements, Cases: suite.Cases, Commands: cli.Commands, OpenBackend: targets.OpenBackend}, args[1:])
 	case len(args) > 0 && args[0] == targets.Role:
 		err = targets.Serve(args[1:], func(id string) (targets.Mutant, error) { return mutants.Find(id) })
 	case len(args) > 0 && args[0] == observer.Role:

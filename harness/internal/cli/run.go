@@ -44,6 +44,7 @@ func runCommand() *cobra.Command {
 	flags.IntVar(&plan.Repeat, "repeat", 1, "run each case this often; one failure fails it")
 	flags.StringVar(&plan.Out, "out", "out", "the folder for reports and logs")
 	listVar(flags, &plan.Require, "require", ",", "exit 1 unless these pass: core, all, or requirement IDs with commas")
+	flags.StringVar((*string)(&plan.FailOn), "fail-on", string(reports.Minor), "the lowest severity that exits 1: critical, major, minor or note")
 	flags.StringArrayVar(&plan.KnownFailing, "known-failing", nil, "a file of case or requirement IDs that may fail or be unsupported; may be repeated")
 	flags.StringVar(&plan.WriteKnownFailing, "write-known-failing", "", "write such a file from this run's result")
 	return cmd
@@ -69,7 +70,7 @@ func runSuite(cmd *cobra.Command, plan runner.Plan) error {
 func rerunCommand(cmd *cobra.Command, caseID string) string {
 	words := []string{shellQuote(os.Args[0]), "run"}
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
-		if !slices.Contains([]string{"run", "skip", "shard", "repeat", "out", "require", "known-failing", "write-known-failing", "verbose"}, flag.Name) {
+		if !slices.Contains([]string{"run", "skip", "shard", "repeat", "out", "require", "fail-on", "known-failing", "write-known-failing", "verbose"}, flag.Name) {
 			words = append(words, "--"+flag.Name, shellQuote(flag.Value.String()))
 		}
 	})

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,6 +30,8 @@ type Plan struct {
 	// Run, Skip and Shard are as for Select, and Require as for Required.
 	Run, Skip, Shard, Require string
 	Repeat                    int
+	// FailOn is that of reports.Policy.
+	FailOn reports.Severity
 	// KnownFailing names the files of that list.
 	KnownFailing []string
 	// WriteKnownFailing, if set, is a file for the list that would excuse this run.
@@ -122,6 +125,10 @@ func (p Plan) check(ctx context.Context, run *Run) (_ *setup.Setup, err error) {
 	}
 	if run.Policy, err = Required(p.Suite.Requirements, p.Require); err != nil {
 		return nil, err
+	}
+	run.Policy.FailOn = cmp.Or(reports.Severity(strings.ToLower(string(p.FailOn))), reports.Minor)
+	if err := run.Policy.FailOn.Validate(); err != nil {
+		return nil, fmt.Errorf("--fail-on %w", err)
 	}
 	unsharded, err := Select(p.Suite.Cases, p.Run, p.Skip, "")
 	if err != nil {

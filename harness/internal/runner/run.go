@@ -145,7 +145,7 @@ func (r *Run) done(job worker.Job, result worker.Result) error {
 	}
 	latest.Evidence.Rerun = r.Rerun(job.Case)
 	var logsErr error
-	if latest.Worse(*entry) || latest.Troubled() {
+	if latest.Worse(*entry) || latest.Troubled() || len(latest.Missed()) > 0 {
 		latest.Evidence.Files, logsErr = r.Output.SaveLogs(job.LogFolder(), result.Logs)
 	}
 	*entry = entry.Repeated(latest)
@@ -153,7 +153,7 @@ func (r *Run) done(job worker.Job, result worker.Result) error {
 	// Saved before it is shown, so that a result which was seen is in the report however the run ends.
 	saveErr := r.save()
 	fmt.Fprintln(r.Progress, reports.CaseLine(latest))
-	if latest.Troubled() {
+	if latest.Troubled() || len(latest.Missed()) > 0 {
 		fmt.Fprintln(r.Progress, reports.FailureDetail(latest, r.Output.Dir))
 	}
 	return cmp.Or(logsErr, saveErr)

@@ -1,6 +1,7 @@
 package selftest
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/clonecheck/clonecheck/reports"
@@ -36,7 +37,7 @@ type Attempt struct {
 	Outcome reports.Outcome `json:"outcome"`
 	Reason  string          `json:"reason"`
 	Basis   reports.Basis   `json:"basis,omitempty"`
-	// Caught says that a check of one of the mutant's requirements was missed.
+	// Caught says that a check of one of the mutant's requirements was missed, if only as a note.
 	Caught bool `json:"caught,omitempty"`
 	// Accused holds the first missed check of each requirement that the mutant does not break.
 	Accused    []reports.Check `json:"accused,omitempty"`
@@ -49,13 +50,16 @@ func (m Mutant) caughtIn(round int) bool {
 	return slices.ContainsFunc(m.Cases, func(a Attempt) bool { return a.Caught && a.Run == round+1 })
 }
 
-// judge sorts a case's missed checks into those that catch the subject and those that accuse it falsely.
+// judge sorts a case's missed checks into those that catch the subject and those that accuse it falsely. Notes
+// count as failures do, since the in-tree VMM earns none.
 func judge(subject Subject, id string, round int, c reports.Case) Attempt {
 	attempt := Attempt{ID: id, Run: round + 1, Outcome: c.Outcome, Reason: c.Reason, DurationMS: c.DurationMS, Basis: basisOf(subject, c)}
 	broken := !subject.MustPass
-	for _, check := range c.Evidence.Checks {
+	for _, check := range c.Missed() {
+		if attempt.Reason == "" {
+			attempt.Reason = fmt.Sprintf("a note on %s: expected %s, observed %s", check.What, check.Expected, check.Observed)
+		}
 		switch {
-		case check.Held:
 		case broken && slices.Contains(subject.Requirements, check.Requirement):
 			attempt.Caught = true
 		case slices.Contains(subject.Also, check.Requirement):

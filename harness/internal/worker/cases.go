@@ -117,7 +117,8 @@ func (c *Client) Carry(ctx context.Context, folder string, to *Client, scratch s
 
 // caseService runs cases and commands against one adapter.
 type caseService struct {
-	cases []harness.Case
+	cases        []harness.Case
+	requirements []harness.Requirement
 
 	// mu is held for the whole of each call, and guards the rest.
 	mu sync.Mutex
@@ -211,7 +212,7 @@ func (s *caseService) sessionFor(job Job) (*harness.Session, error) {
 	if job.Variant.Outside {
 		session.Observer = harness.ObserveAlways
 	}
-	session.Guest = s.Guest
+	session.Guest, session.Requirements = s.Guest, s.requirements
 	session.Guest.Cmdline += " " + job.Variant.Cmdline
 	return session, os.MkdirAll(session.Dir, 0o700)
 }

@@ -77,7 +77,7 @@ func codeOf(outcome reports.Outcome) exit.Code {
 	switch outcome {
 	case reports.Fail, reports.Blocked:
 		return exit.Failed
-	case reports.Unsupported, reports.Unavailable:
+	case reports.Unsupported, reports.Unavailable, reports.NotApplicable:
 		return exit.Unavailable
 	}
 	return exit.Broken

@@ -24,8 +24,10 @@ const concurrency = 16
 
 // Services is what a program offers in its workers.
 type Services struct {
-	Cases    []harness.Case
-	Commands []AnyCommand
+	// Requirements give the cases' checks their harm.
+	Requirements []harness.Requirement
+	Cases        []harness.Case
+	Commands     []AnyCommand
 	// OpenBackend opens a hypervisor for StartVMs and CheckSnapshot.
 	OpenBackend func(name string) (backend.Backend, error)
 }
@@ -46,7 +48,7 @@ func Serve(services Services, args []string) error {
 	ctx, end := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer end()
 
-	cases, vms := &caseService{cases: services.Cases}, &vmService{open: services.OpenBackend}
+	cases, vms := &caseService{cases: services.Cases, requirements: services.Requirements}, &vmService{open: services.OpenBackend}
 	methods := handler.Map{}
 	cases.register(methods)
 	vms.register(methods)
