@@ -84,5 +84,8 @@ type Guest struct {
 	MemoryMiB int
 }
 
+// GuestsAtOnce is how many guests and snapshots of the usual size the suite keeps at a time.
+const GuestsAtOnce = 8
+
 // DefaultMemoryMiB is enough RAM for the reference image.
 const DefaultMemoryMiB = 256

@@ -28,6 +28,11 @@ func (s *Session) ruledOut(c Case, obstacle string) *ending {
 	if description.Unavailable != "" {
 		return &ending{reports.Unavailable, reports.LacksHost, clip(description.Unavailable)}
 	}
+	for _, need := range c.Needs {
+		if why := description.RuledOut[need]; why != "" {
+			return &ending{reports.NotApplicable, "", clip(why)}
+		}
+	}
 	unclaimed := func(need adapter.Capability) string {
 		return strings.TrimSuffix(need.Unclaimed()+"; "+cmp.Or(need.WhyInside(), obstacle), "; ")
 	}
@@ -54,7 +59,7 @@ func (s *Session) ruledOut(c Case, obstacle string) *ending {
 
 // isConfiguration says whether a capability is a device or a mode, which a conforming VMM may do without.
 func isConfiguration(need adapter.Capability) bool {
-	return strings.HasPrefix(string(need), "device:") || need == adapter.DiffSnapshots
+	return strings.HasPrefix(string(need), "device:") || need == adapter.DiffSnapshots || need == adapter.OnDemandMemory
 }
 
 // verdict returns the result of a case that has run.

@@ -62,6 +62,7 @@ func (r *Report) caveats() []string {
 	_, migration := r.Migration()
 	add(migration != "", migration)
 	add(r.Target.Warning() != "", "Warning: "+r.Target.Warning()+".")
+	add(len(r.Target.UntestedDevices) > 0, "Untested: no case drives these devices of your settings: "+strings.Join(r.Target.UntestedDevices, "; ")+".")
 	add(r.Target.Note != "", "Note on the target: "+r.Target.Note)
 	return caveats
 }

@@ -134,6 +134,8 @@ type Target struct {
 	Mode string `json:"mode,omitempty"`
 	// Settings is the content of --vmm-config, as JSON with its keys in order.
 	Settings string `json:"settings,omitempty"`
+	// UntestedDevices are those in the user's settings that no case drives.
+	UntestedDevices []string `json:"untested_devices,omitempty"`
 	// Note qualifies every result, as for a backend that is only unit-tested.
 	Note string `json:"note,omitempty"`
 }

@@ -75,6 +75,8 @@ type SnapshotRequest struct {
 	SkipPrepare bool `json:"skip_prepare,omitempty"`
 	// StayPaused leaves the source at the boundary.
 	StayPaused bool `json:"stay_paused,omitempty"`
+	// Full forbids a diff. Without it or Machine.Parent, a target may take one and merge it, so that the snapshot stands alone.
+	Full bool `json:"full,omitempty"`
 }
 
 // RestoreRequest makes a clone.
@@ -129,6 +131,8 @@ type Status struct {
 	VPRuns int `json:"vp_runs"`
 	// Delivering counts the VPs that a pause with Controls.ShowEvents stopped with an interrupt in delivery.
 	Delivering int `json:"delivering,omitempty"`
+	// PageServerPID is the process that serves a clone's memory, if that is not the VMM's own. A case may kill it.
+	PageServerPID int `json:"page_server_pid,omitempty"`
 }
 
 // Phase is a finished phase. Times count from the start of the operation.

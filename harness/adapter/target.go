@@ -76,8 +76,10 @@ const (
 	VerifiesSnapshots Capability = "verifies-snapshots"
 	// CapturesClones says that a clone can be captured in its turn. Every target has it, unless it disclaims it.
 	CapturesClones Capability = "captures-clones"
-	// DiffSnapshots is Machine.Parent.
+	// DiffSnapshots is Machine.Parent and SnapshotRequest.Full.
 	DiffSnapshots Capability = "diff-snapshots"
+	// OnDemandMemory says that a page server, in the VMM or beside it, loads a clone's memory while the clone runs.
+	OnDemandMemory Capability = "on-demand-memory"
 )
 
 // Controls that exist for tests. Each enables the field of Controls, or the method, that its comment names.
@@ -114,11 +116,15 @@ var meanings = map[Capability]string{
 	RepairFailures: "ending a restore whose repair fails", Entropy: "a seed for each clone", VPTarget: "a choice of VPs at restore",
 	Cancel: "cancelling an operation", SourceSurvives: "a source that runs on after its snapshot", CPUProfiles: "CPU profiles",
 	VerifiesSnapshots: "checksums of its snapshots", CapturesClones: "snapshots of clones", DiffSnapshots: "diff snapshots",
+	OnDemandMemory:   "memory that is loaded on demand",
 	InjectGeneration: "a way to supply the generation ID", InjectEntropy: "a way to supply the seed", HoldPhase: "a way to hold an operation in a phase",
 	FailCalls: "a way to fail hypervisor calls", SkewClock: "a way to skew a VP's clock", MaskHost: "a way to hide features of the host",
 	CountRuns: "a count of the VPs that ran", AlterSnapshot: "a way to alter a snapshot", BootUnattended: "a boot that does not wait for the agent",
 	ShowEvents: "a view of interrupts in delivery",
 }
+
+// ProfileCapability stands for one CPU profile in Description.RuledOut.
+func ProfileCapability(profile string) Capability { return Capability("cpu-profile:" + profile) }
 
 // Unclaimed says in words that a target lacks the capability.
 func (c Capability) Unclaimed() string {
@@ -169,6 +175,11 @@ type Description struct {
 	HarnessProvides []Capability `json:"harness_provides,omitempty"`
 	// Disclaims lists those capabilities that a target has unless it says so here. There is one, CapturesClones.
 	Disclaims []Capability `json:"disclaims,omitempty"`
+	// RuledOut has, for each capability or ProfileCapability that the user's settings leave no room for, the reason.
+	// A case that needs it is not applicable.
+	RuledOut map[Capability]string `json:"ruled_out,omitempty"`
+	// UntestedDevices names the devices that the user's settings add, and that no case drives.
+	UntestedDevices []string `json:"untested_devices,omitempty"`
 	// Shields lists the faults of the VMM that the adapter works round.
 	Shields []Shield `json:"shields,omitempty"`
 	// HarnessTeardown says that the adapter, and not the VMM, removes what an ended VM leaves.
@@ -186,6 +197,8 @@ type Description struct {
 	ClockPolicies []ClockPolicy `json:"clock_policies"`
 	SeedBytes     int           `json:"seed_bytes,omitempty"`
 	MaxVPs        int           `json:"max_vps"`
+	// MaxMemoryMiB, unless zero, is the most RAM that a guest can have on this host.
+	MaxMemoryMiB int `json:"max_memory_mib,omitempty"`
 	// VPCounts lists the valid VP targets. Empty means all.
 	VPCounts []int `json:"vp_counts,omitempty"`
 	// DenseSnapshots says that a snapshot takes as much room as the guest has memory, used or not.

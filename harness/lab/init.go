@@ -62,7 +62,22 @@ func serve() error {
 	}
 }
 
+// leaveRootfs mounts the root over itself, as switch_root(8) would. Sandboxes call pivot_root(2), which fails on the initial rootfs.
+func leaveRootfs() error {
+	const staging = "/.root"
+	if err := os.Mkdir(staging, 0o755); err != nil {
+		return err
+	}
+	if err := unix.Mount("/", staging, "", unix.MS_BIND|unix.MS_REC, ""); err != nil {
+		return err
+	}
+	return errors.Join(os.Chdir(staging), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), os.Chdir("/"), os.Remove(staging))
+}
+
 func prepareHost() error {
+	if err := leaveRootfs(); err != nil {
+		return fmt.Errorf("leave the initial root file system: %w", err)
+	}
 	if err := early.Setup(); err != nil {
 		return err
 	}

@@ -29,25 +29,13 @@ func CopyTree(from, to string) error {
 	})
 }
 
-func copyFile(from, to string) (err error) {
+func copyFile(from, to string) error {
 	source, err := os.Open(from)
 	if err != nil {
 		return err
 	}
 	defer source.Close()
-	info, err := source.Stat()
-	if err != nil {
-		return err
-	}
-	copied, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, copied.Close()) }()
-	return errors.Join(copied.Truncate(info.Size()), Walk(source, func(offset int64, data []byte) error {
-		_, err := copied.WriteAt(data, offset)
-		return err
-	}))
+	return Overlay(to, source)
 }
 
 // Walk visits all of a file but its holes, a megabyte at a time.

@@ -22,8 +22,8 @@ func (vm *VM) Console() string {
 	return string(text)
 }
 
-// describeConsole says how the console ends, for the reason of a failure.
-func (vm *VM) describeConsole() string {
+// DescribeConsole says how the console ends, for the reason of a failure.
+func (vm *VM) DescribeConsole() string {
 	console := strings.ReplaceAll(vm.Console(), probe.RunMark, "")
 	// Our init's own complaint, or a panic's first line, says more than whatever follows it.
 	cause := regexp.MustCompile(`(clonecheck[ -](guest|agent|probe):|Kernel panic).*`).FindString(console)

@@ -110,6 +110,12 @@ func Boot(t *harness.T, g Guest) *VM {
 	} else if g.VPs > most {
 		t.Unavailablef("the target allows %d VPs on this host, and this case needs %d", most, g.VPs)
 	}
+	if why := t.Description.RuledOut[adapter.ProfileCapability(g.Profile)]; why != "" {
+		t.NotApplicablef("%s", why)
+	}
+	if most, asked := t.Description.MaxMemoryMiB, cmp.Or(g.MemoryMiB, t.Guest.MemoryMiB); most > 0 && asked > most {
+		t.Unavailablef("the target allows a guest %d MiB on this host, and this case needs %d", most, asked)
+	}
 	history := bootsOf(t)
 	if !history.succeeded && len(history.failures) >= 2 {
 		t.Brokenf("%s (in two earlier cases)", history.failures[1])
@@ -167,7 +173,7 @@ func (vm *VM) explainBoot(memoryMiB int, err error) string {
 	if sign != "" {
 		return fmt.Sprintf("a guest of %d MiB is too small for its image (%s): give it more with --memory", memoryMiB, sign)
 	}
-	reason := fmt.Sprintf("the guest did not boot: %v. Check the kernel, initramfs and agent; %s", err, vm.describeConsole())
+	reason := fmt.Sprintf("the guest did not boot: %v. Check the kernel, initramfs and agent; %s", err, vm.DescribeConsole())
 	// A VMM that could not start, as without access to /dev/kvm, says why on standard error.
 	if log := bytes.TrimSpace(vm.T.TargetLog()); len(log) > 0 {
 		reason += fmt.Sprintf("; the adapter's standard error ends with %q", log[max(0, len(log)-400):])

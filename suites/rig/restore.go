@@ -18,6 +18,7 @@ func (s *Snapshot) Begin(request adapter.RestoreRequest) *VM {
 	vm.ordinary = reflect.ValueOf(request).IsZero()
 	request.VM, request.Dir, request.Snapshot = vm.Name, vm.Dir, s.Path
 	request.Machine.Devices = vm.attachDevices()
+	request.Machine.Parent = s.parent
 	request.SkipRepair = request.SkipRepair || s.unprepared
 	vm.Guest.Proxied = s.Guest.Proxied && !request.SkipRepair
 	lost, lose := context.WithCancel(context.Background())

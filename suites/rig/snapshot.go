@@ -40,6 +40,9 @@ type Capture struct {
 	// RunMarks has the guest write to its console across the boundary, so that CheckNoVPRan can observe a clone
 	// that runs. The guest must not be paused.
 	RunMarks bool
+	// Parent makes the snapshot a diff against the VM's latest one. Full forbids a diff.
+	Parent *Snapshot
+	Full   bool
 	// Path is the directory to create. Empty means one that is removed after the case.
 	Path string
 	// Timeout replaces the usual time, which suits a small guest.
@@ -57,6 +60,8 @@ type Snapshot struct {
 	lineage
 	unprepared bool
 	runMarks   *runMarks
+	// parent is the directory of a diff's parent.
+	parent string
 }
 
 // Snapshot captures the VM.
@@ -68,6 +73,9 @@ func (vm *VM) Snapshot(capture Capture) *Snapshot {
 	s := &Snapshot{Path: capture.Path, Guest: vm.Guest, T: t, unprepared: capture.Unprepared || !t.Description.Has(adapter.Repair)}
 	if s.Path == "" {
 		s.Path = t.NewPath("snapshot")
+	}
+	if capture.Parent != nil {
+		s.parent = capture.Parent.Path
 	}
 	if capture.Before != nil {
 		s.Before = *capture.Before
@@ -84,6 +92,7 @@ func (vm *VM) Snapshot(capture Capture) *Snapshot {
 	}
 	vm.mustLive("capturing", t.Target.Snapshot(t.Context(), adapter.SnapshotRequest{
 		Request: vm.Request(capture.Timeout), Path: s.Path, SkipPrepare: s.unprepared, StayPaused: capture.Last,
+		Machine: adapter.Machine{Parent: s.parent}, Full: capture.Full,
 	}))
 	if capture.Last {
 		vm.Destroy()

@@ -83,7 +83,7 @@ func (vm *VM) Silentf(format string, args ...any) {
 	if status := vm.Status(); status.Error != nil {
 		reason += fmt.Sprintf("; the VM has stopped: %v", status.Error)
 	}
-	reason += "; " + vm.describeConsole()
+	reason += "; " + vm.DescribeConsole()
 	if vm.From == nil && !vm.requested {
 		vm.T.Brokenf("before any pause or snapshot, %s", reason)
 	}

@@ -121,7 +121,7 @@ func (r *Run) ready(hello worker.Hello) error {
 	known, warned := r.report.Target, r.report.Target.Warning()
 	r.report.Target = reports.Target{
 		Name: d.Name, Version: d.Version, Backend: d.Backend, Note: d.Note, UnknownCapabilities: d.UnknownCapabilities(),
-		Binary: cmp.Or(d.Binary, known.Binary), Settings: known.Settings, Mode: known.Mode,
+		Binary: cmp.Or(d.Binary, known.Binary), Settings: known.Settings, Mode: known.Mode, UntestedDevices: d.UntestedDevices,
 	}
 	// Each worker describes the target again.
 	if warning := r.report.Target.Warning(); warning != warned && warning != "" {

@@ -204,8 +204,7 @@ func (s *Setup) configureLab(ctx context.Context) error {
 		Kernel: s.labKernel, Cmdline: s.options.LabCmdline, Emulator: s.emulator.Fetch(ctx, s.options.Progress), CPU: s.options.LabCPU, Programs: s.Target.Programs,
 		Files: slices.DeleteFunc(files, func(path string) bool { return path == "" }),
 	}
-	// The suite keeps several templates and clones at once.
-	s.SizeLab(8 * max(s.Guest.MemoryMiB, harness.DefaultMemoryMiB))
+	s.SizeLab(harness.GuestsAtOnce * max(s.Guest.MemoryMiB, harness.DefaultMemoryMiB))
 	// Each lab takes one core.
 	s.Workers = min(runtime.NumCPU(), 2)
 	return nil
@@ -215,6 +214,10 @@ func (s *Setup) configureLab(ctx context.Context) error {
 func (s *Setup) SizeLab(guestsMiB int) {
 	if s.Place.Lab != nil {
 		s.Place.Lab.MemoryMiB = 2048 + guestsMiB
+		if s.Target.HugePages {
+			s.Place.Lab.MemoryMiB += guestsMiB
+			s.Place.Lab.Cmdline = fmt.Sprintf("hugepages=%d %s", (guestsMiB+1)/2, s.options.LabCmdline)
+		}
 	}
 }
 

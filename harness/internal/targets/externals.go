@@ -70,7 +70,7 @@ func (c Choice) resolveExternal(ctx context.Context, p externalVMM) (_ *Target, 
 	if p.vmm, err = p.vmm.In(c.Mode); err != nil {
 		return nil, err
 	}
-	t := &Target{Report: reports.Target{Name: c.Name, Version: "unknown", Backend: "kvm"}, Drivers: slices.Concat(p.drivers, p.vmm.Mode.Drivers)}
+	t := &Target{Report: reports.Target{Name: c.Name, Version: "unknown", Backend: "kvm"}, Drivers: slices.Concat(p.drivers, p.vmm.Mode.Drivers), HugePages: p.vmm.Mode.HugePages}
 	var settings string
 	if c.VMMConfig != "" {
 		content, err := p.vmm.CheckSettings(c.VMMConfig)
@@ -81,6 +81,9 @@ func (c Choice) resolveExternal(ctx context.Context, p externalVMM) (_ *Target, 
 			return nil, err
 		}
 		t.Files, t.Report.Settings = []string{settings}, content.String()
+		if len(content.PageServer) > 0 {
+			t.Programs = []string{content.PageServer[0]}
+		}
 	}
 	program, err := child.Find(cmp.Or(c.VMMPath, p.program))
 	if err != nil {
@@ -90,6 +93,14 @@ func (c Choice) resolveExternal(ctx context.Context, p externalVMM) (_ *Target, 
 		return t, nil
 	}
 	t.program = program
+	if find := p.vmm.Mode.Companion; find != nil {
+		companion, err := child.Find(find(program))
+		if err != nil {
+			t.Unavailable = fmt.Sprintf("--mode %s needs the program %s: %v", c.Mode, find(program), err)
+			return t, nil
+		}
+		t.Programs = append(t.Programs, companion)
+	}
 	wantsLab := c.Lab == lab.Always || c.Lab == lab.Auto && c.OnKVM
 	if p.emulates && !wantsLab && errors.Is(ProbeKVM(), backend.ErrAbsent) {
 		t.Report.Backend = platform.TCG
@@ -103,6 +114,6 @@ func (c Choice) resolveExternal(ctx context.Context, p externalVMM) (_ *Target, 
 		}
 		t.Files = append(t.Files, firmware...)
 	}
-	t.Adapter, t.Programs = []string{worker.Self, Role, c.Name + ":" + c.Mode, program, settings, t.Report.Backend}, []string{program}
+	t.Adapter, t.Programs = []string{worker.Self, Role, c.Name + ":" + c.Mode, program, settings, t.Report.Backend}, append(t.Programs, program)
 	return t, nil
 }

@@ -3,14 +3,20 @@ package targets
 import (
 	"errors"
 	"fmt"
+	"os"
+	"slices"
 	"strings"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/internal/targets/pageserver"
 	"github.com/clonecheck/clonecheck/harness/target/intree"
 )
 
 // Role is the first argument with which a program must call Serve.
 const Role = "adapter"
+
+// pageServerRole follows Role, and is followed by a socket and a memory file.
+const pageServerRole = "page-server"
 
 // Mutant is a deliberate change to the in-tree VMM.
 type Mutant interface {
@@ -21,12 +27,17 @@ type Mutant interface {
 // Serve is the adapter of a built-in target. Args follow Role: "PEER:MODE PROGRAM SETTINGS BACKEND", or
 // "TARGET [MUTANT]" for the in-tree VMM. FindMutant may be nil.
 func Serve(args []string, findMutant func(id string) (Mutant, error)) error {
+	if len(args) == 3 && args[0] == pageServerRole {
+		return pageserver.Serve(args[1], args[2])
+	}
 	if len(args) == 4 {
 		if name, mode, _ := strings.Cut(args[0], ":"); externalVMMs[name].program != "" {
 			vmm, err := externalVMMs[name].vmm.In(mode)
 			if err != nil {
 				return err
 			}
+			// The words before args are those that lead this program here.
+			vmm.PageServer = slices.Concat([]string{"/proc/self/exe"}, os.Args[1:len(os.Args)-len(args)], []string{pageServerRole})
 			return vmm.Serve(args[1], args[2], args[3])
 		}
 	}

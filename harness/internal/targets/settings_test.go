@@ -23,16 +23,16 @@ func resolveWith(t *testing.T, name, settings string) (*Target, error) {
 
 func TestSettingsThatAnAdapterCannotServeAreRefused(t *testing.T) {
 	for _, test := range []struct{ name, settings, says string }{
-		{"firecracker", `{"requests": {"snapshot/create": {"snapshot_type": "Diff"}}}`, "cannot merge a diff snapshot"},
-		{"firecracker", `{"requests": {"snapshot/load": {"mem_backend": {"backend_type": "Uffd"}}}}`, "no page server"},
+		{"firecracker", `{"requests": {"snapshot/create": {"snapshot_type": "Diff"}}}`, "--mode diff"},
+		{"firecracker", `{"requests": {"snapshot/load": {"mem_backend": {"backend_type": "Uffd"}}}}`, "--mode uffd"},
 		{"firecracker", `{"requests": {"snapshot/load": {"mem_backend": null}}}`, "must set that itself"},
 		{"firecracker", `{"requests": {"snapshot/load": {"resume_vm": true}}}`, "`snapshot/load resume_vm=true`"},
-		{"firecracker", `{"requests": {"machine-config": {"huge_pages": "2M"}}}`, "huge pages"},
+		{"firecracker", `{"requests": {"machine-config": {"huge_pages": "2M"}}}`, "--mode huge-pages"},
 		{"firecracker", `{"requests": {"machine-config": {"vcpu_count": 2}}}`, "each case chooses"},
 		{"firecracker", `{"requests": {"network-interfaces/eth0": {"host_dev_name": "tap0"}}}`, "only one VM can open a tap device"},
 		{"firecracker", `{"args": ["--enable-pci"], "requests": {"snapshot/create": {"snapshot_type": "Full"},
 			"snapshot/load": {"track_dirty_pages": true}, "machine-config": {"huge_pages": "None"}, "balloon": {"amount_mib": 0}}}`, ""},
-		{"cloud-hypervisor", `{"requests": {"vm.restore": {"memory_restore_mode": "OnDemand"}}}`, "in that way"},
+		{"cloud-hypervisor", `{"requests": {"vm.restore": {"memory_restore_mode": "OnDemand"}}}`, "--mode on-demand"},
 		{"cloud-hypervisor", `{"requests": {"vm.create": {"disks": [{"path": "/a", "readonly": true}, {"path": "/b"}]}}}`, `"/b"`},
 		{"cloud-hypervisor", `{"args": ["-v"], "requests": {"vm.create": {"balloon": {"size": 0}, "memory": {"shared": false}}}}`, ""},
 		{"qemu", `{"args": ["-smp", "2"]}`, "`-smp 2`"},

@@ -53,6 +53,8 @@ type Target struct {
 	// LabNotice, if set, tells the user why the target runs in the lab. Programs and Files are carried in.
 	LabNotice       string
 	Programs, Files []string
+	// HugePages says that its guests' memory comes from the host's pool of huge pages.
+	HugePages bool
 	// KVMProblem, if set, is why this host's KVM would fail a third party's adapter that needs it.
 	KVMProblem string
 

@@ -114,6 +114,8 @@ func Serve(t *harness.T, path string, serve func(net.Conn)) net.Listener {
 	listener, err := net.Listen("unix", path)
 	t.Try(err)
 	t.Cleanup(func() { listener.Close() })
+	// A jailed VMM runs as another user. The case's folder keeps all others out.
+	t.Try(os.Chmod(path, 0o666))
 	go func() {
 		for {
 			conn, err := listener.Accept()

@@ -19,7 +19,8 @@ var VMM = external.VMM{
 	},
 	// Earlier versions have another clock policy.
 	Banner: "cloud-hypervisor", Oldest: [2]int{53, 0}, Upgrade: "get a release from github.com/cloud-hypervisor/cloud-hypervisor",
-	Modes: modes,
+	Modes:       modes,
+	UserDevices: `vm.create ((disks|pmem|generic_vhost_user)=.*|(ivshmem|tpm|pvmemcontrol)[.=]|(watchdog|pvpanic|iommu)=true|(debug_)?console\.mode="(Tty|Pty|File|Socket|Null)")`,
 	Limits: []external.Limit{
 		{Pattern: `vm.create (cpus(\.(boot_vcpus|max_vcpus|topology\.\w+))?|memory(\.size|\.zones)?|payload(\.\w+)?)=`, Why: external.SetByCases},
 		{Pattern: `vm.create memory.hugepages=true`, Why: external.NoHugePages},
@@ -29,6 +30,7 @@ var VMM = external.VMM{
 		{Pattern: `vm.create (fs|devices|user_devices|vdpa)=`, Why: "cases run several VMs at once, and only one can use that device's back end"},
 		{Pattern: `vm.create (serial(\.\w+)?|vsock(\.socket)?)=|--api-socket `, Why: external.SetByAdapter},
 		{Pattern: `vm.restore (resume=false|memory_restore_mode="Copy")`},
+		{Pattern: `vm.restore memory_restore_mode="OnDemand"`, Why: external.UseMode(onDemandMode)},
 		{Pattern: `vm.restore memory_restore_mode=`, Why: external.NoSuchMode},
 		{Pattern: `vm.(snapshot|restore) (destination_url|source_url|resume|net_fds)=`, Why: external.SetByAdapter},
 	},
@@ -62,7 +64,9 @@ func (d driver) Pause(ctx context.Context) error  { return d.Put(ctx, "vm.pause"
 func (d driver) Resume(ctx context.Context) error { return d.Put(ctx, "vm.resume", nil) }
 
 func (d driver) Save(ctx context.Context, r adapter.SnapshotRequest) error {
-	return d.Put(ctx, "vm.snapshot", external.Object{"destination_url": "file://" + r.Path})
+	return onceLoaded(ctx, func() error {
+		return d.Put(ctx, "vm.snapshot", external.Object{"destination_url": "file://" + r.Path})
+	})
 }
 
 func (d driver) Load(ctx context.Context, r adapter.RestoreRequest) (protocol.Generation, error) {

@@ -46,10 +46,14 @@ type VMM struct {
 	// Modes are its configurations besides the default, and Mode is the one that In has chosen.
 	Modes []Mode
 	Mode  Mode
+	// PageServer is the command of the page server for a user who names none.
+	PageServer []string
 	// Profiles lists the CPU profiles that it can be configured for.
 	Profiles []string
-	// WithoutCPU returns the settings without the user's own CPU model, which would replace a profile.
-	WithoutCPU func(Settings) Settings
+	// RulesOut, if set, returns the Description.RuledOut of the user's settings.
+	RulesOut func(Settings) map[adapter.Capability]string
+	// UserDevices is a pattern, as a Limit has, for the settings that add a device which no case drives. It matches the device's name.
+	UserDevices string
 	// Prompted says that it is driven by typing at a terminal. Its console must then go to descriptor 3.
 	Prompted bool
 	// DialsSerial says that it cannot listen for a serial port's clients. It must then connect to each SerialLine.
@@ -61,6 +65,8 @@ type VMM struct {
 	// Args are the process's arguments, for a clone too. It runs in the VM's directory, with the console on
 	// its standard output.
 	Args func(Launch) []string
+	// Wrap, if set, returns the command to run in place of the VMM's, and the names that it will leave in the VM's directory.
+	Wrap func(dir string, command []string) (wrapped, leftovers []string, err error)
 	// Attach takes control of a process whose ControlSocket may not be there yet.
 	Attach func(context.Context, *Process, Settings) (Driver, error)
 }

@@ -296,23 +296,26 @@ func TestAFieldThatTheVMMDoesNotKnowIsNotItsFailure(t *testing.T) {
 	assert.NotErrorAs(t, err, new(*adapter.Error))
 }
 
-func TestAProfileReplacesTheUsersCPU(t *testing.T) {
-	boot := func(name, script, settings, profile string) *bench {
-		b := newBench(t, name, script, settings)
-		_ = b.Boot(t.Context(), adapter.BootRequest{
-			Request: theVM, Dir: filepath.Join(b.top, "vm"), VPs: 1, MemoryMiB: 64, CPUProfile: profile, SkipAgent: true,
-		}) // Only what the VMM was given matters.
-		require.NoError(t, b.Destroy(t.Context(), theVM))
-		return b
+func TestAProfileJoinsTheUsersCPUOrIsRuledOut(t *testing.T) {
+	describe := func(name, settings string) (*bench, adapter.Description) {
+		b := newBench(t, name, `[ "$1" = --version ] && exec echo Firecracker v1.16.0 QEMU emulator version 9.0; `+fake("works"), settings)
+		d, err := b.Describe(t.Context())
+		require.NoError(t, err)
+		return b, d
 	}
-	for _, profile := range []string{"", "x86-64-v2"} {
-		arguments := boot("qemu", `echo "$@" >../arguments`, `{"args": ["-cpu", "EPYC", "-name", "mine"]}`, profile).read("arguments")
-		assert.Contains(t, arguments, "-name mine")
-		assert.Equal(t, profile == "", strings.Contains(arguments, "EPYC"), arguments)
-		requests := boot("firecracker", fake("works"), `{"requests": {"cpu-config": {"cpuid_modifiers": ["mine"]}}}`, profile).read("vm/console.log")
-		assert.Contains(t, requests, "/cpu-config")
-		assert.Equal(t, profile == "", strings.Contains(requests, "mine"), requests)
-	}
+	// This hides AVX2, which only x86-64-v3 has.
+	b, d := describe("firecracker", `{"requests": {"cpu-config": {"cpuid_modifiers": [
+		{"leaf": "0x7", "subleaf": "0", "flags": 1, "modifiers": [{"register": "ebx", "bitmap": "0b0x_xxxx"}]}]}}}`)
+	assert.Equal(t, map[adapter.Capability]string{
+		"cpu-profile:x86-64-v3": "your cpu-config is at odds with the CPU profile x86-64-v3 in EBX of CPUID leaf 0x7",
+	}, d.RuledOut)
+	require.NoError(t, b.Boot(t.Context(), adapter.BootRequest{Request: theVM, Dir: b.dir, VPs: 1, MemoryMiB: 64, CPUProfile: "x86-64-v2", SkipAgent: true}))
+	require.NoError(t, b.Destroy(t.Context(), theVM))
+	assert.Regexp(t, `/cpu-config .*"0x80000008".*"0b0x_xxxx"`, b.read("vm/console.log"))
+
+	_, d = describe("firecracker", `{"requests": {"machine-config": {"cpu_template": "T2A"}, "drives/root": {"drive_id": "root", "is_read_only": true}}}`)
+	assert.Contains(t, d.RuledOut[adapter.CPUProfiles], "T2A")
+	assert.Equal(t, []string{"drives/root"}, d.UntestedDevices)
 }
 
 func TestSettingsThatOnlyTheVMMRejectsAreNamed(t *testing.T) {

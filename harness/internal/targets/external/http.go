@@ -101,7 +101,7 @@ func (a *API) Close() {
 	}
 }
 
-// merged returns base with the fields of more. Objects are merged in turn, and other values replaced.
+// merged returns base with the fields of more. Objects are merged in turn, lists are joined, and other values replaced.
 func merged(base, more Object) Object {
 	if base == nil {
 		return more
@@ -111,6 +111,14 @@ func merged(base, more Object) Object {
 		inner, isObject := value.(Object)
 		if ours, wasObject := base[key].(Object); isObject && wasObject {
 			value = merged(ours, inner)
+		}
+		theirs, isList := value.([]any)
+		if ours, wasList := base[key].([]Object); isList && wasList {
+			var joined []any
+			for _, item := range ours {
+				joined = append(joined, item)
+			}
+			value = append(joined, theirs...)
 		}
 		result[key] = value
 	}

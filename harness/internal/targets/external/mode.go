@@ -1,6 +1,7 @@
 package external
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -14,10 +15,18 @@ type Mode struct {
 	Name, Summary string
 	// Settings apply as the user's do, and those may not name the same fields or options.
 	Settings Settings
+	// Limits come before the VMM's own.
+	Limits []Limit
 	// Capabilities add to the VMM's.
 	Capabilities []adapter.Capability
 	// Drivers are what its guests need beyond the VMM's usual ones.
 	Drivers []kernel.Driver
+	// PageServer says that its driver starts one. HugePages says that guests need the host's pool of them.
+	PageServer, HugePages bool
+	// Companion, if set, returns the path of another program that must come with the VMM's.
+	Companion func(program string) string
+	// OnHost, if set, fits the description to the host. Its error says why that cannot run the mode, with the fix.
+	OnHost func(*adapter.Description) error
 	// Apply, if set, makes any other change.
 	Apply func(*VMM)
 }
@@ -34,6 +43,7 @@ func (v VMM) In(name string) (VMM, error) {
 		}
 		// An adapter serves the one mode that it was started in.
 		v.Mode, v.Description.Modes = mode, []string{name}
+		v.Limits = slices.Concat(mode.Limits, v.Limits)
 		v.Description.Capabilities = slices.Concat(v.Description.Capabilities, mode.Capabilities)
 		if mode.Apply != nil {
 			mode.Apply(&v)
@@ -41,6 +51,21 @@ func (v VMM) In(name string) (VMM, error) {
 		return v, nil
 	}
 	return v, adapter.UnknownMode(v.Description.Name, name, known)
+}
+
+// enterMode readies the VMM's mode on this host, and returns the settings to run it with.
+func (v *VMM) enterMode(user Settings) Settings {
+	if v.Mode.OnHost != nil {
+		if err := v.Mode.OnHost(&v.Description); err != nil {
+			v.Description.Unavailable = fmt.Sprintf("this host cannot run --mode %s: %v", v.Mode.Name, err)
+		}
+	}
+	if v.Mode.PageServer && len(user.PageServer) == 0 {
+		user.PageServer = v.PageServer
+		v.Description.Note += " The page server is clonecheck's own, so it and not the VMM refuses a memory file that is missing or cut short."
+		v.Description.Note = strings.TrimSpace(v.Description.Note)
+	}
+	return user.with(v.Mode.Settings)
 }
 
 // UseMode is the Why of a Limit on settings that a mode stands for.

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -39,6 +40,9 @@ type Process struct {
 	logs       []*os.File
 	prompt     prompt
 	relays     []*relay
+	pages      pageServer
+	// leftovers are those of VMM.Wrap.
+	leftovers []string
 	// drained is closed once the whole console is in its file.
 	drained chan struct{}
 	once    sync.Once
@@ -47,6 +51,7 @@ type Process struct {
 // start runs the VMM. Restore is nil for a new guest.
 func (v VMM) start(dir string, command []string, restore *adapter.RestoreRequest) (_ *Process, err error) {
 	p := &Process{drained: make(chan struct{})}
+	p.pages.failed, p.pages.fail = context.WithCancelCause(context.Background())
 	if p.dir, err = os.Open(dir); err != nil {
 		return nil, err
 	}
@@ -70,6 +75,11 @@ func (v VMM) start(dir string, command []string, restore *adapter.RestoreRequest
 	}
 	if restore != nil && v.Stage != nil {
 		if err := v.Stage(scratch, *restore); err != nil {
+			return nil, err
+		}
+	}
+	if v.Wrap != nil {
+		if command, p.leftovers, err = v.Wrap(dir, command); err != nil {
 			return nil, err
 		}
 	}
@@ -130,13 +140,15 @@ func (p *Process) Said() string { return strings.TrimSpace(p.stderr.Quote()) }
 
 var errExited = errors.New("the VMM exited")
 
-// watch returns a context that also ends when the process does.
+// watch returns a context that also ends when the process does, or its page server fails.
 func (p *Process) watch(ctx context.Context) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func() {
 		select {
 		case <-p.child.Exited():
 			cancel(errExited)
+		case <-p.pages.failed.Done():
+			cancel(context.Cause(p.pages.failed))
 		case <-ctx.Done():
 		}
 	}()
@@ -161,14 +173,15 @@ func (p *Process) ending(timeout time.Duration) string {
 func (p *Process) stop() {
 	p.once.Do(func() {
 		p.child.Kill()
+		p.pages.stop()
 		select {
 		case <-p.drained:
 		case <-time.After(time.Second): // A process that left the group still holds the pipe.
 		}
 		p.child.Close()
 		<-p.drained
-		for _, name := range leftovers {
-			os.Remove(filepath.Join(p.Dir, name))
+		for _, name := range slices.Concat(leftovers, p.leftovers) {
+			os.RemoveAll(filepath.Join(p.Dir, name))
 		}
 		p.release()
 	})

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/clonecheck/clonecheck/harness/internal/child"
 	"github.com/clonecheck/clonecheck/internal/textfile"
 )
 
@@ -19,6 +21,8 @@ type Settings struct {
 	Args []string `json:"args,omitempty"`
 	// Requests holds, by the name of an API request, the fields to merge into its body.
 	Requests map[string]Object `json:"requests,omitempty"`
+	// PageServer is a program with its arguments; see Process.StartPageServer.
+	PageServer []string `json:"page_server,omitempty"`
 }
 
 // String is the same for all files that mean the same.
@@ -70,10 +74,18 @@ func (v VMM) readSettings(path string) (settings Settings, err error) {
 		return settings, err
 	}
 	if err := textfile.StrictJSON(text, &settings); err != nil {
-		return settings, fmt.Errorf(`it must be a JSON object with "args" or "requests": %w`, err)
+		return settings, fmt.Errorf(`it must be a JSON object with "args", "requests" or "page_server": %w`, err)
 	}
 	if slices.ContainsFunc(settings.Args, func(arg string) bool { return strings.ContainsRune(arg, 0) }) {
 		return settings, errors.New(`one of its "args" has a NUL character`)
+	}
+	if len(settings.PageServer) > 0 {
+		if !v.Mode.PageServer {
+			return settings, errors.New(`"page_server" needs a --mode that has one, such as Firecracker's uffd`)
+		}
+		if _, err := child.Find(settings.PageServer[0]); err != nil || !filepath.IsAbs(settings.PageServer[0]) {
+			return settings, fmt.Errorf(`"page_server" must start with the absolute path of a program, and not %q`, settings.PageServer[0])
+		}
 	}
 	for _, setting := range settings.each() {
 		if v.Mode.sets(setting) {
@@ -90,6 +102,19 @@ func (v VMM) readSettings(path string) (settings Settings, err error) {
 		}
 	}
 	return settings, nil
+}
+
+// describeSettings says in the description what the user's settings keep from being tested.
+func (v *VMM) describeSettings(settings Settings) {
+	if v.RulesOut != nil {
+		v.Description.RuledOut = v.RulesOut(settings)
+	}
+	device := regexp.MustCompile("^(?:" + v.UserDevices + ")")
+	for _, setting := range settings.each() {
+		if name := strings.TrimRight(device.FindString(setting), " .="); name != "" && !slices.Contains(v.Description.UntestedDevices, name) {
+			v.Description.UntestedDevices = append(v.Description.UntestedDevices, name)
+		}
+	}
 }
 
 // each spells out every setting, as a Limit matches it.

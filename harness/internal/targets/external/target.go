@@ -42,7 +42,9 @@ func (v VMM) Serve(program, settingsPath, backend string) error {
 	if err != nil {
 		return err
 	}
-	t := &Target{vmm: v, program: program, settingsPath: settingsPath, settings: settings.with(v.Mode.Settings)}
+	v.describeSettings(settings)
+	settings = v.enterMode(settings)
+	t := &Target{vmm: v, program: program, settingsPath: settingsPath, settings: settings}
 	return errors.Join(adapter.Serve(t, adapter.Stdio()), t.vms.DestroyAll())
 }
 
@@ -63,6 +65,7 @@ func (t *Target) Describe(ctx context.Context) (d adapter.Description, err error
 		d.Note += " The VMM has the settings in " + filepath.Base(t.settingsPath) + "."
 	}
 	d.Version, d.Unavailable, err = t.vmm.version(ctx, t.program)
+	d.Unavailable = cmp.Or(d.Unavailable, t.vmm.Description.Unavailable)
 	return d, err
 }
 
@@ -71,6 +74,9 @@ func (t *Target) Boot(ctx context.Context, r adapter.BootRequest) error {
 	return t.create(ctx, r.Request, func(ctx context.Context, v *vm) error {
 		if r.CPUProfile != "" && !slices.Contains(t.vmm.Profiles, r.CPUProfile) {
 			return fmt.Errorf("there is no CPU profile %q", r.CPUProfile)
+		}
+		if why := t.vmm.Description.RuledOut[adapter.ProfileCapability(r.CPUProfile)]; why != "" {
+			return errors.New(why)
 		}
 		v.origin = origin{Boot: r}
 		if err := t.launch(ctx, v, r.Dir, nil); err != nil {
@@ -140,18 +146,14 @@ func (t *Target) Restore(ctx context.Context, r adapter.RestoreRequest) (result 
 // launch starts the process of a new guest, or of a clone if restore is set.
 func (t *Target) launch(ctx context.Context, v *vm, dir string, restore *adapter.RestoreRequest) error {
 	began := v.elapsed()
-	settings := t.settings
-	if v.origin.Boot.CPUProfile != "" {
-		settings = t.vmm.WithoutCPU(settings)
-	}
 	args := t.vmm.Args(Launch{Backend: t.vmm.Description.Backend, Boot: v.origin.Boot, Restore: restore})
-	process, err := t.vmm.start(dir, slices.Concat([]string{t.program}, args, settings.Args), restore)
+	process, err := t.vmm.start(dir, slices.Concat([]string{t.program}, args, t.settings.Args), restore)
 	if err != nil {
 		return err
 	}
 	v.adopt(process, t.vmm.Description.Transport)
 	return v.phaseSince(ctx, phaseCreate, began, func(ctx context.Context) error {
-		driver, err := t.vmm.Attach(ctx, process, settings)
+		driver, err := t.vmm.Attach(ctx, process, t.settings)
 		if err == nil {
 			v.driver = driver
 		}

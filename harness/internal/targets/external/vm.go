@@ -158,7 +158,10 @@ func (v *vm) Status() (status adapter.Status) {
 	if status.State == adapter.Running || status.State == adapter.Paused {
 		if ending := process.ending(0); ending != "" {
 			status.State, status.Error = adapter.Stopped, &adapter.Error{Message: ending, Cause: adapter.CauseBackend, Phase: phaseRun}
+		} else if failure := context.Cause(process.pages.failed); failure != nil {
+			status.Error = &adapter.Error{Message: failure.Error(), Cause: adapter.CauseBackend, Phase: phaseRun}
 		}
+		status.PageServerPID = process.pages.pid()
 	}
 	return status
 }

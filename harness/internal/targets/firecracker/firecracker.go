@@ -21,6 +21,8 @@ import (
 // realtime is the policy of a restore with the option of that name.
 const realtime = "clock_realtime"
 
+const standardError = "/proc/self/fd/2"
+
 // The files of a snapshot.
 const (
 	stateFile  = "state"
@@ -43,23 +45,20 @@ var VMM = external.VMM{
 		limitPolicies(d, strings.TrimSpace(string(source)))
 		return err
 	},
-	Modes:    modes,
-	Profiles: slices.Sorted(maps.Keys(profiles)),
-	WithoutCPU: func(settings external.Settings) external.Settings {
-		settings.Requests = maps.Clone(settings.Requests)
-		delete(settings.Requests, "cpu-config")
-		return settings
-	},
+	Modes:       modes,
+	Profiles:    slices.Sorted(maps.Keys(profiles)),
+	RulesOut:    rulesOut,
+	UserDevices: `(drives|pmem)/\w+|hotplug/memory`,
 	Limits: []external.Limit{
 		{Pattern: `network-interfaces/`, Why: external.NoNetwork},
 		{Pattern: `machine-config (vcpu_count|mem_size_mib)=|boot-source (kernel_image_path|initrd_path|boot_args)=`, Why: external.SetByCases},
 		{Pattern: `machine-config smt=true`, Why: "some cases need an odd number of VPs"},
 		{Pattern: `(machine-config|snapshot/load) huge_pages="(None|Transparent|Snapshot)"`},
-		{Pattern: `(machine-config|snapshot/load) huge_pages=`, Why: external.NoHugePages},
+		{Pattern: `(machine-config|snapshot/load) huge_pages=`, Why: external.UseMode(hugeMode)},
 		{Pattern: `snapshot/create snapshot_type="Full"`},
-		{Pattern: `snapshot/create snapshot_type="Diff"`, Why: "the adapter cannot merge a diff snapshot onto its base"},
+		{Pattern: `snapshot/create snapshot_type="Diff"`, Why: external.UseMode(diffMode)},
 		{Pattern: `snapshot/load (mem_backend.backend_type="File"|resume_vm=false)`},
-		{Pattern: `snapshot/load mem_backend.backend_type="Uffd"`, Why: "the adapter starts no page server for userfaultfd"},
+		{Pattern: `snapshot/load mem_backend.backend_type="Uffd"`, Why: external.UseMode(uffdMode)},
 		{Pattern: `snapshot/\w+ (snapshot_(path|type)|mem_file_path|mem_backend|resume_vm|clock_realtime|vsock_override|network_overrides)\b`, Why: external.SetByAdapter},
 		{Pattern: `vsock uds_path=|serial serial_out_path=|--(api-sock|no-api|config-file|log-path) `, Why: external.SetByAdapter},
 	},
@@ -68,11 +67,11 @@ var VMM = external.VMM{
 	},
 	Args: func(external.Launch) []string {
 		// Its log would otherwise be mixed into the console.
-		return []string{"--api-sock", external.ControlSocket, "--log-path", "/proc/self/fd/2", "--level", "Warning"}
+		return []string{"--api-sock", external.ControlSocket, "--log-path", standardError, "--level", "Warning"}
 	},
 	Attach: func(ctx context.Context, process *external.Process, settings external.Settings) (external.Driver, error) {
 		api, err := external.DialAPI(ctx, process, "/", settings)
-		return driver{api, settings}, err
+		return driver{api, settings, process, &chain{}}, err
 	},
 }
 
@@ -87,6 +86,8 @@ func limitPolicies(d *adapter.Description, clockSource string) {
 type driver struct {
 	*external.API
 	settings external.Settings
+	process  *external.Process
+	chain    *chain
 }
 
 func (d driver) Boot(ctx context.Context, r adapter.BootRequest) error {
@@ -124,16 +125,14 @@ func (d driver) Resume(ctx context.Context) error {
 	return d.Send(ctx, http.MethodPatch, "vm", external.Object{"state": "Resumed"})
 }
 
-func (d driver) Save(ctx context.Context, r adapter.SnapshotRequest) error {
-	return d.Put(ctx, "snapshot/create", external.Object{
-		"snapshot_path": filepath.Join(r.Path, stateFile), "mem_file_path": filepath.Join(r.Path, memoryFile),
-	})
-}
-
 func (d driver) Load(ctx context.Context, r adapter.RestoreRequest) (protocol.Generation, error) {
+	memory, err := d.memoryBackend(ctx, r)
+	if err != nil {
+		return protocol.Generation{}, err
+	}
 	return protocol.Generation{}, d.Put(ctx, "snapshot/load", external.Object{
 		"snapshot_path": filepath.Join(r.Snapshot, stateFile),
-		"mem_backend":   external.Object{"backend_type": "File", "backend_path": filepath.Join(r.Snapshot, memoryFile)},
+		"mem_backend":   memory,
 		realtime:        r.ClockPolicy == realtime,
 	})
 }

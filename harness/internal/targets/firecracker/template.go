@@ -1,9 +1,14 @@
 package firecracker
 
 import (
+	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
+	"strconv"
 	"strings"
 
+	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/external"
 )
 
@@ -27,24 +32,79 @@ var profiles = map[string]kept{
 	"x86-64-v3": {levelThreeECX, bmi1 | avx2 | bmi2, lahf | abm, 0b111},
 }
 
-// template returns the custom CPU template that clears every feature beyond a profile.
-func template(profile string) external.Object {
+// leaf is the bits that a profile keeps in some registers of a CPUID leaf.
+type leaf struct {
+	function, index, flags uint32
+	registers              map[string]uint32
+}
+
+func (k kept) leaves() []leaf {
 	const significantIndex = 1
-	k := profiles[profile]
-	leaf := func(function, index, flags uint32, registers map[string]uint32) external.Object {
+	return []leaf{
+		{0x1, 0, 0, map[string]uint32{"ecx": k.basicECX}},
+		{0x7, 0, significantIndex, map[string]uint32{"eax": 0, "ebx": k.structuredEBX, "ecx": 0, "edx": 0}},
+		{0xd, 0, significantIndex, map[string]uint32{"eax": k.components}},
+		{0xd, 1, significantIndex, map[string]uint32{"eax": 0, "ecx": 0}},
+		{0x80000001, 0, 0, map[string]uint32{"ecx": k.extendedECX, "edx": ^uint32(beyondProfilesEDX)}},
+		{0x80000008, 0, 0, map[string]uint32{"ebx": 0}},
+	}
+}
+
+// template returns the custom CPU template that clears every feature beyond a profile. The user's own modifiers follow it.
+func template(profile string) external.Object {
+	var leaves []external.Object
+	for _, l := range profiles[profile].leaves() {
 		var modifiers []external.Object
-		for register, keep := range registers {
+		for register, keep := range l.registers {
 			// In a bitmap, x leaves a bit as the host has it.
 			modifiers = append(modifiers, external.Object{"register": register, "bitmap": "0b" + strings.ReplaceAll(fmt.Sprintf("%032b", keep), "1", "x")})
 		}
-		return external.Object{"leaf": fmt.Sprintf("%#x", function), "subleaf": fmt.Sprintf("%#x", index), "flags": flags, "modifiers": modifiers}
+		leaves = append(leaves, external.Object{"leaf": fmt.Sprintf("%#x", l.function), "subleaf": fmt.Sprintf("%#x", l.index), "flags": l.flags, "modifiers": modifiers})
 	}
-	return external.Object{"cpuid_modifiers": []external.Object{
-		leaf(0x1, 0, 0, map[string]uint32{"ecx": k.basicECX}),
-		leaf(0x7, 0, significantIndex, map[string]uint32{"eax": 0, "ebx": k.structuredEBX, "ecx": 0, "edx": 0}),
-		leaf(0xd, 0, significantIndex, map[string]uint32{"eax": k.components}),
-		leaf(0xd, 1, significantIndex, map[string]uint32{"eax": 0, "ecx": 0}),
-		leaf(0x80000001, 0, 0, map[string]uint32{"ecx": k.extendedECX, "edx": ^uint32(beyondProfilesEDX)}),
-		leaf(0x80000008, 0, 0, map[string]uint32{"ebx": 0}),
-	}}
+	return external.Object{"cpuid_modifiers": leaves}
+}
+
+func rulesOut(settings external.Settings) map[adapter.Capability]string {
+	ruled := map[adapter.Capability]string{}
+	if name, ok := settings.Requests["machine-config"]["cpu_template"].(string); ok && name != "None" {
+		ruled[adapter.CPUProfiles] = "a CPU profile would replace your cpu_template " + name
+	}
+	for _, profile := range slices.Sorted(maps.Keys(profiles)) {
+		if where := conflict(settings.Requests["cpu-config"], profiles[profile]); where != "" {
+			ruled[adapter.ProfileCapability(profile)] = fmt.Sprintf("your cpu-config is at odds with the CPU profile %s in %s", profile, where)
+		}
+	}
+	return ruled
+}
+
+// conflict names a register in which the user's template sets a bit that the profile clears, or clears one that it keeps.
+func conflict(config external.Object, profile kept) string {
+	var user struct {
+		Leaves []struct {
+			Leaf, Subleaf string
+			Modifiers     []struct{ Register, Bitmap string }
+		} `json:"cpuid_modifiers"`
+	}
+	text, _ := json.Marshal(config) // It came from JSON.
+	_ = json.Unmarshal(text, &user) // Firecracker says what is wrong with a template.
+	number := func(text string) uint32 {
+		value, _ := strconv.ParseUint(text, 0, 32)
+		return uint32(value)
+	}
+	for _, theirs := range user.Leaves {
+		for _, ours := range profile.leaves() {
+			if number(theirs.Leaf) != ours.function || number(theirs.Subleaf) != ours.index {
+				continue
+			}
+			for _, modifier := range theirs.Modifiers {
+				bits := strings.TrimPrefix(modifier.Bitmap, "0b")
+				set := number("0b" + strings.ReplaceAll(bits, "x", "0"))
+				cleared := number("0b" + strings.NewReplacer("0", "1", "1", "0", "x", "0").Replace(bits))
+				if keep, touched := ours.registers[modifier.Register]; touched && set&^keep|cleared&keep != 0 {
+					return fmt.Sprintf("%s of CPUID leaf %#x", strings.ToUpper(modifier.Register), ours.function)
+				}
+			}
+		}
+	}
+	return ""
 }

@@ -35,7 +35,8 @@ var VMM = external.VMM{
 		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}},
 	},
 	Banner: "openvmm", Oldest: [2]int{0, 1}, Upgrade: "build it from github.com/microsoft/openvmm",
-	Prompted: true,
+	Prompted:    true,
+	UserDevices: `--(disk|nvme|ide|floppy|nic|net|mana|virtio-(blk|net|9p|fs|pmem|rng|console|vsock-path)|vhost-user|gfx|tpm|battery|guest-watchdog|device|vfio) .*`,
 	Limits: []external.Limit{
 		{Pattern: `(--processors|-p|--memory|-m|--kernel|-k|--initrd|-r) `, Why: external.SetByCases},
 		{Pattern: `--(restore-snapshot|memory-backing-file|com[123]) `, Why: external.SetByAdapter},

@@ -27,6 +27,8 @@ const (
 type driver struct {
 	*monitor
 	dir string
+	// templateBytes is the size of a clone's ramFile, and zero in a booted guest.
+	templateBytes int64
 }
 
 func attach(ctx context.Context, process *external.Process, _ external.Settings) (external.Driver, error) {
@@ -34,7 +36,7 @@ func attach(ctx context.Context, process *external.Process, _ external.Settings)
 	if err != nil {
 		return nil, err
 	}
-	d := &driver{newMonitor(conn), process.Dir}
+	d := &driver{monitor: newMonitor(conn), dir: process.Dir}
 	if err := d.execute(ctx, "qmp_capabilities", nil, nil); err != nil {
 		d.Close()
 		return nil, err
@@ -49,7 +51,29 @@ func (d *driver) Pause(ctx context.Context) error                       { return
 func (d *driver) Resume(ctx context.Context) error                      { return d.execute(ctx, "cont", nil, nil) }
 
 func (d *driver) Save(ctx context.Context, r adapter.SnapshotRequest) error {
-	file, err := os.Create(filepath.Join(r.Path, streamFile))
+	// The default limit of 128 MiB/s is for sparing a network.
+	err := d.execute(ctx, "migrate-set-parameters", external.Object{"max-bandwidth": 1 << 40}, nil)
+	if err == nil {
+		err = d.enterMode(ctx, r.Machine.Mode)
+	}
+	switch {
+	case err != nil:
+	case r.Machine.Mode == mappedMode:
+		err = d.migrateFile(ctx, "migrate", r.Path)
+	default:
+		err = d.receiveStream(ctx, r.Path)
+	}
+	if err != nil {
+		return err
+	}
+	if err := d.awaitMigration(ctx); err != nil || r.Machine.Mode != templateMode {
+		return err
+	}
+	return d.saveTemplate(r.Path)
+}
+
+func (d *driver) receiveStream(ctx context.Context, snapshot string) error {
+	file, err := os.Create(filepath.Join(snapshot, streamFile))
 	if err != nil {
 		return err
 	}
@@ -60,10 +84,6 @@ func (d *driver) Save(ctx context.Context, r adapter.SnapshotRequest) error {
 	}
 	defer listener.Close()
 	defer context.AfterFunc(ctx, func() { listener.Close() })()
-	// The default limit of 128 MiB/s is for sparing a network.
-	if err := d.execute(ctx, "migrate-set-parameters", external.Object{"max-bandwidth": 1 << 40}, nil); err != nil {
-		return err
-	}
 	if err := d.execute(ctx, "migrate", external.Object{"uri": "unix:" + streamSocket}, nil); err != nil {
 		return err
 	}
@@ -74,29 +94,23 @@ func (d *driver) Save(ctx context.Context, r adapter.SnapshotRequest) error {
 	if err != nil {
 		return fmt.Errorf("receiving the migration stream: %w", errors.Join(context.Cause(ctx), err))
 	}
-	if err := d.awaitMigration(ctx); err != nil {
-		return err
-	}
 	return file.Close()
 }
 
 func (d *driver) Load(ctx context.Context, r adapter.RestoreRequest) (id protocol.Generation, err error) {
-	file, err := os.Open(filepath.Join(r.Snapshot, streamFile))
+	err = d.enterMode(ctx, r.Machine.Mode)
+	switch {
+	case err != nil:
+	case r.Machine.Mode == mappedMode:
+		err = d.migrateFile(ctx, "migrate-incoming", r.Snapshot)
+	default:
+		err = d.sendStream(ctx, r.Snapshot)
+	}
 	if err != nil {
 		return id, err
 	}
-	defer file.Close()
-	socket := filepath.Join(d.dir, streamSocket)
-	defer os.Remove(socket)
-	if err := d.execute(ctx, "migrate-incoming", external.Object{"uri": "unix:" + streamSocket}, nil); err != nil {
-		return id, err
-	}
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
-	if err == nil {
-		err = transfer(ctx, conn, conn, file)
-	}
-	if err != nil {
-		return id, fmt.Errorf("sending the migration stream: %w", errors.Join(context.Cause(ctx), err))
+	if template, err := os.Stat(filepath.Join(r.Snapshot, ramFile)); err == nil {
+		d.templateBytes = template.Size()
 	}
 	if err := d.awaitMigration(ctx); err != nil {
 		return id, err
@@ -108,6 +122,27 @@ func (d *driver) Load(ctx context.Context, r adapter.RestoreRequest) (id protoco
 		return id, err
 	}
 	return inGuestOrder(answer.GUID)
+}
+
+func (d *driver) sendStream(ctx context.Context, snapshot string) error {
+	file, err := os.Open(filepath.Join(snapshot, streamFile))
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	socket := filepath.Join(d.dir, streamSocket)
+	defer os.Remove(socket)
+	if err := d.execute(ctx, "migrate-incoming", external.Object{"uri": "unix:" + streamSocket}, nil); err != nil {
+		return err
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
+	if err == nil {
+		err = transfer(ctx, conn, conn, file)
+	}
+	if err != nil {
+		return fmt.Errorf("sending the migration stream: %w", errors.Join(context.Cause(ctx), err))
+	}
+	return nil
 }
 
 // transfer copies to or from conn, and closes it.

@@ -33,27 +33,29 @@ var VMM = external.VMM{
 		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}},
 	},
 	Banner: "QEMU emulator version", Oldest: [2]int{6, 0}, Upgrade: "upgrade QEMU, or name a newer one with --vmm-path",
-	Profiles:   slices.Sorted(maps.Keys(models)),
-	WithoutCPU: withoutCPU,
+	Profiles:    slices.Sorted(maps.Keys(models)),
+	RulesOut:    rulesOut,
+	UserDevices: `--?(device|drive|cdrom|nic|usb|usbdevice|virtfs|vga|audio) .*`,
+	Modes:       modes,
 	Limits: []external.Limit{
 		{Pattern: `--?(smp|m|kernel|initrd|append) `, Why: external.SetByCases},
 		{Pattern: `--?(incoming|loadvm|daemonize|nographic) `, Why: external.SetByAdapter},
 		{Pattern: `--?(drive|blockdev) .*\b((readonly|read-only|snapshot)"?[=:] ?(on|true)|locking=off|null-co)\b`},
 		{Pattern: `--?(drive|blockdev|hd[a-d]|pflash) `, Why: external.NoOwnDisk},
 		{Pattern: `--?(netdev|nic|net) .*\b(tap|bridge|hostfwd|listen|server)\b`, Why: external.NoNetwork},
-		{Pattern: `--?object .*memory-backend-file|--?global migration\.`, Why: external.NoSuchMode},
+		{Pattern: `--?object .*memory-backend-file`, Why: external.UseMode(templateMode)},
+		{Pattern: `--?global migration\.mapped-ram`, Why: external.UseMode(mappedMode)},
+		{Pattern: `--?global migration\.`, Why: external.NoSuchMode},
 	},
 	Args:   args,
 	Attach: attach,
 }
 
-func withoutCPU(settings external.Settings) external.Settings {
-	for at, arg := range settings.Args {
-		if (arg == "-cpu" || arg == "--cpu") && at+1 < len(settings.Args) {
-			return withoutCPU(external.Settings{Args: slices.Concat(settings.Args[:at], settings.Args[at+2:])})
-		}
+func rulesOut(settings external.Settings) map[adapter.Capability]string {
+	if !slices.Contains(settings.Args, "-cpu") && !slices.Contains(settings.Args, "--cpu") {
+		return nil
 	}
-	return settings
+	return map[adapter.Capability]string{adapter.CPUProfiles: "your -cpu takes the place of a CPU profile's"}
 }
 
 // args builds the same machine for a clone as for its source, which a migration stream demands.

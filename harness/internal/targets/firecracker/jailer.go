@@ -1,0 +1,151 @@
+package firecracker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
+	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/internal/targets/external"
+	"github.com/clonecheck/clonecheck/internal/sparse"
+)
+
+// jailedID is the user and group of a jailed Firecracker: nobody.
+const jailedID = 65534
+
+// jailerMode makes each VM's directory the root of its jail, so that its sockets are where they always are. See
+// https://github.com/firecracker-microvm/firecracker/blob/main/docs/jailer.md.
+var jailerMode = external.Mode{
+	Name: "jailer", Summary: "each VM runs in a chroot without privileges, under the jailer that lies beside Firecracker",
+	Limits:    []external.Limit{{Pattern: `(drives|pmem)/|--(id|seccomp-filter|metadata|metrics-path) `, Why: "the adapter sets up each jail, and puts none of your files into it"}},
+	Companion: jailerOf,
+	OnHost:    func(*adapter.Description) error { return checkJails() },
+	Apply: func(v *external.VMM) {
+		attach := v.Attach
+		v.Wrap = jail
+		v.Attach = func(ctx context.Context, process *external.Process, settings external.Settings) (external.Driver, error) {
+			free, err := attach(ctx, process, settings)
+			if err != nil {
+				return nil, err
+			}
+			return jailed{free.(driver)}, nil
+		}
+	},
+}
+
+// jailerOf follows the names in a release, such as firecracker-v1.16.0-x86_64 and jailer-v1.16.0-x86_64.
+func jailerOf(program string) string {
+	dir, name := filepath.Split(program)
+	if _, rest, found := strings.Cut(name, "firecracker"); found {
+		return dir + "jailer" + rest
+	}
+	return dir + "jailer"
+}
+
+func checkJails() error {
+	if os.Geteuid() != 0 {
+		return errors.New("the jailer needs root; run clonecheck with sudo, or add --lab always")
+	}
+	var system unix.Statfs_t
+	if unix.Statfs(os.TempDir(), &system) == nil && system.Flags&(unix.ST_NODEV|unix.ST_NOEXEC) != 0 {
+		return errors.New("a jail holds devices and a program; set TMPDIR to a folder that is mounted without nodev and noexec")
+	}
+	return nil
+}
+
+func jail(dir string, command []string) (wrapped, leftovers []string, err error) {
+	// The jailer mounts the root in a new namespace, which a path through /proc would not lead into.
+	if dir, err = filepath.EvalSymlinks(dir); err != nil {
+		return nil, nil, err
+	}
+	program, err := filepath.EvalSymlinks(command[0])
+	if err != nil {
+		return nil, nil, err
+	}
+	// The root is BASE/PROGRAM/ID/root.
+	const id = "vm"
+	name, base := filepath.Base(program), filepath.Join(dir, external.ScratchDir, "jails")
+	parent := filepath.Join(base, name, id)
+	if err := os.MkdirAll(parent, 0o700); err != nil {
+		return nil, nil, err
+	}
+	err = errors.Join(os.Symlink(dir, filepath.Join(parent, "root")), os.Chown(filepath.Join(dir, external.ScratchDir), jailedID, jailedID))
+	args := slices.Clone(command[1:])
+	// A jail has no /proc.
+	args[slices.Index(args, standardError)] = "firecracker.log"
+	owner := strconv.Itoa(jailedID)
+	wrapped = []string{jailerOf(command[0]), "--id", id, "--exec-file", program, "--uid", owner, "--gid", owner, "--chroot-base-dir", base, "--"}
+	return append(wrapped, args...), []string{name, name + ".pid", "dev", "run"}, err
+}
+
+// jailed moves each request's files into or out of the jail.
+type jailed struct{ driver }
+
+// admit puts a file into the jail's scratch folder, and returns its path in the jail. A link gives the file itself away.
+func (j jailed) admit(file, name string, link bool) (string, error) {
+	inside := filepath.Join(external.ScratchDir, name)
+	outside := filepath.Join(j.process.Dir, inside)
+	if !link || os.Link(file, outside) != nil {
+		real, err := filepath.EvalSymlinks(file)
+		if err == nil {
+			err = sparse.CopyTree(real, outside)
+		}
+		if err != nil {
+			return "", fmt.Errorf("putting a file into the jail: %w", err)
+		}
+	}
+	return inside, os.Chown(outside, jailedID, jailedID)
+}
+
+func (j jailed) Boot(ctx context.Context, r adapter.BootRequest) (err error) {
+	if r.Kernel, err = j.admit(r.Kernel, "kernel", false); err != nil {
+		return err
+	}
+	if r.Initramfs, err = j.admit(r.Initramfs, "initramfs", false); err != nil {
+		return err
+	}
+	return j.driver.Boot(ctx, r)
+}
+
+func (j jailed) Load(ctx context.Context, r adapter.RestoreRequest) (protocol.Generation, error) {
+	for _, name := range []string{stateFile, memoryFile} {
+		// It is for Firecracker to refuse a missing file.
+		if _, err := j.admit(filepath.Join(r.Snapshot, name), name, true); err != nil && !errors.Is(err, os.ErrNotExist) {
+			return protocol.Generation{}, err
+		}
+	}
+	r.Snapshot = external.ScratchDir
+	return j.driver.Load(ctx, r)
+}
+
+func (j jailed) Save(ctx context.Context, r adapter.SnapshotRequest) error {
+	destination := r.Path
+	r.Path = filepath.Join(external.ScratchDir, "saved")
+	saved := filepath.Join(j.process.Dir, r.Path)
+	defer os.RemoveAll(saved)
+	if err := errors.Join(os.Mkdir(saved, 0o700), os.Chown(saved, jailedID, jailedID)); err != nil {
+		return err
+	}
+	if err := j.driver.Save(ctx, r); err != nil {
+		return err
+	}
+	for _, name := range []string{stateFile, memoryFile} {
+		from, to := filepath.Join(saved, name), filepath.Join(destination, name)
+		err := os.Rename(from, to)
+		if errors.Is(err, unix.EXDEV) {
+			err = sparse.CopyTree(from, to)
+		}
+		if err != nil {
+			return fmt.Errorf("taking the snapshot out of the jail: %w", err)
+		}
+	}
+	return nil
+}
