@@ -182,4 +182,14 @@ var requirements = []harness.Requirement{
 		Text: "A snapshot with a file missing or cut short is refused. So is one with changed bytes, if the VMM claims to verify them.",
 		Harm: harness.Critical("A clone runs on memory or state that is silently wrong."),
 	},
+	{
+		ID: "MEM-1", Level: reports.Extended, Title: "Memory that is loaded on demand is the source's",
+		Text: "With memory that is loaded on demand, a clone reads exactly its source's memory, and so does a clone of it that was captured before it had touched that memory. If the page server fails, the clone never runs on wrong pages, and can be destroyed within a bound.",
+		Harm: harness.Critical("A clone loses pages of its memory, and crashes or computes with wrong data."),
+	},
+	{
+		ID: "MEM-2", Level: reports.Extended, Title: "Diff snapshots lose no page",
+		Text: "A chain of diff snapshots restores the memory that a full one would, pages written by devices included, also after a capture in the chain failed.",
+		Harm: harness.Critical("A clone has stale pages in its memory, and crashes or computes with wrong data."),
+	},
 }

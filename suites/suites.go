@@ -10,6 +10,7 @@ import (
 	"github.com/clonecheck/clonecheck/suites/internal/entropy"
 	"github.com/clonecheck/clonecheck/suites/internal/generation"
 	"github.com/clonecheck/clonecheck/suites/internal/lifecycle"
+	"github.com/clonecheck/clonecheck/suites/internal/memory"
 	"github.com/clonecheck/clonecheck/suites/internal/repair"
 	"github.com/clonecheck/clonecheck/suites/internal/vps"
 	"github.com/clonecheck/clonecheck/suites/rig"
@@ -21,7 +22,7 @@ func All() harness.Suite {
 		Requirements: slices.Clone(requirements),
 		Bounds:       slices.Clone(rig.Bounds),
 		Cases: slices.Concat(
-			generation.Cases, vps.Cases, cpu.Cases, clocks.Cases, lifecycle.Cases, entropy.Cases, repair.Cases,
+			generation.Cases, vps.Cases, cpu.Cases, clocks.Cases, lifecycle.Cases, memory.Cases, entropy.Cases, repair.Cases,
 		),
 	}
 }

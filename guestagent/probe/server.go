@@ -45,6 +45,7 @@ type server struct {
 	memory      []byte
 	draws       *auditprobe.Tracer
 	auditReport []byte
+	unread      net.Conn
 }
 
 func serve(params early.Params) (err error) {
