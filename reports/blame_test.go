@@ -19,6 +19,7 @@ import (
 // and so on is an outcome, its requirements, and then any of these words:
 //
 //	+A -A ~A   a held check of A-1, a missed one, and one that holds on the adapter's word
+//	-A=minor   a missed check with a severity; its subject is what stands before the =, as in -xA=note
 //	?A by:A    something unproven for A-1, and cut short by A-1
 //	optional, trusted, feature, control, host
 func sketch(cases string) *Report {
@@ -32,10 +33,14 @@ func sketch(cases string) *Report {
 			c.Requirements = append(c.Requirements, string(letter)+"-1")
 		}
 		for _, word := range words[2:] {
+			word, severity, _ := strings.Cut(word, "=")
 			id := word[len(word)-1:] + "-1"
 			switch word[0] {
 			case '+', '-':
 				c.Evidence.Checks = append(c.Evidence.Checks, Check{Requirement: id, Source: FromGuest, What: word, Held: word[0] == '+'})
+				if check := &c.Evidence.Checks[len(c.Evidence.Checks)-1]; severity != "" {
+					check.Severity, check.Harm, check.Subjects = Severity(severity), "It is "+severity+".", []string{word[1:]}
+				}
 			case '~':
 				c.Evidence.Checks = append(c.Evidence.Checks, Check{Requirement: id, Source: FromAdapter, What: word, Held: true})
 			case '?':
@@ -69,8 +74,8 @@ func verdicts(r *Report) string {
 func TestARequirementIsJudgedByItsOwnChecks(t *testing.T) {
 	for cases, want := range map[string]string{
 		"fail AB -A +B":        "A fail observed; B pass observed",
-		"fail AB -A":           "A fail observed; B not_shown",
-		"pass AB +A":           "A pass observed; B not_shown",
+		"fail AB -A":           "A fail observed; B not shown",
+		"pass AB +A":           "A pass observed; B not shown",
 		"fail AB +B -A by:A":   "A fail observed; B blocked (by A-1)",
 		"blocked A +A -L by:L": "A blocked (by L-1); L fail observed",
 		"blocked A -L by:L; pass A +A; pass L +L":   "A blocked (by L-1); L fail observed",

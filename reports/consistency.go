@@ -64,6 +64,8 @@ func (c Case) checkConsistency(listed map[string]bool) error {
 	switch broken := c.brokenChecks(); {
 	case c.Passes > c.Runs || c.Outcome == Pass && (c.Passes != c.Runs || c.Errors > 0):
 		return fmt.Errorf("is %s with %d passes in %d runs", c.Outcome, c.Passes, c.Runs)
+	case c.FailedRuns > c.Runs-c.Passes:
+		return fmt.Errorf("has %d passes and %d failures in %d runs", c.Passes, c.FailedRuns, c.Runs)
 	case (c.Outcome == Pass || c.Outcome == NotShown) && len(broken) > 0:
 		return fmt.Errorf("is %s, but its check %q did not hold", c.Outcome, broken[0].What)
 	case c.Outcome == Pass && c.BlockedBy != "":

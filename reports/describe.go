@@ -86,10 +86,29 @@ func (r *Report) totals() []fact {
 	for _, requirement := range r.Requirements {
 		requirements = append(requirements, requirement.Outcome)
 	}
-	return []fact{
+	totals := []fact{
 		{english.Plural(len(requirements), "requirement", ""), tally(requirements)},
 		{english.Plural(len(cases), "case", ""), tally(cases)},
 	}
+	if weights := r.weights(); weights != "" {
+		totals = slices.Insert(totals, 1, fact{"By severity", weights})
+	}
+	return totals
+}
+
+// weights counts the requirements by their worst missed check.
+func (r *Report) weights() string {
+	counts := map[Severity]int{}
+	for _, q := range r.Requirements {
+		counts[q.Severity]++
+	}
+	var parts []string
+	for _, severity := range severities {
+		if counts[severity] > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", counts[severity], severity.words()))
+		}
+	}
+	return strings.Join(parts, ", ")
 }
 
 func tally(outcomes []Outcome) string {
@@ -100,7 +119,7 @@ func tally(outcomes []Outcome) string {
 	var parts []string
 	for _, outcome := range []Outcome{Pass, Fail, Blocked, Error, Partial, NotShown, Unsupported, Unavailable, NotApplicable, Skipped, Uncovered} {
 		if counts[outcome] > 0 {
-			parts = append(parts, fmt.Sprintf("%d %s", counts[outcome], outcome))
+			parts = append(parts, fmt.Sprintf("%d %s", counts[outcome], outcome.Words()))
 		}
 	}
 	return cmp.Or(strings.Join(parts, ", "), "none")
@@ -117,7 +136,7 @@ func (r *Report) coverage(requirement string) string {
 	return fmt.Sprintf("%d/%d", passed, len(cases))
 }
 
-// gaps says why a partial requirement's cases that ran do not prove it.
+// gaps says why a requirement's cases that ran do not prove it.
 func (r *Report) gaps(requirement string) []string {
 	var gaps []string
 	for _, c := range r.casesOf(requirement) {
@@ -147,6 +166,9 @@ func (r *Report) unproven() []fact {
 // Qualifiers are the words that every format puts beside the outcome. The basis is not among them.
 func (q Requirement) Qualifiers() []string {
 	var qualifiers []string
+	if q.Severity != "" {
+		qualifiers = append(qualifiers, q.Severity.words())
+	}
 	if q.BlockedBy != "" {
 		qualifiers = append(qualifiers, "by "+q.BlockedBy)
 	}
@@ -162,9 +184,9 @@ func (q Requirement) Qualifiers() []string {
 // Verdict is the outcome with its qualifiers, as in "blocked (by LIFE-5)".
 func (q Requirement) Verdict() string {
 	if qualifiers := q.Qualifiers(); len(qualifiers) > 0 {
-		return fmt.Sprintf("%s (%s)", q.Outcome, strings.Join(qualifiers, ", "))
+		return fmt.Sprintf("%s (%s)", q.Outcome.Words(), strings.Join(qualifiers, ", "))
 	}
-	return string(q.Outcome)
+	return q.Outcome.Words()
 }
 
 // Words says who lacks what.
@@ -209,13 +231,14 @@ func (c Case) qualifiers() []string {
 		return qualifiers
 	}
 	add(true, text.Milliseconds(float64(c.DurationMS)))
-	add(c.Severity() != "", string(c.Severity()))
-	add(c.Runs > 1, fmt.Sprintf("%d of %d runs passed", c.Passes, c.Runs))
+	add(c.Severity() != "", c.Severity().words())
+	add(c.Runs > 1 && c.FailedRuns > 0, fmt.Sprintf("failed in %d of %d runs", c.FailedRuns, c.Runs))
+	add(c.Runs > 1 && c.FailedRuns == 0, fmt.Sprintf("%d of %d runs passed", c.Passes, c.Runs))
 	add(c.ran() && c.Errors > 0, english.Plural(c.Errors, "error", ""))
 	add(c.BlockedBy != "" && c.Outcome == Blocked, "blocked by "+c.BlockedBy)
 	add(c.BlockedBy != "" && c.Outcome == Fail, "cut short by "+c.BlockedBy)
 	add(c.basis() == Reported, string(Reported))
-	add(len(c.Unproven) > 0, "partly unproven")
+	add(len(c.Unproven) > 0 && c.Outcome != NotShown, "partly unproven")
 	add(c.ProvidedBy == ByHarness, "harness-provided")
 	return qualifiers
 }

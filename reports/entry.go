@@ -92,6 +92,10 @@ func (e entry) excuses(f fault) bool {
 		// Listing a blocked case does not make the cause known.
 		return containsFold(e.ids, f.Requirement) || f.own && containsFold(e.ids, f.caseID)
 	}
-	other := func(id string) bool { return !containsFold([]string{f.caseID, f.Requirement}, id) }
-	return !slices.ContainsFunc(e.ids, other) && sameSubject(e.subject, f.Subject)
+	return e.isAbout(f) && sameSubject(e.subject, f.Subject)
+}
+
+// isAbout reports whether each ID of the entry is the fault's case or its requirement.
+func (e entry) isAbout(f fault) bool {
+	return !slices.ContainsFunc(e.ids, func(id string) bool { return !containsFold([]string{f.caseID, f.Requirement}, id) })
 }

@@ -26,19 +26,44 @@ const (
 // listSyntax is what a known-failing list would not read as a part of a subject.
 var listSyntax = lazy.Regexp(`(?i)#|//|intermittent`)
 
-// Failures returns the subjects of the case's failed checks, each once and printable. Notes are not among them.
-func (c Case) Failures() (failures []Failure) {
-	for _, id := range c.blamed() {
-		first := len(failures)
-		for _, check := range c.checksFor(id) {
+// Finding is a Failure or a note, with the severity and the harm of the worst check that showed it.
+type Finding struct {
+	Failure
+	Severity Severity
+	Harm     string
+}
+
+// Findings returns the subjects of the case's missed checks, each once and printable, worst first.
+func (c Case) Findings() (findings []Finding) {
+	seen, failed, blamed := map[Failure]bool{}, map[string]bool{}, c.blamed()
+	for _, check := range c.Missed() {
+		ids := []string{check.Requirement}
+		if check.Requirement == "" {
+			ids = slices.DeleteFunc(slices.Clone(c.Requirements), func(id string) bool { return check.Fails() && !slices.Contains(blamed, id) })
+		}
+		for _, id := range ids {
+			failed[id] = failed[id] || check.Fails()
 			for _, subject := range check.failed() {
-				if check.Fails() {
-					failures = union(failures, Failure{id, subject})
+				if f := (Failure{id, subject}); !seen[f] {
+					seen[f], findings = true, append(findings, Finding{f, check.Severity, check.Harm})
 				}
 			}
 		}
-		if len(failures) == first {
-			failures = append(failures, Failure{id, subjectFailed})
+	}
+	for _, id := range blamed {
+		if !failed[id] {
+			findings = append(findings, Finding{Failure: Failure{id, subjectFailed}})
+		}
+	}
+	slices.SortStableFunc(findings, func(a, b Finding) int { return a.Severity.Compare(b.Severity) })
+	return findings
+}
+
+// Failures is Findings without the notes.
+func (c Case) Failures() (failures []Failure) {
+	for _, f := range c.Findings() {
+		if f.Severity != Note {
+			failures = append(failures, f.Failure)
 		}
 	}
 	return failures
@@ -66,11 +91,10 @@ func (c Case) Concluded() bool {
 	return c.ran() && c.Outcome != NotShown && !c.broke() && c.BlockedBy == ""
 }
 
-// CompareFailures returns the failures that only the earlier result of a case has, and those of only the later.
-func CompareFailures(before, after Case) (gone, added []Failure) {
+// ComparableFindings returns the findings of two results of a case, with subjects that were made in the same way.
+func ComparableFindings(before, after Case) (was, is []Finding) {
 	before, after = comparableSubjects(before, after)
-	was, is := before.Failures(), after.Failures()
-	return without(was, is), without(is, was)
+	return before.Findings(), after.Findings()
 }
 
 func without[V comparable](values, others []V) []V {

@@ -35,6 +35,7 @@ type reportView struct {
 	Environment   Environment
 	Totals, Facts []fact
 	Caveats       []string
+	Overview      []harmList
 	Bounds        []Bound
 	Requirements  []requirementView
 	Cases         []caseView
@@ -44,7 +45,7 @@ type requirementView struct {
 	Requirement
 	Explanation string
 	Gaps        []string
-	Causes      []Cause
+	Causes      []causeView
 	Cases       []shareView
 }
 
@@ -58,7 +59,7 @@ type shareView struct {
 type caseView struct {
 	Case
 	Qualifiers         []string
-	Causes             []Cause
+	Causes             []causeView
 	Checks, MoreChecks []Check
 	// Timelines are always in view. They are those of the VMs that a missed check names, or else the first.
 	Timelines, MoreTimelines []plot.Timeline
@@ -73,22 +74,24 @@ func (r *Report) html(dir string, setting Setting) ([]byte, error) {
 	view := reportView{
 		Setting: setting, Title: r.title(), Environment: r.Host.Environment, Totals: r.totals(), Facts: r.facts(), Caveats: r.caveats(), Bounds: r.Bounds,
 	}
+	causes := WithCauses(setting.Causes, r.KnownFaults...)
+	view.Overview = r.overview(causes)
 	for _, q := range r.Requirements {
-		section := requirementView{Requirement: q, Explanation: r.Explain(q), Gaps: r.gaps(q.ID), Causes: r.CausesOf(q.ID, setting.Causes)}
+		section := requirementView{Requirement: q, Explanation: r.Explain(q), Gaps: r.gaps(q.ID), Causes: viewCauses(r.CausesOf(q.ID, causes), r.Cases...)}
 		for _, c := range r.casesOf(q.ID) {
 			section.Cases = append(section.Cases, shareView{c.ID, c.Title, text.Clip(c.reasonFor(q.ID), 400), c.outcomeFor(q.ID), c.Optional})
 		}
 		view.Requirements = append(view.Requirements, section)
 	}
 	for _, c := range r.Cases {
-		view.Cases = append(view.Cases, r.viewCase(c, dir, setting.Causes))
+		view.Cases = append(view.Cases, r.viewCase(c, dir, causes))
 	}
 	return page.Render("report.html", view)
 }
 
 func (r *Report) viewCase(c Case, dir string, causes []Cause) caseView {
 	view := caseView{Case: c, Qualifiers: c.qualifiers(), Plots: plots(c.Evidence.Clocks)}
-	view.Causes = slices.DeleteFunc(slices.Clone(causes), func(cause Cause) bool { return !cause.Explains(c) })
+	view.Causes = viewCauses(causes, c)
 	view.Checks, view.MoreChecks = foldChecks(c)
 	view.Timelines, view.MoreTimelines = foldTimelines(c)
 	for _, name := range c.Evidence.Files {
@@ -107,11 +110,12 @@ func (r *Report) viewCase(c Case, dir string, causes []Cause) caseView {
 	return view
 }
 
-// foldChecks keeps the missed checks in view, or if there are none the first few.
+// foldChecks keeps the missed checks in view, worst first, or if there are none the first few.
 func foldChecks(c Case) (shown, folded []Check) {
 	const unfolded = 8
-	missed := len(c.brokenChecks()) > 0
-	for _, check := range c.Evidence.Checks {
+	missed := len(c.Missed()) > 0
+	held := slices.DeleteFunc(slices.Clone(c.Evidence.Checks), func(check Check) bool { return !check.Held })
+	for _, check := range slices.Concat(c.Missed(), held) {
 		check.Expected, check.Observed = Plain(check.Expected), Plain(check.Observed)
 		if check.Held && (missed || len(shown) >= unfolded) {
 			folded = append(folded, check)

@@ -26,8 +26,8 @@ func (r *Report) junit(policy Policy) ([]byte, error) {
 	}
 	class := "clonecheck." + text.Slug(r.Target.Name+" "+r.Target.Backend)
 	known := policy.entries()
-	for _, c := range r.Cases {
-		suite.Cases = append(suite.Cases, r.junitCase(c, class, known))
+	for _, c := range r.casesWorstFirst() {
+		suite.Cases = append(suite.Cases, r.junitCase(c, class, policy, known))
 	}
 	// These fail the run without failing a case, and a test view must not look green then.
 	if breaches := r.breaches(policy, known); len(breaches) > 0 && r.HasVerdict() {
@@ -39,8 +39,9 @@ func (r *Report) junit(policy Policy) ([]byte, error) {
 	return junit.Marshal(suite)
 }
 
-// junitCase is a failure exactly if the case makes the run exit 1. A known failure is skipped, and says so.
-func (r *Report) junitCase(c Case, class string, known entries) junit.Case {
+// junitCase is a failure exactly if the case makes the run exit 1. A known failure is skipped, and says so, as is
+// one below Policy.FailOn.
+func (r *Report) junitCase(c Case, class string, policy Policy, known entries) junit.Case {
 	result := junit.Case{Name: text.Line(c.ID), Class: class, Time: junit.Seconds(c.DurationMS), Output: CaseLine(c)}
 	if c.Basis != "" {
 		result.Output += "\nbasis: " + string(c.Basis)
@@ -51,15 +52,17 @@ func (r *Report) junitCase(c Case, class string, known entries) junit.Case {
 	for _, note := range c.Evidence.Notes {
 		result.Output += "\nnote: " + text.Line(note)
 	}
-	outcome := Requirement{Outcome: cmp.Or(c.Outcome, Error), Lacks: c.Lacks}
+	severity, harm := worst(c.Evidence.Checks)
+	outcome := Requirement{Outcome: cmp.Or(c.Outcome, Error), Lacks: c.Lacks, Severity: severity}
 	if c.Outcome == Blocked {
 		outcome.BlockedBy = c.BlockedBy
 	}
-	problem := &junit.Problem{Message: text.Line(outcome.Verdict() + ": " + c.Reason)}
-	if c.Troubled() {
-		problem.Detail = FailureDetail(c, "")
+	problem := &junit.Problem{Message: text.Line(outcome.Verdict() + ": " + strings.TrimSpace(harm+" "+c.Reason))}
+	problem.Detail = FailureDetail(c, "")
+	for _, cause := range viewCauses(r.KnownFaults, c) {
+		problem.Detail += fmt.Sprintf("    known:    %s\n    explains: %s\n    cause:    %s\n", text.Line(cause.Name()), text.Line(cause.Subjects), text.Line(cause.Reason()))
 	}
-	switch unexcused, excuses := known.sift(r.faults(c)); {
+	switch unexcused, excuses := known.sift(policy.counted(r.faults(c))); {
 	case c.broke():
 		result.Error = problem
 	case len(unexcused) > 0:
@@ -67,12 +70,17 @@ func (r *Report) junitCase(c Case, class string, known entries) junit.Case {
 			// The case's reason may be a known failure's.
 			problem.Message = text.Clip(text.Line(describe(unexcused)), detailLimit)
 		}
-		result.Failure = problem
+		problem.Type, result.Failure = string(unexcused[0].severity), problem
 	case len(excuses) > 0:
 		problem.Message = fmt.Sprintf("known failure, excused by %s; %s", text.Line(strings.Join(excuses, ", ")), problem.Message)
 		result.Skipped = problem
+	case c.Outcome == Fail:
+		problem.Message = fmt.Sprintf("below --fail-on %s; %s", policy.FailOn, problem.Message)
+		result.Skipped = problem
 	case c.Outcome != Pass:
 		result.Skipped = problem
+	case problem.Detail != "":
+		result.Output += "\n" + problem.Detail
 	}
 	return result
 }

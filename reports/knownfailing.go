@@ -37,7 +37,7 @@ func ReadKnownFailing(path string, ids ...string) (entries []string, err error) 
 	return entries, nil
 }
 
-// KnownFailingList renders a list with an entry for each fault of this run, and for what else keeps a required
+// KnownFailingList renders a list with an entry for each fault that fails this run, and for what else keeps a required
 // requirement from being met, as far as a list can. Of the policy's entries it keeps the intermittent ones, and
 // those on which this run has no result, so that a filtered run does not shorten the list.
 func (r *Report) KnownFailingList(policy Policy) []byte {
@@ -61,7 +61,7 @@ func (r *Report) KnownFailingList(policy Policy) []byte {
 		}
 	}
 	for _, c := range r.Cases {
-		add(c, r.faults(c))
+		add(c, policy.counted(r.faults(c)))
 	}
 	for _, id := range policy.required() {
 		q, _ := r.requirement(id)
@@ -92,8 +92,21 @@ func (r *Report) untested(e entry) bool {
 // BroadEntries returns the known-failing entries that excused a failed check without naming it. Each would excuse a new one too.
 func (r *Report) BroadEntries(policy Policy) (names []string) {
 	for _, e := range policy.entries() {
-		excused := func(c Case) bool { return len(c.blamed()) > 0 && slices.ContainsFunc(r.faults(c), e.excuses) }
+		excused := func(c Case) bool {
+			return len(c.Findings()) > 0 && slices.ContainsFunc(policy.counted(r.faults(c)), e.excuses)
+		}
 		if e.subject == "" && slices.ContainsFunc(r.Cases, excused) {
+			names = append(names, e.name())
+		}
+	}
+	return names
+}
+
+// NeedlessEntries returns the known-failing entries that would be stale but for notes, which this policy lets pass.
+func (r *Report) NeedlessEntries(policy Policy) (names []string) {
+	r = r.judged()
+	for _, e := range policy.entries() {
+		if policy.FailOn != Note && r.knows(e) && r.staleness(e) != "" && r.isNoted(e, policy) {
 			names = append(names, e.name())
 		}
 	}

@@ -2,6 +2,7 @@ package reports
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -34,8 +35,20 @@ func (r *Report) markdown() []byte {
 		fmt.Fprintf(&b, "- %s\n", escape(caveat))
 	}
 
+	for _, list := range r.overview(r.KnownFaults) {
+		table(list.Heading, "Severity", "Requirement", "Harm", "What", "Cases", "Known fault", "Cause")
+		for _, h := range list.Harms {
+			if b.Len() > markdownDetailBudget/2 {
+				row("", "", "See "+htmlFile+" for the rest.", "", "", "", "")
+				break
+			}
+			cause := cmp.Or(h.Cause, &Cause{})
+			row(string(h.Severity), h.Requirement, h.Effect, h.What(), h.where(), cause.Name(), cause.Reason())
+		}
+	}
+
 	var notRun []Case
-	for _, c := range r.Cases {
+	for _, c := range r.casesWorstFirst() {
 		switch {
 		case c.couldNotRun():
 			notRun = append(notRun, c)
@@ -63,7 +76,7 @@ func (r *Report) markdown() []byte {
 	if len(notRun) > 0 {
 		table("Cases that could not run", "Case", "Outcome", "Lacks", "Reason")
 		for _, c := range notRun {
-			row(c.ID, string(c.Outcome), string(c.Lacks), c.Reason)
+			row(c.ID, c.Outcome.Words(), string(c.Lacks), c.Reason)
 		}
 	}
 	if len(r.Bounds) > 0 {

@@ -24,6 +24,7 @@ func migrate(report map[string]any) ([]byte, error) {
 		report["migrated_from"] = float64(2)
 	}
 	report["schema"] = float64(Schema)
+	drop(report, "known_faults")
 	for _, requirement := range list(report, "requirements") {
 		drop(requirement, "severity", "harm")
 	}
@@ -31,6 +32,7 @@ func migrate(report map[string]any) ([]byte, error) {
 		if outcome := field(c, "outcome"); outcome == string(NotShown) || outcome == string(NotApplicable) {
 			return nil, fmt.Errorf("schema %v has no outcome %s", report["migrated_from"], outcome)
 		}
+		drop(c, "failed_runs", "concluded_runs", "seen_in")
 		for _, check := range list(field(c, "evidence"), "checks") {
 			drop(check, "severity", "harm")
 		}

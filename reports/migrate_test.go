@@ -15,7 +15,7 @@ import (
 const oldFixture = "testdata/schema-1.json"
 
 func TestMigrationChangesOnlyTheSchema(t *testing.T) {
-	paths := []string{oldFixture, fixture, "testdata/schema-1-from-matrix.json", filepath.Join(released, jsonFile)}
+	paths := []string{oldFixture, fixture, currentFixture, "testdata/schema-1-from-matrix.json", filepath.Join(released, jsonFile)}
 	published, err := os.ReadDir("published")
 	require.NoError(t, err)
 	for _, entry := range published {

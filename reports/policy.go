@@ -20,7 +20,8 @@ type Policy struct {
 	FailOn Severity
 }
 
-// fault is one thing that a case found wrong with the target. It fails the run unless it is a known failure.
+// fault is one thing that a case found wrong with the target. If the policy counts it, it fails the run unless it is
+// a known failure.
 type fault struct {
 	Failure
 	caseID string
@@ -28,28 +29,36 @@ type fault struct {
 	own bool
 	// what follows the case's ID in a sentence.
 	what string
+	// severity is empty for a fault that no check showed.
+	severity Severity
+	// endedCase says that it may be what cut the case short, and so may hide worse ones.
+	endedCase bool
 }
 
 func (c Case) fault(requirement, subject, what string) fault {
-	return fault{Failure{requirement, subject}, c.ID, requirement == "" || c.lists(requirement), what}
+	return fault{Failure: Failure{requirement, subject}, caseID: c.ID, own: requirement == "" || c.lists(requirement), what: what}
 }
 
-// faults returns a case's failures, what blocked it, and the core features that it found missing.
+// faults returns a case's failures and notes, what blocked it, and the core features that it found missing.
 func (r *Report) faults(c Case) (faults []fault) {
 	blockedBy := "is blocked by " + c.BlockedBy
-	for _, f := range c.Failures() {
-		what := "failed " + f.Requirement
-		if f.Requirement == c.BlockedBy && !c.lists(f.Requirement) {
-			what = blockedBy
+	for _, f := range c.Findings() {
+		found := c.fault(f.Requirement, f.Subject, "failed "+f.Requirement)
+		found.severity, found.endedCase = f.Severity, f.Severity != Note && f.Requirement == c.BlockedBy
+		switch {
+		case f.Severity == Note:
+			found.what = "has a note on " + f.Requirement
+		case found.endedCase && !found.own:
+			found.what = blockedBy
 		}
-		faults = append(faults, c.fault(f.Requirement, f.Subject, what))
+		faults = append(faults, found)
 	}
 	switch {
 	case c.BlockedBy != "" && c.Outcome != Error && !c.blames(c.BlockedBy):
 		blocked := c.fault(c.BlockedBy, subjectFailed, blockedBy)
 		blocked.own = false
 		faults = append(faults, blocked)
-	case len(faults) == 0 && (c.Outcome == Fail || c.Outcome == Blocked):
+	case len(c.blamed()) == 0 && (c.Outcome == Fail || c.Outcome == Blocked):
 		faults = append(faults, c.fault("", subjectFailed, "failed"))
 	}
 	if c.Outcome == Unsupported && c.Lacks == LacksFeature {
@@ -62,12 +71,18 @@ func (r *Report) faults(c Case) (faults []fault) {
 	return faults
 }
 
+// counted returns the faults that reach FailOn, and those that kept their case from showing any that do.
+func (p Policy) counted(faults []fault) []fault {
+	return slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return !f.endedCase && !f.severity.Reaches(p.FailOn) })
+}
+
 // shortfalls returns what a list must excuse for a case to count as a pass under Policy.Require. There is
-// nothing for what this host could not run or prove, so that a runner which loses its hardware fails.
+// nothing for what this host could not run or prove, so that a runner which loses its hardware fails. FailOn has no
+// say here: a requirement with a minor failure did not pass.
 func (r *Report) shortfalls(c Case, requirement string) []fault {
 	switch outcome := c.outcomeFor(requirement); outcome {
 	case Fail:
-		return slices.DeleteFunc(r.faults(c), func(f fault) bool { return f.Requirement != requirement })
+		return slices.DeleteFunc(r.faults(c), func(f fault) bool { return f.Requirement != requirement || f.severity == Note })
 	case Blocked:
 		return []fault{c.fault(requirement, subjectBlocked, "")}
 	case Unsupported:
@@ -120,11 +135,14 @@ func (list entries) sift(faults []fault) (unexcused []fault, excuses []string) {
 	return unexcused, excuses
 }
 
-// describe words faults of one case, as in "failed CPU-1 (MSR 0x174; MSR 0x175) and is blocked by LIFE-5".
+// describe words faults of one case, as in "failed CPU-1, major (MSR 0x174; MSR 0x175) and is blocked by LIFE-5".
 func describe(faults []fault) string {
 	var clauses []string
 	subjects := map[string][]string{}
 	for _, f := range faults {
+		if f.severity != "" && f.severity != Note {
+			f.what += ", " + string(f.severity)
+		}
 		clauses = union(clauses, f.what)
 		if f.Subject != subjectFailed && f.Subject != subjectUnsupported {
 			subjects[f.what] = append(subjects[f.what], f.Subject)
@@ -158,18 +176,39 @@ func (r *Report) meets(requirement string, policy Policy, known entries) bool {
 	})
 }
 
-// entryProblem says what is wrong with a known-failing entry. It is stale only once the run has shown that it
-// excuses nothing, which a case that was cut short, was not selected or cannot run on this host does not show.
-func (r *Report) entryProblem(e entry) string {
+// entryProblem says what is wrong with a known-failing entry. One whose failure has become a note does no harm.
+func (r *Report) entryProblem(e entry, policy Policy) string {
+	if !r.knows(e) {
+		return "names no case or requirement: see 'clonecheck list'"
+	}
+	if problem := r.staleness(e); problem != "" && !r.isNoted(e, policy) {
+		return problem
+	}
+	return ""
+}
+
+// isNoted reports whether an entry is about a note. Where notes need no entry, and are all that is left of its case
+// and requirement, its subject need not be theirs.
+func (r *Report) isNoted(e entry, policy Policy) bool {
+	return slices.ContainsFunc(r.Cases, func(c Case) bool {
+		return slices.ContainsFunc(r.faults(c), func(f fault) bool {
+			return f.severity == Note && (e.excuses(f) || policy.FailOn != Note && e.isAbout(f) && !c.blames(f.Requirement))
+		})
+	})
+}
+
+// staleness says why an entry is stale, or nothing. The run must have shown that it excuses no failure, which a
+// case that was cut short, was not selected or cannot run on this host does not show.
+func (r *Report) staleness(e entry) string {
 	const stale = "is stale, since its outcome is %s: remove it"
 	q, isRequirement := r.requirement(e.ids[0])
 	cases := r.casesAbout(e)
 	switch {
-	case !r.knows(e):
-		return "names no case or requirement: see 'clonecheck list'"
 	case e.intermittent:
 	case e.subject != "":
-		mayFail := func(c Case) bool { return !e.settledBy(c) || slices.ContainsFunc(r.faults(c), e.excuses) }
+		mayFail := func(c Case) bool {
+			return !e.settledBy(c) || slices.ContainsFunc(Policy{}.counted(r.faults(c)), e.excuses)
+		}
 		if !slices.ContainsFunc(cases, mayFail) {
 			return "is stale, since that did not fail: remove it, or mark it as intermittent"
 		}

@@ -12,24 +12,7 @@ func (c Case) Repeated(run Case) Case {
 	if run.Worse(c) {
 		kept, other = run, c
 	}
-	kept.Runs, kept.Passes, kept.Errors = c.Runs, c.Passes, c.Errors
-	if !run.couldNotRun() {
-		kept.Runs++
-	}
-	if run.Outcome == Pass {
-		kept.Passes++
-	}
-	if run.broke() {
-		kept.Errors++
-	}
-
-	kept.Intermittent = c.Intermittent
-	if c.ran() && run.ran() {
-		gone, added := CompareFailures(c, run)
-		for _, f := range slices.Concat(gone, added) {
-			kept.Intermittent = union(kept.Intermittent, f.String())
-		}
-	}
+	kept.count(c, run)
 
 	evidence := &kept.Evidence
 	evidence.Checks, evidence.Notes = slices.Clip(evidence.Checks), slices.Clip(evidence.Notes)
@@ -60,6 +43,44 @@ func (c Case) Repeated(run Case) Case {
 		}
 	}
 	return kept
+}
+
+// count sets c's counts to those of the earlier runs and one more.
+func (c *Case) count(earlier, run Case) {
+	plus := func(count int, one bool) int {
+		if one {
+			count++
+		}
+		return count
+	}
+	c.Runs, c.Passes, c.Errors = plus(earlier.Runs, !run.couldNotRun()), plus(earlier.Passes, run.Outcome == Pass), plus(earlier.Errors, run.broke())
+	c.FailedRuns, c.ConcludedRuns = plus(earlier.FailedRuns, run.Outcome == Fail), plus(earlier.ConcludedRuns, run.Concluded())
+
+	names := func(c Case) (names []string) {
+		for _, f := range c.Findings() {
+			names = append(names, f.String())
+		}
+		return names
+	}
+	was, is := names(earlier), names(run)
+	// A run that was cut short says nothing of the checks that it never reached.
+	c.Intermittent = earlier.Intermittent
+	if run.Concluded() {
+		c.Intermittent = union(c.Intermittent, without(was, is)...)
+	}
+	if earlier.ConcludedRuns > 0 {
+		c.Intermittent = union(c.Intermittent, without(is, was)...)
+	}
+	if c.SeenIn = nil; c.Runs < 2 || len(was)+len(is) == 0 {
+		return
+	}
+	c.SeenIn = map[string]int{}
+	for _, name := range was {
+		c.SeenIn[name] = max(earlier.SeenIn[name], 1)
+	}
+	for _, name := range is {
+		c.SeenIn[name]++
+	}
 }
 
 // Worse reports whether c's outcome would replace other's in Repeated.

@@ -2,7 +2,10 @@
 // every other format is made from it.
 package reports
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // Schema is the version of report.json that this package writes.
 const Schema = 3
@@ -33,6 +36,9 @@ const (
 	// Uncovered means that the requirement has no case.
 	Uncovered Outcome = "uncovered"
 )
+
+// Words is the outcome as people read it.
+func (o Outcome) Words() string { return strings.ReplaceAll(string(o), "_", " ") }
 
 // Source says who saw what a check judged.
 type Source string
@@ -117,6 +123,8 @@ type Report struct {
 	Bounds       []Bound       `json:"bounds"`
 	Requirements []Requirement `json:"requirements"`
 	Cases        []Case        `json:"cases"`
+	// KnownFaults are the published faults of this VMM that the run met.
+	KnownFaults []Cause `json:"known_faults,omitempty"`
 }
 
 // Target is the VMM under test.
@@ -226,7 +234,12 @@ type Case struct {
 	Runs   int `json:"runs"`
 	Passes int `json:"passes"`
 	Errors int `json:"errors,omitempty"`
-	// Intermittent are the failures, each as "REQUIREMENT: SUBJECT", that only some repetitions showed.
+	// FailedRuns counts those whose outcome was Fail, and ConcludedRuns those that ran to their end.
+	FailedRuns    int `json:"failed_runs,omitempty"`
+	ConcludedRuns int `json:"concluded_runs,omitempty"`
+	// SeenIn counts, if there were several, the repetitions that showed each finding, as "REQUIREMENT: SUBJECT".
+	SeenIn map[string]int `json:"seen_in,omitempty"`
+	// Intermittent are those findings that a repetition did not show, although it ran to its end.
 	Intermittent []string `json:"intermittent,omitempty"`
 	Evidence     Evidence `json:"evidence"`
 }
@@ -261,7 +274,7 @@ type Check struct {
 	Expected    string `json:"expected"`
 	Observed    string `json:"observed"`
 	Held        bool   `json:"held"`
-	// Severity and Harm say what a guest suffers if the check fails.
+	// Severity says what a guest suffers if the check is missed. One that was has it in words too, as Harm.
 	Severity Severity `json:"severity,omitempty"`
 	Harm     string   `json:"harm,omitempty"`
 	// Subjects name what failed, such as each register, in words that are the same in every run.

@@ -36,6 +36,22 @@ func (s Severity) Compare(other Severity) int {
 	return slices.Index(severities, s) - slices.Index(severities, other)
 }
 
+// words follow an outcome.
+func (s Severity) words() string {
+	if s == Note {
+		return "with notes"
+	}
+	return string(s)
+}
+
+// Reaches reports whether a missed check of this severity fails a run whose Policy.FailOn is lowest.
+func (s Severity) Reaches(lowest Severity) bool {
+	if lowest.Validate() != nil {
+		lowest = Minor
+	}
+	return s.Compare(lowest) <= 0
+}
+
 // Fails reports whether the check fails its requirement: it was missed, and is more than a note.
 func (c Check) Fails() bool { return !c.Held && c.Severity != Note }
 
@@ -65,4 +81,10 @@ func worst(checks []Check) (Severity, string) {
 func (c Case) Severity() Severity {
 	severity, _ := worst(c.Evidence.Checks)
 	return severity
+}
+
+// casesWorstFirst puts the cases with a severity before the others.
+func (r *Report) casesWorstFirst() []Case {
+	rank := func(c Case) int { return slices.Index(append(slices.Clip(severities), ""), c.Severity()) }
+	return slices.SortedStableFunc(slices.Values(r.Cases), func(a, b Case) int { return rank(a) - rank(b) })
 }

@@ -3,6 +3,7 @@ package reports
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"path/filepath"
 	"strings"
 	"text/tabwriter"
@@ -17,7 +18,7 @@ func Printable(s string) string { return text.Line(s) }
 
 // CaseLine is the one line that announces a finished case, without a line break.
 func CaseLine(c Case) string {
-	line := fmt.Sprintf("%-11s %s", text.Line(strings.ToUpper(string(cmp.Or(c.Outcome, Error)))), text.Line(c.ID))
+	line := fmt.Sprintf("%-11s %s", text.Line(strings.ToUpper(cmp.Or(c.Outcome, Error).Words())), text.Line(c.ID))
 	if len(c.Requirements) > 0 {
 		line += " [" + text.Line(strings.Join(c.Requirements, " ")) + "]"
 	}
@@ -35,8 +36,9 @@ const (
 	detailLimit     = 2000
 )
 
-// FailureDetail is what goes under a failed case's line: expected and observed values, the evidence files in
-// outDir, and the command that reruns it. Every line is indented and ends in a line break.
+// FailureDetail is what goes under the line of a case with failures or notes: the harm and the expected and observed
+// values, worst first, and unless it has only notes, the evidence files in outDir and the command that reruns it.
+// Every line is indented and ends in a line break.
 func FailureDetail(c Case, outDir string) string {
 	var b strings.Builder
 	field := func(label, value string) {
@@ -45,7 +47,12 @@ func FailureDetail(c Case, outDir string) string {
 	if len(text.Line(c.Reason)) > lineReasonLimit {
 		field("reason", c.Reason)
 	}
+	var previous Check
 	for _, check := range c.Missed() {
+		if check.Severity != previous.Severity || check.Harm != previous.Harm {
+			field(string(check.Severity), check.Harm)
+		}
+		previous = check
 		what := check.What
 		if check.Requirement != "" {
 			what = check.Requirement + ": " + what
@@ -56,9 +63,9 @@ func FailureDetail(c Case, outDir string) string {
 		field("check", what)
 		field("expected", Plain(check.Expected))
 		field("observed", Plain(check.Observed))
-		if check.Severity != "" {
-			field(string(check.Severity), check.Harm)
-		}
+	}
+	if !c.Troubled() {
+		return b.String()
 	}
 	for _, name := range c.Evidence.Files {
 		if files.Inside(name) {
@@ -71,8 +78,8 @@ func FailureDetail(c Case, outDir string) string {
 	return b.String()
 }
 
-// Summary is the end of a run's output: coverage per requirement, the bounds, what was tested where, and the
-// totals. It ends in a line break.
+// Summary is the end of a run's output: coverage per requirement, the bounds, what was tested where, the faults
+// and notes, and the totals. It ends in a line break.
 func (r *Report) Summary() string {
 	r = r.judged()
 	var b strings.Builder
@@ -106,6 +113,7 @@ func (r *Report) Summary() string {
 		row(f.Name, f.Value)
 	}
 	row()
+	r.writeOverview(table)
 	for _, caveat := range r.caveats() {
 		row(caveat)
 	}
@@ -114,4 +122,24 @@ func (r *Report) Summary() string {
 	}
 	_ = table.Flush() // A strings.Builder takes every write.
 	return b.String()
+}
+
+// writeOverview has no tab, so that its long lines stay out of the tables.
+func (r *Report) writeOverview(w io.Writer) {
+	for _, list := range r.overview(r.KnownFaults) {
+		fmt.Fprintf(w, "%s\n", list.Heading)
+		for _, h := range list.Harms {
+			fmt.Fprintf(w, "  %-8s %s: %s\n", text.Line(string(h.Severity)), text.Line(h.Requirement), text.Clip(text.Line(h.Effect), detailLimit))
+			field := func(label, value string) {
+				fmt.Fprintf(w, "%11s%-6s %s\n", "", label+":", text.Clip(text.Line(value), detailLimit))
+			}
+			field("what", h.What())
+			field("in", h.where())
+			if h.Cause != nil {
+				field("known", h.Cause.Name())
+				field("cause", h.Cause.Reason())
+			}
+		}
+		fmt.Fprintln(w)
+	}
 }

@@ -1,7 +1,7 @@
 package suites_test
 
-// fieldBug is a restore bug that shipped in a public project. None was reproduced in that project: each has
-// a mutant that makes the same kind of mistake.
+// fieldBug is a restore bug that shipped in a public project, with the mutants that make the same kind of mistake.
+// Only a reproduction shows that the suite catches the bug itself.
 type fieldBug struct {
 	link, mistake string
 	mutants       []string
@@ -14,6 +14,24 @@ const (
 	cloudHypervisor = "cloud-hypervisor/cloud-hypervisor"
 	crosvm          = "google/crosvm"
 )
+
+// reproduction is a public bug that was put back into the real VMM, by taking its fix out of a later commit.
+// The same build with the fix must pass.
+type reproduction struct {
+	link string
+	// mistake may be left out if the bug is among fieldBugs.
+	mistake string
+	build   vmmBuild
+	// caseID failed requirement in caught of runs.
+	caseID, requirement string
+	caught, runs        int
+	// limit says why the lab cannot trigger a bug that was not caught in every run.
+	limit string
+}
+
+type vmmBuild struct{ name, commit string }
+
+var reproductions = []reproduction{}
 
 var fieldBugs = []fieldBug{
 	{firecracker + "/pull/5972", "IA32_XSS was not among the saved MSRs", []string{"msr-dropped"},

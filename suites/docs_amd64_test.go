@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/suites"
 	"github.com/clonecheck/clonecheck/suites/internal/cpu"
@@ -29,6 +30,7 @@ func TestGeneratedDocsAreCurrent(t *testing.T) {
 		{"contract.md", "bounds", boundsTable()},
 		{"contract.md", "trust", trustTable()},
 		{"other-vmms.md", "faults", publishedFaults(t)},
+		{"coverage.md", "reproductions", reproductionsTable(reproductions)},
 		{"coverage.md", "coverage", coverage()},
 	} {
 		path := "../docs/" + part.file
@@ -58,7 +60,7 @@ func publishedFaults(t *testing.T) string {
 		require.NoError(t, err)
 		for _, c := range report.Cases {
 			explained := slices.ContainsFunc(causes, func(cause reports.Cause) bool { return cause.Explains(c) })
-			assert.Equal(t, c.Troubled(), explained, "%s: a cause for %s", folder, c.ID)
+			assert.Equal(t, c.Troubled() || len(c.Missed()) > 0, explained, "%s: a cause for %s", folder, c.ID)
 		}
 		if len(causes) > 0 {
 			fmt.Fprintf(&text, "\n### %s %s\n\n| Fault | Cases | What was seen | Cause |\n|---|---|---|---|\n", report.Target.Name, report.Target.Version)
@@ -67,7 +69,7 @@ func publishedFaults(t *testing.T) string {
 			if cause.Intermittent {
 				cause.Title += " (intermittent)"
 			}
-			fmt.Fprintf(&text, "| %s | `%s` | %s | %s |\n", cause.Title, strings.Join(cause.Cases, "`, `"), cause.Seen, strings.TrimSpace(cause.Why+" "+cause.Upstream))
+			fmt.Fprintf(&text, "| %s | `%s` | %s | %s |\n", cause.Title, strings.Join(cause.Cases, "`, `"), cause.Seen, cause.Reason())
 		}
 	}
 	return text.String()
@@ -112,6 +114,65 @@ func trustTable() string {
 
 var linkKind = regexp.MustCompile(`/(pull|issues)/`)
 
+func bugLink(link string) string {
+	return fmt.Sprintf("[%s](https://github.com/%s)", strings.Replace(linkKind.ReplaceAllString(link, "#"), "/commit/", "@", 1), link)
+}
+
+func (r reproduction) isCaught() bool { return r.runs >= 5 && r.caught == r.runs }
+
+func (r reproduction) words() string {
+	if at := slices.IndexFunc(fieldBugs, func(bug fieldBug) bool { return bug.link == r.link }); at >= 0 {
+		return cmp.Or(r.mistake, fieldBugs[at].mistake)
+	}
+	return r.mistake
+}
+
+func reproductionsTable(all []reproduction) string {
+	var caught, missed []string
+	for _, r := range all {
+		row := fmt.Sprintf("| %s | %s | %s `%s` |", bugLink(r.link), r.words(), r.build.name, r.build.commit)
+		if r.isCaught() {
+			caught = append(caught, fmt.Sprintf("%s `%s` | %s | %d of %d |\n", row, r.caseID, r.requirement, r.caught, r.runs))
+		} else {
+			missed = append(missed, fmt.Sprintf("%s %d of %d | %s |\n", row, r.caught, r.runs, r.limit))
+		}
+	}
+	similar := slices.DeleteFunc(slices.Clone(fieldBugs), func(bug fieldBug) bool {
+		return slices.ContainsFunc(all, func(r reproduction) bool { return r.link == bug.link && r.isCaught() })
+	})
+	text := fmt.Sprintf("Reproduced and caught: %d. With only a similar mutant, and listed under their requirements below: %d.\n", len(caught), len(similar))
+	if len(caught) > 0 {
+		text += "\n| Bug | Mistake | Put back into | Caught by | Requirement | Runs caught |\n|---|---|---|---|---|---|\n" + strings.Join(caught, "")
+	}
+	if len(missed) > 0 {
+		text += "\nThese were put back too, and do not count:\n\n| Bug | Mistake | Put back into | Runs caught | Why |\n|---|---|---|---|---|\n" + strings.Join(missed, "")
+	}
+	return text
+}
+
+func TestEachReproductionNamesItsCatchOrItsLimit(t *testing.T) {
+	for _, r := range reproductions {
+		assert.NotContains(t, []string{r.link, r.words(), r.build.name, r.build.commit}, "", r.link)
+		if !r.isCaught() {
+			assert.NotEmpty(t, r.limit, r.link)
+			continue
+		}
+		assert.True(t, slices.ContainsFunc(suites.All().Cases, func(c harness.Case) bool { return c.ID == r.caseID }), "the case of %s", r.link)
+		assert.NotEmpty(t, casesOf(r.requirement), "the requirement of %s", r.link)
+	}
+}
+
+func TestOnlyABugThatEveryRunCaughtCountsAsReproduced(t *testing.T) {
+	build := vmmBuild{"VMM", "abc"}
+	text := reproductionsTable([]reproduction{
+		{link: fieldBugs[0].link, build: build, caseID: "a/b", requirement: "A-1", caught: 5, runs: 5},
+		{link: fieldBugs[1].link, build: build, caseID: "a/c", requirement: "A-1", caught: 4, runs: 5, limit: "It is rare."},
+	})
+	assert.Regexp(t, fmt.Sprintf(`^Reproduced and caught: 1\. .*: %d\.\n`, len(fieldBugs)-1), text)
+	assert.Contains(t, text, fieldBugs[0].mistake+" | VMM `abc` | `a/b` | A-1 | 5 of 5 |\n\nThese were put back too")
+	assert.Contains(t, text, "| 4 of 5 | It is rare. |")
+}
+
 func coverage() string {
 	var text strings.Builder
 	for _, r := range suites.All().Requirements {
@@ -144,8 +205,11 @@ func coverage() string {
 			if len(ours) == 0 {
 				continue
 			}
-			name := strings.Replace(linkKind.ReplaceAllString(bug.link, "#"), "/commit/", "@", 1)
-			line := fmt.Sprintf("- [%s](https://github.com/%s): %s (`%s`). %s", name, bug.link, bug.mistake, strings.Join(ours, "`, `"), bug.limit)
+			proof := "Only a similar mutant"
+			if slices.ContainsFunc(reproductions, func(r reproduction) bool { return r.link == bug.link && r.isCaught() }) {
+				proof = "[Reproduced](#public-bugs-on-the-real-vmm); similar mutant"
+			}
+			line := fmt.Sprintf("- %s: %s. %s: `%s`. %s", bugLink(bug.link), bug.mistake, proof, strings.Join(ours, "`, `"), bug.limit)
 			fmt.Fprint(&text, heading, strings.TrimSpace(line), "\n")
 			heading = ""
 		}

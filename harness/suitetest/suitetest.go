@@ -40,6 +40,7 @@ type Options struct {
 	NewTarget func() adapter.Target
 	Run, Skip string
 	Require   string
+	FailOn    reports.Severity
 	// KnownFailing and LabCarry name files.
 	KnownFailing, LabCarry []string
 	// Out defaults to the test's artifact folder, which `go test -artifacts` keeps.
@@ -66,7 +67,7 @@ const roleMark = "clonecheck-role"
 var called sync.Map
 
 // Run runs the suite, and reports each selected case as a subtest. It fails the test if `clonecheck run` would
-// not exit with 0. A case that did not run, or whose failure is known, is skipped.
+// not exit with 0. A case that did not run, or whose failure is known or below FailOn, is skipped.
 func Run(t *testing.T, suite harness.Suite, options Options) {
 	t.Helper()
 	if flag.Arg(0) == roleMark {
@@ -93,11 +94,10 @@ func Run(t *testing.T, suite harness.Suite, options Options) {
 		}
 		t.Run(c.ID, func(t *testing.T) {
 			switch {
-			case c.Outcome == reports.Pass:
-			case code == 0 || c.Outcome == reports.Unsupported || c.Outcome == reports.Unavailable:
+			case c.Outcome != reports.Unsupported && report.FailsRun(c, policy):
+				t.Error(reports.CaseLine(c) + "\n" + reports.FailureDetail(c, plan.Out))
+			case c.Outcome != reports.Pass:
 				t.Skip(reports.CaseLine(c))
-			default:
-				t.Error(reports.FailureDetail(c, plan.Out))
 			}
 		})
 	}
@@ -117,7 +117,7 @@ func (o Options) plan(t *testing.T, suite harness.Suite) runner.Plan {
 		choice.Name, choice.Adapter = t.Name(), []string{worker.Self, targets.Role}
 	}
 	return runner.Plan{
-		Suite: suite, Run: o.Run, Skip: o.Skip, Require: o.Require, KnownFailing: o.KnownFailing, Repeat: 1,
+		Suite: suite, Run: o.Run, Skip: o.Skip, Require: o.Require, FailOn: o.FailOn, KnownFailing: o.KnownFailing, Repeat: 1,
 		Out: cmp.Or(o.Out, t.ArtifactDir()), Progress: t.Output(),
 		Setup: setup.Options{
 			Target: choice, Kernel: os.Getenv("CLONECHECK_KERNEL"), Progress: t.Output(),

@@ -15,24 +15,30 @@ type kind int
 const (
 	regression kind = iota
 	lostCoverage
+	// lesserRegression is one whose severity does not reach the lowest that fails.
+	lesserRegression
 	improvement
 	otherChange
 	setupChange
 	kinds
 )
 
-var headings = [kinds]string{"Regressions", "Lost coverage", "Improvements", "Other changes", "Setup"}
+var headings = [kinds]string{"Regressions", "Lost coverage", "Worse, but below --fail-on", "Improvements", "Other changes", "Setup"}
 
 // Changes holds a line for each difference between two reports, by kind.
-type Changes struct{ lines [kinds][]string }
+type Changes struct {
+	lines  [kinds][]string
+	failOn reports.Severity
+}
 
-// Diff compares two reports, each a file or a folder that holds report.json. It returns as soon as ctx ends.
-func Diff(ctx context.Context, before, after string) (Changes, error) {
+// Diff compares two reports, each a file or a folder that holds report.json. FailOn is the lowest severity of a
+// regression, as in reports.Policy. Diff returns as soon as ctx ends.
+func Diff(ctx context.Context, before, after string, failOn reports.Severity) (Changes, error) {
 	parts, err := read(ctx, []string{before, after})
 	if err != nil {
 		return Changes{}, err
 	}
-	return compare(parts[0].Report, parts[1].Report), nil
+	return compare(parts[0].Report, parts[1].Report, failOn), nil
 }
 
 // Worse says in what ways the second report is worse, as in "regressions and lost coverage", or is empty.
@@ -64,10 +70,12 @@ func (c Changes) String() string {
 type result struct {
 	reports.Requirement
 	reason string
+	// cutShort says that a case did not reach its end, and so may hide worse than its severity says.
+	cutShort bool
 }
 
-func compare(before, after *reports.Report) Changes {
-	var found Changes
+func compare(before, after *reports.Report, failOn reports.Severity) Changes {
+	found := Changes{failOn: failOn}
 	old := map[string]result{}
 	for _, r := range results(before) {
 		old[r.ID] = r
@@ -82,7 +90,7 @@ func compare(before, after *reports.Report) Changes {
 		}
 	}
 
-	found.addFailures(before, after)
+	found.addFindings(before, after)
 
 	for _, fact := range [][3]string{
 		{"VMM", before.Target.Name + " " + before.Target.Version, after.Target.Name + " " + after.Target.Version},
@@ -118,29 +126,77 @@ func compare(before, after *reports.Report) Changes {
 	return found
 }
 
-// addFailures compares what failed in the cases that have failures in both reports. The others' outcomes say it all.
-func (c *Changes) addFailures(before, after *reports.Report) {
+// addFindings compares the failures and notes of each case, where its outcomes do not say it all.
+func (c *Changes) addFindings(before, after *reports.Report) {
+	if (before.MigratedFrom == 1) != (after.MigratedFrom == 1) {
+		return // Schema 1 charged each failure to every requirement of its case.
+	}
 	for _, is := range after.Cases {
-		at := slices.IndexFunc(before.Cases, func(was reports.Case) bool { return was.ID == is.ID })
-		if at < 0 || len(before.Cases[at].Failures()) == 0 || len(is.Failures()) == 0 || before.MigratedFrom != after.MigratedFrom {
-			continue
+		var was reports.Case
+		if at := slices.IndexFunc(before.Cases, func(was reports.Case) bool { return was.ID == is.ID }); at >= 0 {
+			was = before.Cases[at]
 		}
-		was := before.Cases[at]
-		gone, added := reports.CompareFailures(was, is)
-		for _, failure := range added {
-			c.note(regression, "%s: newly fails %s", is.ID, failure)
-		}
-		if was.Concluded() && !is.Concluded() {
-			c.note(lostCoverage, "%s: no longer runs to its end", is.ID)
-		}
-		for _, failure := range gone {
-			if is.Concluded() || len(added) == 0 && was.BlockedBy == is.BlockedBy {
-				c.note(improvement, "%s: no longer fails %s", is.ID, failure)
-			} else {
-				c.note(otherChange, "%s: was cut short without failing %s", is.ID, failure)
+		c.addFindingsOf(was, is)
+	}
+}
+
+func (c *Changes) addFindingsOf(was, is reports.Case) {
+	earlier, later := reports.ComparableFindings(was, is)
+	find := func(among []reports.Finding, f reports.Finding) int {
+		return slices.IndexFunc(among, func(other reports.Finding) bool { return other.Failure == f.Failure })
+	}
+	failedBoth, failsAnew := len(was.Failures()) > 0 && len(is.Failures()) > 0, false
+	for _, f := range later {
+		switch at := find(earlier, f); {
+		case at < 0 && f.Severity == reports.Note:
+			c.note(c.worsening(f.Severity), "%s: has a new note on %s", is.ID, f.Failure)
+		case at < 0 && len(was.Failures()) > 0:
+			failsAnew = true
+			k := c.worsening(f.Severity)
+			if f.Requirement == is.BlockedBy {
+				k = regression // It may be what cut the case short, and so hide worse.
 			}
+			c.note(k, "%s: newly fails %s%s", is.ID, f.Failure, bracketed(f.Severity))
+		case at < 0 || earlier[at].Severity == f.Severity:
+		case earlier[at].Severity == "" && f.Severity == reports.Note:
+			c.note(otherChange, "%s: %s is now only a note", is.ID, f.Failure)
+		case earlier[at].Severity == "" || f.Severity == "":
+		case f.Severity.Compare(earlier[at].Severity) < 0:
+			c.note(c.worsening(f.Severity), "%s: %s: %s -> %s", is.ID, f.Failure, earlier[at].Severity, f.Severity)
+		default:
+			c.note(improvement, "%s: %s: %s -> %s", is.ID, f.Failure, earlier[at].Severity, f.Severity)
 		}
 	}
+	if failedBoth && was.Concluded() && !is.Concluded() {
+		c.note(lostCoverage, "%s: no longer runs to its end", is.ID)
+	}
+	for _, f := range earlier {
+		switch {
+		case find(later, f) >= 0:
+		case f.Severity == reports.Note && is.Concluded():
+			c.note(improvement, "%s: no longer has a note on %s", is.ID, f.Failure)
+		case f.Severity == reports.Note || !failedBoth:
+		case is.Concluded() || !failsAnew && was.BlockedBy == is.BlockedBy:
+			c.note(improvement, "%s: no longer fails %s%s", is.ID, f.Failure, bracketed(f.Severity))
+		default:
+			c.note(otherChange, "%s: was cut short without failing %s", is.ID, f.Failure)
+		}
+	}
+}
+
+// worsening is the kind of a change for the worse that ends at a severity.
+func (c *Changes) worsening(severity reports.Severity) kind {
+	if severity.Reaches(c.failOn) {
+		return regression
+	}
+	return lesserRegression
+}
+
+func bracketed(severity reports.Severity) string {
+	if severity == "" {
+		return ""
+	}
+	return " (" + string(severity) + ")"
 }
 
 func results(r *reports.Report) []result {
@@ -149,11 +205,11 @@ func results(r *reports.Report) []result {
 		all = append(all, result{Requirement: q})
 	}
 	for _, c := range r.Cases {
-		q := reports.Requirement{ID: c.ID, Outcome: c.Outcome, ProvidedBy: c.ProvidedBy, Basis: c.Basis, Lacks: c.Lacks}
+		q := reports.Requirement{ID: c.ID, Outcome: c.Outcome, ProvidedBy: c.ProvidedBy, Basis: c.Basis, Lacks: c.Lacks, Severity: c.Severity()}
 		if c.Outcome == reports.Blocked {
 			q.BlockedBy, q.Basis = c.BlockedBy, ""
 		}
-		all = append(all, result{q, c.Reason})
+		all = append(all, result{q, c.Reason, c.BlockedBy != ""})
 	}
 	return all
 }
@@ -170,6 +226,11 @@ func (c *Changes) add(before, after result) {
 	if before.Outcome == after.Outcome && (before.Lacks == "" || after.Lacks == "") {
 		before.Lacks, after.Lacks = "", ""
 	}
+	// The findings of the cases say more of a change in severity alone, and of notes.
+	if before.Outcome == after.Outcome || after.Outcome != reports.Fail {
+		after.Severity = ""
+	}
+	before.Severity = ""
 	if before.String() == after.String() {
 		return
 	}
@@ -177,7 +238,11 @@ func (c *Changes) add(before, after result) {
 	if after.reason != "" && after.Outcome != reports.Pass {
 		reason = " (" + after.reason + ")"
 	}
-	c.note(classify(before, after), "%s: %s -> %s%s", after.ID, before, after, reason)
+	k := classify(before, after)
+	if k == regression && !after.cutShort {
+		k = c.worsening(after.Severity)
+	}
+	c.note(k, "%s: %s -> %s%s", after.ID, before, after, reason)
 }
 
 func classify(before, after result) kind {
@@ -206,12 +271,15 @@ func (r result) ran() bool {
 func (r result) byHarness() bool { return r.ProvidedBy == reports.ByHarness && r.ran() }
 
 func (r result) String() string {
-	phrase := cmp.Or(string(r.Outcome), "not listed")
+	phrase := cmp.Or(r.Outcome.Words(), "not listed")
 	if r.byHarness() {
 		phrase = "harness-provided " + phrase
 	}
 	if r.Basis != "" {
 		phrase = string(r.Basis) + " " + phrase
+	}
+	if r.Severity != "" {
+		phrase += ", " + string(r.Severity)
 	}
 	if r.BlockedBy != "" {
 		phrase += " by " + r.BlockedBy

@@ -46,7 +46,7 @@ func sketch(t *testing.T, environment reports.Environment, words string) string 
 
 func diff(t *testing.T, before, after string) Changes {
 	t.Helper()
-	changes, err := Diff(t.Context(), before, after)
+	changes, err := Diff(t.Context(), before, after, reports.Minor)
 	require.NoError(t, err)
 	return changes
 }
@@ -137,4 +137,57 @@ func TestDiffReadsNoCauses(t *testing.T) {
 	dir := sketch(t, reports.BareMetal, "pass")
 	require.NoError(t, os.WriteFile(filepath.Join(dir, reports.CausesFile), []byte("["), 0o600))
 	assert.Empty(t, diff(t, dir, dir).Worse())
+}
+
+// weighed writes a report with one case, which missed a check for each word, SUBJECT=SEVERITY. The word "cut" ends it early.
+func weighed(t *testing.T, words string) string {
+	t.Helper()
+	c := reports.Case{ID: "r/a", Requirements: []string{"R-1"}, Outcome: reports.Pass}
+	c.Evidence.Checks = []reports.Check{{Requirement: "R-1", Held: true}}
+	for word := range strings.FieldsSeq(words) {
+		subject, severity, _ := strings.Cut(word, "=")
+		check := reports.Check{Requirement: "R-1", Subjects: []string{subject}, Severity: reports.Severity(severity)}
+		if word == "cut" {
+			c.BlockedBy = "R-1"
+		} else if c.Evidence.Checks = append(c.Evidence.Checks, check); check.Fails() {
+			c.Outcome = reports.Fail
+		}
+	}
+	r := reports.Report{
+		Complete: true, Target: reports.Target{Name: "vmm"}, Host: reports.Host{Environment: reports.BareMetal},
+		Requirements: []reports.Requirement{{ID: "R-1", Level: reports.Core}}, Cases: []reports.Case{c},
+	}
+	dir := t.TempDir()
+	require.NoError(t, r.WriteJSON(dir))
+	return dir
+}
+
+func TestDiffWeighsWhatChanged(t *testing.T) {
+	for _, test := range [][4]string{
+		{"x=minor", "x=major", "minor", "Regressions:\n  r/a: R-1: x: minor -> major\n\n"},
+		{"x=minor y=critical", "x=major y=critical", "critical", "Worse, but below --fail-on:\n  r/a: R-1: x: minor -> major\n\nNo regressions"},
+		{"x=major", "x=minor", "minor", "Improvements:\n  r/a: R-1: x: major -> minor\n"},
+		{"x=major y=minor", "y=minor", "minor", "Improvements:\n  r/a: no longer fails R-1: x (major)\n"},
+		{"x=major", "x=major y=minor", "minor", "Regressions:\n  r/a: newly fails R-1: y (minor)\n"},
+		{"x=note", "x=minor", "minor", "Regressions:\n  R-1: pass -> fail, minor\n"},
+		{"", "x=note", "minor", "Worse, but below --fail-on:\n  r/a: has a new note on R-1: x\n"},
+		{"", "x=note", "note", "Regressions:\n  r/a: has a new note on R-1: x\n"},
+		{"x=note", "", "note", "Improvements:\n  r/a: no longer has a note on R-1: x\n"},
+		{"", "x=minor", "major", "Worse, but below --fail-on:\n"},
+		{"", "x=minor cut", "major", "Regressions:\n  r/a: pass -> fail, minor\n"},
+		{"x=minor cut", "y=minor cut", "major", "Regressions:\n  r/a: newly fails R-1: y (minor)\n"},
+		{"x=", "x=critical", "minor", "No regressions"},
+		{"x= y=", "x=critical y=note", "minor", "Other changes:\n  r/a: R-1: y is now only a note\n"},
+		{"", "x=", "critical", "Regressions:\n"},
+	} {
+		changes, err := Diff(t.Context(), weighed(t, test[0]), weighed(t, test[1]), reports.Severity(test[2]))
+		require.NoError(t, err)
+		assert.True(t, strings.HasPrefix(changes.String(), test[3]), "%q:\n%s", test, changes)
+		assert.Equal(t, strings.HasPrefix(test[3], "Regressions"), changes.Worse() != "", "%q", test)
+	}
+}
+
+func TestTheMatrixShowsSeveritiesOnlyWhereAReportHasThem(t *testing.T) {
+	assert.Regexp(t, `(?s)R-1 fails.{0,4}\(major.*\*\*FAIL\*\*\]\S+ \(major, hardware\).*runs, but wrongly`, tree(t, site(t, weighed(t, "x=major")))[markdownFile])
+	assert.NotRegexp(t, "critical|major|minor", tree(t, site(t, stored))[markdownFile])
 }

@@ -45,6 +45,25 @@ func legend(runs []*run) (entries []explained) {
 	} {
 		entries = append(entries, explained{outcomeCell(sample.result, usual), sample.meaning})
 	}
+	// These are explained only where a cell has them.
+	for _, sample := range []struct {
+		result
+		meaning string
+	}{
+		{result{Outcome: reports.Fail, Severity: reports.Critical}, "The guest crashes, hangs, loses data, or shares memory, disk or its kernel's random state."},
+		{result{Outcome: reports.Fail, Severity: reports.Major}, "The guest runs, but wrongly."},
+		{result{Outcome: reports.Fail, Severity: reports.Minor}, "The guest suffers only under an unusual condition."},
+		{result{Outcome: reports.Pass, Severity: reports.Note}, "A note is a difference that harms no guest, or a missing precaution. It fails nothing."},
+		{result{Outcome: reports.NotShown}, "Its cases ran and nothing failed, but no check held either."},
+		{result{Outcome: reports.NotApplicable}, "The tested configuration does not have that device or mode."},
+	} {
+		like := func(q result) bool {
+			return q.Severity == sample.Severity && (q.Severity != "" || q.Outcome == sample.Outcome)
+		}
+		if slices.ContainsFunc(runs, func(r *run) bool { return slices.ContainsFunc(r.Requirements, like) }) {
+			entries = append(entries, explained{outcomeCell(sample.result, usual), sample.meaning})
+		}
+	}
 	return append(entries, explained{neverRun, "No report holds a result."})
 }
 

@@ -109,6 +109,7 @@ func (r *run) merge(p part) error {
 		}
 	}
 	r.parts, r.causes = append(r.parts, p), slices.Concat(r.causes, p.causes)
+	r.KnownFaults = reports.WithCauses(r.KnownFaults, p.KnownFaults...)
 	unknown := slices.Concat(r.Target.UnknownCapabilities, p.Target.UnknownCapabilities)
 	slices.Sort(unknown)
 	r.Target.UnknownCapabilities = slices.Compact(unknown)

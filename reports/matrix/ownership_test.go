@@ -104,7 +104,7 @@ func TestACancelEndsABlockedRead(t *testing.T) {
 	report, dir := save(t), filepath.Join(t.TempDir(), "site")
 	for name, command := range map[string]func(context.Context, string) error{
 		"matrix": func(ctx context.Context, fifo string) error { _, err := Write(ctx, dir, fifo); return err },
-		"diff":   func(ctx context.Context, fifo string) error { _, err := Diff(ctx, report, fifo); return err },
+		"diff":   func(ctx context.Context, fifo string) error { _, err := Diff(ctx, report, fifo, ""); return err },
 	} {
 		fifo := filepath.Join(t.TempDir(), "fifo")
 		require.NoError(t, syscall.Mkfifo(fifo, 0o600))

@@ -133,6 +133,9 @@ func summarize(c column) summary {
 	var order []string
 	members := map[string][]reports.Requirement{}
 	for _, q := range r.Requirements {
+		if q.Outcome == reports.NotApplicable {
+			continue
+		}
 		theme := themeOf(q)
 		if members[theme] == nil {
 			order = append(order, theme)
@@ -160,16 +163,21 @@ func summarize(c column) summary {
 	return s
 }
 
-// faults names each traced cause once, and any other failure by its requirement. An intermittent fault that this run
+// faults names each traced cause once, and any other failure by its requirement, worst first. An intermittent fault that this run
 // missed is named too, so that the run's passes do not hide it.
 func (r *run) faults(link func(reports.Requirement) string) (found []item) {
-	for _, q := range r.Requirements {
+	worstFirst := func(a, b reports.Requirement) int { return a.Severity.Compare(b.Severity) }
+	for _, q := range slices.SortedStableFunc(slices.Values(r.Requirements), worstFirst) {
 		if q.Outcome != reports.Fail {
 			continue
 		}
 		causes := r.CausesOf(q.ID, r.causes)
 		if len(causes) == 0 {
-			found = append(found, item{q.ID + " fails: " + q.Title, link(q)})
+			words := q.ID + " fails: " + q.Title
+			if q.Severity != "" {
+				words += " (" + string(q.Severity) + ")"
+			}
+			found = append(found, item{words, link(q)})
 		}
 		for _, cause := range causes {
 			if !slices.ContainsFunc(found, func(listed item) bool { return listed.Words == cause.Title }) {

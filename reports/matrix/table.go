@@ -188,7 +188,7 @@ var environmentTags = map[reports.Environment]string{
 }
 
 func outcomeCell(q reports.Requirement, environment reports.Environment) cell {
-	c := cell{Word: string(q.Outcome), Style: string(q.Outcome), Tags: q.Qualifiers()}
+	c := cell{Word: q.Outcome.Words(), Style: string(q.Outcome), Tags: q.Qualifiers()}
 	switch q.Outcome {
 	case reports.Pass, reports.Fail, reports.Partial, reports.Blocked:
 		c.Style += " " + string(environment)
@@ -198,7 +198,7 @@ func outcomeCell(q reports.Requirement, environment reports.Environment) cell {
 		}
 	case reports.Unsupported:
 		c.Style += " " + string(q.Lacks)
-	case reports.Unavailable, reports.Skipped, reports.Uncovered:
+	case reports.Unavailable, reports.Skipped, reports.Uncovered, reports.NotShown, reports.NotApplicable:
 		c.Style = neverRun.Style
 	}
 	if q.Basis == reports.Reported {

@@ -11,14 +11,15 @@ import (
 )
 
 func diffCommand() *cobra.Command {
-	return &cobra.Command{
+	var failOn reports.Severity
+	cmd := &cobra.Command{
 		Use:   "diff OLD NEW",
 		Short: "Show regressions and lost coverage between two reports",
 		Long: `Show what changed between two reports, each a report.json or a folder that holds one.
 
-Exits 1 on a regression (a result that newly fails, is blocked or is an error) or on lost coverage:
-a case that no longer runs, a pass that now rests on the harness or on the adapter's word,
-or a run that fell from hardware to emulation.`,
+Exits 1 on a regression (a new failure or a worse severity that reaches --fail-on, or a case
+that is newly cut short or an error) or on lost coverage: a case that no longer runs, a pass that
+now rests on the harness or on the adapter's word, or a run that fell from hardware to emulation.`,
 		Example: `  clonecheck diff baseline/report.json out/kvm
   clonecheck diff out/kvm out/qemu`,
 		Args: func(_ *cobra.Command, paths []string) error {
@@ -28,7 +29,7 @@ or a run that fell from hardware to emulation.`,
 			return nil
 		},
 		RunE: func(command *cobra.Command, paths []string) error {
-			changes, err := matrix.Diff(command.Context(), paths[0], paths[1])
+			changes, err := matrix.Diff(command.Context(), paths[0], paths[1], failOn)
 			if err != nil {
 				return err
 			}
@@ -39,4 +40,6 @@ or a run that fell from hardware to emulation.`,
 			return err
 		},
 	}
+	registerFailOn(cmd, &failOn)
+	return cmd
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -9,6 +10,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/setup"
 	"github.com/clonecheck/clonecheck/harness/internal/targets"
 	"github.com/clonecheck/clonecheck/harness/lab"
+	"github.com/clonecheck/clonecheck/reports"
 )
 
 // listValue is a string flag whose values add up. The first one replaces the default.
@@ -84,4 +86,24 @@ func (f *siteFlags) options(cmd *cobra.Command) setup.Options {
 	options.Progress = cmd.ErrOrStderr()
 	options.Target.LabCarry = strings.FieldsFunc(f.labCarry, func(r rune) bool { return r == ',' })
 	return options
+}
+
+// severityValue is --fail-on.
+type severityValue reports.Severity
+
+func (v *severityValue) String() string { return string(*v) }
+func (v *severityValue) Type() string   { return "severity" }
+
+func (v *severityValue) Set(value string) error {
+	*v = severityValue(strings.ToLower(value))
+	if err := reports.Severity(*v).Validate(); err != nil {
+		return fmt.Errorf("it %w", err)
+	}
+	return nil
+}
+
+func registerFailOn(cmd *cobra.Command, lowest *reports.Severity) {
+	*lowest = reports.Minor
+	cmd.Flags().Var((*severityValue)(lowest), "fail-on", "the lowest severity that exits 1: critical, major, minor or note")
+	_ = cmd.RegisterFlagCompletionFunc("fail-on", cobra.FixedCompletions([]string{"critical", "major", "minor", "note"}, cobra.ShellCompDirectiveNoFileComp))
 }

@@ -44,7 +44,7 @@ func runCommand() *cobra.Command {
 	flags.IntVar(&plan.Repeat, "repeat", 1, "run each case this often; one failure fails it")
 	flags.StringVar(&plan.Out, "out", "out", "the folder for reports and logs")
 	listVar(flags, &plan.Require, "require", ",", "exit 1 unless these pass: core, all, or requirement IDs with commas")
-	flags.StringVar((*string)(&plan.FailOn), "fail-on", string(reports.Minor), "the lowest severity that exits 1: critical, major, minor or note")
+	registerFailOn(cmd, &plan.FailOn)
 	flags.StringArrayVar(&plan.KnownFailing, "known-failing", nil, "a file of case or requirement IDs that may fail or be unsupported; may be repeated")
 	flags.StringVar(&plan.WriteKnownFailing, "write-known-failing", "", "write such a file from this run's result")
 	return cmd

@@ -78,6 +78,10 @@ func (p Plan) Execute(ctx context.Context) (*reports.Report, reports.Policy, err
 		fmt.Fprintf(p.Progress, "warning: the known-failing entries %s would also excuse new failures; --write-known-failing narrows them\n",
 			reports.Printable(strings.Join(broad, ", ")))
 	}
+	if needless := report.NeedlessEntries(run.Policy); len(needless) > 0 {
+		fmt.Fprintf(p.Progress, "warning: only notes are left of the known-failing entries %s, and notes need none; remove them\n",
+			reports.Printable(strings.Join(needless, ", ")))
+	}
 	return report, run.Policy, nil
 }
 
@@ -126,7 +130,7 @@ func (p Plan) check(ctx context.Context, run *Run) (_ *setup.Setup, err error) {
 	if run.Policy, err = Required(p.Suite.Requirements, p.Require); err != nil {
 		return nil, err
 	}
-	run.Policy.FailOn = cmp.Or(reports.Severity(strings.ToLower(string(p.FailOn))), reports.Minor)
+	run.Policy.FailOn = cmp.Or(p.FailOn, reports.Minor)
 	if err := run.Policy.FailOn.Validate(); err != nil {
 		return nil, fmt.Errorf("--fail-on %w", err)
 	}

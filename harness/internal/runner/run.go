@@ -149,7 +149,7 @@ func (r *Run) done(job worker.Job, result worker.Result) error {
 		latest.Evidence.Files, logsErr = r.Output.SaveLogs(job.LogFolder(), result.Logs)
 	}
 	*entry = entry.Repeated(latest)
-	latest.Runs, latest.Passes = entry.Runs, entry.Passes
+	latest.Runs, latest.Passes, latest.FailedRuns = entry.Runs, entry.Passes, entry.FailedRuns
 	// Saved before it is shown, so that a result which was seen is in the report however the run ends.
 	saveErr := r.save()
 	fmt.Fprintln(r.Progress, reports.CaseLine(latest))
@@ -172,5 +172,6 @@ func (r *Run) save() error {
 func (r *Run) finish(ranToEnd bool) error {
 	r.report.Complete = ranToEnd && len(r.Selected) == len(r.Suite.Cases)
 	r.update()
-	return r.Output.Explain(r.report.WriteAll(r.Output.Dir, r.Policy))
+	knownErr := r.report.FindKnownFaults()
+	return cmp.Or(r.Output.Explain(r.report.WriteAll(r.Output.Dir, r.Policy)), knownErr)
 }

@@ -1,6 +1,7 @@
 package selftest
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -39,6 +40,8 @@ type Attempt struct {
 	Basis   reports.Basis   `json:"basis,omitempty"`
 	// Caught says that a check of one of the mutant's requirements was missed, if only as a note.
 	Caught bool `json:"caught,omitempty"`
+	// Severity is that of the worst such check.
+	Severity reports.Severity `json:"severity,omitempty"`
 	// Accused holds the first missed check of each requirement that the mutant does not break.
 	Accused    []reports.Check `json:"accused,omitempty"`
 	DurationMS int64           `json:"duration_ms"`
@@ -61,7 +64,7 @@ func judge(subject Subject, id string, round int, c reports.Case) Attempt {
 		}
 		switch {
 		case broken && slices.Contains(subject.Requirements, check.Requirement):
-			attempt.Caught = true
+			attempt.Caught, attempt.Severity = true, cmp.Or(attempt.Severity, check.Severity)
 		case slices.Contains(subject.Also, check.Requirement):
 		case !slices.ContainsFunc(attempt.Accused, func(other reports.Check) bool { return other.Requirement == check.Requirement }):
 			attempt.Accused = append(attempt.Accused, check)

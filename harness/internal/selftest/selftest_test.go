@@ -140,3 +140,13 @@ func TestAMutantThatNeedsOtherHardwareIsListedApart(t *testing.T) {
 	assert.Empty(t, saved.Mutants)
 	assert.Equal(t, []string{"m"}, saved.Unavailable)
 }
+
+func TestANoteCatchesAFaultAndAccusesAnyOtherSubject(t *testing.T) {
+	noted := reports.Case{Outcome: reports.Pass, Evidence: reports.Evidence{Checks: []reports.Check{{Requirement: "A-1", What: "a detail", Severity: reports.Note}}}}
+	caught := judge(Subject{Requirements: []string{"A-1"}}, "a/case", 0, noted)
+	assert.Equal(t, []any{true, reports.Note}, []any{caught.Caught, caught.Severity})
+	assert.Contains(t, caught.Reason, "a detail")
+	for _, subject := range []Subject{{Requirements: []string{"A-1"}, MustPass: true}, {Requirements: []string{"B-1"}}} {
+		assert.Len(t, judge(subject, "a/case", 0, noted).Accused, 1)
+	}
+}

@@ -40,7 +40,9 @@ type Case struct {
 // Problem says why a case is no pass.
 type Problem struct {
 	Message string `xml:"message,attr"`
-	Detail  string `xml:",chardata"`
+	// Type is a failure's severity.
+	Type   string `xml:"type,attr,omitempty"`
+	Detail string `xml:",chardata"`
 }
 
 // Seconds is a duration in JUnit's form.

@@ -61,6 +61,14 @@ var Cases = []harness.Case{
 	},
 }
 
+// The harms of the checks that do not have their requirement's.
+var (
+	weakSeed   = harness.Major("A clone's seed is short or not from the host's generator, so it may be guessed.")
+	fedAgain   = harness.Minor("The kernel gets its seed, and is credited with more besides, which may not be random.")
+	unusedDraw = harness.Note("The host draws from its generator more or less often than it needs to.")
+	unasked    = harness.Minor("A guest that cannot consume a seed is sent one, and may fail on it.")
+)
+
 // traced is a clone with what its guest received and did before it acknowledged.
 type traced struct {
 	*rig.VM
@@ -97,11 +105,18 @@ func feeding(events []probe.Event) (calls []string) {
 func (c traced) checkFed(seed []byte) {
 	t := c.T.For("ENT-1")
 	declared := c.T.Description.SeedBytes
-	t.Check(c.Name+": the seed's length", len(seed) >= protocol.MinSeedBytes && len(seed) == declared,
+	length := weakSeed
+	if len(seed) >= protocol.MinSeedBytes {
+		length = harness.Note("The seed is long enough, but not as long as the VMM declares.")
+	}
+	t.Risking(length).Check(c.Name+": the seed's length", len(seed) >= protocol.MinSeedBytes && len(seed) == declared,
 		fmt.Sprintf("the declared %d, and at least %d", declared, protocol.MinSeedBytes), len(seed))
-	harness.Equal(t, c.Name+": what the kernel got before the acknowledgement",
-		fmt.Sprint([]string{"add " + digest(seed), "rekey"}), fmt.Sprint(feeding(c.events)))
-	harness.None(t, c.Name+": what the kernel got after it", feeding(rig.Ask(c.VM, probe.TakeTrace, rig.None)))
+	add, calls, before := "add "+digest(seed), feeding(c.events), t
+	if at := slices.Index(calls, add); at >= 0 && slices.Contains(calls[at:], "rekey") {
+		before = t.Risking(fedAgain)
+	}
+	harness.Equal(before, c.Name+": what the kernel got before the acknowledgement", fmt.Sprint([]string{add, "rekey"}), fmt.Sprint(calls))
+	harness.None(t.Risking(fedAgain), c.Name+": what the kernel got after it", feeding(rig.Ask(c.VM, probe.TakeTrace, rig.None)))
 }
 
 func knownSeed(t *harness.T, label string) ([]byte, *random.Source) {
@@ -113,7 +128,7 @@ func seedReachesKernel(t *harness.T) {
 	check := func(label string, snapshot *rig.Snapshot) *rig.VM {
 		seed, source := knownSeed(t, label)
 		clone := restoreTraced(snapshot, inject.Controlled(adapter.Controls{EntropySource: source.Path}))
-		harness.Equal(t.FromHost(), clone.Name+": draws", 1, source.Draws())
+		harness.Equal(t.FromHost().Risking(unusedDraw), clone.Name+": draws", 1, source.Draws())
 		clone.checkFed(seed)
 		return clone.VM
 	}
@@ -167,7 +182,7 @@ func undeclaredRequired(t *harness.T) {
 	baseline := rig.Template(t, rig.Proxied).Baseline()
 	_, source := knownSeed(t, "unwanted")
 	rig.Template(t, rig.Limited).CheckRefused(baseline, "entropy required", inject.Controlled(adapter.Controls{EntropySource: source.Path}), adapter.CauseCapability)
-	harness.Equal(t.FromHost(), "draws", 0, source.Draws())
+	harness.Equal(t.FromHost().Risking(unusedDraw), "draws", 0, source.Draws())
 }
 
 func undeclaredOptional(t *harness.T) {
@@ -181,23 +196,24 @@ func undeclaredOptional(t *harness.T) {
 	if order == nil {
 		if limited.Restoring.EndsWithin(t.Patience(time.Second)) {
 			failure := limited.Restoring.Wait()
-			t.Must(t.FromAdapter().Check("undeclared: the restore goes on", failure == nil || !failure.Refused, "no refusal", rig.Describe(failure)))
+			refusal := t.FromAdapter().Risking(harness.Minor("A guest that cannot consume a seed is refused, although none is required."))
+			t.Must(refusal.Check("undeclared: the restore goes on", failure == nil || !failure.Refused, "no refusal", rig.Describe(failure)))
 		}
 		limited.Silentf("%s: no repair request passed the handshake proxy", limited.Name)
 	}
 	rig.Ask(limited, probe.TakeTrace, rig.None)
-	harness.Equal(t.FromHost(), "undeclared: draws", 0, source.Draws())
-	t.Must(harness.Equal(t, "undeclared: seed bytes that reached the guest", 0, len(order.Message().Seed)))
+	harness.Equal(t.FromHost().Risking(unusedDraw), "undeclared: draws", 0, source.Draws())
+	t.Must(harness.Equal(t.Risking(unasked), "undeclared: seed bytes that reached the guest", 0, len(order.Message().Seed)))
 	proxy.Release(limited, *order)
 	limited.AwaitReady()
-	harness.None(t, "undeclared: what the kernel got", feeding(rig.Ask(limited, probe.TakeTrace, rig.None)))
+	harness.None(t.Risking(unasked), "undeclared: what the kernel got", feeding(rig.Ask(limited, probe.TakeTrace, rig.None)))
 	harness.Equal(t.FromAdapter(), "undeclared: the result says that entropy was left out", true, limited.Result.EntropyLeftOut)
-	harness.Equal(t.FromHost(), "undeclared: draws by the end", 0, source.Draws())
+	harness.Equal(t.FromHost().Risking(unusedDraw), "undeclared: draws by the end", 0, source.Draws())
 	limited.CheckWorking(t.For(rig.Liveness), "undeclared")
 
 	declared := restoreTraced(rig.Template(t, rig.Proxied), request)
 	declared.checkFed(seed)
-	harness.Equal(t.FromAdapter(), "declared: the result says that entropy was left out", len(declared.sent) == 0, declared.Result.EntropyLeftOut)
+	harness.Equal(t.FromAdapter().Risking(harness.Minor("The host is told wrongly whether a clone was reseeded.")), "declared: the result says that entropy was left out", len(declared.sent) == 0, declared.Result.EntropyLeftOut)
 }
 
 func sourceFails(t *harness.T) {
@@ -247,8 +263,9 @@ func seedIndependent(t *harness.T) {
 	t.Must(harness.Equal(t, "with neither known, the seed holds part of the ID", false, sharesRun(ownID[:], ownSeed)) && independent)
 
 	// Each comes from its own source alone. Only a value that the other source then changes shows a dependence.
-	t.Must(harness.Equal(t.For("ENT-1"), "with its source known, the seed", digest(seed), digest(gotSeed)))
-	t.Must(harness.Equal(t.For("GEN-1"), "with its source known, the ID", id, gotID))
+	t.Must(harness.Equal(t.For("ENT-1").Risking(weakSeed), "with its source known, the seed", digest(seed), digest(gotSeed)))
+	guessable := harness.Major("A clone's ID is not from the host's generator, so it may be guessed or repeat.")
+	t.Must(harness.Equal(t.For("GEN-1").Risking(guessable), "with its source known, the ID", id, gotID))
 	gotSeed, gotID = restore(adapter.Controls{GenerationSource: ids.Path, EntropySource: entropy.Path})
 	harness.Equal(t, "with both sources known, the seed", digest(seed), digest(gotSeed))
 	harness.Equal(t, "with both sources known, the ID", id, gotID)
@@ -268,6 +285,7 @@ func cachedGenerator(t *harness.T) {
 		want := rand.NewChaCha8(sha256.Sum256(slices.Concat(seed, []byte(probe.WorkloadSalt)))).Uint64()
 		harness.Equal(t, clone.Name+": the workload's first draw is the first from that seed", want, first[i].Repaired)
 	}
-	harness.Equal(t, "a generator without repair gives the same first draw in both clones", first[0].Cached, first[1].Cached)
+	harness.Equal(t.Risking(harness.Major("The workload's state changed before its repair, so it ran early or lost memory.")),
+		"a generator without repair gives the same first draw in both clones", first[0].Cached, first[1].Cached)
 	t.For("ENT-1").Check("the first draws from the two kernels", first[0].Kernel != first[1].Kernel, "different", first[0].Kernel+" and "+first[1].Kernel)
 }

@@ -59,7 +59,7 @@ func seedSecret(t *harness.T) {
 	for _, seed := range [][]byte{clone.sent, order.Message().Seed} {
 		// A run of zeros in a seed would be found in any file.
 		usable := len(seed) >= protocol.MinSeedBytes && !repeatsItself(seed)
-		t.Must(t.For("ENT-1").Check("a seed to look for", usable, "enough bytes, which do not repeat", digest(seed)))
+		t.Must(t.For("ENT-1").Risking(weakSeed).Check("a seed to look for", usable, "enough bytes, which do not repeat", digest(seed)))
 		var found []string
 		for _, name := range slices.Sorted(maps.Keys(places)) {
 			if form := findSeed(places[name], seed); form != "" {

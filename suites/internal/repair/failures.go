@@ -19,7 +19,7 @@ import (
 // checkNeverReleased checks a clone that failed before its commit.
 func checkNeverReleased(what string, clone *rig.VM, failure *adapter.Error) {
 	proxy.CheckWorkloadNeverRan(clone, what)
-	harness.Equal(clone.T.FromAdapter(), what+": the error says that the workload may have run", false, failure.WorkloadMayHaveRun)
+	harness.Equal(clone.T.FromAdapter().Risking(vagueError), what+": the error says that the workload may have run", false, failure.WorkloadMayHaveRun)
 }
 
 // stall lets the agent get as far as its host name, and no further.
@@ -76,14 +76,18 @@ func silentGuest(t *harness.T) {
 		failure := restore.Wait()
 		clone.CheckFailed(what, failure, adapter.CauseDeadline)
 		took := restore.Took
-		t.FromHost().Check(what+": the wait", took >= deadline, fmt.Sprint("at least ", deadline), took)
-		harness.Equal(t.FromAdapter(), what+": the error says that the workload may have run", ways[i].committed, failure.WorkloadMayHaveRun)
+		t.FromHost().Risking(harness.Minor("A slow guest is given up before its deadline.")).Check(what+": the wait", took >= deadline, fmt.Sprint("at least ", deadline), took)
+		warning := vagueError
+		if ways[i].committed {
+			warning = harness.Minor("The host takes a workload that may have run for one that has not, and may run it twice.")
+		}
+		harness.Equal(t.FromAdapter().Risking(warning), what+": the error says that the workload may have run", ways[i].committed, failure.WorkloadMayHaveRun)
 		if !ways[i].committed {
 			rig.During(t, "REP-1", func() { proxy.CheckWorkloadNeverRan(clone, what) })
 		}
 	}
 	baseline.CheckNothingLeft("after the deadlines", clones...)
-	rig.During(t, rig.NothingLeft, func() { template.Begin(rig.RestoreRequest{}).CheckRestored("afterwards") })
+	checkRestoresAgain(template, "afterwards")
 }
 
 func checkCancelled(what string, clone *rig.VM, sent time.Time) *adapter.Error {
@@ -145,7 +149,7 @@ func cancelEachPhase(t *harness.T) {
 	if !beforeStart {
 		t.Unprovenf("a cancel before the VPs start: the adapter names no such phase")
 	}
-	rig.During(t, rig.NothingLeft, func() { template.Begin(rig.RestoreRequest{}).CheckRestored("afterwards") })
+	checkRestoresAgain(template, "afterwards")
 }
 
 func cancelWins(t *harness.T) {
@@ -206,11 +210,11 @@ func failedStep(t *harness.T) {
 		proxy.Release(clone, ack)
 		failure := clone.Restoring.Wait()
 		clone.CheckFailed(what, failure, adapter.CauseRepairStep)
-		t.FromAdapter().Check(what+": the error names it", strings.Contains(failure.Message, string(failing.step)), failing.step, failure.Message)
+		t.FromAdapter().Risking(vagueError).Check(what+": the error names it", strings.Contains(failure.Message, string(failing.step)), failing.step, failure.Message)
 		checkNeverReleased(what, clone, failure)
 		baseline.CheckNothingLeft(what, clone)
 	}
-	rig.During(t, rig.NothingLeft, func() { template.Begin(rig.RestoreRequest{}).CheckRestored("afterwards") })
+	checkRestoresAgain(template, "afterwards")
 }
 
 func missingCapability(t *harness.T) {
@@ -218,7 +222,7 @@ func missingCapability(t *harness.T) {
 	limited := rig.Template(t, rig.Limited)
 	request := rig.RestoreRequest{EntropyOptional: true, Require: []protocol.Step{protocol.StepIdentity, protocol.StepVPs}}
 	failure := limited.CheckRefused(baseline, "requiring vps", request, adapter.CauseCapability)
-	t.FromAdapter().Check("the error names it", strings.Contains(failure.Message, string(protocol.StepVPs)), protocol.StepVPs, failure.Message)
+	t.FromAdapter().Risking(vagueError).Check("the error names it", strings.Contains(failure.Message, string(protocol.StepVPs)), protocol.StepVPs, failure.Message)
 	request.Require = request.Require[:1]
 	limited.Begin(request).CheckRestored("requiring only what the guest has")
 }
@@ -227,6 +231,7 @@ func badAcknowledgement(t *harness.T) {
 	template := rig.Template(t, rig.Proxied)
 	// The control: the acknowledgement that is to be forged is a good one.
 	template.Clone().Destroy()
+	t.Weigh(harness.Minor("If an acknowledgement is damaged or stale, the workload runs in a clone that may not be repaired."))
 	edited := func(edit func(*protocol.Message)) func(probe.Frame) probe.Frame {
 		return func(ack probe.Frame) probe.Frame { return proxy.Edited(ack, edit) }
 	}

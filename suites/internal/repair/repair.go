@@ -23,6 +23,13 @@ var (
 	judges  = []adapter.Capability{adapter.Repair, adapter.RepairFailures}
 )
 
+// The harms of the checks that do not have their requirement's.
+var (
+	outOfOrder    = harness.Minor("A step of the repair, such as a hook, sees what a later one has yet to put right.")
+	snapshotSpent = harness.Major("After earlier clones have ended, the snapshot gives no working one.")
+	vagueError    = harness.Note("The restore fails as it should, but its error says less than it could.")
+)
+
 // Cases lists the group's cases.
 var Cases = []harness.Case{
 	{
@@ -102,12 +109,16 @@ func stepOrder(t *harness.T) {
 	clone.AwaitReady()
 	// A vCPU or a reseed that never comes says nothing of the order.
 	t.Must(harness.Equal(t.For("VP-1"), "the VPs online at readiness", online, len(clone.Look().Online)))
-	t.Must(harness.Equal(t, "the calls before the acknowledgement", strings.Join(expected, ", "), strings.Join(slices.Compact(observed), ", ")))
+	calls := t.Checker
+	if !slices.ContainsFunc(expected, func(call string) bool { return !slices.Contains(observed, call) }) {
+		calls = t.Risking(outOfOrder)
+	}
+	t.Must(harness.Equal(calls, "the calls before the acknowledgement", strings.Join(expected, ", "), strings.Join(slices.Compact(observed), ", ")))
 	if t.Description.GenerationDevice == "acpi" {
 		reseeded := func(view probe.View) bool { return view.ForkReseeds > template.Before.ForkReseeds }
 		ever := rig.Eventually(t, t.Patience(time.Second), func() bool { return reseeded(clone.Look()) })
 		t.Must(harness.Equal(t.For("GEN-2"), "the kernel reseeds for the fork", true, ever))
-		harness.Equal(t, "it has done so before the first of those calls", true, reseeded(events[0].Before))
+		harness.Equal(t.Risking(outOfOrder), "it has done so before the first of those calls", true, reseeded(events[0].Before))
 	}
 	harness.Equal(t, "calls after the acknowledgement", 0, len(rig.Ask(clone, probe.TakeTrace, rig.None)))
 
@@ -115,6 +126,7 @@ func stepOrder(t *harness.T) {
 		// Confirming the generation leaves no trace. That it comes first shows when it fails.
 		misled, order := proxy.Begin(template, rig.RestoreRequest{})
 		proxy.Repair(misled, proxy.Edited(order, func(m *protocol.Message) { m.Generation = protocol.Generation(random.Known("another", 16)) }))
+		t.Weigh(harness.Minor("A clone takes the identity and the seed that were meant for another."))
 		harness.Equal(t, "calls after a request for another generation", 0, len(rig.Ask(misled, probe.TakeTrace, rig.None)))
 	}
 }
@@ -132,7 +144,7 @@ func heldUntilCommit(t *harness.T) {
 			clone.AwaitReady() // A restore that has failed has reported no readiness.
 		}
 		t.Must(harness.Equal(t.FromHost(), when+": the host reports readiness", false, ended))
-		t.Must(harness.Equal(t, when+": further messages", "none", extra))
+		t.Must(harness.Equal(t.Risking(harness.Minor("One side of the handshake runs ahead of the other.")), when+": further messages", "none", extra))
 	}
 	checkHeld := func(when string) {
 		checkWaiting(when)
@@ -182,7 +194,8 @@ func identity(t *harness.T) {
 	observe := func(snapshot *rig.Snapshot, request rig.RestoreRequest) (*rig.VM, protocol.Identity) {
 		clone := proxy.Restore(snapshot, request)
 		id := proxy.FirstRun(clone, snapshot.Before).Identity
-		t.Check("the identity of "+clone.Name+" is well formed", id.Validate() == nil, "a host name, 32 hex digits and a UUID", id)
+		t.Risking(harness.Minor("A program that parses the machine ID or the boot ID rejects it.")).
+			Check("the identity of "+clone.Name+" is well formed", id.Validate() == nil, "a host name, 32 hex digits and a UUID", id)
 		record(clone.Name, id, true)
 		return clone, id
 	}
@@ -192,7 +205,7 @@ func identity(t *harness.T) {
 		Hostname: "assigned", MachineID: "0123456789abcdef0123456789abcdef", BootID: "01234567-89ab-4def-8123-456789abcdef",
 	}
 	_, got := observe(template, rig.RestoreRequest{Identity: assigned})
-	harness.Equal(t, "the identity that the host assigned", assigned, got)
+	harness.Equal(t.Risking(harness.Major("A clone does not have the name under which the host knows it.")), "the identity that the host assigned", assigned, got)
 	observe(template, rig.RestoreRequest{})
 	if child, _ := observe(template, rig.RestoreRequest{}); rig.CapturesClones(t) {
 		observe(child.Snapshot(rig.Capture{Last: true}), rig.RestoreRequest{})
@@ -208,13 +221,22 @@ func nothingLeft(t *harness.T) {
 	var threads []int
 	for round := range rounds {
 		what := fmt.Sprintf("clone %d", round+1)
-		clone := template.Begin(rig.RestoreRequest{}).CheckRestored(what)
+		clone := checkRestoresAgain(template, what)
 		clone.Destroy()
 		baseline.CheckNothingLeft(what, clone)
 		threads = append(threads, rig.ReadResourceUsage(t).Threads)
 	}
 	t.FromHost().Check("threads level off", !keepsGrowing(threads[rounds-1-judged:]),
 		fmt.Sprintf("over the last %d clones, at most %d more, or growth at no more than %d", judged, mostIdleThreads, mostBursts), threads)
+}
+
+// checkRestoresAgain is the part of REP-6 that the next restore works.
+func checkRestoresAgain(template *rig.Snapshot, what string) (clone *rig.VM) {
+	rig.During(template.T, rig.NothingLeft, func() {
+		template.T.Weigh(snapshotSpent)
+		clone = template.Begin(rig.RestoreRequest{}).CheckRestored(what)
+	})
+	return clone
 }
 
 // A runtime adds idle threads now and then, and on many cores in bursts. A leak adds threads clone after clone.

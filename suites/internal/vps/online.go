@@ -11,15 +11,21 @@ import (
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
+// These harms are the same whichever requirement a case charges.
+var (
+	wrongVPs = harness.Major("The guest has more or fewer VPs than it should, or cannot tell them apart.")
+	deadVP   = harness.Critical("A thread on one of the VPs hangs or computes wrong results.")
+)
+
 // CheckOnline checks that exactly vCPUs 0..count-1 are online, each with its own hardware ID, and that each works.
 func CheckOnline(vm *rig.VM, what string, count int) {
 	t := vm.T
-	t.Must(harness.Equal(t, what+": the online VPs", fmt.Sprint(rig.FirstVPs(count)), fmt.Sprint(vm.Look().Online)))
+	t.Must(harness.Equal(t.Risking(wrongVPs), what+": the online VPs", fmt.Sprint(rig.FirstVPs(count)), fmt.Sprint(vm.Look().Online)))
 	const upTo = 10_000
 	const sumOfSquares = upTo * (upTo + 1) * (2*upTo + 1) / 6
 	ids, working := map[int]bool{}, 0
 	worked, err := rig.TryAsk(vm, probe.Work, upTo)
-	t.Must(t.Check(what+": the VPs answer", err == nil, "no error", err))
+	t.Must(t.Risking(deadVP).Check(what+": the VPs answer", err == nil, "no error", err))
 	for _, w := range worked {
 		if id, consistent := w.HardwareID.Number(); consistent {
 			ids[id] = true
@@ -28,8 +34,8 @@ func CheckOnline(vm *rig.VM, what string, count int) {
 			working++
 		}
 	}
-	t.Check(what+": "+probe.HardwareIDName+"s", len(ids) == count, fmt.Sprint(count, " different ones"), fmt.Sprintf("%+v", worked))
-	harness.Equal(t, what+": VPs that worked out the right sum", count, working)
+	t.Risking(wrongVPs).Check(what+": "+probe.HardwareIDName+"s", len(ids) == count, fmt.Sprint(count, " different ones"), fmt.Sprintf("%+v", worked))
+	harness.Equal(t.Risking(deadVP), what+": VPs that worked out the right sum", count, working)
 }
 
 // ValidTarget says whether the target declares count as a VP target.
@@ -50,7 +56,8 @@ func RestoreGrown(s *rig.Snapshot, request rig.RestoreRequest) (*rig.VM, int) {
 		clone := s.Restore(request)
 		for vp := online; vp < s.Guest.VPs; vp++ {
 			if _, err := rig.TryAsk(clone, probe.SetOnline, probe.Hotplug{VP: vp, Online: true}); errors.Is(err, probe.ErrFailed) {
-				t.For("CPU-1").Failf("VP %d of %s was never started before the boundary, and cannot be now: %v", vp, clone.Name, err)
+				t.For("CPU-1").Risking(harness.Minor("A guest with spare VPs cannot bring them online.")).
+					Failf("VP %d of %s was never started before the boundary, and cannot be now: %v", vp, clone.Name, err)
 			} else if err != nil {
 				clone.Silentf("%s: %v", clone.Name, err)
 			}

@@ -111,12 +111,14 @@ func overHostLimit(t *harness.T, start inject.Start) {
 	// The online vCPUs would fit: it is the capacity that counts.
 	below := in.Restore(inject.Fault{Host: observer.Host{MaxVPs: rig.Plain.VPs - 1}})
 	below.CheckRefused("a limit below the capacity", inject.Reason{Cause: adapter.CauseTopology, Words: []string{"vp", "cpu", "processor"}})
+	t.Weigh(harness.Minor("A guest with as many VPs as the host allows cannot be restored."))
 	in.Restore(inject.Fault{Host: observer.Host{MaxVPs: rig.Plain.VPs}}).CheckRestored("a limit of exactly the capacity")
 }
 
 func badSavedState(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
 	baseline := template.Baseline()
+	t.Weigh(harness.Minor("From a snapshot whose VP state was tampered with, a clone starts with VPs that are missing or mixed up."))
 	for _, alteration := range []adapter.Alteration{adapter.AlterVPMissing, adapter.AlterVPDuplicated, adapter.AlterVPExtra, adapter.AlterVPSwapped} {
 		inject.Altered(template, alteration).CheckRefused(baseline, string(alteration), rig.RestoreRequest{}, adapter.CauseTopology, adapter.CauseSnapshot)
 	}
@@ -129,6 +131,7 @@ func gapNotCaptured(t *harness.T) {
 	rig.Ask(source, probe.SetOnline, probe.Hotplug{VP: 1})
 	capture := source.BeginCapture(source.Request(0), "")
 	t.About("VP-2")
+	t.Weigh(harness.Minor("A guest that took a VP in the middle offline gets a snapshot that may not restore."))
 	source.CheckFailed("VP 1 offline", capture.Wait(), adapter.CauseGuest, adapter.CauseTopology)
 	// Whatever the cause was, the failed capture must be undone.
 	t.About("LIFE-2")

@@ -1,0 +1,64 @@
+package reports
+
+import (
+	"embed"
+	"fmt"
+	"io/fs"
+	"slices"
+	"sync"
+)
+
+//go:embed published/*/causes.json
+var publishedCauses embed.FS
+
+var published = sync.OnceValues(func() (all []causesFile, err error) {
+	paths, err := fs.Glob(publishedCauses, "published/*/"+CausesFile)
+	if err != nil {
+		return nil, err
+	}
+	for _, path := range paths {
+		content, err := publishedCauses.ReadFile(path)
+		if err != nil {
+			return nil, err
+		}
+		file, err := parseCauses(string(content))
+		if err != nil {
+			return nil, fmt.Errorf("the built-in %s: %w", path, err)
+		}
+		all = append(all, file)
+	}
+	return all, nil
+})
+
+// FindKnownFaults sets KnownFaults to the published faults of the report's VMM and backend that name one of its findings.
+func (r *Report) FindKnownFaults() error {
+	all, err := published()
+	r.findKnownFaults(all)
+	return err
+}
+
+func (r *Report) findKnownFaults(files []causesFile) {
+	r.KnownFaults = nil
+	for _, file := range files {
+		if file.VMM != r.Target.Name || file.Backend != r.Target.Backend {
+			continue
+		}
+		for _, cause := range file.Causes {
+			// In another run, the same case may fail for another reason.
+			cause.Cases, cause.Requirements, cause.TracedIn = nil, nil, file.VMM+" "+file.Version
+			if slices.ContainsFunc(r.Cases, cause.Explains) {
+				r.KnownFaults = WithCauses(r.KnownFaults, cause)
+			}
+		}
+	}
+}
+
+// WithCauses adds to causes those of more whose titles are new.
+func WithCauses(causes []Cause, more ...Cause) []Cause {
+	for _, cause := range more {
+		if !slices.ContainsFunc(causes, func(other Cause) bool { return other.Title == cause.Title }) {
+			causes = append(slices.Clip(causes), cause)
+		}
+	}
+	return causes
+}
