@@ -183,6 +183,16 @@ var requirements = []harness.Requirement{
 		Harm: harness.Critical("A clone runs on memory or state that is silently wrong."),
 	},
 	{
+		ID: "DISK-1", Level: reports.Extended, Title: "A clone's disk agrees with its memory",
+		Text: "A clone's disk has every write that was acknowledged before the boundary, and none that the source made afterwards. A request in flight at a pause or a snapshot completes exactly once.",
+		Harm: harness.Critical("The guest loses data, or waits for its disk for ever."),
+	},
+	{
+		ID: "DISK-2", Level: reports.Extended, Title: "Each clone can have a disk of its own",
+		Text: "Each clone can have a disk of its own, and a write to it reaches no sibling, source or snapshot.",
+		Harm: harness.Critical("Guests read and overwrite each other's data."),
+	},
+	{
 		ID: "MEM-1", Level: reports.Extended, Title: "Memory that is loaded on demand is the source's",
 		Text: "With memory that is loaded on demand, a clone reads exactly its source's memory, and so does a clone of it that was captured before it had touched that memory. If the page server fails, the clone never runs on wrong pages, and can be destroyed within a bound.",
 		Harm: harness.Critical("A clone loses pages of its memory, and crashes or computes with wrong data."),

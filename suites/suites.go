@@ -7,6 +7,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/suites/internal/clocks"
 	"github.com/clonecheck/clonecheck/suites/internal/cpu"
+	"github.com/clonecheck/clonecheck/suites/internal/disk"
 	"github.com/clonecheck/clonecheck/suites/internal/entropy"
 	"github.com/clonecheck/clonecheck/suites/internal/generation"
 	"github.com/clonecheck/clonecheck/suites/internal/lifecycle"
@@ -22,7 +23,7 @@ func All() harness.Suite {
 		Requirements: slices.Clone(requirements),
 		Bounds:       slices.Clone(rig.Bounds),
 		Cases: slices.Concat(
-			generation.Cases, vps.Cases, cpu.Cases, clocks.Cases, lifecycle.Cases, memory.Cases, entropy.Cases, repair.Cases,
+			generation.Cases, vps.Cases, cpu.Cases, clocks.Cases, lifecycle.Cases, disk.Cases, memory.Cases, entropy.Cases, repair.Cases,
 		),
 	}
 }

@@ -37,6 +37,8 @@ type BootConfig struct {
 	VPs int
 	// CPUProfile, if set, narrows the guest's CPU so that its snapshots restore on other models.
 	CPUProfile string
+	// DiskImage, if set, is a raw image that is only read. The guest's disk is a copy of it; see Disk.Path.
+	DiskImage string
 	// Model defaults to ModelACPI.
 	Model Model
 }
@@ -51,7 +53,10 @@ func Boot(ctx context.Context, hypervisor backend.Backend, config BootConfig) (*
 	failure := m.runSteps(ctx,
 		step{PhaseValidate, func(context.Context) error { return m.validateBoot(hypervisor, config) }},
 		step{PhaseDraw, func(ctx context.Context) error { return m.drawGeneration(ctx, protocol.Generation{}) }},
-		step{PhaseCreate, func(context.Context) (err error) {
+		step{PhaseCreate, func(ctx context.Context) (err error) {
+			if err := m.attachBootDisk(ctx, config.DiskImage); err != nil {
+				return err
+			}
 			if m.memory, err = guestmem.New(uint64(config.MemoryMiB) << 20); err != nil {
 				return err
 			}

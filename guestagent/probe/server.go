@@ -43,6 +43,7 @@ type server struct {
 	stopCounter func() error
 	numbers     numberList
 	memory      []byte
+	disk        *testDisk
 	draws       *auditprobe.Tracer
 	auditReport []byte
 	unread      net.Conn

@@ -21,6 +21,10 @@ type Machine struct {
 // IsZero says whether m is the default machine.
 func (m Machine) IsZero() bool { return len(m.Devices) == 0 && m.Mode == "" && m.Parent == "" }
 
+// Disk is the kind of a virtio block device. Its Path is a raw image, which exists at a boot. A snapshot keeps the image as
+// it is at the boundary, and a restore makes Path from that.
+const Disk = "disk"
+
 // Device returns the device of a kind, if the machine has one.
 func (m Machine) Device(kind string) (Device, bool) {
 	at := slices.IndexFunc(m.Devices, func(d Device) bool { return d.Kind == kind })
@@ -39,6 +43,9 @@ type Device struct {
 	Kind string `json:"kind"`
 	// Path is the device's end on the host, such as an image or a socket, if it has one.
 	Path string `json:"path,omitempty"`
+	// Rate, if set, asks for a limit on the requests that the device takes in a second, so that some wait in its queue.
+	// A target may ignore it.
+	Rate int `json:"rate,omitempty"`
 }
 
 // ErrUnclaimed refuses a Machine. It is not an *Error, so no case takes it for a refusal by the VMM.

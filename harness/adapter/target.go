@@ -70,6 +70,12 @@ const (
 	Cancel Capability = "cancel"
 	// SourceSurvives says that a source can carry on after a snapshot.
 	SourceSurvives Capability = "source-survives"
+	// HasDisk is a Device of the kind Disk.
+	HasDisk Capability = "device:disk"
+	// DiskCopies says that each clone can have a disk of its own, beside its source and its siblings.
+	DiskCopies Capability = "disk-copies"
+	// DiskRate says that a disk keeps to its Device.Rate.
+	DiskRate Capability = "disk-rate"
 	// CPUProfiles is BootRequest.CPUProfile.
 	CPUProfiles Capability = "cpu-profiles"
 	// VerifiesSnapshots says that a restore refuses a snapshot in which any byte has changed.
@@ -120,6 +126,7 @@ var meanings = map[Capability]string{
 	InjectGeneration: "a way to supply the generation ID", InjectEntropy: "a way to supply the seed", HoldPhase: "a way to hold an operation in a phase",
 	FailCalls: "a way to fail hypervisor calls", SkewClock: "a way to skew a VP's clock", MaskHost: "a way to hide features of the host",
 	CountRuns: "a count of the VPs that ran", AlterSnapshot: "a way to alter a snapshot", BootUnattended: "a boot that does not wait for the agent",
+	HasDisk: "a disk", DiskCopies: "a disk of its own for each clone", DiskRate: "a limit on a disk's requests",
 	ShowEvents: "a view of interrupts in delivery",
 }
 

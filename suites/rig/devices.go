@@ -6,7 +6,7 @@ import (
 )
 
 // hostEnds makes the host's end of a device for a new VM, and returns its path. A kind that is not here has none.
-var hostEnds = map[string]func(*VM) string{}
+var hostEnds = map[string]func(*VM) string{adapter.Disk: newDisk}
 
 // attachDevices gives the VM its own device of each kind that its guest has. A clone's From is set by then.
 func (vm *VM) attachDevices() []adapter.Device {
@@ -14,7 +14,7 @@ func (vm *VM) attachDevices() []adapter.Device {
 		if need := adapter.DeviceCapability(kind); !vm.T.Description.Has(need) {
 			vm.T.Unsupportedf(reports.LacksFeature, "%s", need.Unclaimed())
 		}
-		device := adapter.Device{Kind: kind}
+		device := adapter.Device{Kind: kind, Rate: vm.Guest.Rate}
 		if hostEnd := hostEnds[kind]; hostEnd != nil {
 			device.Path = hostEnd(vm)
 		}

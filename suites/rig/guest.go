@@ -36,6 +36,8 @@ type Guest struct {
 	Profile, Cmdline string
 	// Devices lists kinds of adapter.Device. The source and every clone get their own.
 	Devices []string
+	// Rate is that of each adapter.Device.
+	Rate int
 	// BootTimeout replaces the usual time, which suits a small image.
 	BootTimeout time.Duration
 }

@@ -69,12 +69,12 @@ func sweepPartials(parent string) {
 	}
 }
 
-// isLeftover says whether dir holds nothing but what a writer puts there: memory, and the start of a state.
+// isLeftover says whether dir holds nothing but what a writer puts there: memory, a disk, and the start of a state.
 func isLeftover(dir *os.File) bool {
 	entries, err := dir.ReadDir(0)
 	for _, entry := range entries {
 		ours := entry.Type().IsRegular() &&
-			(entry.Name() == memoryFile || entry.Name() == stateFile && startsAsState(filepath.Join(dir.Name(), stateFile)))
+			(entry.Name() == memoryFile || entry.Name() == DiskFile || entry.Name() == stateFile && startsAsState(filepath.Join(dir.Name(), stateFile)))
 		if !ours {
 			return false
 		}

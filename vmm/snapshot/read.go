@@ -24,10 +24,12 @@ type Snapshot struct {
 	State State
 	// MemoryFile is open for reading and has the size that State gives.
 	MemoryFile *os.File
+	// disk is nil unless State has one.
+	disk *os.File
 }
 
-// Open reads the snapshot in dir. It verifies the state's checksum and the memory's size. CheckMemory
-// verifies the memory's content.
+// Open reads the snapshot in dir. It verifies the state's checksum and the sizes of the other files. CheckMemory
+// and Verify verify their content.
 func Open(dir string) (*Snapshot, error) {
 	snapshot, err := open(dir)
 	if err != nil {
@@ -62,7 +64,12 @@ func open(dir string) (*Snapshot, error) {
 		return nil, fmt.Errorf("its memory is truncated or padded: %d bytes in place of %d", size, state.Memory.Bytes)
 	}
 	keepAccessTime(memory)
-	return &Snapshot{State: *state, MemoryFile: memory}, nil
+	s := &Snapshot{State: *state, MemoryFile: memory}
+	if err := s.openDisk(dir); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
 }
 
 func decode(raw []byte) (*State, error) {
@@ -96,7 +103,7 @@ func encode(state *State) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return append(fmt.Appendf(nil, headerForm, Format, digest(body)), body...), checkSize(body)
+	return append(fmt.Appendf(nil, headerForm, state.format(), digest(body)), body...), checkSize(body)
 }
 
 func checkSize(body []byte) error {
@@ -108,11 +115,25 @@ func checkSize(body []byte) error {
 
 func digest(body []byte) string { return fmt.Sprintf("%x", sha256.Sum256(body)) }
 
-// Close closes the memory file. Clones that map it are not affected.
-func (s *Snapshot) Close() error { return s.MemoryFile.Close() }
+// Close closes the files. Clones that map the memory are not affected.
+func (s *Snapshot) Close() error { return closeFiles(s.MemoryFile, s.disk) }
 
-// SaveAs writes State, as it now is, as a new snapshot that shares this one's memory file. Dir must be on
+func closeFiles(memory, disk *os.File) error {
+	if disk == nil {
+		return memory.Close()
+	}
+	return errors.Join(memory.Close(), disk.Close())
+}
+
+// SaveAs writes State, as it now is, as a new snapshot that shares this one's other files. Dir must be on
 // the same file system.
 func (s *Snapshot) SaveAs(dir string) error {
-	return publish(filepath.Clean(dir), &s.State, func(path string) error { return os.Link(s.MemoryFile.Name(), path) })
+	return publish(filepath.Clean(dir), &s.State, func(partial string) error {
+		if s.disk != nil {
+			if err := os.Link(s.disk.Name(), filepath.Join(partial, DiskFile)); err != nil {
+				return err
+			}
+		}
+		return os.Link(s.MemoryFile.Name(), filepath.Join(partial, memoryFile))
+	})
 }

@@ -80,7 +80,7 @@ func fixtureBody(t testing.TB) string {
 }
 
 func sealed(body string) []byte {
-	return []byte(fmt.Sprintf(headerForm, Format, digest([]byte(body))) + body)
+	return []byte(fmt.Sprintf(headerForm, 1, digest([]byte(body))) + body)
 }
 
 // flatten maps the path of each value in a JSON text to that value.
@@ -141,7 +141,7 @@ func TestDamageIsRefusedWithItsCause(t *testing.T) {
 		"cut state":       {resized(stateFile, 500), "checksum does not match"},
 		"huge state":      {resized(stateFile, 1<<40), "over the limit"},
 		"one changed bit": {state(bytes.Replace(sealed(body), []byte(`"online":1`), []byte(`"online":3`), 1)), "checksum does not match"},
-		"newer format":    {state([]byte("clonecheck-snapshot 2 blake3:00\nanything")), "format 2, newer than"},
+		"newer format":    {state([]byte("clonecheck-snapshot 3 blake3:00\nanything")), "format 3, newer than"},
 		"not JSON":        {state(sealed("{")), "corrupt"},
 		"null":            {state(sealed("null")), "invalid"},
 		"no memory":       {changed(`"bytes":12288`, `"bytes":0`), "memory size"},

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// Format is the version that this package writes, and the newest that it reads.
-	Format = 1
+	// Format is the newest version that this package reads. It adds a disk to format 1, in which a snapshot without one is still written.
+	Format = 2
 	// MaxMemoryBytes limits a guest's RAM.
 	MaxMemoryBytes = 1 << 40
 
@@ -38,6 +38,8 @@ type State struct {
 	Guest  *protocol.Declaration `json:"guest"`
 	Clock  Clock                 `json:"clock"`
 	Memory Memory                `json:"memory"`
+	// Disk is nil if the guest has none.
+	Disk *Disk `json:"disk,omitempty"`
 	// Model names the set of devices, and Devices is their state.
 	Model   string `json:"model"`
 	Devices []byte `json:"devices"`
@@ -66,6 +68,14 @@ type VP struct {
 	// Timer is the TSC deadline, or zero.
 	Timer uint64          `json:"timer"`
 	State backend.VPState `json:"state"`
+}
+
+// format is the oldest that can hold the snapshot, so that a release which would miss a part of it refuses it.
+func (s *State) format() int {
+	if s.Disk == nil {
+		return 1
+	}
+	return Format
 }
 
 func (s *State) validate() error {

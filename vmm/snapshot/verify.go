@@ -19,6 +19,14 @@ func (s *Snapshot) CheckMemory(ctx context.Context) error {
 // VerifyMemory is CheckMemory, but always reads all of the file. So it also finds a disk's own damage.
 func (s *Snapshot) VerifyMemory() error { return s.verify(context.Background()) }
 
+// Verify reads all of the memory and of the disk.
+func (s *Snapshot) Verify() error {
+	if err := s.VerifyMemory(); err != nil {
+		return err
+	}
+	return s.verifyDisk(context.Background())
+}
+
 func (s *Snapshot) verify(ctx context.Context) error {
 	// The stamp is taken first: a change during the reading must void it.
 	before, settled := settleShared(s.MemoryFile)

@@ -3,11 +3,13 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/harness/internal/console"
 	"github.com/clonecheck/clonecheck/harness/internal/guest"
@@ -22,6 +24,8 @@ type bootFlags struct {
 	host    guest.HostFiles
 	machine worker.Boot
 	online  int
+	// diskMiB is the room that --disk takes.
+	diskMiB int
 }
 
 func (f *bootFlags) register(cmd *cobra.Command, action, controlUsage string) {
@@ -36,6 +40,7 @@ func (f *bootFlags) register(cmd *cobra.Command, action, controlUsage string) {
 	flags.IntVar(&f.machine.VPs, "vps", 1, "the capacity: how many VPs the guest and its clones can have")
 	flags.IntVar(&f.online, "online", 0, "how many of them Linux starts (default: all)")
 	flags.StringVar(&f.machine.CPUProfile, "cpu-profile", "", "narrow the CPU, so that snapshots restore on other models: "+strings.Join(contract.Profiles(), " or "))
+	flags.StringVar(&f.machine.DiskImage, "disk", "", "a raw image, which is only read: the guest gets a copy of it as /dev/vda")
 	listVar(flags, &f.machine.Cmdline, "cmdline", " ", "more for the kernel's command line")
 }
 
@@ -103,6 +108,16 @@ func (f *bootFlags) validate() error {
 	case m.CPUProfile != "" && !slices.Contains(contract.Profiles(), m.CPUProfile):
 		return fmt.Errorf("--cpu-profile is %q; use %s", m.CPUProfile, strings.Join(contract.Profiles(), " or "))
 	}
+	if image := f.machine.DiskImage; image != "" {
+		info, err := os.Stat(image)
+		if err != nil {
+			return fmt.Errorf("--disk: %w", err)
+		}
+		if !info.Mode().IsRegular() || info.Size() == 0 || info.Size()%512 != 0 {
+			return fmt.Errorf("--disk %s is not a raw image: that is a regular file of whole 512-byte sectors", image)
+		}
+		f.diskMiB = usedMiB(image)
+	}
 	return f.follow.validate()
 }
 
@@ -125,7 +140,16 @@ func (f *bootFlags) open(cmd *cobra.Command) (*setup.Setup, error) {
 	}
 	m.Kernel, m.Initramfs, m.MemoryMiB, m.Cmdline = s.Guest.Kernel, s.Guest.Initramfs, s.Guest.MemoryMiB, cmdline+" "+m.Cmdline
 	f.follow.VMs.Boot = &m
-	// The lab holds the guest's files, its RAM and a snapshot of that.
-	s.SizeLab(3 * m.MemoryMiB)
+	// The lab holds the guest's files, its RAM and disk, and a snapshot of those.
+	s.SizeLab(3 * (m.MemoryMiB + f.diskMiB))
 	return s, nil
+}
+
+// usedMiB returns the room that a file takes without its holes, or zero if there is no such file.
+func usedMiB(path string) int {
+	var stat unix.Stat_t
+	if unix.Stat(path, &stat) != nil {
+		return 0
+	}
+	return int(stat.Blocks * 512 >> 20)
 }

@@ -28,6 +28,7 @@ type snapshotSummary struct {
 	Online         int                  `json:"online"`
 	MemoryBytes    uint64               `json:"memory_bytes"`
 	MemoryVerified bool                 `json:"memory_verified"`
+	DiskBytes      int64                `json:"disk_bytes"`
 	Prepared       bool                 `json:"prepared"`
 	Capabilities   []protocol.Step      `json:"capabilities"`
 	CPU            struct {
@@ -59,7 +60,7 @@ func inspectCommand() *cobra.Command {
 			return encoder.Encode(s)
 		},
 	}
-	cmd.Flags().BoolVar(&verify, "verify", false, "also read all of the memory and check its checksum")
+	cmd.Flags().BoolVar(&verify, "verify", false, "also read all of the memory and the disk, and check their checksums")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
@@ -75,7 +76,7 @@ func inspect(dir string, verify bool) (*snapshotSummary, error) {
 		return nil, fmt.Errorf("snapshot %s: %w", dir, err)
 	}
 	if verify {
-		if err := saved.VerifyMemory(); err != nil {
+		if err := saved.Verify(); err != nil {
 			return nil, err
 		}
 	}
@@ -83,6 +84,9 @@ func inspect(dir string, verify bool) (*snapshotSummary, error) {
 		Backend: state.Backend, Model: state.Model, Captured: state.Clock.Host, Generation: state.Generation,
 		ClockPolicy: state.Clock.Policy, VPs: state.Topology.Capacity, Online: state.Topology.Online,
 		MemoryBytes: state.Memory.Bytes, MemoryVerified: verify, Prepared: state.Guest != nil, Capabilities: []protocol.Step{},
+	}
+	if state.Disk != nil {
+		s.DiskBytes = state.Disk.Bytes
 	}
 	if s.Prepared {
 		s.Capabilities = append(s.Capabilities, state.Guest.Capabilities...)
@@ -99,6 +103,10 @@ func (s *snapshotSummary) print(w io.Writer) error {
 	if s.Prepared {
 		agent = "prepared; can repair " + strings.Trim(fmt.Sprint(s.Capabilities), "[]")
 	}
+	disk := "none"
+	if s.DiskBytes > 0 {
+		disk = fmt.Sprintf("%d KiB, %s", s.DiskBytes>>10, memory)
+	}
 	for _, row := range [][2]string{
 		{"backend", fmt.Sprintf("%s, with the %s devices", s.Backend, s.Model)},
 		{"captured", s.Captured.Format(time.RFC3339)},
@@ -106,6 +114,7 @@ func (s *snapshotSummary) print(w io.Writer) error {
 		{"clock policy", string(s.ClockPolicy)},
 		{"VPs", fmt.Sprintf("%d online of %d", s.Online, s.VPs)},
 		{"memory", fmt.Sprintf("%d MiB, %s", s.MemoryBytes>>20, memory)},
+		{"disk", disk},
 		{"guest", agent},
 		{"CPU", fmt.Sprintf("%s, %d features, TSC at %d kHz", s.CPU.Vendor, len(s.CPU.Features), s.CPU.TSCKilohertz)},
 		{"CPU profile", cmp.Or(s.CPU.Profile, "none")},

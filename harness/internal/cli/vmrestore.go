@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -92,7 +93,8 @@ func (f *siteFlags) openForSnapshot(cmd *cobra.Command, dir string, clones int, 
 	if err != nil {
 		return nil, nil, err
 	}
-	s.SizeLab(3*int(saved.State.Memory.Bytes>>20) + clones*labMiBPerClone)
+	diskMiB := usedMiB(filepath.Join(dir, snapshot.DiskFile))
+	s.SizeLab(3*int(saved.State.Memory.Bytes>>20) + clones*labMiBPerClone + (clones+2)*diskMiB)
 	return &saved.State, s, nil
 }
 
@@ -111,7 +113,7 @@ func checkCommand() *cobra.Command {
 }
 
 func checkSnapshot(cmd *cobra.Command, f *siteFlags, dir string) error {
-	_, s, err := f.openForSnapshot(cmd, dir, 0, (*snapshot.Snapshot).VerifyMemory)
+	_, s, err := f.openForSnapshot(cmd, dir, 0, (*snapshot.Snapshot).Verify)
 	if err != nil {
 		return err
 	}

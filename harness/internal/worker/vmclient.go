@@ -18,6 +18,8 @@ import (
 // The snapshots that go into a lab and come out of it.
 const labSnapshot, labCapture = "/.clonecheck/snapshot", "/.clonecheck/capture"
 
+const labDiskImage = "/.clonecheck/disk"
+
 const (
 	startMethod   Method[startParams, None]   = "vm.start"
 	eventsMethod  Method[None, []*Event]      = "vm.events"
@@ -42,6 +44,8 @@ type Boot struct {
 	Kernel, Initramfs, Cmdline string
 	MemoryMiB, VPs             int
 	CPUProfile                 string
+	// DiskImage is a file on the caller's host, or empty.
+	DiskImage string
 }
 
 // Restore describes the clones of a snapshot on the caller's host.
@@ -92,6 +96,13 @@ func (c *Client) StartVMs(ctx context.Context, vms VMs, limit time.Duration) (er
 			return err
 		}
 		vms.Restore = &restore
+	}
+	if vms.Boot != nil && vms.Boot.DiskImage != "" && c.lab != nil {
+		boot := *vms.Boot
+		if err := c.lab.CopyIn(ctx, boot.DiskImage, labDiskImage); err != nil {
+			return err
+		}
+		boot.DiskImage, vms.Boot = labDiskImage, &boot
 	}
 	_, err = call(ctx, c, startMethod, startParams{vms, time.Until(due)})
 	return err

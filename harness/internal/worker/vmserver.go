@@ -126,7 +126,7 @@ func (s *vmService) boot(ctx context.Context, index int, options vmm.Options) (*
 	b, began := s.Boot, time.Now()
 	machine, err := vmm.Boot(ctx, s.hypervisor, vmm.BootConfig{
 		Options: options, Kernel: b.Kernel, Initramfs: b.Initramfs, Cmdline: b.Cmdline,
-		MemoryMiB: b.MemoryMiB, VPs: b.VPs, CPUProfile: b.CPUProfile,
+		MemoryMiB: b.MemoryMiB, VPs: b.VPs, CPUProfile: b.CPUProfile, DiskImage: b.DiskImage,
 	})
 	if err != nil {
 		return nil, err

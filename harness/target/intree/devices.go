@@ -9,19 +9,23 @@ import (
 )
 
 // devices has, for each kind that the ACPI model claims, how a device of it enters a VM's options.
-var devices = map[string]func(options *vmm.Options, path string){}
+var devices = map[string]func(options *vmm.Options, device adapter.Device){
+	adapter.Disk: func(options *vmm.Options, device adapter.Device) {
+		options.Disk = vmm.Disk{Path: device.Path, Rate: device.Rate}
+	},
+}
 
 func deviceCapabilities() (claims []adapter.Capability) {
 	for _, kind := range slices.Sorted(maps.Keys(devices)) {
 		claims = append(claims, adapter.DeviceCapability(kind))
 	}
-	return claims
+	return append(claims, adapter.DiskCopies, adapter.DiskRate)
 }
 
 func attachDevices(options *vmm.Options, machine adapter.Machine) {
 	for _, device := range machine.Devices {
 		if attach := devices[device.Kind]; attach != nil {
-			attach(options, device.Path)
+			attach(options, device)
 		}
 	}
 }

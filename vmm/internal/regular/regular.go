@@ -2,6 +2,7 @@
 package regular
 
 import (
+	"errors"
 	"fmt"
 	"os"
 
@@ -23,4 +24,15 @@ func Open(path string) (*os.File, int64, error) {
 		return nil, 0, err
 	}
 	return file, info.Size(), nil
+}
+
+// CreateUnnamed returns a private file on dir's file system, which goes with its last descriptor.
+func CreateUnnamed(dir string) (*os.File, error) {
+	file, err := os.OpenFile(dir, os.O_RDWR|unix.O_TMPFILE, 0o600)
+	if errors.Is(err, unix.EOPNOTSUPP) {
+		if file, err = os.CreateTemp(dir, ".clonecheck-unnamed-"); err == nil {
+			err = os.Remove(file.Name())
+		}
+	}
+	return file, err
 }

@@ -21,6 +21,7 @@ var VMM = external.VMM{
 	Banner: "cloud-hypervisor", Oldest: [2]int{53, 0}, Upgrade: "get a release from github.com/cloud-hypervisor/cloud-hypervisor",
 	Modes:       modes,
 	UserDevices: `vm.create ((disks|pmem|generic_vhost_user)=.*|(ivshmem|tpm|pvmemcontrol)[.=]|(watchdog|pvpanic|iommu)=true|(debug_)?console\.mode="(Tty|Pty|File|Socket|Null)")`,
+	Disks:       &external.Disks{Throttles: true},
 	Limits: []external.Limit{
 		{Pattern: `vm.create (cpus(\.(boot_vcpus|max_vcpus|topology\.\w+))?|memory(\.size|\.zones)?|payload(\.\w+)?)=`, Why: external.SetByCases},
 		{Pattern: `vm.create memory.hugepages=true`, Why: external.NoHugePages},
@@ -55,6 +56,9 @@ func (d driver) Boot(ctx context.Context, r adapter.BootRequest) error {
 		// The snapshot keeps this path. It is relative, so each clone listens in its own directory.
 		"vsock": external.Object{"cid": 3, "socket": adapter.VsockSocket},
 	}); err != nil {
+		return err
+	}
+	if err := d.addDisk(ctx, r.Machine); err != nil {
 		return err
 	}
 	return d.Put(ctx, "vm.boot", nil)

@@ -27,6 +27,7 @@ var VMM = external.VMM{
 	VersionCommand: "version", Banner: "crosvm", Oldest: [2]int{0, 1}, Upgrade: "build it from github.com/google/crosvm",
 	DialsSerial: true,
 	UserDevices: `(-b|--(block|disk|root|scsi-block|pmem[\w-]*|pflash|pstore|shared-dir|gpu|input|evdev|keyboard|mouse|sound|virtio-snd|battery|pvclock|vhost-user|vtpm-proxy|vfio)) .*`,
+	Disks:       &disks,
 	Limits: []external.Limit{
 		{Pattern: `(--cpus|-c|--mem|-m|--initrd|-i) `, Why: external.SetByCases},
 		{Pattern: `(--restore|--socket|-s) `, Why: external.SetByAdapter},

@@ -58,6 +58,8 @@ type VMM struct {
 	Prompted bool
 	// DialsSerial says that it cannot listen for a serial port's clients. It must then connect to each SerialLine.
 	DialsSerial bool
+	// Disks is nil if it takes no disk.
+	Disks *Disks
 	// Env adds to its environment.
 	Env []string
 	// Stage, if set, puts what a clone needs at its start into the VM's ScratchDir, whose path it is given.

@@ -353,12 +353,12 @@ func TestVersions(t *testing.T) {
 	}
 }
 
-func TestNoPartOfAMachineIsClaimed(t *testing.T) {
+func TestAnUnclaimedMachineIsRefused(t *testing.T) {
 	for name := range adapters {
 		b := newBench(t, name, "echo '"+adapters[name].Banner+" 99.0'", "")
 		_, err := b.Describe(t.Context())
 		require.NoError(t, err)
-		for _, m := range []adapter.Machine{{Devices: []adapter.Device{{Kind: "disk"}}}, {Mode: "uffd"}, {Parent: "base"}} {
+		for _, m := range []adapter.Machine{{Devices: []adapter.Device{{Kind: "gpu"}}}, {Mode: "uffd"}, {Parent: "base"}} {
 			assert.ErrorIs(t, b.Boot(t.Context(), adapter.BootRequest{Machine: m}), adapter.ErrUnclaimed, name)
 		}
 	}

@@ -78,6 +78,9 @@ func (v *vm) capture(ctx context.Context, r adapter.SnapshotRequest) error {
 	if err := v.phase(ctx, phaseCapture, func(ctx context.Context) error { return v.driver.Save(ctx, r) }); err != nil {
 		return err
 	}
+	if err := v.saveDisk(r.Path); err != nil {
+		return err
+	}
 	text, err := json.Marshal(origin{Boot: v.origin.Boot, Guest: v.hold.Guest})
 	if err != nil {
 		return err

@@ -56,6 +56,7 @@ func (t *Target) Describe(ctx context.Context) (d adapter.Description, err error
 	if len(t.vmm.Profiles) > 0 {
 		d.Capabilities = append(d.Capabilities, adapter.CPUProfiles)
 	}
+	t.vmm.Disks.describe(&d)
 	d.HarnessTeardown = true
 	d.Note = strings.TrimSpace("The harness plays the host's side of the repair handshake, ends each VM's process and removes its sockets. " + d.Note)
 	for _, shield := range d.Shields {
@@ -146,7 +147,11 @@ func (t *Target) Restore(ctx context.Context, r adapter.RestoreRequest) (result 
 // launch starts the process of a new guest, or of a clone if restore is set.
 func (t *Target) launch(ctx context.Context, v *vm, dir string, restore *adapter.RestoreRequest) error {
 	began := v.elapsed()
-	args := t.vmm.Args(Launch{Backend: t.vmm.Description.Backend, Boot: v.origin.Boot, Restore: restore})
+	l := Launch{Backend: t.vmm.Description.Backend, Boot: v.origin.Boot, Restore: restore}
+	if err := v.attachDisk(dir, l); err != nil {
+		return err
+	}
+	args := slices.Concat(t.vmm.Args(l), t.vmm.Disks.args(l))
 	process, err := t.vmm.start(dir, slices.Concat([]string{t.program}, args, t.settings.Args), restore)
 	if err != nil {
 		return err

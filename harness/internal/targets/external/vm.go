@@ -48,6 +48,8 @@ type vm struct {
 	hold   protocol.Hold
 	origin origin
 	paused bool
+	// disk is the path of the VM's image, or empty.
+	disk string
 
 	mu      sync.Mutex
 	process *Process

@@ -49,6 +49,7 @@ var VMM = external.VMM{
 	Profiles:    slices.Sorted(maps.Keys(profiles)),
 	RulesOut:    rulesOut,
 	UserDevices: `(drives|pmem)/\w+|hotplug/memory`,
+	Disks:       &external.Disks{Throttles: true},
 	Limits: []external.Limit{
 		{Pattern: `network-interfaces/`, Why: external.NoNetwork},
 		{Pattern: `machine-config (vcpu_count|mem_size_mib)=|boot-source (kernel_image_path|initrd_path|boot_args)=`, Why: external.SetByCases},
@@ -105,6 +106,9 @@ func (d driver) Boot(ctx context.Context, r adapter.BootRequest) error {
 		if extraDevice().MatchString(name) {
 			requests = append(requests, request{name: name})
 		}
+	}
+	if err := d.addDisk(ctx, r.Machine); err != nil {
+		return err
 	}
 	if r.CPUProfile != "" {
 		requests = append(requests, request{"cpu-config", template(r.CPUProfile)})

@@ -47,4 +47,5 @@ var modes = []external.Mode{
 		Drivers:  []kernel.Driver{{Option: "VIRTIO_PCI", Module: "virtio_pci", Purpose: "Firecracker's devices on PCI"}},
 	},
 	jailerMode,
+	asyncIO,
 }

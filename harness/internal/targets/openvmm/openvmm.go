@@ -37,6 +37,7 @@ var VMM = external.VMM{
 	Banner: "openvmm", Oldest: [2]int{0, 1}, Upgrade: "build it from github.com/microsoft/openvmm",
 	Prompted:    true,
 	UserDevices: `--(disk|nvme|ide|floppy|nic|net|mana|virtio-(blk|net|9p|fs|pmem|rng|console|vsock-path)|vhost-user|gfx|tpm|battery|guest-watchdog|device|vfio) .*`,
+	Disks:       &disks,
 	Limits: []external.Limit{
 		{Pattern: `(--processors|-p|--memory|-m|--kernel|-k|--initrd|-r) `, Why: external.SetByCases},
 		{Pattern: `--(restore-snapshot|memory-backing-file|com[123]) `, Why: external.SetByAdapter},

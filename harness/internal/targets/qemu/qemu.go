@@ -37,6 +37,7 @@ var VMM = external.VMM{
 	RulesOut:    rulesOut,
 	UserDevices: `--?(device|drive|cdrom|nic|usb|usbdevice|virtfs|vga|audio) .*`,
 	Modes:       modes,
+	Disks:       &disks,
 	Limits: []external.Limit{
 		{Pattern: `--?(smp|m|kernel|initrd|append) `, Why: external.SetByCases},
 		{Pattern: `--?(incoming|loadvm|daemonize|nographic) `, Why: external.SetByAdapter},

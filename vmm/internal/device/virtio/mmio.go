@@ -131,6 +131,9 @@ func (t *Transport) Live() bool {
 	return t.registers.Status&(up|statusNeedsReset|statusFailed) == up
 }
 
+// Negotiated says whether the driver has taken a feature.
+func (t *Transport) Negotiated(feature uint64) bool { return t.registers.DriverFeatures&feature != 0 }
+
 // Queue returns a queue, which may be used while the transport is live.
 func (t *Transport) Queue(index int) *Queue { return &t.queues[index] }
 

@@ -51,7 +51,9 @@ type Queue struct {
 	descriptors, available, used []byte
 	// returned counts the descriptors used since the driver was last considered for an interrupt.
 	returned int
-	buffers  [][]byte
+	// buffers is the chain in hand, and request and reply are its two parts.
+	buffers        [][]byte
+	request, reply Chain
 }
 
 // enable finds the rings in RAM.
@@ -81,16 +83,29 @@ func (q *Queue) Pending() int { return int(q.Offered() - q.state.Next) }
 // that serve wrote. Every buffer of the chain must be writable, or none, as the argument says. After an
 // error the queue is of no further use.
 func (q *Queue) Use(writable bool, serve func(*Chain) (written int, err error)) error {
+	return q.Exchange(func(request, reply *Chain) (int, error) {
+		wanted, other := request, reply
+		if writable {
+			wanted, other = reply, request
+		}
+		if len(other.buffers) > 0 {
+			return 0, errors.New("a descriptor has the wrong flags for its queue")
+		}
+		return serve(wanted)
+	})
+}
+
+// Exchange is Use for a chain whose readable buffers are followed by writable ones.
+func (q *Queue) Exchange(serve func(request, reply *Chain) (written int, err error)) error {
 	if pending := q.Pending(); pending == 0 || pending > int(q.state.Size) {
 		return fmt.Errorf("the driver offers %d chains in a queue of %d", pending, q.state.Size)
 	}
 	slot := uint32(q.state.Next) % q.state.Size
 	head := le.Uint16(q.available[ringHeaderSize+slot*availableEntrySize:])
-	chain, err := q.walk(head, writable)
-	if err != nil {
+	if err := q.walk(head); err != nil {
 		return err
 	}
-	written, err := serve(&chain)
+	written, err := serve(&q.request, &q.reply)
 	if err != nil {
 		return err
 	}
@@ -104,31 +119,37 @@ func (q *Queue) Use(writable bool, serve func(*Chain) (written int, err error)) 
 	return nil
 }
 
-func (q *Queue) walk(index uint16, writable bool) (Chain, error) {
-	q.buffers = q.buffers[:0]
-	length := 0
+func (q *Queue) walk(index uint16) error {
+	q.buffers, q.request, q.reply = q.buffers[:0], Chain{}, Chain{}
+	readable := 0
 	for range q.state.Size {
 		if uint32(index) >= q.state.Size {
-			return Chain{}, fmt.Errorf("descriptor %d is outside a queue of %d", index, q.state.Size)
+			return fmt.Errorf("descriptor %d is outside a queue of %d", index, q.state.Size)
 		}
 		// The guest can change the descriptor at any time, so it is read once.
 		descriptor := [descriptorSize]byte(q.descriptors[int(index)*descriptorSize:])
 		flags := le.Uint16(descriptor[12:])
-		if flags&descriptorIndirect != 0 || (flags&descriptorWritable != 0) != writable {
-			return Chain{}, fmt.Errorf("descriptor %d has the wrong flags, %#x", index, flags)
+		writable := flags&descriptorWritable != 0
+		if flags&descriptorIndirect != 0 || !writable && readable < len(q.buffers) {
+			return fmt.Errorf("descriptor %d has the wrong flags, %#x", index, flags)
 		}
 		buffer, err := q.memory.Slice(le.Uint64(descriptor[:]), uint64(le.Uint32(descriptor[8:])))
 		if err != nil {
-			return Chain{}, err
+			return err
 		}
-		q.buffers = append(q.buffers, buffer)
-		length += len(buffer)
+		if q.buffers = append(q.buffers, buffer); writable {
+			q.reply.length += len(buffer)
+		} else {
+			q.request.length += len(buffer)
+			readable++
+		}
 		if flags&descriptorNext == 0 {
-			return Chain{q.buffers, length}, nil
+			q.request.buffers, q.reply.buffers = q.buffers[:readable], q.buffers[readable:]
+			return nil
 		}
 		index = le.Uint16(descriptor[14:])
 	}
-	return Chain{}, errors.New("a descriptor chain loops")
+	return errors.New("a descriptor chain loops")
 }
 
 func (q *Queue) wantsInterrupt() bool {
@@ -149,19 +170,19 @@ func (c *Chain) Len() int { return c.length }
 // Get fills as much of p as it can.
 func (c *Chain) Get(p []byte) {
 	for len(p) > 0 && c.length > 0 {
-		p = p[copy(p, c.advance(len(p))):]
+		p = p[copy(p, c.Next(len(p))):]
 	}
 }
 
 // Put stores as much of p as fits.
 func (c *Chain) Put(p []byte) {
 	for len(p) > 0 && c.length > 0 {
-		p = p[copy(c.advance(len(p)), p):]
+		p = p[copy(c.Next(len(p)), p):]
 	}
 }
 
-// advance moves over at most n contiguous bytes and returns them.
-func (c *Chain) advance(n int) []byte {
+// Next moves over at most n contiguous bytes and returns them. The chain must have some left.
+func (c *Chain) Next(n int) []byte {
 	part := c.buffers[0]
 	if n < len(part) {
 		part, c.buffers[0] = part[:n], part[n:]
