@@ -86,24 +86,30 @@ func (i *Image) AddProgram(path, hostPath string) error {
 	if err := i.AddHostFile(path, hostPath); err != nil {
 		return err
 	}
-	if dynamic, err := hasInterpreter(hostPath); err != nil || !dynamic {
-		return i.keep(err)
-	}
-	libraries, err := ldd.List(hostPath)
-	if err != nil {
-		return i.keep(fmt.Errorf("list the libraries of %s (install them, or link it statically): %w", hostPath, err))
-	}
+	libraries, err := Libraries(hostPath)
 	for _, library := range libraries {
 		if err := i.AddHostFile(library, library); err != nil {
 			return err
 		}
 	}
+	return i.keep(err)
+}
+
+// Libraries lists the files that a program needs in order to start. A static one has none.
+func Libraries(hostPath string) ([]string, error) {
+	if dynamic, err := hasInterpreter(hostPath); err != nil || !dynamic {
+		return nil, err
+	}
+	libraries, err := ldd.List(hostPath)
+	if err != nil {
+		return nil, fmt.Errorf("list the libraries of %s (install them, or link it statically): %w", hostPath, err)
+	}
 	// Without its cache the interpreter would miss libraries outside its built-in folders.
 	const cache = "/etc/ld.so.cache"
 	if _, err := os.Stat(cache); err == nil {
-		return i.AddHostFile(cache, cache)
+		libraries = append(libraries, cache)
 	}
-	return nil
+	return libraries, nil
 }
 
 // AddModules adds kernel modules, which early.Setup loads in this order. They are decompressed

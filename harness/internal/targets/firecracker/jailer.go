@@ -15,6 +15,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/external"
+	"github.com/clonecheck/clonecheck/initramfs"
 	"github.com/clonecheck/clonecheck/internal/sparse"
 )
 
@@ -77,13 +78,34 @@ func jail(dir string, command []string) (wrapped, leftovers []string, err error)
 	if err := os.MkdirAll(parent, 0o700); err != nil {
 		return nil, nil, err
 	}
-	err = errors.Join(os.Symlink(dir, filepath.Join(parent, "root")), os.Chown(filepath.Join(dir, external.ScratchDir), jailedID, jailedID))
+	leftovers, err = copyLibraries(program, dir)
+	err = errors.Join(err, os.Symlink(dir, filepath.Join(parent, "root")), os.Chown(filepath.Join(dir, external.ScratchDir), jailedID, jailedID))
 	args := slices.Clone(command[1:])
 	// A jail has no /proc.
 	args[slices.Index(args, standardError)] = "firecracker.log"
 	owner := strconv.Itoa(jailedID)
 	wrapped = []string{jailerOf(command[0]), "--id", id, "--exec-file", program, "--uid", owner, "--gid", owner, "--chroot-base-dir", base, "--"}
-	return append(wrapped, args...), []string{name, name + ".pid", "dev", "run"}, err
+	return append(wrapped, args...), append(leftovers, name, name+".pid", "dev", "run"), err
+}
+
+// copyLibraries lets a build that is not static start in the jail. It returns the folders that it has made in the root.
+func copyLibraries(program, root string) (folders []string, err error) {
+	libraries, err := initramfs.Libraries(program)
+	if err != nil {
+		return nil, err
+	}
+	for _, library := range libraries {
+		copied := filepath.Join(root, library)
+		folders = append(folders, strings.Split(filepath.Join("/", library), "/")[1])
+		content, err := os.ReadFile(library)
+		if err == nil {
+			err = errors.Join(os.MkdirAll(filepath.Dir(copied), 0o755), os.WriteFile(copied, content, 0o755))
+		}
+		if err != nil {
+			return folders, err
+		}
+	}
+	return folders, nil
 }
 
 // jailed moves each request's files into or out of the jail.
