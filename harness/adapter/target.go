@@ -243,12 +243,22 @@ func (d Description) UnknownCapabilities() (unknown []string) {
 // ClockPolicy is one way in which a target can treat paused time.
 type ClockPolicy struct {
 	Name string `json:"name"`
-	// Advances lists the guest's clock sources, by their names in Linux, that count the pause. The others
-	// are frozen. "tsc" also stands for the raw TSC, and "*" for all.
+	// Advances lists the guest's clock sources, by their names in Linux, that count the time from the boundary to
+	// a restore. The others are frozen. "tsc" also stands for the raw TSC, and "*" for all.
 	Advances []string `json:"advances"`
+	// PauseAdvances is the same for a plain pause. Nil means as Advances, and an empty list means none.
+	PauseAdvances []string `json:"pause_advances,omitzero"`
 }
 
-// Counts says whether a clock source moves on by the length of a pause.
+// InPause returns the policy whose Advances are those of a plain pause.
+func (p ClockPolicy) InPause() ClockPolicy {
+	if p.PauseAdvances != nil {
+		p.Advances = p.PauseAdvances
+	}
+	return p
+}
+
+// Counts says whether a clock source is one of Advances.
 func (p ClockPolicy) Counts(clockSource string) bool {
 	return slices.Contains(p.Advances, clockSource) || slices.Contains(p.Advances, "*")
 }

@@ -15,7 +15,8 @@ var VMM = external.VMM{
 	Description: adapter.Description{
 		Name: "cloud-hypervisor", Capabilities: []adapter.Capability{adapter.SourceSurvives},
 		Transport: adapter.Vsock, GenerationDevice: "none", Cmdline: external.SerialConsole, MaxVPs: 254,
-		ClockPolicies: []adapter.ClockPolicy{{Name: "advance", Advances: []string{"kvm-clock"}}},
+		// A resume sets kvm-clock with KVM_CLOCK_REALTIME, and leaves the other clocks running.
+		ClockPolicies: []adapter.ClockPolicy{{Name: "advance", Advances: []string{"kvm-clock"}, PauseAdvances: []string{"*"}}},
 	},
 	// Earlier versions have another clock policy.
 	Banner: "cloud-hypervisor", Oldest: [2]int{53, 0}, Upgrade: "get a release from github.com/cloud-hypervisor/cloud-hypervisor",

@@ -22,7 +22,8 @@ var VMM = external.VMM{
 	Description: adapter.Description{
 		Name: "crosvm", Capabilities: []adapter.Capability{adapter.SourceSurvives},
 		Transport: adapter.Serial, VirtioConsoles: true, GenerationDevice: "none", Cmdline: external.SerialConsole, MaxVPs: 255,
-		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}},
+		// A resume sets kvm-clock back, and leaves the TSC running.
+		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}, PauseAdvances: []string{"tsc"}}},
 	},
 	VersionCommand: "version", Banner: "crosvm", Oldest: [2]int{0, 1}, Upgrade: "build it from github.com/google/crosvm",
 	DialsSerial: true,

@@ -37,7 +37,11 @@ var VMM = external.VMM{
 	Description: adapter.Description{
 		Name: "firecracker", Capabilities: []adapter.Capability{adapter.GenerationID, adapter.VMClock, adapter.SourceSurvives},
 		Transport: adapter.Vsock, GenerationDevice: "acpi", Cmdline: external.SerialConsole, MaxVPs: 32, DenseSnapshots: true,
-		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}, {Name: realtime, Advances: []string{"kvm-clock"}}},
+		// A pause touches no clock.
+		ClockPolicies: []adapter.ClockPolicy{
+			{Name: "frozen", Advances: []string{}, PauseAdvances: []string{"*"}},
+			{Name: realtime, Advances: []string{"kvm-clock"}, PauseAdvances: []string{"*"}},
+		},
 	},
 	Banner: "Firecracker", Oldest: [2]int{1, 16}, Upgrade: "get a release from github.com/firecracker-microvm/firecracker",
 	OnHost: func(d *adapter.Description) error {

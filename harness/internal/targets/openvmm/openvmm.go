@@ -32,7 +32,10 @@ var VMM = external.VMM{
 		Name: "openvmm", Disclaims: []adapter.Capability{adapter.CapturesClones},
 		Shields:   []adapter.Shield{{Requirement: "LIFE-3", What: "a clone writes into its snapshot's memory, so each gets a copy of the snapshot"}},
 		Transport: adapter.Serial, GenerationDevice: "none", Cmdline: external.SerialConsole, MaxVPs: 255,
-		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}},
+		// A pause stops the clocks that OpenVMM emulates. KVM's run on, since virt_kvm cannot freeze time.
+		ClockPolicies: []adapter.ClockPolicy{{
+			Name: "frozen", Advances: []string{}, PauseAdvances: []string{"tsc", "hyperv_clocksource_tsc_page", "hyperv_clocksource_msr"},
+		}},
 	},
 	Banner: "openvmm", Oldest: [2]int{0, 1}, Upgrade: "build it from github.com/microsoft/openvmm",
 	Prompted:    true,

@@ -33,6 +33,13 @@ var VMM = external.VMM{
 		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}},
 	},
 	Banner: "QEMU emulator version", Oldest: [2]int{6, 0}, Upgrade: "upgrade QEMU, or name a newer one with --vmm-path",
+	OnHost: func(d *adapter.Description) error {
+		if d.Backend == "kvm" {
+			// cont sets kvm-clock back. KVM's TSC runs on, and only a reset or a load writes it.
+			d.ClockPolicies = []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}, PauseAdvances: []string{"tsc"}}}
+		}
+		return nil
+	},
 	Profiles:    slices.Sorted(maps.Keys(models)),
 	RulesOut:    rulesOut,
 	UserDevices: `--?(device|drive|cdrom|nic|usb|usbdevice|virtfs|vga|audio) .*`,
