@@ -17,3 +17,6 @@ func (Host) onlyPairsClocks(Request) bool  { panic(checkArch()) }
 func (Host) hide(*pending)                 { panic(checkArch()) }
 func (*pending) work() map[string]bool     { panic(checkArch()) }
 func (*watch) watchClocks(*pending)        { panic(checkArch()) }
+func (*watch) noteClockSet(*pending)       { panic(checkArch()) }
+func (*watch) readOffset(*pending) bool    { panic(checkArch()) }
+func (*watch) expireTimer(*pending)        { panic(checkArch()) }

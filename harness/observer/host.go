@@ -20,7 +20,7 @@ func (h Host) rules() (rules []seccomp.Rule) {
 		}
 	}
 	add(0xff00, kvmType<<8, unix.SECCOMP_RET_TRACE)
-	return rules
+	return append(rules, h.offsetRules()...)
 }
 
 // limitVPs applies Host.MaxVPs to a call. It returns the error with which the call is to fail, or zero.

@@ -46,6 +46,7 @@ type watch struct {
 	lost map[string]bool
 	// wrongTSC is the value that KVM was last given for SkewVP.
 	wrongTSC uint64
+	clockWatch
 }
 
 func (k *interposer) begin(faults Faults) {
@@ -152,6 +153,9 @@ func (k *interposer) vpOf(p *pending) int {
 
 // see records a call and applies the faults. It returns the error with which the call is to fail, or zero.
 func (w *watch) see(p *pending) unix.Errno {
+	if w.readOffset(p) {
+		return 0
+	}
 	p.Late = slices.Contains(w.Entered, p.VP) || p.VP == NoVP && len(w.Entered) > 0
 	enters := p.Effect == Runs && p.VP != NoVP
 	if enters && !p.Late {
@@ -165,6 +169,7 @@ func (w *watch) see(p *pending) unix.Errno {
 			w.Calls = append(w.Calls, p.Call)
 		}
 	}
+	w.noteClockSet(p)
 	if w.fails(p, enters) {
 		return ErrInjected
 	}
@@ -173,6 +178,7 @@ func (w *watch) see(p *pending) unix.Errno {
 	}
 	w.noteRepeat(p)
 	w.watchClocks(p)
+	w.expireTimer(p)
 	return 0
 }
 

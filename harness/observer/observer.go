@@ -18,6 +18,8 @@ type Host struct {
 	// Clocks also stops the calls with which a VMM pairs its clocks: KVM_GET_CLOCK, KVM_SET_CLOCK and KVM_GET_MSRS.
 	// The delay can spoil that pairing, so they are otherwise neither seen nor failed.
 	Clocks bool
+	// Offsets reads each VP's TSC offset before its first instruction. The VMM's own seccomp filters are then void.
+	Offsets bool
 }
 
 // Faults is what goes wrong during one watch.
@@ -28,6 +30,8 @@ type Faults struct {
 	KeepFailing bool
 	// SkewVP takes every TSC that is written to that VP as SkewTicks more, without an error.
 	SkewVP *int
+	// ExpireTimers has each VP's TSC deadline pass just after the VMM has read its local APIC. It needs Host.Clocks.
+	ExpireTimers bool
 }
 
 // SkewTicks is seconds on any CPU. KVM itself evens out TSCs that are written less than a second apart.
@@ -62,6 +66,7 @@ type Record struct {
 	// Skewed says that Faults.SkewVP was given a wrong TSC, and ReadBack that the VMM then read its offset, or gave
 	// the wrong value to another VP.
 	Skewed, ReadBack bool
+	Clocks           ClockRecord
 
 	// AdapterEnded says that the adapter's own process is gone.
 	AdapterEnded bool

@@ -21,7 +21,9 @@ var compatCalls = map[uint32][]Syscall{
 	unix.SYS_OPEN:          {x32(2), i386(5)},
 	unix.SYS_OPENAT:        {x32(257), i386(295)},
 	unix.SYS_OPENAT2:       {x32(437), i386(437)},
+	unix.SYS_PRCTL:         {x32(157), i386(172)},
 	unix.SYS_READ:          {x32(0), i386(3)},
+	unix.SYS_SECCOMP:       {x32(317), i386(354)},
 	unix.SYS_SETHOSTNAME:   {x32(170), i386(74)},
 	unix.SYS_SETTIMEOFDAY:  {x32(164), i386(79), i386(25)},            // and stime
 	unix.SYS_UNAME:         {x32(63), i386(122), i386(109), i386(59)}, // and its two older forms
