@@ -39,23 +39,34 @@ func readClocks() Clocks {
 // ReadClocks reads the clocks once.
 var ReadClocks = define("read-clocks", func(*server, None) (Clocks, error) { return readClocks(), nil })
 
+// ClockPair is the TSC and CLOCK_MONOTONIC_RAW at one instant.
+type ClockPair struct {
+	// TSC is off by at most Doubt ticks.
+	TSC, Doubt int64
+	Raw        time.Duration
+}
+
+// pairClocks takes the closest pair of several, because the thread can be preempted between two readings.
+func pairClocks() ClockPair {
+	best := ClockPair{Doubt: math.MaxInt64}
+	for range 32 {
+		before, raw, after := readCounter(), readClock(unix.CLOCK_MONOTONIC_RAW), readCounter()
+		if half := (after - before + 1) / 2; half < uint64(best.Doubt) {
+			best = ClockPair{TSC: int64(before + half), Doubt: int64(half), Raw: raw}
+		}
+	}
+	return best
+}
+
+// PairClocks reads the TSC and the kernel's clock source together, as Linux's clock source watchdog does.
+var PairClocks = define("pair-clocks", func(*server, None) (ClockPair, error) { return pairClocks(), nil })
+
 // TSCRate returns the TSC's ticks per second, as measured against the kernel's clock.
 var TSCRate = define("tsc-rate", func(*server, None) (float64, error) {
-	// The thread can be preempted between two readings, so take the closest pair of several.
-	pair := func() (tsc uint64, raw time.Duration) {
-		width := uint64(math.MaxUint64)
-		for range 16 {
-			before, now, after := readCounter(), readClock(unix.CLOCK_MONOTONIC_RAW), readCounter()
-			if after-before < width {
-				width, tsc, raw = after-before, before+(after-before)/2, now
-			}
-		}
-		return tsc, raw
-	}
-	firstTSC, firstRaw := pair()
+	first := pairClocks()
 	time.Sleep(100 * time.Millisecond)
-	lastTSC, lastRaw := pair()
-	return float64(lastTSC-firstTSC) / (lastRaw - firstRaw).Seconds(), nil
+	last := pairClocks()
+	return float64(last.TSC-first.TSC) / (last.Raw - first.Raw).Seconds(), nil
 })
 
 // ClockSources is the kernel's clock sources.

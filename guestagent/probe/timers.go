@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -39,8 +40,15 @@ var ArmTimers = define("arm-timers", func(s *server, delay time.Duration) (time.
 	deadline := readClock(unix.CLOCK_MONOTONIC) + delay
 	var armed sync.WaitGroup
 	armed.Add(len(vps))
-	var fired atomic.Int32
-	s.timers = startOnEach(vps, func(vp int) (TimerResult, error) {
+	var mu sync.Mutex
+	var fired []TimerResult
+	var failed error
+	s.timers = func() ([]TimerResult, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		return slices.Clone(fired), failed
+	}
+	startOnEach(vps, func(vp int) (None, error) {
 		// A timerfd starts its timer on this VP before the call returns, which a sleep could not show.
 		timer, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC)
 		if err == nil {
@@ -56,32 +64,33 @@ var ArmTimers = define("arm-timers", func(s *server, delay time.Duration) (time.
 			err = readFully(timer, expirations)
 		}
 		late := lateUnit * time.Duration(binary.NativeEndian.Uint64(expirations))
-		if err = errors.Join(err, yieldVP()); err == nil && int(fired.Add(1)) == len(vps) {
+		err = errors.Join(err, yieldVP())
+		mu.Lock()
+		defer mu.Unlock()
+		if fired = append(fired, TimerResult{VP: vp, Late: late}); err == nil && len(fired) == len(vps) {
 			err = printToConsole(TimersMark)
 		}
-		return TimerResult{VP: vp, Late: late}, err
+		failed = errors.Join(failed, err)
+		return None{}, nil
 	})
 	armed.Wait()
 	return deadline, nil
 })
 
-// AwaitTimers waits for at most the given time for the timers. It returns nothing if one has not fired.
-var AwaitTimers = define("await-timers", func(s *server, timeout time.Duration) ([]TimerResult, error) {
+// AwaitTimers waits for at most the given time for the timers, and returns those that have fired.
+var AwaitTimers = define("await-timers", func(s *server, timeout time.Duration) (fired []TimerResult, _ error) {
 	if s.timers == nil {
 		return nil, errors.New("no timers were armed")
 	}
-	var results []TimerResult
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		results, err = s.timers()
-		done <- err
-	}()
-	if !spinUntil(timeout, func() bool { return len(done) > 0 }) {
-		return nil, nil
+	vps, err := cpulist.Online()
+	if err != nil {
+		return nil, err
 	}
-	err := <-done
-	return results, err
+	spinUntil(timeout, func() bool {
+		fired, err = s.timers()
+		return err != nil || len(fired) == len(vps)
+	})
+	return fired, err
 })
 
 // spinUntil waits for at most timeout. Only a spin is sure to end in a guest that has lost its timers.

@@ -92,10 +92,14 @@ type processor struct {
 	m     *machine
 	// base is the TSC base that the lifecycle believes it has written.
 	base uint64
+	// early, if set, is what Save returns in place of a new reading.
+	early *backend.VPState
 }
 
 func (v *processor) Save() (*backend.VPState, error) {
-	v.m.onSave(v)
+	if v.m.onSave(v); v.early != nil {
+		return v.early, nil
+	}
 	return v.VP.Save()
 }
 

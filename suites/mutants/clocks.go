@@ -100,6 +100,7 @@ var clockMutants = []Mutant{
 	{
 		ID: "tsc-not-advanced", Title: "Under `advance` the paravirtual clock moves on and the TSC does not",
 		Requirements: of("CLK-1"), Aim: of("clk/restore-step"),
+		Also: of("CLK-5"),
 		vm: restoring(func(m *machine) {
 			m.onTime = func(t contract.Time) contract.Time {
 				if m.starts == 0 {
@@ -126,7 +127,8 @@ var clockMutants = []Mutant{
 		}),
 	},
 	{
-		ID: "run-before-clocks", Title: "VPs run for a moment before their TSC is set", Requirements: of("CLK-2"), Aim: of("clk/never-backwards"),
+		ID: "run-before-clocks", Title: "VPs run for a moment before their TSC is set",
+		Requirements: of("CLK-2", "CLK-4"), Aim: of("clk/never-backwards", "clk/synchronized"),
 		vm: restoring(func(m *machine) {
 			m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) error {
 				if ctx.Err() == nil {
@@ -151,13 +153,33 @@ var clockMutants = []Mutant{
 	},
 	{
 		ID: "one-tsc-skewed", Title: "One VP's TSC is 20 ms ahead", Requirements: of("CLK-3"), Aim: of("clk/across-vps"),
-		Also: of("CLK-4"),
+		Also: of("CLK-4", "CLK-5"),
 		vm:   skewing(func(_ *machine, index int) bool { return index == 1 }),
 	},
 	{
 		ID: "offline-tsc-skewed", Title: "VPs that were offline get a TSC of their own", Requirements: of("CLK-3"), Aim: of("clk/across-vps"),
 		Also: of("CLK-4"),
 		vm:   skewing(func(m *machine, index int) bool { return index >= m.saved.Topology.Online }),
+	},
+	{
+		ID: "tsc-offsets-differ", Title: "Each VP's TSC is set at a moment of its own, so the offsets are a few ticks apart",
+		Requirements: of("CLK-4"), Aim: of("clk/synchronized"),
+		vm: restoring(func(m *machine) {
+			m.onReadTSC = never
+			m.onSetTSC = func(vp *processor, base uint64) uint64 { return base - uint64(vp.index) }
+		}),
+	},
+	{
+		ID: "clock-error-swallowed", Title: "A restore goes on when a clock cannot be set", Requirements: of("CLK-4"), Aim: of("clk/set-fails"),
+		Also: of("LIFE-1"),
+		vm: restoring(func(m *machine) {
+			m.onPhase = func(_ context.Context, phase vmm.Phase, run func() error) error {
+				if err := run(); phase != vmm.PhaseClocks || m.starts > 0 {
+					return err
+				}
+				return nil
+			}
+		}),
 	},
 	{
 		ID: "no-read-back", Title: "The TSCs are written and not read back", Requirements: of("CLK-4"), Aim: of("clk/read-back"),

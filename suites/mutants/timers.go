@@ -1,6 +1,7 @@
 package mutants
 
 import (
+	"context"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -103,12 +104,11 @@ var timerMutants = []Mutant{
 		vm:   restoring(func(m *machine) { m.loseDeadlines(func(index int, _ uint64) bool { return index == 1 }) }),
 	},
 	{
-		ID: "clocks-apart", Title: "The paravirtual clock resumes 10 ms ahead of the TSC, and the guest is not told that it was stopped",
+		ID: "clocks-apart", Title: "The paravirtual clock resumes 2 ms ahead of the TSC",
 		Requirements: of("CLK-5"), Aim: of("clk/stable"),
 		vm: restoring(func(m *machine) {
-			m.onThawTime = func() bool { return true }
 			m.onReference = func(t contract.Time) contract.Time {
-				t.Reference += 10 * time.Millisecond
+				t.Reference += 2 * time.Millisecond
 				return t
 			}
 		}),
@@ -126,7 +126,7 @@ var timerMutants = []Mutant{
 		ID: "due-timer-not-saved", Title: "A deadline that has passed by the time of the save is stored as zero",
 		Requirements: of("CLK-5"), Aim: of("clk/timers-due"),
 		Also: of("LIFE-5"),
-		vm:   restoring(droppingDueTimers),
+		vm:   droppingDueTimers,
 	},
 	{
 		ID: "due-timer-not-read", Title: "A deadline that passes while the VPs are being stopped is read as zero",
@@ -140,6 +140,18 @@ var timerMutants = []Mutant{
 				return deadline
 			}
 		}),
+	},
+	{
+		ID: "deadline-read-after-apic", Title: "A VP's local APIC is saved before its deadline is read",
+		Requirements: of("CLK-5"), Aim: of("clk/timer-in-capture"),
+		vm: func(m *machine) {
+			m.onRun = func(ctx context.Context, vp *processor, bus backend.Bus) (err error) {
+				if err = vp.VP.Run(ctx, bus); err == nil {
+					vp.early, err = vp.VP.Save()
+				}
+				return err
+			}
+		},
 	},
 	{
 		ID: "pause-not-announced", Title: "The guest is not told that it was stopped, so its watchdog counts the pause",

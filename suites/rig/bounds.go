@@ -18,6 +18,8 @@ var (
 	WallClock = harness.Bound{Name: "wall-clock", Meaning: "of the guest's wall clock from the host's, at readiness", Hardware: 100 * time.Millisecond, Emulated: 500 * time.Millisecond}
 	// ClockStep: the wrong policy is off by the pause, which is two seconds or more.
 	ClockStep = harness.Bound{Name: "clock-step", Meaning: "of a clock's step outside the host's brackets", Hardware: 20 * time.Millisecond, Emulated: 50 * time.Millisecond}
+	// ClocksApart is the margin of Linux's clock source watchdog. A VMM that sets back only one clock misses it by the pause.
+	ClocksApart = harness.Bound{Name: "clocks-apart", Meaning: "between the steps of the TSC and of the clock that Linux checks it against", Hardware: 500 * time.Microsecond, Emulated: 500 * time.Microsecond}
 	// Timer: a lost timer fires only when the case next speaks to the guest, two bounds later or more. In the lab,
 	// faulting in the memory that a clone needs to wake a thread takes most of a second on a busy host.
 	Timer = harness.Bound{Name: "timer", Meaning: "from a timer's deadline to its firing", Hardware: 200 * time.Millisecond, Emulated: 1500 * time.Millisecond}
@@ -26,4 +28,4 @@ var (
 )
 
 // Bounds lists them all.
-var Bounds = []harness.Bound{Cancel, Overrun, Teardown, WallClock, ClockStep, Timer, Connection}
+var Bounds = []harness.Bound{Cancel, Overrun, Teardown, WallClock, ClockStep, ClocksApart, Timer, Connection}

@@ -2,6 +2,8 @@ package clocks
 
 import (
 	"fmt"
+	"math"
+	"slices"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
@@ -15,25 +17,32 @@ import (
 func checkSampled(what string, vm *rig.VM, vps int) {
 	t := vm.T
 	sampled := rig.Ask(vm, probe.StopSamplers, rig.None)
-	if len(sampled) != vps {
-		t.Brokenf("%s: %d VPs read their clocks, in place of %d", what, len(sampled), vps)
+	if len(sampled) != vps || slices.ContainsFunc(sampled, func(s probe.Sampled) bool { return s.Samples == 0 }) {
+		t.Brokenf("%s: not each of %d VPs read its clocks across the boundary: %+v", what, vps, sampled)
 	}
-	for _, s := range sampled {
-		step := s.Smallest
-		var faults []string
-		for _, fault := range []struct {
-			found bool
-			what  string
-		}{
-			{s.Samples == 0, "no readings"}, {step.TSC < 0, "the raw TSC goes back"},
-			{step.Monotonic < 0, "CLOCK_MONOTONIC goes back"}, {step.Boottime < 0, "CLOCK_BOOTTIME goes back"},
-		} {
-			if fault.found {
-				faults = append(faults, what+": "+fault.what)
+	source := rig.Ask(vm, probe.UseClockSource, "").Current
+	for _, clock := range []struct {
+		name, source, unit string
+		step               func(probe.Clocks) int64
+	}{
+		{"the raw TSC", "tsc", "ticks", func(c probe.Clocks) int64 { return c.TSC }},
+		{"CLOCK_MONOTONIC", source, "ns", func(c probe.Clocks) int64 { return int64(c.Monotonic) }},
+		{"CLOCK_BOOTTIME", source, "ns", func(c probe.Clocks) int64 { return int64(c.Boottime) }},
+	} {
+		var back []int
+		smallest, readings := int64(math.MaxInt64), 0
+		for _, s := range sampled {
+			smallest, readings = min(smallest, clock.step(s.Smallest)), readings+s.Samples
+			if clock.step(s.Smallest) < 0 {
+				back = append(back, s.VP)
 			}
 		}
-		t.Concerning(faults...).Check(fmt.Sprintf("%s: the smallest steps in %d readings on VP %d", what, s.Samples, s.VP), len(faults) == 0,
-			"none below zero", fmt.Sprintf("TSC %d ticks, monotonic %v, boot time %v", step.TSC, step.Monotonic, step.Boottime))
+		observed := fmt.Sprintf("%d %s, in %d readings on %d VPs", smallest, clock.unit, readings, vps)
+		if len(back) > 0 {
+			observed = fmt.Sprintf("it goes back on VPs %v, by up to %d %s", back, -smallest, clock.unit)
+		}
+		t.Risking(underSource(clock.source, "time goes back, so its timers stall and its intervals are negative")).
+			Concerning(what+": "+clock.name+" goes back").Check(what+": the smallest step of "+clock.name, len(back) == 0, "not below zero", observed)
 	}
 }
 

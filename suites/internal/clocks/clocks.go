@@ -34,6 +34,14 @@ var Cases = []harness.Case{
 		ID: "clk/across-vps", Title: "A reading on one VP is never behind an earlier one on another",
 		Requirements: []string{"CLK-3"}, Run: acrossVPs,
 	},
+	{
+		ID: "clk/synchronized", Title: "Every VP starts with the same TSC offset, and no clock is set once a VP has run",
+		Requirements: []string{"CLK-4"}, Optional: true, Run: synchronized,
+	},
+	{
+		ID: "clk/set-fails", Title: "A restore in which KVM fails to set a clock is refused",
+		Requirements: []string{"CLK-4"}, Optional: true, Run: setFails,
+	},
 	inject.Case(readBack, harness.Case{
 		ID: "clk/read-back", Title: "A TSC that the hypervisor did not take stops any VP from starting",
 		Requirements: []string{"CLK-4"}, Needs: []adapter.Capability{adapter.SkewClock},
@@ -44,10 +52,14 @@ var Cases = []harness.Case{
 	},
 	{
 		ID: "clk/timers-due", Title: "A timer that falls due at the boundary still fires",
-		Requirements: []string{"CLK-5"}, Run: timersDue,
+		Requirements: []string{"CLK-5"}, Long: true, Run: timersDue,
 	},
 	{
-		ID: "clk/stable", Title: "The kernel's clock source watchdog finds nothing wrong with a restore or a pause",
+		ID: "clk/timer-in-capture", Title: "A timer that KVM delivers between two reads of a VP's state still fires in the clone",
+		Requirements: []string{"CLK-5"}, Optional: true, Run: timerInCapture,
+	},
+	{
+		ID: "clk/stable", Title: "The TSC and the clock that Linux checks it against step together, in a restore and in a pause",
 		Requirements: []string{"CLK-5"}, Long: true, Run: stable,
 	},
 	{

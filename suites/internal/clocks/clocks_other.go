@@ -7,8 +7,8 @@ import (
 	"github.com/clonecheck/clonecheck/suites/internal/inject"
 )
 
-var scaledTSC = needsTSC
+var scaledTSC, synchronized, setFails, timerInCapture = needsTSC, needsTSC, needsTSC, needsTSC
 
 func readBack(t *harness.T, _ inject.Start) { needsTSC(t) }
 
-func needsTSC(t *harness.T) { t.Unavailablef("the case changes the TSC, which only x86-64 has") }
+func needsTSC(t *harness.T) { t.Unavailablef("the case is about the TSC, which only x86-64 has") }

@@ -12,10 +12,17 @@ import (
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
+var (
+	unverified = harness.Note("None while the hypervisor takes each TSC as it is given. Reading it back is a precaution.")
+	unsetClock = harness.Minor("If the hypervisor cannot set a clock, the guest runs with a wrong one.")
+)
+
 func readBack(t *harness.T, start inject.Start) {
+	t.Weigh(unsetClock)
 	template := rig.Template(t, rig.Plain)
 	in := start(template)
 	reason := inject.Reason{Cause: adapter.CauseClock, Words: []string{"tsc", "clock"}}
+	var accepted []int
 	// From the last, because a VMM may take vCPU 0's TSC as the one that the others must have.
 	for _, vp := range slices.Backward(in.VPs()) {
 		what := fmt.Sprint("a wrong TSC on VP ", vp)
@@ -25,15 +32,36 @@ func readBack(t *harness.T, start inject.Start) {
 			t.Unprovenf("that VP %d's TSC is verified: the observer saw it set neither as an MSR nor as an offset", vp)
 		case trial.Failure == nil && trial.ReadBack && evenedOut(trial.VM, vp):
 			trial.VM.Destroy()
+		case trial.Failure == nil:
+			accepted = slices.Insert(accepted, 0, vp)
+			trial.VM.Destroy()
 		default:
 			trial.CheckRefused(what, reason)
 		}
 	}
+	if len(accepted) > 0 {
+		seen := t.FromAdapter()
+		if in.Traces() {
+			seen = t.FromHost()
+		}
+		seen.Risking(unverified).Check("a TSC that the hypervisor takes wrongly, without an error", false,
+			"the VMM reads it back, and refuses the restore", fmt.Sprintf("the restore succeeds, for each of VPs %v", accepted))
+	}
 
-	if trial := in.Resume(in.Clone(), inject.Fault{SkewVP: new(1)}); trial.Failure == nil {
+	trial := in.Resume(in.Clone(), inject.Fault{SkewVP: new(1)})
+	if trial.Failure == nil {
 		t.Notef("A resume with a wrong TSC succeeds. A VMM may leave the TSCs alone in a resume, so that is no fault.")
 	} else if trial.Hit {
 		trial.CheckRefused("a wrong TSC in a resume", reason)
+	}
+	trial.VM.Destroy()
+
+	// Only reading back lets CLK-4 pass without clk/synchronized, which is optional.
+	if len(accepted) > 0 && !t.CanObserve() {
+		t.Unprovenf("that the VPs' TSCs are equal: the VMM does not read them back, and the observer cannot")
+	} else if len(accepted) > 0 {
+		_, watcher := watchOffsets(t)
+		checkOffsets(t, watcher.Control)
 	}
 }
 

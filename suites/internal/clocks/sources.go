@@ -40,20 +40,34 @@ func settledSources(vm *rig.VM) (offered probe.ClockSources) {
 	return offered
 }
 
-// bootUnder boots a guest that uses the named clock source. No boundary has come yet, so a failure is not the VMM's.
+// bootUnder boots a guest that uses the named clock source.
 func bootUnder(t *harness.T, name string) *rig.VM {
 	vm := rig.Boot(t, anySource)
 	settledSources(vm)
-	if now := rig.Ask(vm, probe.UseClockSource, name); now.Current != name {
-		t.Brokenf("before any pause or snapshot, %s does not take the clock source %s, and has %v", vm.Name, name, now.Available)
-	}
+	startUnder(vm, name)
 	return vm
+}
+
+// startUnder switches a booted guest to a clock source. No boundary has come yet, so a failure is not the VMM's.
+func startUnder(vm *rig.VM, name string) {
+	if now := rig.Ask(vm, probe.UseClockSource, name); now.Current != name {
+		vm.T.Brokenf("before any pause or snapshot, %s does not take the clock source %s, and has %v", vm.Name, name, now.Available)
+	}
 }
 
 // useSource switches a guest to a clock source that it offered before its boundary.
 func useSource(vm *rig.VM, name string) {
 	if now := rig.Ask(vm, probe.UseClockSource, name); now.Current != name {
 		// The kernel withdraws a clock source that it has found unstable.
-		vm.T.For("CLK-5").Failf("%s no longer takes the clock source %s, and has %v", vm.Name, name, now.Available)
+		vm.T.For("CLK-5").Risking(clocksApart).Failf("%s no longer takes the clock source %s, and has %v", vm.Name, name, now.Available)
 	}
+}
+
+// underSource weighs a fault of time that shows under a clock source. Linux takes the TSC or a paravirtual clock where
+// it can, and the chipset's timers only as a last resort.
+func underSource(name, effect string) harness.Harm {
+	if slices.Contains([]string{pmTimer, "hpet", "pit", "jiffies", "refined-jiffies"}, name) {
+		return harness.Minor("Under the rare clock source " + name + ", the guest's " + effect + ".")
+	}
+	return harness.Major("The guest's " + effect + ".")
 }

@@ -87,26 +87,45 @@ func (c crossing) check(t *harness.T, source string, policy adapter.ClockPolicy,
 	for _, clock := range []struct {
 		name   string
 		step   time.Duration
-		counts bool
+		source string
 	}{
-		{"the raw TSC", ticks(c.after.TSC-c.before.TSC, tscRate), policy.Counts("tsc")},
-		{"CLOCK_MONOTONIC", c.after.Monotonic - c.before.Monotonic, policy.Counts(source)},
-		{"CLOCK_MONOTONIC_RAW", c.after.Raw - c.before.Raw, policy.Counts(source)},
-		{"CLOCK_BOOTTIME", c.after.Boottime - c.before.Boottime, policy.Counts(source)},
+		{"the raw TSC", ticks(c.after.TSC-c.before.TSC, tscRate), "tsc"},
+		{"CLOCK_MONOTONIC", c.after.Monotonic - c.before.Monotonic, source},
+		{"CLOCK_MONOTONIC_RAW", c.after.Raw - c.before.Raw, source},
+		{"CLOCK_BOOTTIME", c.after.Boottime - c.before.Boottime, source},
 	} {
-		allowed := c.step(clock.counts)
+		counts := policy.Counts(clock.source)
+		allowed := c.step(counts)
 		// The brackets already take in any stall of the host, so none can excuse a failed check.
 		limit := rig.ClockStep.In(t.Platform)
-		held := t.Check(fmt.Sprintf("%s: the step of %s", what, clock.name), outside(clock.step, allowed) <= limit,
-			fmt.Sprintf("%v to %v, give or take %v", round(allowed.least), round(allowed.most), limit), round(clock.step))
+		held := t.Risking(underSource(clock.source, "time jumps, so its timeouts end early or late")).Check(
+			fmt.Sprintf("%s: the step of %s", what, clock.name), outside(clock.step, allowed) <= limit,
+			fmt.Sprintf("%v to %v, give or take %v: %s", round(allowed.least), round(allowed.most), limit, treatment[counts]),
+			fmt.Sprintf("%v: %s", round(clock.step), c.explain(clock.step, limit)))
 		if clock.name == "the raw TSC" || clock.name == "CLOCK_MONOTONIC" {
 			series := c.series(clock.name+" under "+source, policy.Name, clock.step)
 			series.Allowed = &reports.ClockRange{
-				LeastMS: (allowed.least - limit).Seconds() * 1000, MostMS: (allowed.most + limit).Seconds() * 1000, Counts: clock.counts, Held: held,
+				LeastMS: (allowed.least - limit).Seconds() * 1000, MostMS: (allowed.most + limit).Seconds() * 1000, Counts: counts, Held: held,
 			}
 			t.Evidence().Clocks = append(t.Evidence().Clocks, series)
 		}
 	}
+}
+
+// treatment says what a clock does, by whether it counts a pause.
+var treatment = map[bool]string{true: "it counts the pause", false: "it stands still in the pause"}
+
+// explain says which policy a step fits.
+func (c crossing) explain(step, limit time.Duration) string {
+	for counts, words := range treatment {
+		if outside(step, c.step(counts)) <= limit {
+			return words
+		}
+	}
+	if step < 0 {
+		return "it goes back"
+	}
+	return fmt.Sprintf("it neither stands still nor counts the pause of %v", round(between(c.stopped, c.started).least))
 }
 
 func round(d time.Duration) time.Duration { return d.Round(time.Millisecond) }
@@ -197,7 +216,7 @@ func pauseStep(t *harness.T) {
 		for _, name := range offered.Available {
 			vm := template.Restore(under(policy))
 			useSource(vm, name)
-			all = append(all, paused{vm, name, policy, stop(vm)})
+			all = append(all, paused{vm, name, policy.InPause(), stop(vm)})
 		}
 	}
 	for _, p := range all {

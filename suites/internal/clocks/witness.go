@@ -13,11 +13,10 @@ import (
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
-var kernelComplaint = lazy.Regexp(`(?i)\bstall|lockup|unstable|blocked for more than|skew is too large`)
-
-// witnessGuest runs Linux's clock source watchdog, which timerGuest must do without. Linux would turn it off
-// on a CPU that has both an invariant TSC and TSC_ADJUST.
-var witnessGuest = rig.Guest{VPs: 4, Cmdline: "clearcpuid=tsc_adjust"}
+var (
+	kernelComplaint = lazy.Regexp(`(?i)\bstall|lockup|blocked for more than`)
+	falseAlarm      = harness.Major("The guest's kernel takes the pause for a lockup or a stall. One that is set to panic on those does.")
+)
 
 // witness is a guest whose kernel must find nothing wrong with a boundary.
 type witness struct {
@@ -30,16 +29,11 @@ type witness struct {
 func (w witness) check() {
 	var complaints []complaint
 	for _, line := range guestlog.Kernel(w.vm, w.logged) {
-		switch word := strings.ToLower(kernelComplaint().FindString(line)); word {
-		case "":
-		case "unstable", "skew is too large":
-			// Linux says so once in a guest's life, so chance decides at which boundary.
-			complaints = append(complaints, complaint{line, "the kernel finds a clock source unstable"})
-		default:
+		if word := strings.ToLower(kernelComplaint().FindString(line)); word != "" {
 			complaints = append(complaints, complaint{line, w.what + ": the kernel logs " + strconv.Quote(word)})
 		}
 	}
-	harness.None(w.vm.T, w.what+": complaints in the kernel's log", complaints)
+	harness.None(w.vm.T.Risking(falseAlarm), w.what+": complaints in the kernel's log", complaints)
 }
 
 // complaint is a line of the kernel's log. Its subject leaves out the CPU, the process and the times.
@@ -49,47 +43,6 @@ func (c complaint) String() string { return c.line }
 
 // Subject implements harness.Subjecter.
 func (c complaint) Subject() string { return c.subject }
-
-// stable takes a guest across a restore and a pause under each policy, and then into a clone of a clone.
-func stable(t *harness.T) {
-	policies := t.Description.ClockPolicies
-	name := func(boundary string, policy adapter.ClockPolicy) string {
-		return boundary + " under " + policy.Name
-	}
-	restore := func(what string, source *rig.VM, policies []adapter.ClockPolicy) (round []witness) {
-		logged := guestlog.KernelEnd(source)
-		snapshot := captureQuietly(source)
-		for _, policy := range policies {
-			round = append(round, witness{name(what, policy), snapshot.Restore(under(policy)), logged})
-		}
-		return round
-	}
-	checkAll := func(round []witness) {
-		// The watchdog compares the clocks twice a second.
-		rig.Sleep(t, 750*time.Millisecond+t.Patience(125*time.Millisecond))
-		for _, w := range round {
-			w.check()
-		}
-	}
-
-	clones := restore("a restore", rig.Boot(t, witnessGuest), policies)
-	checkAll(clones)
-
-	var paused []witness
-	for i, clone := range clones {
-		paused = append(paused, witness{name("a pause", policies[i]), clone.vm, guestlog.KernelEnd(clone.vm)})
-		clone.vm.Pause()
-	}
-	rig.Sleep(t, 250*time.Millisecond) // far more than the skew that the watchdog allows
-	for _, w := range paused {
-		w.vm.Resume()
-	}
-	checkAll(paused)
-
-	if rig.CapturesClones(t) {
-		checkAll(restore("a clone of a clone", clones[0].vm, policies[:1]))
-	}
-}
 
 // longPause keeps busy guests stopped for longer than their lockup detector allows. Linux excuses an idle vCPU.
 func longPause(t *harness.T) {
@@ -110,8 +63,8 @@ func longPause(t *harness.T) {
 	}
 	// One guest runs at a time, so that none waits for another's vCPUs.
 	check := func(w witness) {
-		// The detector looks at once if the pause has made it overdue.
-		rig.Sleep(t, t.Patience(50*time.Millisecond))
+		// The detector's timer counts the TSC, which may have stood still. The vCPUs stay busy until its next look.
+		rig.Sleep(t, limit/4)
 		rig.Ask(w.vm, probe.StopSamplers, rig.None)
 		w.check()
 		w.vm.Destroy()
