@@ -10,8 +10,8 @@ import (
 	"github.com/clonecheck/clonecheck/internal/sparse"
 )
 
-// DiskFile is a link to the VM's own image, relative to its directory. So a snapshot that keeps this path gives each clone
-// its own disk. In a snapshot it is the harness's copy of the image.
+// DiskFile is a hard link to the VM's own image, relative to its directory. So a snapshot that keeps this path gives each clone
+// its own disk, in a chroot too. In a snapshot it is the harness's copy of the image.
 const DiskFile = "disk.img"
 
 // Disks says how a VMM takes a disk. It has no way to copy one, so the harness does that.
@@ -57,7 +57,7 @@ func (v *vm) attachDisk(dir string, l Launch) error {
 		}
 	}
 	v.disk = disk.Path
-	return os.Symlink(disk.Path, filepath.Join(dir, DiskFile))
+	return os.Link(disk.Path, filepath.Join(dir, DiskFile))
 }
 
 // saveDisk comes after the VMM's own save, which may complete requests, and before the source runs again.

@@ -127,7 +127,18 @@ func (j jailed) admit(file, name string, link bool) (string, error) {
 	return inside, os.Chown(outside, jailedID, jailedID)
 }
 
+// handOverDisk lets Firecracker write the VM's image, which is linked into the jail already.
+func handOverDisk(machine adapter.Machine) error {
+	if disk, found := machine.Device(adapter.Disk); found {
+		return os.Chown(disk.Path, jailedID, jailedID)
+	}
+	return nil
+}
+
 func (j jailed) Boot(ctx context.Context, r adapter.BootRequest) (err error) {
+	if err := handOverDisk(r.Machine); err != nil {
+		return err
+	}
 	if r.Kernel, err = j.admit(r.Kernel, "kernel", false); err != nil {
 		return err
 	}
@@ -143,6 +154,9 @@ func (j jailed) Load(ctx context.Context, r adapter.RestoreRequest) (protocol.Ge
 		if _, err := j.admit(filepath.Join(r.Snapshot, name), name, true); err != nil && !errors.Is(err, os.ErrNotExist) {
 			return protocol.Generation{}, err
 		}
+	}
+	if err := handOverDisk(r.Machine); err != nil {
+		return protocol.Generation{}, err
 	}
 	r.Snapshot = external.ScratchDir
 	return j.driver.Load(ctx, r)
