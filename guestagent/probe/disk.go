@@ -28,7 +28,7 @@ var OpenDisk = define("open-disk", func(s *server, _ None) (lacks string, err er
 var StartDisk = define("start-disk", func(s *server, load DiskLoad) (None, error) {
 	d := s.disk
 	d.stop.Store(false)
-	d.update(func(status *DiskStatus) { *status = DiskStatus{Written: status.Written} })
+	d.update(func(status *DiskStatus) { *status = DiskStatus{Device: filepath.Base(d.direct.Name()), Written: status.Written} })
 	go func() {
 		err := d.run(load)
 		d.update(func(status *DiskStatus) {
@@ -61,6 +61,8 @@ type DiskLoad struct {
 
 // DiskStatus is the result of WatchDisk.
 type DiskStatus struct {
+	// Device is the disk's name in /dev.
+	Device string
 	// Written counts the blocks whose writes have been acknowledged.
 	Written int
 	Ended   bool

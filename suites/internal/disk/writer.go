@@ -97,7 +97,7 @@ func checkSlots(checker harness.Checker, vm *rig.VM, what string, wrong []probe.
 func describe(vm *rig.VM, status probe.DiskStatus) string {
 	ring := hostRing(vm)
 	text := fmt.Sprintf("%d writes acknowledged, and the host's file has %d of the next %d", status.Written, landed(ring, status.Written), probe.DiskRound)
-	if inFlight, err := rig.TryAsk(vm, probe.ReadFile, "/sys/block/vda/inflight"); err == nil && len(strings.Fields(inFlight)) == 2 {
+	if inFlight, err := rig.TryAsk(vm, probe.ReadFile, "/sys/block/"+status.Device+"/inflight"); err == nil && len(strings.Fields(inFlight)) == 2 {
 		text += "; the guest waits for " + strings.Join(strings.Fields(inFlight), " reads and ") + " writes"
 	}
 	for _, line := range guestlog.Kernel(vm, 0) {
