@@ -15,7 +15,7 @@ import (
 // OpenDisk opens the disk that has DiskLabel. It returns what the guest's kernel lacks for that, if anything.
 var OpenDisk = define("open-disk", func(s *server, _ None) (lacks string, err error) {
 	if _, err := os.Stat("/sys/bus/virtio/drivers/virtio_blk"); err != nil {
-		return "CONFIG_VIRTIO_BLK", nil //nolint:nilerr // That is the answer.
+		return "CONFIG_VIRTIO_BLK", nil
 	}
 	if s.disk, err = openDisk(); errors.Is(err, unix.ENOSYS) {
 		return "CONFIG_AIO", nil
@@ -28,7 +28,9 @@ var OpenDisk = define("open-disk", func(s *server, _ None) (lacks string, err er
 var StartDisk = define("start-disk", func(s *server, load DiskLoad) (None, error) {
 	d := s.disk
 	d.stop.Store(false)
-	d.update(func(status *DiskStatus) { *status = DiskStatus{Device: filepath.Base(d.direct.Name()), Written: status.Written} })
+	d.update(func(status *DiskStatus) {
+		*status = DiskStatus{Device: filepath.Base(d.direct.Name()), Written: status.Written}
+	})
 	go func() {
 		err := d.run(load)
 		d.update(func(status *DiskStatus) {

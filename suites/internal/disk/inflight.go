@@ -86,7 +86,9 @@ func pauseInService(vm *rig.VM, who string) {
 		_ = unix.Fallocate(int(image.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, start, length)
 		return errors.Join(err, image.Close())
 	})
-	defer writing.Wait()
-	defer relent()
+	defer func() {
+		relent()
+		_ = writing.Wait() // An error that is not the VMM's ends the case.
+	}()
 	pauseInRound(vm, who)
 }
