@@ -21,6 +21,25 @@ func (t thread) setResult(result int64, skip bool) error {
 	return unix.PtraceSetRegs(int(t), &regs)
 }
 
+// setArgument changes an argument of the thread's system call.
+func (t thread) setArgument(index int, value uint64) error {
+	var regs unix.PtraceRegs
+	if err := unix.PtraceGetRegs(int(t), &regs); err != nil {
+		return err
+	}
+	*[...]*uint64{&regs.Rdi, &regs.Rsi, &regs.Rdx, &regs.R10, &regs.R8, &regs.R9}[index] = value
+	return unix.PtraceSetRegs(int(t), &regs)
+}
+
+// legacyFileCalls are those that newer architectures lack.
+var legacyFileCalls = map[uint32]fileCall{
+	unix.SYS_OPEN:   {Open, absent, 0, absent},
+	unix.SYS_CREAT:  {Open, absent, 0, absent},
+	unix.SYS_MKDIR:  {Mkdir, absent, 0, absent},
+	unix.SYS_LINK:   {Link, absent, 1, absent},
+	unix.SYS_RENAME: {Rename, absent, 1, absent},
+}
+
 // onlyPairsClocks says whether Host.Clocks is the only reason to stop a request.
 func (h Host) onlyPairsClocks(request Request) bool {
 	// A missing MSR must be missing for a read too.

@@ -10,13 +10,17 @@ import (
 // checkArch keeps Serve from starting, so nothing below is reached.
 func checkArch() error { return errors.New("the observer does not support " + runtime.GOARCH) }
 
-var requests map[uint32]Request
+var (
+	requests        map[uint32]Request
+	legacyFileCalls map[uint32]fileCall
+)
 
-func (thread) setResult(int64, bool) error { return checkArch() }
-func (Host) onlyPairsClocks(Request) bool  { panic(checkArch()) }
-func (Host) hide(*pending)                 { panic(checkArch()) }
-func (*pending) work() map[string]bool     { panic(checkArch()) }
-func (*watch) watchClocks(*pending)        { panic(checkArch()) }
-func (*watch) noteClockSet(*pending)       { panic(checkArch()) }
-func (*watch) readOffset(*pending) bool    { panic(checkArch()) }
-func (*watch) expireTimer(*pending)        { panic(checkArch()) }
+func (thread) setArgument(int, uint64) error { return checkArch() }
+func (thread) setResult(int64, bool) error   { return checkArch() }
+func (Host) onlyPairsClocks(Request) bool    { panic(checkArch()) }
+func (Host) hide(*pending)                   { panic(checkArch()) }
+func (*pending) work() map[string]bool       { panic(checkArch()) }
+func (*watch) watchClocks(*pending)          { panic(checkArch()) }
+func (*watch) noteClockSet(*pending)         { panic(checkArch()) }
+func (*watch) readOffset(*pending) bool      { panic(checkArch()) }
+func (*watch) expireTimer(*pending)          { panic(checkArch()) }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"sync"
 
@@ -28,6 +29,9 @@ type interposer struct {
 	// created counts the VPs of the latest VM.
 	created int
 	ended   bool
+	// adapter is the first process. adapterIsVMM says that it has called KVM itself.
+	adapter      int
+	adapterIsVMM bool
 	// missed is the first call that could not be looked into.
 	missed error
 }
@@ -47,12 +51,23 @@ type watch struct {
 	// wrongTSC is the value that KVM was last given for SkewVP.
 	wrongTSC uint64
 	clockWatch
+	// tscLoaded lists the VPs whose TSC was written as an MSR.
+	tscLoaded []int
+
+	stepCounts map[Step]int
+	// transferred counts the bytes of the steps that Faults.File aims at, and cut says that the latest was made short.
+	transferred int64
+	cut         bool
 }
 
 func (k *interposer) begin(faults Faults) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.watch = &watch{Faults: faults, counts: map[Call]int{}}
+	// The kernel names a descriptor's file without links.
+	if dir, err := filepath.EvalSymlinks(faults.Dir); err == nil && faults.Dir != "" {
+		faults.Dir = dir
+	}
+	k.watch = &watch{Faults: faults, counts: map[Call]int{}, stepCounts: map[Step]int{}}
 }
 
 func (k *interposer) adapterEnded() {
@@ -61,12 +76,12 @@ func (k *interposer) adapterEnded() {
 	k.ended = true
 }
 
-// seen shares the record's slices, which only ever grow.
+// seen shares those of the record's slices that only ever grow.
 func (k *interposer) seen() (Record, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	record := k.watch.Record
-	record.AdapterEnded = k.ended
+	record.AdapterEnded, record.Steps = k.ended, slices.Clone(record.Steps)
 	return record, k.missed
 }
 
@@ -113,6 +128,7 @@ func (k *interposer) decide(call ioctl) verdict {
 		p.ok(errors.New("it was made in a 32-bit ABI, and the observer reads only native calls"))
 		return verdict{}
 	}
+	k.adapterIsVMM = k.adapterIsVMM || k.host.Files && p.Effect == "" && p.belongsTo(k.adapter)
 	p.VP = k.vpOf(p)
 	if errno := k.watch.see(p); errno != 0 {
 		return verdict{fail: errno}
@@ -188,6 +204,7 @@ func (w *watch) fails(p *pending, enters bool) bool {
 	}
 	if p.Name == w.Fail.Name && p.VP == w.Fail.VP && p.Nth == w.Fail.Nth {
 		w.Failed, w.Live, w.lost = true, enters || p.Late, p.work()
+		w.Adjusts = p.Subject == "tsc" && slices.Contains(w.tscLoaded, p.VP)
 	}
 	return w.Failed
 }

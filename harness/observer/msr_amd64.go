@@ -52,6 +52,7 @@ func (w *watch) watchClocks(p *pending) {
 			if entry.Index != msrTSC || entry.Data == 0 {
 				continue
 			}
+			w.tscLoaded = append(w.tscLoaded, p.VP)
 			const entrySize, dataOffset = 16, 8
 			if skewed {
 				w.skew(p, p.argument+arrayHeader+uint64(i)*entrySize+dataOffset)

@@ -1,5 +1,5 @@
-// Package observer watches and disturbs the KVM ioctls of a VMM's whole process tree, with no help from the VMM
-// or its adapter. A seccomp filter stops each of those calls for a tracer, which is a process of its own.
+// Package observer watches and disturbs the KVM ioctls and the file calls of a VMM's whole process tree, with no help
+// from the VMM or its adapter. A seccomp filter stops each of those calls for a tracer, which is a process of its own.
 package observer
 
 import "fmt"
@@ -20,6 +20,8 @@ type Host struct {
 	Clocks bool
 	// Offsets reads each VP's TSC offset before its first instruction. The VMM's own seccomp filters are then void.
 	Offsets bool
+	// Files also stops the calls on files and Unix sockets, for Faults.Dir.
+	Files bool
 }
 
 // Faults is what goes wrong during one watch.
@@ -32,6 +34,11 @@ type Faults struct {
 	SkewVP *int
 	// ExpireTimers has each VP's TSC deadline pass just after the VMM has read its local APIC. It needs Host.Clocks.
 	ExpireTimers bool
+
+	// Dir, if set, has the VMM's file calls on it and beneath it recorded as steps. It needs Host.Files.
+	Dir string
+	// File is what goes wrong with one of those steps.
+	File *FileFault
 }
 
 // SkewTicks is seconds on any CPU. KVM itself evens out TSCs that are written less than a second apart.
@@ -59,10 +66,16 @@ type Record struct {
 	// MSRs lists the MSRs that were written.
 	MSRs []uint32
 
-	// Failed says that Faults.Fail was reached. Live says that it was a call of the running machine: a run, or a late one.
+	// Steps lists the file calls, and is complete only without a Faults.File. An adapter's own count only if it is
+	// the VMM, and so has called KVM.
+	Steps []Step
+
+	// Failed says that Faults.Fail or Faults.File was reached. Live says that it was a call of the running machine: a run, or a late one.
 	Failed, Live bool
 	// Repeated says that later calls have done the work of the failed one.
 	Repeated bool
+	// Adjusts says that the failed call would only have adjusted a TSC, which an earlier call has loaded.
+	Adjusts bool
 	// Skewed says that Faults.SkewVP was given a wrong TSC, and ReadBack that the VMM then read its offset, or gave
 	// the wrong value to another VP.
 	Skewed, ReadBack bool

@@ -52,6 +52,8 @@ func fakeVMM() {
 			child := exec.Command(os.Args[0], fakeRole)
 			child.Stdin, child.Stdout = strings.NewReader(rest), os.Stdout
 			_ = child.Run()
+		} else if path, saves := strings.CutPrefix(rest, "save "); saves {
+			fmt.Println(save(path))
 		} else if _, err := fmt.Sscan(rest, &request); err == nil {
 			fmt.Println(unix.IoctlSetInt(null, request, 0))
 		} else {

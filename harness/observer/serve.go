@@ -21,6 +21,9 @@ var errCannotTrace = exit.Unavailable.New("this host does not let the observer t
 // Serve runs an observer. Args are those after Role. It returns once the command has ended and the
 // client has gone. Whatever the command has started is killed when this process exits.
 func Serve(args []string) error {
+	if len(args) > 1 && args[0] == filterFiles {
+		return execFiltered(args[1:])
+	}
 	var host Host
 	if len(args) < 2 || json.Unmarshal([]byte(args[0]), &host) != nil {
 		return errors.New("this command is for clonecheck's own use")
@@ -42,7 +45,11 @@ func Serve(args []string) error {
 	kvm := &interposer{host: host}
 	kvm.begin(Faults{})
 	ended := make(chan error, 1)
-	if err := trace(args[1:], kvm, func(err error) {
+	command := args[1:]
+	if host.Files {
+		command = withFileFilter(args, command)
+	}
+	if err := trace(command, kvm, func(err error) {
 		kvm.adapterEnded()
 		ended <- err
 	}); err != nil {

@@ -47,6 +47,7 @@ func trace(command []string, kvm *interposer, ended func(error)) error {
 		runtime.LockOSThread()
 		pid, err := startSeized(command, kvm.host.rules())
 		if started <- err; err == nil {
+			kvm.adapter = pid
 			(&tracer{kvm, map[thread]func(int64) int64{}}).follow(pid, ended)
 		}
 	}()
@@ -150,11 +151,13 @@ func (t *tracer) enter(tid thread) {
 		return
 	}
 	number, compat := seccomp.Syscall{Number: uint32(info.value), Arch: info.arch}.Native()
-	// A VMM's own filter may ask for a tracer too.
-	if number != unix.SYS_IOCTL || byte(info.args[1]>>8) != kvmType {
-		return
+	// A VMM's own filter may ask for a tracer too, so the call may be neither.
+	var v verdict
+	if call, onFile := fileCalls[number]; onFile && !compat {
+		v = t.kvm.decideFile(tid, call, info.args)
+	} else if number == unix.SYS_IOCTL && byte(info.args[1]>>8) == kvmType {
+		v = t.kvm.decide(ioctl{tid, int(int32(info.args[0])), requestOf(uint32(info.args[1])), info.args[2], compat})
 	}
-	v := t.kvm.decide(ioctl{tid, int(int32(info.args[0])), requestOf(uint32(info.args[1])), info.args[2], compat})
 	if v.fail != 0 {
 		t.ok(tid.setResult(-int64(v.fail), true))
 	} else if v.after != nil {

@@ -39,6 +39,8 @@ type Rule struct {
 	Tests  []Test
 	// Action is a SECCOMP_RET value.
 	Action uint32
+	// NativeOnly lets the same call in another ABI pass.
+	NativeOnly bool
 }
 
 // assemble returns a filter that applies the first rule that fits a call, and allows a call that none fits. It
@@ -58,7 +60,9 @@ func assemble(rules []Rule) ([]bpf.RawInstruction, error) {
 	program = append(program, bpf.RetConstant{Val: unix.SECCOMP_RET_KILL_PROCESS})
 	for _, rule := range rules {
 		others, listed := compatCalls[rule.Number]
-		if !listed {
+		if rule.NativeOnly {
+			others = nil
+		} else if !listed {
 			return nil, fmt.Errorf("system call %d is missing from compatCalls, so another ABI would get past its rule", rule.Number)
 		}
 		for _, call := range append([]Syscall{{rule.Number, auditArchs[0]}}, others...) {

@@ -24,7 +24,7 @@ type Listener int
 
 // Notify returns a rule that stops a call for the listener.
 func Notify(number uint32, tests ...Test) Rule {
-	return Rule{number, tests, unix.SECCOMP_RET_USER_NOTIF}
+	return Rule{Number: number, Tests: tests, Action: unix.SECCOMP_RET_USER_NOTIF}
 }
 
 // Listen puts a filter on every thread of this process, and so on its descendants.
