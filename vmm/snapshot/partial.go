@@ -53,6 +53,14 @@ func lockPartial(path string) (*os.File, error) {
 	return dir, nil
 }
 
+// removePartial goes by name first. os.RemoveAll opens directories, and a failed open may be the reason for the removal.
+func removePartial(dir string) {
+	for _, path := range []string{filepath.Join(dir, memoryFile), filepath.Join(dir, DiskFile), filepath.Join(dir, stateFile), dir} {
+		os.Remove(path)
+	}
+	os.RemoveAll(dir)
+}
+
 // sweepPartials removes what killed writers left in parent, as far as it can.
 func sweepPartials(parent string) {
 	entries, _ := os.ReadDir(parent)
@@ -62,7 +70,7 @@ func sweepPartials(parent string) {
 		}
 		if dir, err := lockPartial(filepath.Join(parent, entry.Name())); err == nil {
 			if isLeftover(dir) {
-				os.RemoveAll(dir.Name())
+				removePartial(dir.Name())
 			}
 			dir.Close()
 		}
