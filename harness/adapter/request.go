@@ -42,6 +42,8 @@ type Controls struct {
 	HostFixedTSC bool `json:"host_fixed_tsc,omitempty"`
 	// ShowEvents has a pause fill in Status.Delivering.
 	ShowEvents bool `json:"show_events,omitempty"`
+	// BarePath leaves a snapshot's Path to the VMM. The adapter refuses none, and removes nothing that the VMM has made.
+	BarePath bool `json:"bare_path,omitempty"`
 	// Unshielded has the adapter leave out its Description.Shields.
 	Unshielded bool `json:"unshielded,omitempty"`
 }
@@ -170,6 +172,7 @@ const (
 	AlterVPExtra        Alteration = "vp-extra"        // a capacity one below the number of saved VPs
 	AlterVPSwapped      Alteration = "vp-swapped"      // the states of VP 0 and the last VP exchanged
 	AlterFromFuture     Alteration = "from-future"     // a boundary an hour from now
+	AlterDeviceState    Alteration = "device-state"    // a device's state that cannot be loaded
 )
 
 // AlterRequest copies the snapshot at Snapshot to Path.

@@ -25,6 +25,9 @@ const (
 	ProbeSerialSocket = "serial3.sock"
 )
 
+// OwnFile is where, in a snapshot, an adapter may keep what it needs itself. No case takes it for one of the VMM's files.
+const OwnFile = "clonecheck.json"
+
 // Target is a VMM under test. Calls may overlap, and each method is the protocol's method of that name in
 // lower case. A failure of the VMM is an *Error.
 type Target interface {
@@ -100,12 +103,13 @@ const (
 	AlterSnapshot    Capability = "alter-snapshot"    // Alter
 	BootUnattended   Capability = "boot-unattended"   // BootRequest.SkipAgent
 	ShowEvents       Capability = "show-events"       // ShowEvents and Status.Delivering
+	BarePaths        Capability = "bare-paths"        // BarePath
 )
 
 var (
 	// observedControls draw from a socket of the harness, which so sees that they were applied.
 	observedControls = []Capability{InjectGeneration, InjectEntropy}
-	trustedControls  = []Capability{HoldPhase, FailCalls, SkewClock, MaskHost, CountRuns, AlterSnapshot, BootUnattended, ShowEvents}
+	trustedControls  = []Capability{HoldPhase, FailCalls, SkewClock, MaskHost, CountRuns, AlterSnapshot, BootUnattended, ShowEvents, BarePaths}
 )
 
 // IsControl says whether the capability exists for tests, and not for a VMM's users.
@@ -127,7 +131,7 @@ var meanings = map[Capability]string{
 	FailCalls: "a way to fail hypervisor calls", SkewClock: "a way to skew a VP's clock", MaskHost: "a way to hide features of the host",
 	CountRuns: "a count of the VPs that ran", AlterSnapshot: "a way to alter a snapshot", BootUnattended: "a boot that does not wait for the agent",
 	HasDisk: "a disk", DiskCopies: "a disk of its own for each clone", DiskRate: "a limit on a disk's requests",
-	ShowEvents: "a view of interrupts in delivery",
+	ShowEvents: "a view of interrupts in delivery", BarePaths: "a way to leave a snapshot's files wholly to the VMM",
 }
 
 // ProfileCapability stands for one CPU profile in Description.RuledOut.
@@ -150,6 +154,8 @@ func (c Capability) WhyInside() string {
 		return "only the VMM's own code can change a field of its snapshot and keep the rest valid"
 	case ShowEvents:
 		return "only the VMM can pause a guest until an interrupt is in delivery"
+	case BarePaths:
+		return "where the adapter opens or removes a snapshot's files, the case would judge only the adapter"
 	case RepairFailures, Cancel:
 		return "if the harness ended restores in the VMM's place, the case would judge only the harness"
 	}

@@ -1,12 +1,14 @@
 package intree
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/internal/lazy"
 	"github.com/clonecheck/clonecheck/vmm/backend"
 	"github.com/clonecheck/clonecheck/vmm/contract"
 	"github.com/clonecheck/clonecheck/vmm/snapshot"
@@ -14,6 +16,8 @@ import (
 
 // noSuchMSR is in the architectural range, and no processor has it.
 const noSuchMSR = 0x1fff
+
+var descriptorTable = lazy.Regexp(`"descriptors":[1-9]\d*`)
 
 var alterations = map[adapter.Alteration]func(*snapshot.State){
 	adapter.AlterVendor: func(s *snapshot.State) {
@@ -52,6 +56,14 @@ var alterations = map[adapter.Alteration]func(*snapshot.State){
 	adapter.AlterVPExtra:      func(s *snapshot.State) { s.Topology.Capacity-- },
 	adapter.AlterVPSwapped:    func(s *snapshot.State) { s.VPs[0].State, lastVP(s).State = lastVP(s).State, s.VPs[0].State },
 	adapter.AlterFromFuture:   func(s *snapshot.State) { s.Clock.Host = time.Now().Add(time.Hour) },
+	adapter.AlterDeviceState: func(s *snapshot.State) {
+		// A virtqueue outside RAM shows only when its device is loaded, and so after the VPs have been.
+		if moved := descriptorTable().ReplaceAll(s.Devices, []byte(`"descriptors":4503599627370496`)); !bytes.Equal(moved, s.Devices) {
+			s.Devices = moved
+		} else {
+			s.Devices = []byte("{}")
+		}
+	},
 }
 
 func lastVP(s *snapshot.State) *snapshot.VP { return &s.VPs[len(s.VPs)-1] }

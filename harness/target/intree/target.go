@@ -95,6 +95,7 @@ func (t *Target) Describe(context.Context) (adapter.Description, error) {
 			adapter.Cancel, adapter.SourceSurvives, adapter.CPUProfiles, adapter.InjectGeneration,
 			adapter.InjectEntropy, adapter.HoldPhase, adapter.FailCalls, adapter.SkewClock, adapter.MaskHost,
 			adapter.CountRuns, adapter.AlterSnapshot, adapter.BootUnattended, adapter.ShowEvents, adapter.VerifiesSnapshots,
+			adapter.BarePaths,
 		},
 		Transport: adapter.Vsock, GenerationDevice: "acpi", SeedBytes: protocol.SeedBytes,
 		ClockPolicies: []adapter.ClockPolicy{

@@ -56,6 +56,8 @@ type VMM struct {
 	UserDevices string
 	// Prompted says that it is driven by typing at a terminal. Its console must then go to descriptor 3.
 	Prompted bool
+	// Streams says that the adapter writes and reads its snapshots' files, and the VMM only a stream.
+	Streams bool
 	// DialsSerial says that it cannot listen for a serial port's clients. It must then connect to each SerialLine.
 	DialsSerial bool
 	// Disks is nil if it takes no disk.

@@ -16,7 +16,7 @@ import (
 
 const (
 	// originFile lies beside the VMM's own files, and is written last.
-	originFile  = "clonecheck.json"
+	originFile  = adapter.OwnFile
 	undoTimeout = 10 * time.Second
 )
 
@@ -39,8 +39,9 @@ func readOrigin(snapshot string) (o origin, err error) {
 }
 
 func (v *vm) snapshot(ctx context.Context, r adapter.SnapshotRequest) error {
-	if err := os.Mkdir(r.Path, 0o700); err != nil {
-		return &adapter.Error{Message: err.Error(), Cause: adapter.CauseStorage, Phase: phaseCapture}
+	unmade := os.Mkdir(r.Path, 0o700)
+	if unmade != nil && !r.Controls.BarePath {
+		return &adapter.Error{Message: unmade.Error(), Cause: adapter.CauseStorage, Phase: phaseCapture}
 	}
 	err := v.capture(ctx, r)
 	if err == nil && !r.StayPaused {
@@ -56,7 +57,14 @@ func (v *vm) snapshot(ctx context.Context, r adapter.SnapshotRequest) error {
 		// A pause that failed may have stopped some VPs. A VMM that thinks they run refuses this, which does no harm.
 		_ = v.driver.Resume(undoing)
 	}
-	if undo := errors.Join(os.RemoveAll(r.Path), v.resume(undoing)); undo != nil {
+	var discarded error
+	if !r.Controls.BarePath {
+		discarded = os.RemoveAll(r.Path)
+	} else if unmade == nil && os.Remove(r.Path) != nil {
+		// Whether what the VMM has left is a snapshot is then for the VMM to say.
+		discarded = v.writeOrigin(r)
+	}
+	if undo := errors.Join(discarded, v.resume(undoing)); undo != nil {
 		if failure, ok := errors.AsType[*adapter.Error](err); ok {
 			failure.Undo = undo.Error()
 		}
@@ -81,6 +89,10 @@ func (v *vm) capture(ctx context.Context, r adapter.SnapshotRequest) error {
 	if err := v.saveDisk(r.Path); err != nil {
 		return err
 	}
+	return v.writeOrigin(r)
+}
+
+func (v *vm) writeOrigin(r adapter.SnapshotRequest) error {
 	text, err := json.Marshal(origin{Boot: v.origin.Boot, Guest: v.hold.Guest})
 	if err != nil {
 		return err

@@ -57,6 +57,9 @@ func (t *Target) Describe(ctx context.Context) (d adapter.Description, err error
 		d.Capabilities = append(d.Capabilities, adapter.CPUProfiles)
 	}
 	t.vmm.Disks.describe(&d)
+	if !t.vmm.Streams {
+		d.Capabilities = append(d.Capabilities, adapter.BarePaths)
+	}
 	d.HarnessTeardown = true
 	d.Note = strings.TrimSpace("The harness plays the host's side of the repair handshake, ends each VM's process and removes its sockets. " + d.Note)
 	for _, shield := range d.Shields {

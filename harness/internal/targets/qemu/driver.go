@@ -149,7 +149,8 @@ func (d *driver) sendStream(ctx context.Context, snapshot string) error {
 func transfer(ctx context.Context, conn net.Conn, to io.Writer, from io.Reader) error {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	_, err := io.Copy(to, from)
+	// Go would otherwise splice(2) through pooled pipes, which come and go, and look like a leak.
+	_, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, make([]byte, 1<<20))
 	return err
 }
 

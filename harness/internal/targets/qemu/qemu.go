@@ -55,8 +55,9 @@ var VMM = external.VMM{
 		{Pattern: `--?global migration\.mapped-ram`, Why: external.UseMode(mappedMode)},
 		{Pattern: `--?global migration\.`, Why: external.NoSuchMode},
 	},
-	Args:   args,
-	Attach: attach,
+	Args:    args,
+	Attach:  attach,
+	Streams: true,
 }
 
 func rulesOut(settings external.Settings) map[adapter.Capability]string {
