@@ -3,6 +3,7 @@ package probe
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 
@@ -26,8 +27,8 @@ type Stamps struct {
 // stamp depends on the place, so that pages which a snapshot has moved are noticed as well as lost ones.
 func stamp(key uint64, offset int) uint64 { return (key<<40 | uint64(offset)) * 0x9e3779b97f4a7c15 }
 
-func stampPages(memory []byte, key uint64) {
-	for end := stampEvery; end <= len(memory); end += stampEvery {
+func stampPages(memory []byte, from int, key uint64) {
+	for end := from*pageSize + stampEvery; end <= len(memory); end += stampEvery {
 		if end%pageSize == stampEvery {
 			copy(memory[end-stampEvery:], StampMagic)
 		}
@@ -57,6 +58,8 @@ type Fill struct {
 	Key uint64
 	// Pages is the number of pages to stamp. Zero means three quarters of the guest's free memory.
 	Pages int
+	// From is the first of them.
+	From int
 }
 
 // Filled is the pages that FillMemory has stamped.
@@ -66,7 +69,7 @@ type Filled struct {
 	Highest uint64
 }
 
-// FillMemory stamps the first pages of the probe's buffer, and touches no others. Its first call sizes the buffer.
+// FillMemory stamps some pages of the probe's buffer, and touches no others. Its first call sizes the buffer.
 var FillMemory = define("fill-memory", func(s *server, fill Fill) (_ Filled, err error) {
 	if fill.Pages == 0 {
 		var info unix.Sysinfo_t
@@ -82,9 +85,12 @@ var FillMemory = define("fill-memory", func(s *server, fill Fill) (_ Filled, err
 		// Huge pages only make the filling quicker, so a kernel may lack them.
 		_ = unix.Madvise(s.memory, unix.MADV_HUGEPAGE)
 	}
-	stamped := s.memory[:min(fill.Pages*pageSize, len(s.memory))]
-	stampPages(stamped, fill.Key)
-	entries, err := PageMap(stamped)
+	if fill.From < 0 || fill.From*pageSize >= len(s.memory) {
+		return Filled{}, fmt.Errorf("the buffer has no page %d", fill.From)
+	}
+	upToEnd := s.memory[:min((fill.From+fill.Pages)*pageSize, len(s.memory))]
+	stampPages(upToEnd, fill.From, fill.Key)
+	entries, err := PageMap(upToEnd[fill.From*pageSize:])
 	filled := Filled{Pages: len(entries)}
 	for _, entry := range entries {
 		const frameMask = 1<<55 - 1

@@ -8,8 +8,9 @@ import (
 
 func TestStampsShowLostMovedAndStalePages(t *testing.T) {
 	memory := make([]byte, 8*pageSize)
-	stampPages(memory, 1)
-	stampPages(memory[:2*pageSize], 2)
+	stampPages(memory, 0, 1)
+	stampPages(memory[:pageSize], 0, 2)
+	stampPages(memory[:2*pageSize], 1, 2)
 	want := Stamps{Pages: 2, Head: 2, Rest: 1}
 	assert.Zero(t, wrongPages(memory, want))
 	assert.Equal(t, 2, wrongPages(memory, Stamps{Rest: 1}), "pages with another key")

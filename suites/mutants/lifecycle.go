@@ -111,6 +111,16 @@ var lifecycleMutants = []Mutant{
 		target: onFailedRestore(func(_ adapter.RestoreRequest, failure *adapter.Error) { failure.Undo = "" }),
 	},
 	{
+		ID: "failed-undo-hidden", Title: "A source that could not be resumed is said to run", Requirements: of("LIFE-2"), Aim: of("life/capture-undo-fails"),
+		target: func(a *target) {
+			a.editStatus(func(_ string, status *adapter.Status) {
+				if status.Error != nil && status.Error.Undo != "" {
+					status.State = adapter.Running
+				}
+			})
+		},
+	},
+	{
 		ID: "partial-snapshot-left", Title: "A failed capture leaves its directory", Requirements: of("LIFE-2"), Aim: of("life/capture-faults"),
 		target: afterFailedCapture(func(_ context.Context, _ adapter.Target, r adapter.SnapshotRequest) {
 			_ = os.Mkdir(r.Path+".tmp", 0o700)

@@ -32,7 +32,7 @@ func fromOutside(all []Mutant) []Mutant {
 			ID: "sound-from-outside", Title: "The in-tree VMM is judged with the observer's controls", Kind: Conforming, Outside: true,
 			Requirements: of("VP-2", "CPU-2", "CPU-4", "CLK-4", "LIFE-1", "LIFE-2", "LIFE-7"),
 			Aim: of("vp/over-host-limit", "cpu/lesser-host", "cpu/profile-v2", "clk/read-back", "life/restore-faults", "life/resume-faults",
-				"life/capture-faults", "life/undo-fails", "life/damaged-snapshot"),
+				"life/capture-faults", "life/undo-fails", "life/capture-undo-fails", "life/damaged-snapshot"),
 		},
 		{
 			ID: "exits-to-refuse", Title: "The adapter is the VMM, and exits with its error in place of a refusal", Kind: Conforming, Outside: true,

@@ -13,14 +13,27 @@ import (
 // RestoreRequest is the adapter's type of that name.
 type RestoreRequest = adapter.RestoreRequest
 
-// CheckFailed checks that an operation failed for one of the causes, and ends the case if it succeeded.
+// Wording is the harm of an error that does not say what it should.
+var Wording = harness.Note("No guest suffers, but whoever reads the error cannot tell its cause.")
+
+// GaveUp says whether the VMM itself ended an operation. One that only ran out of time did not.
+func GaveUp(failure *adapter.Error) bool {
+	return failure != nil && failure.Cause != harness.CauseHang && failure.Cause != adapter.CauseDeadline
+}
+
+// CheckFailed checks that an operation failed for one of the causes, and ends the case if it succeeded. A VMM that
+// gives up, but names another cause, gets a note.
 func (vm *VM) CheckFailed(what string, failure *adapter.Error, causes ...adapter.Cause) {
 	var names []string
 	for _, cause := range causes {
 		names = append(names, string(cause))
 	}
 	held := failure != nil && slices.Contains(causes, failure.Cause)
-	vm.T.FromAdapter().Check(what+": the error", held, "cause "+strings.Join(names, " or "), Describe(failure))
+	checker := vm.T.FromAdapter()
+	if !held && GaveUp(failure) {
+		checker = checker.Risking(Wording)
+	}
+	checker.Check(what+": the error", held, "cause "+strings.Join(names, " or "), Describe(failure))
 	vm.T.Must(failure != nil)
 }
 

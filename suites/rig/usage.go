@@ -46,6 +46,15 @@ func (s *Snapshot) Baseline() *ResourceUsage {
 	return baseline
 }
 
+// CaptureBaseline is Baseline for a case that also captures, so the target has made a snapshot before as well.
+func (s *Snapshot) CaptureBaseline() *ResourceUsage {
+	harness.Shared(s.T, fmt.Sprint("warm capture ", s.T.TargetPID), func(string) bool {
+		s.T.Try(os.RemoveAll(s.Source(RestoreRequest{}).Snapshot(Capture{Last: true}).Path))
+		return true
+	})
+	return s.Baseline()
+}
+
 // ReadResourceUsage counts what the target's processes hold at this moment.
 func ReadResourceUsage(t *harness.T) *ResourceUsage {
 	c := &ResourceUsage{t: t, held: map[string]int{}}

@@ -271,9 +271,7 @@ func names(said string, words []string) bool {
 }
 
 // Ended says whether the VMM itself gave the operation up. One that only ran out of time did not.
-func (o *Watched) Ended() bool {
-	return o.Failure != nil && o.Failure.Cause != harness.CauseHang && o.Failure.Cause != adapter.CauseDeadline
-}
+func (o *Watched) Ended() bool { return GaveUp(o.Failure) }
 
 // Outcome describes how the operation went, for a check's observed value.
 func (o *Watched) Outcome() string {
@@ -292,6 +290,6 @@ func (o *Watched) CheckRefused(what string, words ...string) (refused bool) {
 	if !refused || len(words) == 0 {
 		return refused
 	}
-	t.FromHost().Check(what+": the VMM names the cause", o.Names(words...), fmt.Sprintf("one of %q", words), fmt.Sprintf("%.600s", o.Said()))
+	t.Risking(Wording).FromHost().Check(what+": the VMM names the cause", o.Names(words...), fmt.Sprintf("one of %q", words), fmt.Sprintf("%.600s", o.Said()))
 	return true
 }

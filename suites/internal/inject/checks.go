@@ -11,6 +11,12 @@ import (
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
+// The harms of a capture that goes wrong.
+var (
+	SourceLost = harness.Critical("A capture leaves its source frozen, dead or with its memory changed.")
+	FilesLeft  = harness.Note("A failed capture leaves files, which the caller must remove.")
+)
+
 const heartbeat = 15 * time.Millisecond
 
 // WithHeartbeat has every online vCPU write to the console several times a second, and returns vm once that shows.
@@ -65,10 +71,18 @@ func checkHeartbeatStops(checker harness.Checker, what string, vm *rig.VM) {
 	t.Must(harness.Equal(checker, what+": the guest stops writing to its console", true, stopped))
 }
 
-// checkNoSnapshot checks that the directory which was to hold the snapshot at path is empty.
-func checkNoSnapshot(t *harness.T, what, path string) bool {
+// Leftovers lists what a failed capture has left at its Destination or beside it. If the adapter has cleaned up in
+// the VMM's place, that is unproven.
+func Leftovers(t *harness.T, path string) []os.DirEntry {
+	if t.Description.HarnessTeardown && !t.Description.Has(adapter.BarePaths) {
+		t.Unprovenf("that a failed capture leaves no file: the adapter makes and removes them, and not the VMM")
+	}
 	entries, _ := os.ReadDir(filepath.Dir(path))
-	return harness.None(t.FromHost(), what+": files left", entries)
+	return entries
+}
+
+func checkNoSnapshot(t *harness.T, what, path string) {
+	harness.None(t.Risking(FilesLeft).FromHost(), what+": files left", Leftovers(t, path))
 }
 
 // CheckCaptureUndone checks that the capture failed, left nothing, and left the source running with its

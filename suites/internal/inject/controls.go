@@ -19,6 +19,8 @@ type controls struct {
 	t        *harness.T
 	snapshot *rig.Snapshot
 	baseline *rig.ResourceUsage
+	// captures says that the baseline allows for captures.
+	captures bool
 	// failedVPs lists the vCPU of each failed call that had one.
 	failedVPs []int
 }
@@ -43,7 +45,12 @@ func controlsFor(fault Fault) adapter.Controls {
 
 func (in *controls) Clone() *rig.VM { return WithHeartbeat(in.snapshot.Clone()) }
 
-func (in *controls) Source() *rig.VM { return WithHeartbeat(in.snapshot.Source(rig.RestoreRequest{})) }
+func (in *controls) Source() *rig.VM {
+	if !in.captures {
+		in.captures, in.baseline = true, in.snapshot.CaptureBaseline()
+	}
+	return WithHeartbeat(in.snapshot.Source(rig.RestoreRequest{}))
+}
 
 func (in *controls) Restore(fault Fault) Trial {
 	request := Controlled(controlsFor(fault))
@@ -151,7 +158,7 @@ func (c *controlled) CheckRefused(what string, reason Reason) {
 		c.CheckNothingLeft(what, c.VM)
 	}
 	if text := c.Failure.Message; reason.Message != "" {
-		c.t.FromAdapter().Check(what+": the error names it", strings.Contains(strings.ToLower(text), reason.Message), reason.Message, text)
+		c.t.Risking(rig.Wording).FromAdapter().Check(what+": the error names it", strings.Contains(strings.ToLower(text), reason.Message), reason.Message, text)
 	}
 }
 
@@ -226,9 +233,10 @@ func (c *controlled) CheckHandled() (running bool) {
 // checkError checks the error that LIFE-1 asks of a restore, a resume or a running VM in which a call failed.
 func (c *controlled) checkError() {
 	call, failure := c.status.FailedCall, c.Failure
-	named := failure != nil && failure.Cause == adapter.CauseBackend && failure.Phase != "" &&
-		(call.VP == nil || failure.VP != nil && *failure.VP == *call.VP)
-	c.t.Must(c.t.For(BackendFailures).FromAdapter().Check(c.Call+": the error", named, "cause backend, with its phase and VP", rig.Describe(failure)))
+	checker := c.t.For(BackendFailures).FromAdapter()
+	c.t.Must(checker.Check(c.Call+": the error", rig.GaveUp(failure), "a failure that is no timeout", rig.Describe(failure)))
+	named := failure.Cause == adapter.CauseBackend && failure.Phase != "" && (call.VP == nil || failure.VP != nil && *failure.VP == *call.VP)
+	checker.Risking(rig.Wording).Check(c.Call+": what the error names", named, "cause backend, with its phase and VP", failure)
 }
 
 func (c *controlled) CheckUndoFailed(what string) {
@@ -245,7 +253,7 @@ func (c *controlled) CheckUndoFailed(what string) {
 		}
 		return
 	}
-	t.FromAdapter().Check(what+": the undo's error is reported too", c.Failure.Undo != "", "an error", fmt.Sprintf("%q", c.Failure.Undo))
+	t.Risking(rig.Wording).FromAdapter().Check(what+": the undo's error is reported too", c.Failure.Undo != "", "an error", fmt.Sprintf("%q", c.Failure.Undo))
 	harness.Equal(t.FromAdapter(), what+": the VM", adapter.Stopped, vm.Status().State)
 	if c.operation == capture {
 		checkNoSnapshot(t, what, c.Path)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -26,6 +25,8 @@ type outside struct {
 	watcher  *rig.Watcher
 	host     observer.Host
 	baseline *rig.ResourceUsage
+	// captures says that the baseline allows for captures.
+	captures bool
 	latest   *observed
 	// gaveUp counts the failed calls that rightly ended a restore or a resume. Where the VMM did not name the cause,
 	// unnamed has what it said, and subjects the call.
@@ -49,6 +50,9 @@ func startObserver(s *rig.Snapshot, failsCalls bool) Injector {
 func (in *outside) Clone() *rig.VM { return in.watcher.Clone(in.snapshot) }
 
 func (in *outside) Source() *rig.VM {
+	if !in.captures {
+		in.captures, in.baseline = true, in.snapshot.CaptureBaseline()
+	}
 	if !in.t.Description.Has(adapter.CapturesClones) {
 		return rig.Boot(in.t, in.snapshot.Guest)
 	}
@@ -99,19 +103,15 @@ func (in *outside) Capture(vm *rig.VM, fault Fault) Trial {
 		t.Try(os.RemoveAll(control.Path))
 		fault.call = in.midway(in.latest.watched.Calls, observer.Saves)
 	}
-	parent := t.NewPath("capture")
-	t.Try(os.Mkdir(parent, 0o700))
-	vm.Disconnect()
-	request := adapter.SnapshotRequest{Request: vm.Request(0), Path: filepath.Join(parent, "snapshot"), SkipPrepare: !t.Description.Has(adapter.Repair)}
-	trial := in.finish(capture, fault, in.watcher.Do(faultsFor(fault), func() (*rig.VM, error) { return vm, t.Target.Snapshot(t.Context(), request) }))
-	trial.Path = request.Path
+	path := Destination(t)
+	trial := in.finish(capture, fault, in.watcher.Do(faultsFor(fault), func() (*rig.VM, error) { return vm, CaptureTo(vm, path) }))
+	trial.Path = path
 	return trial
 }
 
-// CheckNothingLeft judges only a restore. An adapter may keep what its first capture has opened, such as Go's pooled
-// splice(2) pipes, and the baseline lacks that. If the adapter has exited, the harness has killed all that it left.
+// CheckNothingLeft has nothing to judge if the adapter has exited: the harness has then killed all that it left.
 func (in *outside) CheckNothingLeft(what string, ended *rig.VM) {
-	if in.latest.operation == restore && !in.latest.watched.AdapterExited {
+	if !in.latest.watched.AdapterExited {
 		in.baseline.CheckNothingLeft(what, ended)
 	}
 }
@@ -232,7 +232,7 @@ func (o *observed) checkSweep(hits int) {
 		t.Unavailablef("none of the operation's %d KVM calls came again, so none could be failed", calls)
 	}
 	if o.gaveUp > 0 {
-		t.FromHost().Concerning(o.subjects...).Check(fmt.Sprintf("failures, of %d, whose cause the VMM does not name", o.gaveUp), len(o.unnamed) == 0, "none",
+		t.Risking(rig.Wording).FromHost().Concerning(o.subjects...).Check(fmt.Sprintf("failures, of %d, whose cause the VMM does not name", o.gaveUp), len(o.unnamed) == 0, "none",
 			cmp.Or(strings.Join(o.unnamed, "; "), "none"))
 	}
 }
@@ -271,6 +271,10 @@ func (o *observed) checkStart() (passed bool) {
 		passed = t.FromHost().Check(what+": all VPs stop", stopped, "none in the guest", fmt.Sprint(w.Inside, " in the guest"))
 	case w.Failure != nil:
 		passed = t.FromHost().Check(what+": the VMM gives up", w.Ended() && len(w.Entered) == 0, "a failure, and no VP runs", w.Outcome())
+	case lost && w.Adjusts:
+		t.Risking(harness.Note("The VPs keep the TSCs that they were loaded with, which are only not made equal.")).
+			FromHost().Check(what+": the failure of an adjustment surfaces", false, "a failure", w.Outcome())
+		return o.checkAllWork()
 	case lost:
 		return t.FromHost().Check(what+": the failure surfaces", false, "a failure, since the state was never loaded", w.Outcome())
 	default:
@@ -327,11 +331,14 @@ func namesOf(call observer.Call) []string {
 // checkCapture checks that a capture fails if state was lost, leaves no file if it fails, and leaves its source running.
 func (o *observed) checkCapture() (passed bool) {
 	t, w, what := o.t, o.watched, o.Call
+	if w.Failure != nil {
+		checkNoSnapshot(t, what, o.Path)
+	}
 	switch {
 	case w.Failure == nil && !w.Repeated && o.call.Effect == observer.Saves:
 		return t.FromHost().Check(what+": the capture fails", false, "a failure, since the state was never saved", "success")
 	case w.Failure == nil:
-	case !t.FromHost().Check(what+": the capture ends", w.Ended(), "a failure", fmt.Sprintf("%.400s", w.Failure)) || !o.checkNoSnapshot(what):
+	case !t.FromHost().Check(what+": the capture ends", w.Ended(), "a failure", fmt.Sprintf("%.400s", w.Failure)):
 		return false
 	case w.AdapterExited || o.VM.Status().State != adapter.Running:
 		// The guest must be silent too, so that this does not rest on the adapter's word.
@@ -342,13 +349,6 @@ func (o *observed) checkCapture() (passed bool) {
 	return o.VM.CheckWorking(t.Checker, what)
 }
 
-func (o *observed) checkNoSnapshot(what string) bool {
-	if o.t.Description.HarnessTeardown {
-		o.t.ProvidedByHarness()
-	}
-	return checkNoSnapshot(o.t, what, o.Path)
-}
-
 func (o *observed) CheckUndoFailed(what string) {
 	t, w := o.t, o.watched
 	if !o.Hit {
@@ -356,7 +356,7 @@ func (o *observed) CheckUndoFailed(what string) {
 	}
 	t.Must(t.FromHost().Check(what+": the VMM gives up", o.allStop() && w.Ended(), "a failure, and no VP runs on", w.Outcome()))
 	if o.operation == capture {
-		o.checkNoSnapshot(what)
+		checkNoSnapshot(t, what, o.Path)
 		t.Unprovenf("that both errors are reported: from outside, the undo's calls cannot be told from the capture's")
 	}
 	o.watcher.End()

@@ -53,8 +53,8 @@ func Altered(s *rig.Snapshot, alterations ...adapter.Alteration) *rig.Snapshot {
 
 // CheckCopyRestores is the positive control of altered snapshots, whose refusal shows nothing if an unchanged
 // copy is refused too. That fails the requirement only for one of its own causes. For any other, the adapter
-// cannot copy a snapshot, which is an error.
-func CheckCopyRestores(s *rig.Snapshot, request rig.RestoreRequest, causes ...adapter.Cause) {
+// cannot copy a snapshot, which is an error. It returns the copy's clone.
+func CheckCopyRestores(s *rig.Snapshot, request rig.RestoreRequest, causes ...adapter.Cause) *rig.VM {
 	clone, failure := Altered(s).Attempt(request)
 	if failure != nil {
 		s.Clone().Destroy()
@@ -64,4 +64,5 @@ func CheckCopyRestores(s *rig.Snapshot, request rig.RestoreRequest, causes ...ad
 	}
 	s.T.Must(s.T.FromAdapter().Check("an unchanged copy: the restore works", failure == nil, "success", rig.Describe(failure)))
 	clone.RunWorkload()
+	return clone
 }

@@ -1,8 +1,6 @@
 package lifecycle
 
 import (
-	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
@@ -13,6 +11,7 @@ import (
 )
 
 func captureCancelled(t *harness.T) {
+	t.Weigh(inject.SourceLost)
 	template, _ := pairTemplate(t)
 	source := template.Source(rig.RestoreRequest{})
 	t.Must(t.FromAdapter().Check("phases that the target names", len(t.Description.SnapshotPhases) > 0, "some", t.Description.SnapshotPhases))
@@ -20,7 +19,7 @@ func captureCancelled(t *harness.T) {
 		what := "a cancel before " + phase
 		capture := source.BeginCapture(inject.With(source, adapter.Controls{HoldAt: phase}), "")
 		inject.AwaitHold(source, capture.Operation, nil)
-		checkCancelEnds(what, source, capture.Operation, inject.CaptureUndone)
+		checkCancelEnds(what, source, capture.Operation)
 		inject.CheckCaptureUndone(what, source, capture, adapter.CauseCancelled)
 	}
 	phases := t.Description.SnapshotPhases
@@ -38,6 +37,7 @@ func checkTimesOut(what string, source *rig.VM, request adapter.Request) {
 }
 
 func prepareFails(t *harness.T) {
+	t.Weigh(inject.SourceLost)
 	source := rig.Template(t, rig.Proxied).Source(rig.RestoreRequest{})
 	rig.Ask(source, probe.InstallHook, rig.None)
 	rig.Ask(source, probe.InjectFault, probe.Fault{Action: probe.PreSnapshotHook})
@@ -46,20 +46,4 @@ func prepareFails(t *harness.T) {
 	checkTimesOut("a hook that hangs", source, source.Request(t.Patience(500*time.Millisecond)))
 	rig.Ask(source, probe.InjectFault, probe.Fault{})
 	source.Snapshot(rig.Capture{}).Begin(rig.RestoreRequest{}).CheckRestored("a capture after that")
-}
-
-func badDestination(t *harness.T) {
-	template, _ := pairTemplate(t)
-	source := template.Source(rig.RestoreRequest{})
-	file := t.NewPath("file")
-	t.Try(os.WriteFile(file, nil, 0o600))
-	// Prepared first, so that there is something to undo.
-	source.Prepare()
-	inject.CheckCaptureUndone("a path below a file", source, source.BeginCapture(source.Request(0), filepath.Join(file, "snapshot")), adapter.CauseStorage)
-
-	existing := source.Snapshot(rig.Capture{})
-	before := digestTree(t, existing.Path)
-	source.CheckFailed("an existing snapshot", source.BeginCapture(source.Request(0), existing.Path).Wait(), adapter.CauseStorage)
-	harness.Equal(t.FromHost(), "the existing snapshot's files", before, digestTree(t, existing.Path))
-	source.CheckWorking(t.Checker, "an existing snapshot")
 }

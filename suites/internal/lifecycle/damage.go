@@ -41,7 +41,7 @@ func copyToDamage(t *harness.T) *damaged {
 	}
 	d.baseline = template.Baseline()
 	resources.WalkFiles(t, d.Path, func(path string, size int64) {
-		if size > 0 {
+		if size > 0 && filepath.Base(path) != adapter.OwnFile {
 			d.files[strings.TrimPrefix(path, d.Path+"/")] = size
 		}
 	})
@@ -79,10 +79,17 @@ func damagedSnapshot(t *harness.T) {
 		t.Try(os.Truncate(path, d.files[name]/2))
 		d.checkRefused(fmt.Sprintf("%q cut to half", name))
 		t.Try(os.Remove(path))
-		d.checkRefused(fmt.Sprintf("%q missing", name))
+		if t.Description.HarnessTeardown && !t.Description.Has(adapter.BarePaths) {
+			t.Unprovenf("that a snapshot with a file missing is refused: the adapter opens the files, and not the VMM")
+		} else {
+			d.checkRefused(fmt.Sprintf("%q missing", name))
+		}
 		t.Try(sparse.CopyTree(filepath.Join(d.original, name), path))
 	}
 	d.checkUndamaged()
+	if !t.Description.Has(adapter.VerifiesSnapshots) {
+		t.Notef("Files were only removed or cut to half. Changed bytes are untested, since %s.", adapter.VerifiesSnapshots.Unclaimed())
+	}
 }
 
 func changedSnapshot(t *harness.T) {

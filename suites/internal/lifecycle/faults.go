@@ -52,46 +52,38 @@ func resumeFaults(t *harness.T, start inject.Start) {
 func captureFaults(t *harness.T, start inject.Start) {
 	template, _ := pairTemplate(t)
 	in := start(template)
-	source, worked := in.Source(), *template
-	worked.Path = ""
+	source := stamp(template, in.Source())
 	inject.Sweep(t, func(fault inject.Fault) inject.Trial {
-		trial := in.Capture(source, fault)
-		if !trial.Hit {
-			t.Try(os.RemoveAll(worked.Path))
-			worked.Path = trial.Path
-			return trial
-		}
-		running := trial.CheckHandled()
+		source.dirty()
+		trial := in.Capture(source.VM, fault)
+		running := !trial.Hit || trial.CheckHandled()
 		t.Try(os.RemoveAll(trial.Path))
 		if !running {
-			source = in.Source()
+			source = stamp(template, in.Source())
 		}
 		return trial
 	})
+	source.checkRetry("every call fails in turn", inject.Destination(t))
 	source.Destroy()
-	in.CheckNothingLeft("after the sweep", source)
-	// LIFE-5 is judged without ptrace.
-	if !in.Traces() {
-		worked.Clone().CheckWorking(t.For(rig.Liveness), "the capture that no call failed in")
-	}
+	in.CheckNothingLeft("after the sweep", source.VM)
 }
 
-func undoFails(t *harness.T, start inject.Start) {
+func restoreUndoFails(t *harness.T, start inject.Start) {
 	template, _ := pairTemplate(t)
 	in := start(template)
-	check := func(what string, trial inject.Trial) {
-		trial.CheckUndoFailed(what)
-		trial.VM.Destroy()
-		in.CheckNothingLeft(what, trial.VM)
-	}
-	t.About(inject.BackendFailures)
-	check("a restore", in.Restore(inject.Fault{Undo: true}))
-	t.About(inject.CaptureUndone)
-	if !t.Description.Has(adapter.SourceSurvives) {
-		t.Unprovenf("that a capture is undone: the target's sources never carry on")
-		return
-	}
-	check("a capture", in.Capture(in.Source(), inject.Fault{Undo: true}))
+	checkUndoFailed("a restore", in, in.Restore(inject.Fault{Undo: true}))
+}
+
+func captureUndoFails(t *harness.T, start inject.Start) {
+	template, _ := pairTemplate(t)
+	in := start(template)
+	checkUndoFailed("a capture", in, in.Capture(in.Source(), inject.Fault{Undo: true}))
+}
+
+func checkUndoFailed(what string, in inject.Injector, trial inject.Trial) {
+	trial.CheckUndoFailed(what)
+	trial.VM.Destroy()
+	in.CheckNothingLeft(what, trial.VM)
 }
 
 func resumeCancelled(t *harness.T) {
@@ -108,7 +100,7 @@ func resumeCancelled(t *harness.T) {
 		request := inject.With(vm, adapter.Controls{HoldAt: phase.Name})
 		resume := rig.Go(t, func(ctx context.Context) error { return t.Target.Resume(ctx, request) })
 		inject.AwaitHold(vm, resume, nil)
-		checkCancelEnds(what, vm, resume, inject.BackendFailures)
+		checkCancelEnds(what, vm, resume)
 		vm.CheckFailed(what, resume.Wait(), adapter.CauseCancelled)
 		inject.CheckStillPaused(what, vm, written)
 	}
@@ -116,8 +108,6 @@ func resumeCancelled(t *harness.T) {
 
 // checkCancelEnds cancels an operation. A cancel that is slow breaks REP-4, which alone bounds one, and not the
 // case's own requirement.
-func checkCancelEnds(what string, vm *rig.VM, operation *rig.Operation, own string) {
-	vm.T.About("REP-4")
-	operation.CheckEnds(what+": the time to end", rig.Cancel, vm.Cancel())
-	vm.T.About(own)
+func checkCancelEnds(what string, vm *rig.VM, operation *rig.Operation) {
+	rig.During(vm.T, "REP-4", func() { operation.CheckEnds(what+": the time to end", rig.Cancel, vm.Cancel()) })
 }

@@ -11,6 +11,7 @@ import (
 var (
 	sweeping        = []adapter.Capability{adapter.FailCalls}
 	sweepingSources = []adapter.Capability{adapter.FailCalls, adapter.SourceSurvives}
+	placing         = []adapter.Capability{adapter.BarePaths, adapter.SourceSurvives}
 )
 
 // Cases lists the group's cases.
@@ -35,13 +36,37 @@ var Cases = []harness.Case{
 		ID: "life/capture-cancelled", Title: "A capture that is cancelled in any phase, or times out, is undone",
 		Requirements: []string{"LIFE-2"}, Needs: []adapter.Capability{adapter.HoldPhase, adapter.Cancel, adapter.SourceSurvives}, Run: captureCancelled,
 	},
-	inject.Case(undoFails, harness.Case{
-		ID: "life/undo-fails", Title: "When the undo fails too, the VM is stopped and both errors are reported",
-		Requirements: []string{"LIFE-1", "LIFE-2"}, Needs: sweeping,
+	inject.Case(restoreUndoFails, harness.Case{
+		ID: "life/undo-fails", Title: "When the undo of a restore fails too, the VM is stopped and both errors are reported",
+		Requirements: []string{"LIFE-1"}, Needs: sweeping,
+	}),
+	inject.Case(captureUndoFails, harness.Case{
+		ID: "life/capture-undo-fails", Title: "When the undo of a capture fails too, the source is stopped and both errors are reported",
+		Requirements: []string{"LIFE-2"}, Needs: sweepingSources,
 	}),
 	{
-		ID: "life/bad-destination", Title: "A snapshot that cannot be written harms neither the source nor another snapshot",
-		Requirements: []string{"LIFE-2"}, Needs: []adapter.Capability{adapter.SourceSurvives, adapter.RepairFailures}, Run: badDestination,
+		ID: "life/write-faults", Title: "Each step of writing a snapshot fails in turn, and the next capture is whole",
+		Requirements: []string{"LIFE-2"}, Needs: []adapter.Capability{adapter.SourceSurvives}, Long: true, Run: writeFaults,
+	},
+	{
+		ID: "life/read-faults", Title: "Each step of reading a snapshot, or of attaching a device, fails in turn",
+		Requirements: []string{"LIFE-1"}, Run: readFaults,
+	},
+	{
+		ID: "life/device-state", Title: "A restore in which a device's state cannot be loaded starts no VP",
+		Requirements: []string{"LIFE-1"}, Needs: []adapter.Capability{adapter.AlterSnapshot}, Run: deviceStateFails,
+	},
+	{
+		ID: "life/bad-destination", Title: "An awkward destination is refused, or gets a whole snapshot",
+		Requirements: []string{"LIFE-2"}, Needs: placing, Run: badDestination,
+	},
+	{
+		ID: "life/snapshot-replaced", Title: "A capture over an earlier snapshot, or over the source's own, is refused or whole",
+		Requirements: []string{"LIFE-2"}, Needs: placing, Run: snapshotReplaced,
+	},
+	{
+		ID: "life/snapshot-in-use", Title: "A capture over the snapshot of a running clone leaves that clone alone",
+		Requirements: []string{"LIFE-2"}, Needs: placing, Run: snapshotInUse,
 	},
 	{
 		ID: "life/private-memory", Title: "Clones have all their source's memory, and a write in one reaches no sibling, parent or snapshot",

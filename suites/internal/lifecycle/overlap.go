@@ -92,7 +92,7 @@ func (b *batch) checkSucceeds(what string, template *rig.Snapshot) {
 		t.Must(t.FromAdapter().Check(what, false, "success", strings.Join(failures, "; ")))
 	}
 	for _, clone := range b.clones {
-		t.Must(clone.CheckWorking(t.Checker, what+", "+clone.Name))
+		t.Must(clone.CheckWorking(t.Risking(rig.Death), what+", "+clone.Name))
 	}
 }
 
@@ -136,18 +136,18 @@ func restoresAtOnce(t *harness.T) {
 			aloneIDs, aloneSeeds = append(aloneIDs, id...), append(aloneSeeds, seed...)
 		}
 	}
-	check := func(what, otherwise string, values []string, alone *[]string) {
+	check := func(what, otherwise string, harm harness.Harm, values []string, alone *[]string) {
 		if distinct(values) < size {
 			restoreAlone()
 			t.Must(harness.Equal(t.For(otherwise), "different "+what+" in two restores, one after the other", 2, distinct(*alone)))
 		}
-		harness.Equal(t, "different "+what+" in the restores at once", size, distinct(values))
+		harness.Equal(t.Risking(harm), "different "+what+" in the restores at once", size, distinct(values))
 	}
 	if t.Description.Has(adapter.GenerationID) {
-		check("generation IDs", "GEN-1", ids, &aloneIDs)
+		check("generation IDs", "GEN-1", harness.Critical("Clones that start together reseed their kernels from one ID, and so can share their random state."), ids, &aloneIDs)
 	}
 	if t.Description.Has(adapter.Entropy) {
-		check("seeds", "ENT-1", seeds, &aloneSeeds)
+		check("seeds", "ENT-1", harness.Critical("Clones that start together get one seed, and so can share their random state."), seeds, &aloneSeeds)
 	}
 }
 
