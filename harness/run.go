@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,13 +20,13 @@ const CaseTimeout = 3 * time.Minute
 
 // Run runs a case, and returns its result and its logs by their relative names.
 func (s *Session) Run(ctx context.Context, c Case) (reports.Case, map[string][]byte) {
-	return s.run(ctx, c, false, nil)
+	return s.runAcrossBuilds(ctx, c, nil)
 }
 
 // RunMoved runs Case.Moved on the second host, and adds to the result that Run gave on the first.
 func (s *Session) RunMoved(ctx context.Context, c Case, first reports.Case) (reports.Case, map[string][]byte) {
 	c.Run, c.Moved = c.Moved, nil
-	result, logs := s.run(ctx, c, false, &first)
+	result, logs := s.runAcrossBuilds(ctx, c, &first)
 	result.DurationMS += first.DurationMS
 	return result, logs
 }
@@ -33,10 +34,11 @@ func (s *Session) RunMoved(ctx context.Context, c Case, first reports.Case) (rep
 // Do runs the work of a command as Run runs a case, with its time limit, clean-ups and shared values. The
 // work's checks name no requirement, and it passes without any. A failed check makes it fail.
 func (s *Session) Do(ctx context.Context, needs []adapter.Capability, work func(*T)) (reports.Case, map[string][]byte) {
-	return s.run(ctx, Case{Needs: needs, Run: work}, true, nil)
+	return s.run(ctx, Case{Needs: needs, Run: work}, nil, nil)
 }
 
-func (s *Session) run(ctx context.Context, c Case, command bool, first *reports.Case) (reports.Case, map[string][]byte) {
+// run runs a case once. Builds is nil for the work of a command.
+func (s *Session) run(ctx context.Context, c Case, builds *buildRun, first *reports.Case) (reports.Case, map[string][]byte) {
 	if _, err := s.Describe(ctx); err != nil {
 		return c.Result(reports.Error, clip(err.Error())), nil
 	}
@@ -47,7 +49,7 @@ func (s *Session) run(ctx context.Context, c Case, command bool, first *reports.
 		return result, nil
 	}
 	started := time.Now()
-	t, err := s.newT(c, command)
+	t, err := s.newT(c, builds)
 	if err != nil {
 		return c.Result(reports.Error, err.Error()), nil
 	}
@@ -74,10 +76,11 @@ func (s *Session) run(ctx context.Context, c Case, command bool, first *reports.
 	return result, logs
 }
 
-func (s *Session) newT(c Case, command bool) (*T, error) {
+func (s *Session) newT(c Case, builds *buildRun) (*T, error) {
 	t := &T{
 		Description: s.description, Guest: s.Guest, Platform: s.Platform(),
-		session: s, load: s.load, command: command, dir: filepath.Join(s.Dir, "case"), dirs: map[string]int{}, result: c.Result("", ""),
+		session: s, load: s.load, command: builds == nil, builds: cmp.Or(builds, &buildRun{}),
+		dir: filepath.Join(s.Dir, "case"), dirs: map[string]int{}, result: c.Result("", ""),
 	}
 	t.Checker = Checker{t: t}
 	if len(c.Requirements) == 1 {

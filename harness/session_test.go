@@ -38,7 +38,7 @@ type stubTarget struct {
 func (s stubTarget) Describe(context.Context) (adapter.Description, error) {
 	return adapter.Description{
 		Protocol: adapter.Protocol, Name: "stub", Transport: adapter.Vsock, MaxVPs: 1, GenerationDevice: "none",
-		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen"}}, Unavailable: s.unavailable,
+		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen"}}, Unavailable: s.unavailable, OtherBuild: os.Getenv(otherBuildVariable),
 		Capabilities: []adapter.Capability{adapter.Repair, adapter.Cancel, adapter.MaskHost}, HarnessProvides: []adapter.Capability{adapter.Repair},
 	}, nil
 }

@@ -34,6 +34,7 @@ type T struct {
 	dirs     map[string]int
 	cleanups []func()
 	load     *loadWatch
+	builds   *buildRun
 	result   reports.Case
 	// command says that this is the work of Session.Do.
 	command bool
@@ -98,7 +99,7 @@ func (t *T) RestartTarget() {
 
 func (t *T) useTarget() {
 	t.target = t.session.target
-	t.Target = timeoutTarget{t.target.client, t.Platform, t.load.meter, t.session.Mode}
+	t.Target = timeoutTarget{t.target.client, t.Platform, t.load.meter, t.session.Mode, t.builds}
 	t.TargetPID, t.TargetTempDir, t.TargetStartup = t.target.pid, t.target.tempDir, t.target.startup
 }
 

@@ -28,6 +28,7 @@ type timeoutTarget struct {
 	platform platform.Platform
 	meter    rundelay.Meter
 	mode     string
+	builds   *buildRun
 }
 
 var errHang = errors.New("the operation's time ran out")
@@ -83,6 +84,8 @@ func (p timeoutTarget) Snapshot(ctx context.Context, r adapter.SnapshotRequest) 
 
 func (p timeoutTarget) Restore(ctx context.Context, r adapter.RestoreRequest) (result adapter.RestoreResult, err error) {
 	r.Machine.Mode = p.mode
+	r.Controls.SwapBuilds = r.Controls.SwapBuilds || p.builds.control
+	defer func() { p.builds.record(err) }()
 	err = p.await(ctx, operationTimeout, &r.Request, func(ctx context.Context) (err error) {
 		result, err = p.Client.Restore(ctx, r)
 		return err

@@ -16,8 +16,20 @@ import (
 
 type fact struct{ Name, Value string }
 
+// label names the VMM with its version, its mode and the build that restored.
+func (t Target) label() string {
+	label := t.Name + " " + t.Version
+	if t.RestoreVersion != "" {
+		label += " to " + t.RestoreVersion
+	}
+	if t.Mode != "" {
+		label += " (" + t.Mode + ")"
+	}
+	return strings.Join(strings.Fields(label), " ")
+}
+
 func (r *Report) title() string {
-	return strings.Join(strings.Fields(r.Target.Name+" "+r.Target.Version), " ") + " on " + cmp.Or(r.Target.Backend, "an unknown backend")
+	return r.Target.label() + " on " + cmp.Or(r.Target.Backend, "an unknown backend")
 }
 
 func (r *Report) facts() []fact {
@@ -28,6 +40,8 @@ func (r *Report) facts() []fact {
 	return slices.DeleteFunc([]fact{
 		{"VMM", strings.TrimSpace(r.Target.Name + " " + r.Target.Version)},
 		{"VMM binary", r.Target.Binary},
+		{"Restoring build", strings.TrimSpace(r.Target.RestoreVersion + " " + r.Target.RestoreBinary)},
+		{"Mode", r.Target.Mode},
 		{"VMM settings", r.Target.Settings},
 		{"Backend", r.Target.Backend},
 		{"Environment", string(r.Host.Environment)},

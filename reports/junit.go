@@ -24,7 +24,7 @@ func (r *Report) junit(policy Policy) ([]byte, error) {
 	if unknown := r.Target.UnknownCapabilities; len(unknown) > 0 {
 		suite.Properties = append(suite.Properties, junit.Property{Name: "unknown-capabilities", Value: text.Line(strings.Join(unknown, ", "))})
 	}
-	class := "clonecheck." + text.Slug(r.Target.Name+" "+r.Target.Backend)
+	class := "clonecheck." + text.Slug(r.Target.Name+" "+r.Target.Backend+" "+r.Target.Mode)
 	known := policy.entries()
 	for _, c := range r.casesWorstFirst() {
 		suite.Cases = append(suite.Cases, r.junitCase(c, class, policy, known))

@@ -138,6 +138,9 @@ type Target struct {
 	UnknownCapabilities []string `json:"unknown_capabilities,omitempty"`
 	// Binary is the digest of the VMM's program, as "sha256:HEX". For an adapter that gives none, it is the adapter's.
 	Binary string `json:"binary,omitempty"`
+	// RestoreVersion and RestoreBinary are those of another build, which made the restores.
+	RestoreVersion string `json:"restore_version,omitempty"`
+	RestoreBinary  string `json:"restore_binary,omitempty"`
 	// Mode is the value of --mode. It is empty for the target's default configuration.
 	Mode string `json:"mode,omitempty"`
 	// Settings is the content of --vmm-config, as JSON with its keys in order.

@@ -183,6 +183,11 @@ var requirements = []harness.Requirement{
 		Harm: harness.Critical("A clone runs on memory or state that is silently wrong."),
 	},
 	{
+		ID: harness.AcrossBuilds, Level: reports.Extended, Title: "Another build restores a snapshot whole, or refuses it",
+		Text: "A snapshot from another build of the same VMM either restores and keeps every requirement, or is refused.",
+		Harm: harness.Critical("After an upgrade of the VMM, the clones of older snapshots crash or lose data."),
+	},
+	{
 		ID: "DISK-1", Level: reports.Extended, Title: "A clone's disk agrees with its memory",
 		Text: "A clone's disk has every write that was acknowledged before the boundary, and none that the source made afterwards. A request in flight at a pause or a snapshot completes exactly once.",
 		Harm: harness.Critical("The guest loses data, or waits for its disk for ever."),

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/suites/internal/builds"
 	"github.com/clonecheck/clonecheck/suites/internal/clocks"
 	"github.com/clonecheck/clonecheck/suites/internal/cpu"
 	"github.com/clonecheck/clonecheck/suites/internal/disk"
@@ -24,6 +25,7 @@ func All() harness.Suite {
 		Bounds:       slices.Clone(rig.Bounds),
 		Cases: slices.Concat(
 			generation.Cases, vps.Cases, cpu.Cases, clocks.Cases, lifecycle.Cases, disk.Cases, memory.Cases, entropy.Cases, repair.Cases,
+			builds.Cases,
 		),
 	}
 }

@@ -41,4 +41,9 @@ type Error struct {
 	Undo string `json:"undo,omitempty"`
 }
 
+// IsRefusal says whether the VMM itself ended a restore before any VP ran. Running out of time is no refusal.
+func (e *Error) IsRefusal() bool {
+	return e.Refused && e.Cause != CauseDeadline && e.Cause != CauseCancelled
+}
+
 func (e *Error) Error() string { return fmt.Sprintf("%.2000s [%.40s]", e.Message, e.Cause) }

@@ -44,6 +44,8 @@ type Controls struct {
 	ShowEvents bool `json:"show_events,omitempty"`
 	// BarePath leaves a snapshot's Path to the VMM. The adapter refuses none, and removes nothing that the VMM has made.
 	BarePath bool `json:"bare_path,omitempty"`
+	// SwapBuilds has Description.OtherBuild make a boot, and the build that boots make a restore.
+	SwapBuilds bool `json:"swap_builds,omitempty"`
 	// Unshielded has the adapter leave out its Description.Shields.
 	Unshielded bool `json:"unshielded,omitempty"`
 }

@@ -179,6 +179,8 @@ type Description struct {
 	Backend  string `json:"backend"`
 	// Binary is the digest of the VMM's program, as "sha256:HEX", for an adapter that is not itself the VMM.
 	Binary string `json:"binary,omitempty"`
+	// OtherBuild, if set, is the version of a second build of the VMM, which makes the restores; see Controls.SwapBuilds.
+	OtherBuild string `json:"other_build,omitempty"`
 	// Note qualifies every result.
 	Note string `json:"note,omitempty"`
 	// Unavailable, if set, is why this host cannot run the target, with the fix.

@@ -95,6 +95,9 @@ func compare(before, after *reports.Report, failOn reports.Severity) Changes {
 	for _, fact := range [][3]string{
 		{"VMM", before.Target.Name + " " + before.Target.Version, after.Target.Name + " " + after.Target.Version},
 		{"VMM binary", before.Target.Binary, after.Target.Binary},
+		{"restoring build", before.Target.RestoreVersion, after.Target.RestoreVersion},
+		{"restoring binary", before.Target.RestoreBinary, after.Target.RestoreBinary},
+		{"mode", before.Target.Mode, after.Target.Mode},
 		{"VMM settings", before.Target.Settings, after.Target.Settings},
 		{"backend", before.Target.Backend, after.Target.Backend},
 		{"CPU", before.Host.CPU, after.Host.CPU},

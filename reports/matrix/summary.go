@@ -87,7 +87,7 @@ func summaries(columns []column) (all []summary) {
 		if c.run == nil || !c.run.ran() {
 			continue
 		}
-		key := c.run.Target.Name + "\n" + c.run.Target.Backend
+		key := c.run.Target.Name + "\n" + c.run.Target.Backend + "\n" + c.run.Target.Mode
 		if c.run.isReference() {
 			key = "\n" + c.run.Target.Backend
 		}

@@ -128,6 +128,12 @@ func newColumn(r *run) column {
 		},
 		run: r,
 	}
+	if r.Target.Mode != "" {
+		c.Details = append(c.Details, "mode "+text.Clip(r.Target.Mode, headingLimit))
+	}
+	if r.Target.RestoreVersion != "" {
+		c.Details = append(c.Details, "restored by "+text.Clip(r.Target.RestoreVersion, headingLimit))
+	}
 	if tag != "" {
 		c.Details = append(c.Details, tag)
 	}

@@ -55,7 +55,8 @@ type Mutant struct {
 // All returns every mutant, grouped like the cases.
 func All() []Mutant {
 	all := slices.Concat(generationMutants, vmclockMutants, vpMutants, cpuMutants, clockMutants, timerMutants, lifecycleMutants, memoryMutants,
-		deviceMutants, livenessMutants, snapshotMutants, storageMutants, diskMutants, pagingMutants, diffMutants, timeAndLifecycleVariants, entropyMutants, repairMutants, lyingAdapters)
+		deviceMutants, livenessMutants, snapshotMutants, storageMutants, diskMutants, pagingMutants, diffMutants,
+		buildMutants, timeAndLifecycleVariants, entropyMutants, repairMutants, lyingAdapters)
 	return slices.Concat(all, fromOutside(all))
 }
 

@@ -38,6 +38,8 @@ type Guest struct {
 	Devices []string
 	// Rate is that of each adapter.Device.
 	Rate int
+	// SwapBuilds boots it with the build that makes the restores; see adapter.Description.OtherBuild.
+	SwapBuilds bool
 	// BootTimeout replaces the usual time, which suits a small image.
 	BootTimeout time.Duration
 }
@@ -146,7 +148,8 @@ func Boot(t *harness.T, g Guest) *VM {
 func (vm *VM) bootRequest() adapter.BootRequest {
 	t, g := vm.T, vm.Guest
 	return adapter.BootRequest{
-		Request: adapter.Request{VM: vm.Name, TimeoutMS: g.BootTimeout.Milliseconds()}, Dir: vm.Dir,
+		Request: adapter.Request{VM: vm.Name, TimeoutMS: g.BootTimeout.Milliseconds(), Controls: adapter.Controls{SwapBuilds: g.SwapBuilds}},
+		Dir:     vm.Dir,
 		Machine: adapter.Machine{Devices: vm.attachDevices()},
 		Kernel:  t.Guest.Kernel, BzImage: t.Guest.BzImage, Initramfs: t.Guest.Initramfs, Cmdline: g.cmdline(t),
 		MemoryMiB: cmp.Or(g.MemoryMiB, t.Guest.MemoryMiB, harness.DefaultMemoryMiB), VPs: g.VPs, CPUProfile: g.Profile,

@@ -40,6 +40,7 @@ func runCommand() *cobra.Command {
 	listVar(flags, &plan.Skip, "skip", "|", "leave out the cases whose ID or requirement matches this one")
 	flags.StringVar((*string)(&f.Observer), "observer", string(harness.ObserveAuto),
 		"supply test controls by tracing the VMM's KVM calls: auto (those that its adapter lacks), always or never")
+	flags.StringVar(&f.Target.RestoreVMMPath, "restore-vmm-path", "", "another build of the VMM, which restores what the one of --vmm-path captured")
 	flags.StringVar(&plan.Shard, "shard", "", "run part I of N, as I/N")
 	flags.IntVar(&plan.Repeat, "repeat", 1, "run each case this often; one failure fails it")
 	flags.StringVar(&plan.Out, "out", "out", "the folder for reports and logs")

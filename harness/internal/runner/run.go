@@ -122,6 +122,7 @@ func (r *Run) ready(hello worker.Hello) error {
 	r.report.Target = reports.Target{
 		Name: d.Name, Version: d.Version, Backend: d.Backend, Note: d.Note, UnknownCapabilities: d.UnknownCapabilities(),
 		Binary: cmp.Or(d.Binary, known.Binary), Settings: known.Settings, Mode: known.Mode, UntestedDevices: d.UntestedDevices,
+		RestoreVersion: d.OtherBuild, RestoreBinary: known.RestoreBinary,
 	}
 	// Each worker describes the target again.
 	if warning := r.report.Target.Warning(); warning != warned && warning != "" {
@@ -142,6 +143,9 @@ func (r *Run) done(job worker.Job, result worker.Result) error {
 	latest.ID, latest.Title, latest.Requirements, latest.Optional = entry.ID, entry.Title, entry.Requirements, entry.Optional
 	if latest.ProvidedBy == "" {
 		latest.ProvidedBy = reports.ByTarget
+	}
+	if latest.Outcome == reports.Pass && slices.Contains(latest.Requirements, harness.AcrossBuilds) && r.Shard == "" && len(r.Selected) < len(r.Suite.Cases) {
+		latest.Unproven = append(latest.Unproven, reports.Unproven{Requirement: harness.AcrossBuilds, What: "that the cases which were not selected pass across the builds"})
 	}
 	latest.Evidence.Rerun = r.Rerun(job.Case)
 	var logsErr error

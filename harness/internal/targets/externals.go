@@ -92,7 +92,15 @@ func (c Choice) resolveExternal(ctx context.Context, p externalVMM) (_ *Target, 
 		}
 		return t, nil
 	}
-	t.program = program
+	t.program, t.Programs = program, []string{program}
+	if c.RestoreVMMPath != "" {
+		if t.restorer, err = child.Find(c.RestoreVMMPath); err != nil {
+			t.Unavailable = fmt.Sprintf("--restore-vmm-path must name another build of %s: %v", p.program, err)
+			return t, nil
+		}
+		t.Programs = append(t.Programs, t.restorer)
+	}
+	builds := slices.Clone(t.Programs)
 	if find := p.vmm.Mode.Companion; find != nil {
 		companion, err := child.Find(find(program))
 		if err != nil {
@@ -108,12 +116,14 @@ func (c Choice) resolveExternal(ctx context.Context, p externalVMM) (_ *Target, 
 		t.placeOnKVM(c.Lab)
 	}
 	if t.InLab() && p.firmware != nil {
-		firmware, err := p.firmware(ctx, program)
-		if err != nil {
-			return nil, fmt.Errorf("finding the firmware of %s: %w", program, err)
+		for _, build := range builds {
+			firmware, err := p.firmware(ctx, build)
+			if err != nil {
+				return nil, fmt.Errorf("finding the firmware of %s: %w", build, err)
+			}
+			t.Files = append(t.Files, firmware...)
 		}
-		t.Files = append(t.Files, firmware...)
 	}
-	t.Adapter, t.Programs = []string{worker.Self, Role, c.Name + ":" + c.Mode, program, settings, t.Report.Backend}, append(t.Programs, program)
+	t.Adapter = []string{worker.Self, Role, c.Name + ":" + c.Mode, program, settings, t.Report.Backend, t.restorer}
 	return t, nil
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/internal/targets/external"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/pageserver"
 	"github.com/clonecheck/clonecheck/harness/target/intree"
 )
@@ -24,13 +25,13 @@ type Mutant interface {
 	Wrap(adapter.Target) adapter.Target
 }
 
-// Serve is the adapter of a built-in target. Args follow Role: "PEER:MODE PROGRAM SETTINGS BACKEND", or
+// Serve is the adapter of a built-in target. Args follow Role: "PEER:MODE PROGRAM SETTINGS BACKEND RESTORER", or
 // "TARGET [MUTANT]" for the in-tree VMM. FindMutant may be nil.
 func Serve(args []string, findMutant func(id string) (Mutant, error)) error {
 	if len(args) == 3 && args[0] == pageServerRole {
 		return pageserver.Serve(args[1], args[2])
 	}
-	if len(args) == 4 {
+	if len(args) == 5 {
 		if name, mode, _ := strings.Cut(args[0], ":"); externalVMMs[name].program != "" {
 			vmm, err := externalVMMs[name].vmm.In(mode)
 			if err != nil {
@@ -38,7 +39,7 @@ func Serve(args []string, findMutant func(id string) (Mutant, error)) error {
 			}
 			// The words before args are those that lead this program here.
 			vmm.PageServer = slices.Concat([]string{"/proc/self/exe"}, os.Args[1:len(os.Args)-len(args)], []string{pageServerRole})
-			return vmm.Serve(args[1], args[2], args[3])
+			return vmm.Serve(external.Programs{Boot: args[1], Restore: args[4]}, args[2], args[3])
 		}
 	}
 	if len(args) == 0 || len(args) > 2 || inTree[args[0]].Open == nil || len(args) == 2 && findMutant == nil {

@@ -27,6 +27,8 @@ type Choice struct {
 	Name string
 	// VMMPath and VMMConfig are the program and the settings file of an external VMM.
 	VMMPath, VMMConfig string
+	// RestoreVMMPath, if set, is another build of that VMM, which makes the restores.
+	RestoreVMMPath string
 	// Mode names a configuration of the target, or is empty for its default.
 	Mode string
 	Lab  lab.Mode
@@ -60,23 +62,32 @@ type Target struct {
 
 	// program is the VMM's, or else its adapter's. It is empty if neither is known.
 	program string
+	// restorer is the build that makes the restores, if that is another.
+	restorer string
 }
 
-// Identified returns Report with the digest of the target's program.
-func (t *Target) Identified() (reports.Target, error) {
-	report := t.Report
-	if t.program == "" {
-		return report, nil
+// Identified returns Report with the digests of the target's programs.
+func (t *Target) Identified() (report reports.Target, err error) {
+	report = t.Report
+	if report.Binary, err = digest(t.program); err == nil {
+		report.RestoreBinary, err = digest(t.restorer)
 	}
-	file, err := os.Open(t.program)
+	return report, err
+}
+
+// digest is empty for the empty path.
+func digest(path string) (string, error) {
+	if path == "" {
+		return "", nil
+	}
+	file, err := os.Open(path)
 	if err != nil {
-		return report, err
+		return "", err
 	}
 	defer file.Close()
 	hash := sha256.New()
 	_, err = io.Copy(hash, file)
-	report.Binary = fmt.Sprintf("sha256:%x", hash.Sum(nil))
-	return report, err
+	return fmt.Sprintf("sha256:%x", hash.Sum(nil)), err
 }
 
 // InLab says whether the target runs in the lab.
@@ -104,8 +115,8 @@ func (c Choice) resolve(ctx context.Context) (*Target, error) {
 	if vmm, ok := externalVMMs[c.Name]; ok {
 		return c.resolveExternal(ctx, vmm)
 	}
-	if c.VMMPath != "" || c.VMMConfig != "" {
-		return nil, fmt.Errorf("--vmm-path and --vmm-config are for --target %s", strings.Join(ExternalNames(), ", "))
+	if c.VMMPath+c.RestoreVMMPath+c.VMMConfig != "" {
+		return nil, fmt.Errorf("--restore-vmm-path, --vmm-path and --vmm-config are for --target %s", strings.Join(ExternalNames(), ", "))
 	}
 	if config, ok := inTree[c.Name]; ok {
 		if c.Mode != "" {

@@ -138,7 +138,7 @@ func Query(ctx context.Context, command ...string) (string, error) {
 }
 
 // version asks the program, and says why it is too old if it is.
-func (v VMM) version(ctx context.Context, program string) (version, tooOld string, err error) {
+func (v VMM) version(ctx context.Context, program, flag string) (version, tooOld string, err error) {
 	command := cmp.Or(v.VersionCommand, "--version")
 	text, err := Query(ctx, program, command)
 	if err != nil {
@@ -146,7 +146,7 @@ func (v VMM) version(ctx context.Context, program string) (version, tooOld strin
 	}
 	found := regexp.MustCompile(regexp.QuoteMeta(v.Banner) + ` v?((\d{1,6})\.(\d{1,6})[\w.+-]{0,40})`).FindStringSubmatch(text)
 	if found == nil {
-		return "", "", fmt.Errorf("%s is not %s: %s printed %.80q; check --vmm-path", program, v.Description.Name, command, text)
+		return "", "", fmt.Errorf("%s is not %s: %s printed %.80q; check %s", program, v.Description.Name, command, text, flag)
 	}
 	major, _ := strconv.Atoi(found[2])
 	minor, _ := strconv.Atoi(found[3])

@@ -34,7 +34,7 @@ func TestMain(m *testing.M) {
 	var err error
 	switch arguments := slices.Concat(os.Args[1:], []string{""}); arguments[0] {
 	case "adapter":
-		err = adapters[arguments[1]].Serve(arguments[2], arguments[3], "kvm")
+		err = adapters[arguments[1]].Serve(external.Programs{Boot: arguments[2]}, arguments[3], "kvm")
 	case "vmm":
 		err = fakeVMM(arguments[1])
 	default:

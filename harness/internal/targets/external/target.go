@@ -18,10 +18,25 @@ import (
 // both sides, their cases would say nothing of the VMM.
 var provided = []adapter.Capability{adapter.Repair, adapter.Entropy, adapter.InjectEntropy, adapter.VPTarget}
 
+// Programs are the builds of a VMM that an adapter runs.
+type Programs struct {
+	Boot string
+	// Restore, if set, is another build, which makes the restores.
+	Restore string
+}
+
+// choose returns the build that starts a VM.
+func (p Programs) choose(l Launch) string {
+	if l.Restore == nil && l.Boot.Controls.SwapBuilds || l.Restore != nil && !l.Restore.Controls.SwapBuilds {
+		return cmp.Or(p.Restore, p.Boot)
+	}
+	return p.Boot
+}
+
 // Target implements adapter.Target.
 type Target struct {
 	vmm          VMM
-	program      string
+	programs     Programs
 	settingsPath string
 	settings     Settings
 	vms          registry.Registry[*vm]
@@ -31,7 +46,7 @@ var _ adapter.Target = (*Target)(nil)
 
 // Serve answers the harness on standard input and output, and then destroys every VM. The path of the user's
 // settings may be empty.
-func (v VMM) Serve(program, settingsPath, backend string) error {
+func (v VMM) Serve(programs Programs, settingsPath, backend string) error {
 	v.Description.Backend = backend
 	if v.OnHost != nil {
 		if err := v.OnHost(&v.Description); err != nil {
@@ -44,7 +59,7 @@ func (v VMM) Serve(program, settingsPath, backend string) error {
 	}
 	v.describeSettings(settings)
 	settings = v.enterMode(settings)
-	t := &Target{vmm: v, program: program, settingsPath: settingsPath, settings: settings}
+	t := &Target{vmm: v, programs: programs, settingsPath: settingsPath, settings: settings}
 	return errors.Join(adapter.Serve(t, adapter.Stdio()), t.vms.DestroyAll())
 }
 
@@ -68,7 +83,10 @@ func (t *Target) Describe(ctx context.Context) (d adapter.Description, err error
 	if t.settingsPath != "" {
 		d.Note += " The VMM has the settings in " + filepath.Base(t.settingsPath) + "."
 	}
-	d.Version, d.Unavailable, err = t.vmm.version(ctx, t.program)
+	d.Version, d.Unavailable, err = t.vmm.version(ctx, t.programs.Boot, "--vmm-path")
+	if t.programs.Restore != "" && d.Unavailable == "" && err == nil {
+		d.OtherBuild, d.Unavailable, err = t.vmm.version(ctx, t.programs.Restore, "--restore-vmm-path")
+	}
 	d.Unavailable = cmp.Or(d.Unavailable, t.vmm.Description.Unavailable)
 	return d, err
 }
@@ -155,7 +173,7 @@ func (t *Target) launch(ctx context.Context, v *vm, dir string, restore *adapter
 		return err
 	}
 	args := slices.Concat(t.vmm.Args(l), t.vmm.Disks.args(l))
-	process, err := t.vmm.start(dir, slices.Concat([]string{t.program}, args, t.settings.Args), restore)
+	process, err := t.vmm.start(dir, slices.Concat([]string{t.programs.choose(l)}, args, t.settings.Args), restore)
 	if err != nil {
 		return err
 	}
