@@ -15,8 +15,10 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 )
 
+const consoleDevice = "/dev/ttyS0"
+
 func openConsole() (int, error) {
-	console, err := unix.Open("/dev/ttyS0", unix.O_WRONLY|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+	console, err := unix.Open(consoleDevice, unix.O_WRONLY|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return 0, fmt.Errorf("opening the console: %w", err)
 	}
@@ -54,23 +56,44 @@ func VMClockDigest(reading vmclock.Reading) uint32 {
 // CountGeneration has a VP write "{N:XXXXXXXX}" to the console without a break, where N counts from 0 and
 // the rest is the GenerationDigest in hex. A record has left the guest before the ID is read for the next.
 var CountGeneration = define("count-generation", func(s *server, vp int) (None, error) {
-	return s.startCounter(vp, func() uint32 { return GenerationDigest(s.generation()) })
+	return s.startCounter(vp, 1, func() uint32 { return GenerationDigest(s.generation()) })
 })
 
 // CountVMClock is CountGeneration with the VMClockDigest.
 var CountVMClock = define("count-vmclock", func(s *server, vp int) (None, error) {
-	return s.startCounter(vp, func() uint32 { return VMClockDigest(s.vmclock.Read()) })
+	return s.startCounter(vp, 1, func() uint32 { return VMClockDigest(s.vmclock.Read()) })
 })
 
-func (s *server) startCounter(vp int, digest func() uint32) (None, error) {
+// BurstRecords is the number of records that CountInBursts hands to the console's driver at once. That is many times
+// what a UART's FIFO takes, so the driver needs the interrupt of an empty transmitter again and again.
+const BurstRecords = 12
+
+// BurstDigest is in each record of CountInBursts. No digit follows itself, so a repeated one shows.
+const BurstDigest = 0x89abcdef
+
+// CountInBursts is CountGeneration with BurstDigest, and with BurstRecords in each write.
+var CountInBursts = define("count-in-bursts", func(s *server, vp int) (None, error) {
+	return s.startCounter(vp, BurstRecords, func() uint32 { return BurstDigest })
+})
+
+// AppendRecord adds a record of the console counter to text.
+func AppendRecord(text []byte, number int, digest uint32) []byte {
+	return fmt.Appendf(text, "{%d:%08x}", number, digest)
+}
+
+func (s *server) startCounter(vp, perWrite int, digest func() uint32) (None, error) {
 	console, err := openConsole()
 	if err != nil {
 		return None{}, err
 	}
 	var stop atomic.Bool
 	wait := startOnEach([]int{vp}, func(int) (_ None, err error) {
-		for n := 0; !stop.Load() && err == nil; n++ {
-			err = writeAndDrain(console, fmt.Appendf(nil, "{%d:%08x}", n, digest()))
+		for n := 0; !stop.Load() && err == nil; n += perWrite {
+			var text []byte
+			for i := range perWrite {
+				text = AppendRecord(text, n+i, digest())
+			}
+			err = writeAndDrain(console, text)
 		}
 		return None{}, errors.Join(err, unix.Close(console))
 	})
@@ -140,7 +163,8 @@ const RunMark = "~"
 
 // StartRunMarks has the guest write RunMark to its console every few milliseconds, so that a snapshot
 // which is taken now shows on the console as soon as its VPs run. The marks stop at the next
-// request to the probe, or after one mark under a new generation ID.
+// request to the probe, or after one mark under a new generation ID. If they do not leave, the guest says so through
+// its kernel's log.
 var StartRunMarks = define("start-run-marks", func(s *server, _ None) (None, error) {
 	console, err := openConsole()
 	if err != nil {
@@ -149,10 +173,16 @@ var StartRunMarks = define("start-run-marks", func(s *server, _ None) (None, err
 	requests, parent := s.requests.Load(), s.generation()
 	go func() {
 		defer unix.Close(console)
-		for cloned := false; !cloned && s.requests.Load() == requests; time.Sleep(5 * time.Millisecond) {
-			// The ID is read first, so that a mark follows the boundary wherever in the loop it falls.
-			cloned = s.generation() != parent
-			_, _ = unix.Write(console, []byte(RunMark)) // The host checks that marks arrive.
+		var watch stallWatch
+		for cloned := false; s.requests.Load() == requests; time.Sleep(5 * time.Millisecond) {
+			if waiting := watch.look(console); cloned && !waiting {
+				return
+			}
+			if !cloned {
+				// The ID is read first, so that a mark follows the boundary wherever in the loop it falls.
+				cloned = s.generation() != parent
+				_, _ = unix.Write(console, []byte(RunMark)) // The host checks that marks arrive.
+			}
 		}
 	}()
 	return None{}, nil

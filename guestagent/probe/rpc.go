@@ -19,6 +19,12 @@ import (
 // Port is the vsock port on which the probe listens.
 const Port = 1025
 
+const portCount = 4
+
+// PortOf returns the vsock port on which to call a guest that is a number of restores away from its boot. Some VMMs
+// reuse the host's ports in a clone. Another port of the guest keeps a new connection apart from a socket of the source.
+func PortOf(generation int) uint32 { return Port + uint32(generation%portCount) }
+
 const maxMessageBytes = 256 << 10
 
 // ErrFailed is wrapped by the error of an operation that reached the probe and failed there.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -41,6 +42,8 @@ type server struct {
 	tickerSleep atomic.Int64
 	tickers     []*ticker
 	stopCounter func() error
+	sockets     socketState
+	input       consoleInput
 	numbers     numberList
 	memory      []byte
 	disk        *testDisk
@@ -60,7 +63,7 @@ func serve(params early.Params) (err error) {
 	if s.log, err = kmsg.Open(); err != nil {
 		return err
 	}
-	listener, err := transport.Listen(params["probe"])
+	listeners, err := listen(params["probe"])
 	if err != nil {
 		return err
 	}
@@ -79,8 +82,29 @@ func serve(params early.Params) (err error) {
 		}
 		go func() { failed <- s.draws.Serve(calls) }()
 	}
-	go func() { failed <- acceptAll(listener, s.answer) }()
+	for _, listener := range listeners {
+		go func() { failed <- acceptAll(listener, s.answer) }()
+	}
 	return <-failed
+}
+
+// listen opens the probe's address. For the vsock port Port, that is each port of PortOf.
+func listen(address string) (listeners []net.Listener, _ error) {
+	addresses := []string{address}
+	if address == fmt.Sprint("vsock:", Port) {
+		// Port comes last, since the host takes an answer there to mean that the probe is up.
+		for generation := 1; generation < portCount; generation++ {
+			addresses = slices.Insert(addresses, 0, fmt.Sprint("vsock:", PortOf(generation)))
+		}
+	}
+	for _, address := range addresses {
+		listener, err := transport.Listen(address)
+		if err != nil {
+			return nil, err
+		}
+		listeners = append(listeners, listener)
+	}
+	return listeners, nil
 }
 
 func acceptAll(listener net.Listener, handle func(net.Conn)) error {

@@ -25,6 +25,9 @@ type Controls struct {
 	// generator. One draw is one connection, from which the target reads the bytes that it needs.
 	GenerationSource string `json:"generation_source,omitempty"`
 	EntropySource    string `json:"entropy_source,omitempty"`
+	// ConsoleSource is a Unix socket to which the target connects in a restore. What it reads there is the input of the
+	// clone's first serial port.
+	ConsoleSource string `json:"console_source,omitempty"`
 	// HoldAt makes the operation wait before that phase until it is cancelled or times out.
 	HoldAt string `json:"hold_at,omitempty"`
 	// FailCall fails the operation's backend call of that number, counting from 1.

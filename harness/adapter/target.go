@@ -102,13 +102,14 @@ const (
 	CountRuns        Capability = "count-runs"        // Status.VPRuns
 	AlterSnapshot    Capability = "alter-snapshot"    // Alter
 	BootUnattended   Capability = "boot-unattended"   // BootRequest.SkipAgent
+	ConsoleInput     Capability = "console-input"     // ConsoleSource
 	ShowEvents       Capability = "show-events"       // ShowEvents and Status.Delivering
 	BarePaths        Capability = "bare-paths"        // BarePath
 )
 
 var (
 	// observedControls draw from a socket of the harness, which so sees that they were applied.
-	observedControls = []Capability{InjectGeneration, InjectEntropy}
+	observedControls = []Capability{InjectGeneration, InjectEntropy, ConsoleInput}
 	trustedControls  = []Capability{HoldPhase, FailCalls, SkewClock, MaskHost, CountRuns, AlterSnapshot, BootUnattended, ShowEvents, BarePaths}
 )
 
@@ -132,6 +133,7 @@ var meanings = map[Capability]string{
 	CountRuns: "a count of the VPs that ran", AlterSnapshot: "a way to alter a snapshot", BootUnattended: "a boot that does not wait for the agent",
 	HasDisk: "a disk", DiskCopies: "a disk of its own for each clone", DiskRate: "a limit on a disk's requests",
 	ShowEvents: "a view of interrupts in delivery", BarePaths: "a way to leave a snapshot's files wholly to the VMM",
+	ConsoleInput: "a way to type on the console",
 }
 
 // ProfileCapability stands for one CPU profile in Description.RuledOut.
@@ -202,6 +204,8 @@ type Description struct {
 	Transport       Transport `json:"transport"`
 	// VirtioConsoles says that the Serial transport's ports are the guest's first two virtio consoles, and not COM2 and COM3.
 	VirtioConsoles bool `json:"virtio_consoles,omitempty"`
+	// DrainsVsock says that a pause returns only when the vsock device has taken every packet that it was notified of.
+	DrainsVsock bool `json:"drains_vsock,omitempty"`
 	// GenerationDevice is how the guest reads the ID: "acpi", "ports:FIRST" or "none".
 	GenerationDevice string `json:"generation_device"`
 	// Cmdline is added to the kernel command line of every guest.

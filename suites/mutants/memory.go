@@ -48,6 +48,30 @@ func omittingUntouchedPages(m *machine) {
 	}
 }
 
+// savingFileNotRAM captures a clone's memory from the file that it was mapped from.
+func savingFileNotRAM(m *machine) {
+	m.onPhase = func(_ context.Context, phase vmm.Phase, run func() error) error {
+		if phase != vmm.PhaseCapture {
+			return run()
+		}
+		file, err := os.Open(filepath.Join(m.Snapshot, "memory"))
+		if err != nil {
+			return run()
+		}
+		defer file.Close()
+		entries, _ := probe.PageMap(m.low) // Without them, the mutant survives.
+		for number, entry := range entries {
+			// A page of a private mapping that was written is no longer the file's.
+			const present, ofFile = 1 << 63, 1 << 61
+			if page := m.low[number*pageSize:][:pageSize]; entry&(present|ofFile) == present {
+				defer copy(page, slices.Clone(page))
+				_, _ = file.ReadAt(page, int64(number*pageSize))
+			}
+		}
+		return run()
+	}
+}
+
 // losingOnePage loses a page from the middle of those that the probe has stamped.
 func losingOnePage(m *machine) {
 	m.after(vmm.PhaseCreate, func() {
@@ -97,6 +121,11 @@ var memoryMutants = []Mutant{
 		ID: "untouched-pages-omitted", Title: "A clone's capture omits pages that the clone never touched",
 		Requirements: of("LIFE-3"), Aim: of("life/private-memory"),
 		vm: restoring(omittingUntouchedPages),
+	},
+	{
+		ID: "clone-writes-not-saved", Title: "A clone's capture has its snapshot's memory, without the clone's own writes",
+		Requirements: of("LIFE-3"), Aim: of("life/after-restore"),
+		vm: restoring(savingFileNotRAM),
 	},
 	{
 		ID: "one-page-lost", Title: "A restore loses one page", Requirements: of("LIFE-5"), Aim: of("life/private-memory"),

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"syscall"
 	"time"
 
@@ -14,10 +15,24 @@ import (
 	"github.com/clonecheck/clonecheck/harness/adapter"
 )
 
+// DialProbe makes one attempt at a bare connection to the probe.
+func (vm *VM) DialProbe(ctx context.Context) (net.Conn, error) {
+	dial := func(port uint32) (net.Conn, error) {
+		return adapter.DialGuest(ctx, vm.T.Description.Transport, vm.Dir, port, adapter.ProbeSerialSocket)
+	}
+	port := probe.PortOf(vm.restores())
+	conn, err := dial(port)
+	// An adapter may forward only the ports that the kernel command line names.
+	if port != probe.Port && errors.Is(err, io.EOF) {
+		return dial(probe.Port)
+	}
+	return conn, err
+}
+
 // NewProbe opens a connection of its own to the probe.
 func (vm *VM) NewProbe(ctx context.Context) (*probe.Client, error) {
 	for {
-		conn, err := adapter.DialGuest(ctx, vm.T.Description.Transport, vm.Dir, probe.Port, adapter.ProbeSerialSocket)
+		conn, err := vm.DialProbe(ctx)
 		if err == nil {
 			return probe.NewClient(conn), nil
 		}
@@ -42,6 +57,12 @@ func (vm *VM) Disconnect() {
 		vm.probe.Close()
 		vm.probe = nil
 	}
+}
+
+// Idle closes the connection to the probe, and waits for the guest's devices to go idle.
+func (vm *VM) Idle() {
+	vm.Disconnect()
+	Sleep(vm.T, vm.T.Patience(50*time.Millisecond))
 }
 
 // awaitProbe asks again and again, because a serial line loses what comes before the guest has opened it.
@@ -111,7 +132,7 @@ func call[Argument, Result any](ctx context.Context, vm *VM, op probe.Op[Argumen
 	if err != nil {
 		vm.Disconnect()
 	} else {
-		vm.answered = true
+		vm.lastAnswer = answer{op.String(), time.Now()}
 	}
 	return result, err
 }
@@ -156,7 +177,7 @@ func (vm *VM) CheckWorking(checker harness.Checker, when string) bool {
 	runs, err := TryAsk(vm, probe.RunWorkload, vm.T.Patience(2*time.Second))
 	var observed any = fmt.Sprintf("%d requests unanswered", runs.Waiting)
 	if err != nil {
-		observed = fmt.Sprintf("%v; the VM is %s", err, vm.Status().State)
+		observed = fmt.Sprintf("%v; %s", err, vm.SignsOfLife())
 	}
 	return checker.Check(when+": the workload runs", err == nil && runs.Waiting == 0, "0 requests unanswered", observed)
 }

@@ -17,8 +17,17 @@ type stake struct {
 // lineage is what a snapshot passes on to its clones.
 type lineage struct {
 	stake *stake
+	// restores counts those between the source and its boot.
+	restores int
 	// ofLiveClone says that the snapshot's source was a clone, and had answered.
 	ofLiveClone bool
+}
+
+func (vm *VM) restores() int {
+	if vm.From == nil {
+		return 0
+	}
+	return vm.From.restores + 1
 }
 
 // Stake says that the guest is now in the state that the case is about, such as a timer that is due or a request in
@@ -52,10 +61,13 @@ func (vm *VM) runControl() {
 	t := vm.T
 	control := Template(t, vm.Guest).Clone()
 	if vm.From != nil && vm.From.ofLiveClone {
-		control = control.Snapshot(Capture{Unprepared: vm.From.unprepared, Last: true}).Clone()
+		before := control.Before()
+		control.Idle()
+		control = control.Snapshot(Capture{Unprepared: vm.From.unprepared, Last: true, Before: &before}).Clone()
 	}
 	if vm.requested {
 		control.Look()
+		control.Idle()
 		control.Pause()
 		control.Resume()
 	}

@@ -2,12 +2,10 @@ package rig
 
 import (
 	"context"
-	"fmt"
 	"reflect"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
-	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 )
 
@@ -64,7 +62,7 @@ func (vm *VM) AwaitReady() {
 }
 
 // CheckRestored waits for a restore that the case's requirement promises to work, and returns vm. A refusal
-// fails that requirement, unless the request is out of the ordinary and a bare restore fails too. That fails LIFE-5,
+// fails that requirement, unless the request is out of the ordinary and a bare restore gives no live guest either. That fails LIFE-5,
 // as does an ordinary restore that loses touch with its guest, and a clone whose workload does not run.
 func (vm *VM) CheckRestored(what string) *VM {
 	checker, what := vm.T.Checker, what+": the restore works"
@@ -72,7 +70,9 @@ func (vm *VM) CheckRestored(what string) *VM {
 	if failure := vm.Restoring.Wait(); failure != nil {
 		vm.explainHang(failure)
 		if !vm.ordinary {
-			vm.From.Raw().Destroy()
+			control := vm.From.Raw()
+			control.Look()
+			control.Destroy()
 		} else if failure.Cause == adapter.CauseGuest && !failure.Refused {
 			checker = vm.Blame()
 		}
@@ -91,28 +91,4 @@ func (vm *VM) letRepair() {
 		_, vm.Undelivered = AskEarly(vm, vm.T.Patience(25*time.Second), probe.ProxyPass, None)
 		vm.Disconnect() // So early a connection may still be ended.
 	}
-}
-
-// explainHang adds the guest's state to a restore that the harness gave up on, and that is therefore still going.
-// That tells a dead guest from a handshake that is stuck, and shows the step.
-func (vm *VM) explainHang(failure *adapter.Error) {
-	if failure.Cause != harness.CauseHang {
-		return
-	}
-	if vm.Undelivered != nil {
-		failure.Message += fmt.Sprintf("; the handshake proxy could not be told to go on (%v)", vm.Undelivered)
-	}
-	ctx, cancel := vm.T.WithTimeout(vm.T.Patience(time.Second))
-	defer cancel()
-	vm.Disconnect()
-	var view probe.View
-	client, err := vm.probeClient(ctx)
-	if err == nil {
-		view, err = probe.Look.Call(ctx, client, None)
-	}
-	if err != nil {
-		failure.Message += "; the guest's probe does not answer either"
-		return
-	}
-	failure.Message += fmt.Sprintf("; the guest's probe answers: VPs %v are online, and the kernel has reseeded for %d forks", view.Online, view.ForkReseeds)
 }

@@ -82,7 +82,7 @@ func (vm *VM) Snapshot(capture Capture) *Snapshot {
 	} else {
 		s.Before = vm.Before()
 	}
-	s.lineage = lineage{stake: vm.stake, ofLiveClone: vm.From != nil && vm.answered}
+	s.lineage = lineage{stake: vm.stake, restores: vm.restores(), ofLiveClone: vm.From != nil && vm.lastAnswer.op != ""}
 	if capture.RunMarks {
 		Ask(vm, probe.StartRunMarks, None)
 		s.runMarks = &runMarks{original: *s}

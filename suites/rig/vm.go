@@ -47,8 +47,8 @@ type VM struct {
 	stake     *stake
 	// requested says that the VM has met a pause, a snapshot or another operation since it was booted or restored.
 	requested bool
-	// answered says that the probe has answered.
-	answered bool
+	// lastAnswer is zero until the probe has answered.
+	lastAnswer answer
 	// ordinary says that the restore's request was empty, and passed that its handshake has been let through the proxy.
 	ordinary, passed bool
 }
@@ -71,6 +71,7 @@ func (vm *VM) must(requirement, doing string, err error) {
 // mustLive is must for an operation that the guest has to live through.
 func (vm *VM) mustLive(doing string, err error) {
 	if failure := Failure(vm.T, err); failure != nil {
+		vm.explainHang(failure)
 		vm.Blame().FromAdapter().Failf("%s %s failed: %v", doing, vm.Name, failure)
 	}
 }
@@ -78,12 +79,7 @@ func (vm *VM) mustLive(doing string, err error) {
 // Silentf ends the case because the guest does not answer or run. After a boundary that is a failed check, as
 // Blame says. Before any, it is an error: the contract says nothing of a guest that was only booted.
 func (vm *VM) Silentf(format string, args ...any) {
-	reason := fmt.Sprintf(format, args...)
-	// This call also ends the case if the adapter has died.
-	if status := vm.Status(); status.Error != nil {
-		reason += fmt.Sprintf("; the VM has stopped: %v", status.Error)
-	}
-	reason += "; " + vm.DescribeConsole()
+	reason := fmt.Sprintf(format, args...) + "; " + vm.SignsOfLife()
 	if vm.From == nil && !vm.requested {
 		vm.T.Brokenf("before any pause or snapshot, %s", reason)
 	}

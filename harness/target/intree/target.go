@@ -95,7 +95,7 @@ func (t *Target) Describe(context.Context) (adapter.Description, error) {
 			adapter.Cancel, adapter.SourceSurvives, adapter.CPUProfiles, adapter.InjectGeneration,
 			adapter.InjectEntropy, adapter.HoldPhase, adapter.FailCalls, adapter.SkewClock, adapter.MaskHost,
 			adapter.CountRuns, adapter.AlterSnapshot, adapter.BootUnattended, adapter.ShowEvents, adapter.VerifiesSnapshots,
-			adapter.BarePaths,
+			adapter.BarePaths, adapter.ConsoleInput,
 		},
 		Transport: adapter.Vsock, GenerationDevice: "acpi", SeedBytes: protocol.SeedBytes,
 		ClockPolicies: []adapter.ClockPolicy{
@@ -110,6 +110,8 @@ func (t *Target) Describe(context.Context) (adapter.Description, error) {
 	if t.config.Model == vmm.ModelPorts {
 		d.Name, d.Transport, d.GenerationDevice = "clonecheck-ports", adapter.Serial, "ports:0x610"
 	} else {
+		// A VP serves the queue that it notifies, before it runs on.
+		d.DrainsVsock = true
 		d.Capabilities = append(d.Capabilities, adapter.VMClock)
 		d.Capabilities = append(d.Capabilities, deviceCapabilities()...)
 	}
@@ -197,8 +199,10 @@ func (t *Target) create(ctx context.Context, r adapter.Request, dir string, part
 			t.config.Customize(parts)
 		}
 		machine, err := build(ctx)
-		v.adopt(machine, err)
-		return err
+		if v.adopt(machine, err); err != nil {
+			return err
+		}
+		return v.typeFrom(r.Controls.ConsoleSource)
 	})
 }
 

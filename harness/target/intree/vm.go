@@ -21,6 +21,8 @@ type vm struct {
 	// opMu is held for a whole operation.
 	opMu sync.Mutex
 	logs []*os.File
+	// stopTyping is set if the console has a source.
+	stopTyping context.CancelFunc
 
 	mu sync.Mutex
 	// cancel ends the operation in progress, and is nil between operations.
@@ -93,6 +95,12 @@ func (v *vm) adopt(machine *vmm.Machine, err error) {
 	v.machine, v.createErr = machine, err
 }
 
+func (v *vm) typeFrom(source string) error {
+	ctx, cancel := context.WithCancel(context.Background())
+	v.stopTyping = cancel
+	return adapter.CopyConsoleSource(ctx, source, func(text []byte) error { return v.machine.Type(ctx, text) })
+}
+
 func (v *vm) cancelOperation() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -128,6 +136,9 @@ func (v *vm) Destroy() error {
 	v.opMu.Lock()
 	defer v.opMu.Unlock()
 	defer v.closeLogs()
+	if v.stopTyping != nil {
+		v.stopTyping()
+	}
 	if v.machine == nil {
 		return nil
 	}

@@ -53,10 +53,13 @@ func StartCounter(vm *rig.VM, counter probe.Op[int, probe.None], before rig.Befo
 	Await(vm, "{2:")
 }
 
+// WithoutKernel returns a console's text without the kernel's messages.
+func WithoutKernel(text string) string { return kernelLine().ReplaceAllString(text, "") }
+
 // ParseCounter reads records from the start of text, up to whatever is none. Kernel messages may come between
 // any two bytes, and are passed over.
 func ParseCounter(text string) (records []CounterRecord, rest string) {
-	rest = kernelLine().ReplaceAllString(text, "")
+	rest = WithoutKernel(text)
 	for {
 		match := counterRecord().FindStringSubmatch(rest)
 		if match == nil {

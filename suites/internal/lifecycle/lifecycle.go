@@ -93,6 +93,14 @@ var Cases = []harness.Case{
 		Requirements: []string{"LIFE-4"}, Optional: true, Run: connections,
 	},
 	{
+		ID: "life/queued-packet", Title: "A vsock packet that is queued at the boundary does not stall its queue",
+		Requirements: []string{"LIFE-4"}, Optional: true, Run: queuedPacket,
+	},
+	{
+		ID: "life/unread-input", Title: "Input that waits in the UART at a boundary is still there after it",
+		Requirements: []string{"LIFE-4"}, Optional: true, Run: unreadInput,
+	},
+	{
 		ID: "life/prepare-fails", Title: "A pre-snapshot hook that fails or hangs leaves the source running",
 		Requirements: []string{"LIFE-2"}, Needs: []adapter.Capability{adapter.SourceSurvives, adapter.RepairFailures}, Run: prepareFails,
 	},
@@ -105,8 +113,24 @@ var Cases = []harness.Case{
 		Requirements: []string{"LIFE-5"}, Needs: []adapter.Capability{adapter.SourceSurvives}, Optional: true, Run: afterSnapshot,
 	},
 	{
-		ID: "life/after-restore", Title: "After a restore every VP runs and every channel answers",
-		Requirements: []string{"LIFE-5"}, Run: afterRestore,
+		ID: "life/after-restore", Title: "After a restore every VP runs and every channel answers, also in a clone of a clone",
+		Requirements: []string{"LIFE-3", "LIFE-5"}, Run: afterRestore,
+	},
+	{
+		ID: "life/busy-uart", Title: "A UART whose driver waits for the transmitter's interrupt carries on after each boundary",
+		Requirements: []string{"LIFE-5"}, Run: busyUART,
+	},
+	{
+		ID: "life/console-input", Title: "What is typed on the console arrives after each boundary",
+		Requirements: []string{"LIFE-3", "LIFE-5"}, Needs: []adapter.Capability{adapter.ConsoleInput}, Optional: true, Run: consoleInput,
+	},
+	{
+		ID: "life/port-reuse", Title: "New connections work while the guest keeps its sockets from before the snapshot",
+		Requirements: []string{"LIFE-5"}, Optional: true, Run: portReuse,
+	},
+	{
+		ID: "life/early-connection", Title: "A connection that a clone accepts as it starts stays up",
+		Requirements: []string{"LIFE-5"}, Optional: true, Run: earlyConnection,
 	},
 	{
 		ID: "life/early-boot", Title: "A guest that is paused and cloned early in its boot finishes it",

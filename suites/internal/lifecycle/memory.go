@@ -29,10 +29,12 @@ func digestTree(t *harness.T, root string) string {
 }
 
 // clonesPrivate is LIFE-3. Memory that is lost in the first restore fails LIFE-5, not LIFE-3.
-const clonesPrivate = "LIFE-3"
+const clonesPrivate = rig.SecondGeneration
+
+var snapshotWritten = harness.Critical("A clone writes into its snapshot, and so into the memory of its siblings.")
 
 func checkMemory(checker harness.Checker, what string, vm *rig.VM, want probe.Stamps) {
-	vm.T.Must(harness.Equal(checker, what+": pages that differ", 0, rig.Ask(vm, probe.CheckMemory, want)))
+	vm.T.Must(harness.Equal(checker.Risking(harness.Critical("The guest's memory is lost, or is shared with another VM.")), what+": pages that differ", 0, rig.Ask(vm, probe.CheckMemory, want)))
 }
 
 // secondGeneration says whether the case can go on to a snapshot of a clone, which LIFE-3 promises.
@@ -62,7 +64,7 @@ func privateMemory(t *harness.T) {
 	checkMemory(t.For(rig.Liveness), "a clone", first, probe.Stamps{Rest: ofParent})
 	// Twice what the second clone writes, so that a page which reaches that one is not overwritten there.
 	rig.Ask(first, probe.FillMemory, probe.Fill{Key: ofFirst, Pages: 2 * written})
-	t.Must(harness.Equal(t.FromHost(), "the snapshot's files after a clone's write", files, digestTree(t, snapshot.Path)))
+	t.Must(harness.Equal(t.FromHost().Risking(snapshotWritten), "the snapshot's files after a clone's write", files, digestTree(t, snapshot.Path)))
 	// The second clone reads none of the pattern, so its snapshot must keep pages that it never touched.
 	second := snapshot.Restore(bare)
 	rig.Ask(second, probe.FillMemory, probe.Fill{Key: ofSecond, Pages: written})
@@ -78,7 +80,7 @@ func privateMemory(t *harness.T) {
 		return
 	}
 	ofClone := second.Snapshot(rig.Capture{Last: true})
-	harness.Equal(t.FromHost(), "the snapshot's files after a snapshot of its clone", files, digestTree(t, snapshot.Path))
+	harness.Equal(t.FromHost().Risking(snapshotWritten), "the snapshot's files after a snapshot of its clone", files, digestTree(t, snapshot.Path))
 	// The second snapshot must stand alone.
 	t.Try(os.RemoveAll(snapshot.Path))
 	const what = "a clone of the second clone"
@@ -109,7 +111,8 @@ func cloneOfClone(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
 	checkTooFewRefused := func(checker harness.Checker, what string, snapshot *rig.Snapshot, count int) {
 		clone, failure := snapshot.Attempt(rig.RestoreRequest{VPs: &count})
-		t.Must(checker.FromAdapter().Check(what+": a target below its online VPs", failure != nil, "an error", rig.Describe(failure)))
+		checker = checker.FromAdapter().Risking(harness.Minor("A restore with too few VPs is not refused, so the clone does not have the number that was asked for."))
+		t.Must(checker.Check(what+": a target below its online VPs", failure != nil, "an error", rig.Describe(failure)))
 		clone.Destroy()
 	}
 	checkTooFewRefused(t.For("VP-2"), "a snapshot", template, rig.Plain.Online-1)
@@ -124,6 +127,7 @@ func cloneOfClone(t *harness.T) {
 	checkTooFewRefused(t.Checker, "a snapshot of a clone", second, rig.Plain.Online)
 	const what = "a clone of a clone"
 	clone := second.Begin(rig.RestoreRequest{}).CheckRestored(what)
-	clocks.CheckWallClock(clone, t.Checker, what, clone.Restoring.Started)
+	clocks.CheckWallClock(clone, t.Risking(harness.Major("The guest's wall clock is wrong.")), what, clone.Restoring.Started)
+	t.Weigh(harness.Major("The guest has other VPs than its source."))
 	vps.CheckOnline(clone, what, count)
 }

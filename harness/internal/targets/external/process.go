@@ -116,6 +116,12 @@ func (p *Process) startRelays() {
 	}
 }
 
+// typeOnConsole is for a VMM that claims adapter.ConsoleInput, whose first serial port reads standard input.
+func (p *Process) typeOnConsole(text []byte) error {
+	_, err := p.child.Write(text)
+	return err
+}
+
 // Dial connects to the ControlSocket, waiting for it to appear.
 func (p *Process) Dial(ctx context.Context, network string) (net.Conn, error) {
 	for {

@@ -146,6 +146,9 @@ func (t *Target) Restore(ctx context.Context, r adapter.RestoreRequest) (result 
 		}); err != nil {
 			return err
 		}
+		if err := adapter.CopyConsoleSource(v.life, r.Controls.ConsoleSource, v.process.typeOnConsole); err != nil {
+			return err
+		}
 		started = true
 		v.process.startRelays()
 		if err := v.phase(ctx, phaseStart, v.driver.Resume); err != nil {

@@ -35,7 +35,7 @@ var extraDevice = lazy.Regexp(`^(cpu-config|entropy|balloon|serial|hotplug/memor
 // VMM is Firecracker.
 var VMM = external.VMM{
 	Description: adapter.Description{
-		Name: "firecracker", Capabilities: []adapter.Capability{adapter.GenerationID, adapter.VMClock, adapter.SourceSurvives},
+		Name: "firecracker", Capabilities: []adapter.Capability{adapter.GenerationID, adapter.VMClock, adapter.SourceSurvives, adapter.ConsoleInput},
 		Transport: adapter.Vsock, GenerationDevice: "acpi", Cmdline: external.SerialConsole, MaxVPs: 32, DenseSnapshots: true,
 		// A pause touches no clock.
 		ClockPolicies: []adapter.ClockPolicy{

@@ -28,7 +28,7 @@ var models = map[string]string{
 // VMM is QEMU. Its backend is its accelerator, "kvm" or "tcg".
 var VMM = external.VMM{
 	Description: adapter.Description{
-		Name: "qemu", Capabilities: []adapter.Capability{adapter.GenerationID, adapter.SourceSurvives},
+		Name: "qemu", Capabilities: []adapter.Capability{adapter.GenerationID, adapter.SourceSurvives, adapter.ConsoleInput},
 		Transport: adapter.Serial, GenerationDevice: "acpi", Cmdline: external.SerialConsole, MaxVPs: 255,
 		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}},
 	},

@@ -62,6 +62,19 @@ func TestInputWaitsForTheGuest(t *testing.T) {
 	assert.Equal(t, "secret", string(drain(u)))
 }
 
+func TestOnlyTheConsolesUnreadInputIsSaved(t *testing.T) {
+	for console, want := range map[io.Writer]string{io.Discard: "0123456789abcdef", nil: ""} {
+		source, clone := New(console, func() {}), New(console, func() {})
+		source.Write(regMCR, mcrRTS)
+		require.NoError(t, source.Input(t.Context(), []byte("0123456789abcdef and more")))
+		state := source.Save()
+		require.NoError(t, state.Validate())
+		clone.Load(state)
+		assert.Equal(t, want, string(drain(clone)))
+		assert.Equal(t, "0123456789abcdef and more", string(drain(source)))
+	}
+}
+
 func TestInputIsHeldBackAndNeverDropped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		u := New(io.Discard, func() {})
