@@ -52,7 +52,7 @@ func (r *Report) Explain(q Requirement) string {
 		sentences = append(sentences, "The result rests in part on what the VMM's adapter said, which nothing outside it confirmed.")
 	}
 	if len(r.deciding(q.ID)) < len(r.casesOf(q.ID)) {
-		sentences = append(sentences, "An optional case could not run, which leaves the outcome as it is.")
+		sentences = append(sentences, "A case that is optional or does not apply was not run, which leaves the outcome as it is.")
 	}
 	return strings.Join(slices.DeleteFunc(sentences, func(s string) bool { return s == "" }), " ")
 }

@@ -87,6 +87,6 @@ func (r *Report) overview(causes []Cause) []harmList {
 	if notes < 0 {
 		notes = len(harms)
 	}
-	lists := []harmList{{"Faults, worst first", harms[:notes]}, {"Notes, which harm no guest", harms[notes:]}}
+	lists := []harmList{{"Faults, worst first", harms[:notes]}, {"Notes, which fail nothing", harms[notes:]}}
 	return slices.DeleteFunc(lists, func(list harmList) bool { return len(list.Harms) == 0 })
 }

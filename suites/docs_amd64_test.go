@@ -69,7 +69,13 @@ func publishedFaults(t *testing.T) string {
 			if cause.Intermittent {
 				cause.Title += " (intermittent)"
 			}
-			fmt.Fprintf(&text, "| %s | `%s` | %s | %s |\n", cause.Title, strings.Join(cause.Cases, "`, `"), cause.Seen, cause.Reason())
+			cases := slices.Clone(cause.Cases)
+			for _, failure := range cause.Failures {
+				if id := strings.Fields(failure)[0]; strings.Contains(id, "/") && !slices.Contains(cases, id) {
+					cases = append(cases, id)
+				}
+			}
+			fmt.Fprintf(&text, "| %s | `%s` | %s | %s |\n", cause.Title, strings.Join(cases, "`, `"), cause.Seen, cause.Reason())
 		}
 	}
 	return text.String()
