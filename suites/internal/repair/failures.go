@@ -19,7 +19,7 @@ import (
 // checkNeverReleased checks a clone that failed before its commit.
 func checkNeverReleased(what string, clone *rig.VM, failure *adapter.Error) {
 	proxy.CheckWorkloadNeverRan(clone, what)
-	harness.Equal(clone.T.FromAdapter().Risking(vagueError), what+": the error says that the workload may have run", false, failure.WorkloadMayHaveRun)
+	harness.Equal(clone.T.FromAdapter().Risking(rig.Wording), what+": the error says that the workload may have run", false, failure.WorkloadMayHaveRun)
 }
 
 // stall lets the agent get as far as its host name, and no further.
@@ -77,7 +77,7 @@ func silentGuest(t *harness.T) {
 		clone.CheckFailed(what, failure, adapter.CauseDeadline)
 		took := restore.Took
 		t.FromHost().Risking(harness.Minor("A slow guest is given up before its deadline.")).Check(what+": the wait", took >= deadline, fmt.Sprint("at least ", deadline), took)
-		warning := vagueError
+		warning := rig.Wording
 		if ways[i].committed {
 			warning = harness.Minor("The host takes a workload that may have run for one that has not, and may run it twice.")
 		}
@@ -210,7 +210,7 @@ func failedStep(t *harness.T) {
 		proxy.Release(clone, ack)
 		failure := clone.Restoring.Wait()
 		clone.CheckFailed(what, failure, adapter.CauseRepairStep)
-		t.FromAdapter().Risking(vagueError).Check(what+": the error names it", strings.Contains(failure.Message, string(failing.step)), failing.step, failure.Message)
+		t.FromAdapter().Risking(rig.Wording).Check(what+": the error names it", strings.Contains(failure.Message, string(failing.step)), failing.step, failure.Message)
 		checkNeverReleased(what, clone, failure)
 		baseline.CheckNothingLeft(what, clone)
 	}
@@ -222,7 +222,7 @@ func missingCapability(t *harness.T) {
 	limited := rig.Template(t, rig.Limited)
 	request := rig.RestoreRequest{EntropyOptional: true, Require: []protocol.Step{protocol.StepIdentity, protocol.StepVPs}}
 	failure := limited.CheckRefused(baseline, "requiring vps", request, adapter.CauseCapability)
-	t.FromAdapter().Risking(vagueError).Check("the error names it", strings.Contains(failure.Message, string(protocol.StepVPs)), protocol.StepVPs, failure.Message)
+	t.FromAdapter().Risking(rig.Wording).Check("the error names it", strings.Contains(failure.Message, string(protocol.StepVPs)), protocol.StepVPs, failure.Message)
 	request.Require = request.Require[:1]
 	limited.Begin(request).CheckRestored("requiring only what the guest has")
 }

@@ -27,7 +27,6 @@ var (
 var (
 	outOfOrder    = harness.Minor("A step of the repair, such as a hook, sees what a later one has yet to put right.")
 	snapshotSpent = harness.Major("After earlier clones have ended, the snapshot gives no working one.")
-	vagueError    = harness.Note("The restore fails as it should, but its error says less than it could.")
 )
 
 // Cases lists the group's cases.
