@@ -34,6 +34,11 @@ type VMM struct {
 	Description adapter.Description
 	// OnHost, if set, fits the description to the host that runs the VMM, which may be a lab.
 	OnHost func(*adapter.Description) error
+	// Offers, if set, returns the capabilities that only some builds of the program have.
+	Offers func(ctx context.Context, program string) ([]adapter.Capability, error)
+	// HostArgs, if set, returns arguments that suit the program and its host, which come before Args. They are chosen at
+	// a boot, and the guest's clones keep them on any host.
+	HostArgs func(ctx context.Context, program, backend string) ([]string, error)
 	// Banner comes before the version in the output of VersionCommand, which is --version if empty.
 	VersionCommand, Banner string
 	// Oldest is the first major and minor version that works, and Upgrade says how to get it.

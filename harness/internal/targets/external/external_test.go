@@ -296,6 +296,20 @@ func TestAFieldThatTheVMMDoesNotKnowIsNotItsFailure(t *testing.T) {
 	assert.NotErrorAs(t, err, new(*adapter.Error))
 }
 
+// qemuQueries answers what the adapter asks of QEMU before its first boot.
+const qemuQueries = `case "$*" in
+"-device help") echo 'name "vmclock"'; exit;;
+*"-qmp stdio") read _; echo '{"return":{}}'; read _; echo '{"return":{"model":{"name":"base","props":{"avx":true}}}}'; exit;;
+esac
+`
+
+func TestAQEMUGuestGetsWhatItsHostHas(t *testing.T) {
+	b := newBench(t, "qemu", qemuQueries+`echo "$@" >../arguments`, "")
+	_ = b.Boot(t.Context(), adapter.BootRequest{Request: theVM, Dir: b.dir, VPs: 1, MemoryMiB: 64, SkipAgent: true}) // Only its arguments matter.
+	require.NoError(t, b.Destroy(t.Context(), theVM))
+	assert.Regexp(t, "^-cpu base,enforce=on,avx=on -device vmclock ", b.read("arguments"))
+}
+
 func TestAProfileJoinsTheUsersCPUOrIsRuledOut(t *testing.T) {
 	describe := func(name, settings string) (*bench, adapter.Description) {
 		b := newBench(t, name, `[ "$1" = --version ] && exec echo Firecracker v1.16.0 QEMU emulator version 9.0; `+fake("works"), settings)

@@ -23,6 +23,8 @@ const (
 // origin is what a restore needs beyond the VMM's own snapshot.
 type origin struct {
 	Boot adapter.BootRequest `json:"boot"`
+	// HostArgs is what VMM.HostArgs returned for that boot.
+	HostArgs []string `json:"host_args,omitempty"`
 	// Guest is nil if the guest was not prepared.
 	Guest *protocol.Declaration `json:"guest"`
 }
@@ -93,7 +95,7 @@ func (v *vm) capture(ctx context.Context, r adapter.SnapshotRequest) error {
 }
 
 func (v *vm) writeOrigin(r adapter.SnapshotRequest) error {
-	text, err := json.Marshal(origin{Boot: v.origin.Boot, Guest: v.hold.Guest})
+	text, err := json.Marshal(origin{Boot: v.origin.Boot, HostArgs: v.origin.HostArgs, Guest: v.hold.Guest})
 	if err != nil {
 		return err
 	}

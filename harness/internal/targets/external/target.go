@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness/adapter"
@@ -40,6 +41,9 @@ type Target struct {
 	settingsPath string
 	settings     Settings
 	vms          registry.Registry[*vm]
+
+	hostMu   sync.Mutex
+	hostArgs []string
 }
 
 var _ adapter.Target = (*Target)(nil)
@@ -88,7 +92,22 @@ func (t *Target) Describe(ctx context.Context) (d adapter.Description, err error
 		d.OtherBuild, d.Unavailable, err = t.vmm.version(ctx, t.programs.Restore, "--restore-vmm-path")
 	}
 	d.Unavailable = cmp.Or(d.Unavailable, t.vmm.Description.Unavailable)
+	if err != nil || d.Unavailable != "" || t.vmm.Offers == nil {
+		return d, err
+	}
+	offered, err := t.vmm.Offers(ctx, t.programs.Boot)
+	d.Capabilities = append(d.Capabilities, offered...)
 	return d, err
+}
+
+// argsForHost asks the VMM once, at the first boot.
+func (t *Target) argsForHost(ctx context.Context) (_ []string, err error) {
+	t.hostMu.Lock()
+	defer t.hostMu.Unlock()
+	if t.hostArgs == nil && t.vmm.HostArgs != nil {
+		t.hostArgs, err = t.vmm.HostArgs(ctx, t.programs.Boot, t.vmm.Description.Backend)
+	}
+	return t.hostArgs, err
 }
 
 // Boot implements adapter.Target.
@@ -100,7 +119,11 @@ func (t *Target) Boot(ctx context.Context, r adapter.BootRequest) error {
 		if why := t.vmm.Description.RuledOut[adapter.ProfileCapability(r.CPUProfile)]; why != "" {
 			return errors.New(why)
 		}
-		v.origin = origin{Boot: r}
+		hostArgs, err := t.argsForHost(ctx)
+		if err != nil {
+			return err
+		}
+		v.origin = origin{Boot: r, HostArgs: hostArgs}
 		if err := t.launch(ctx, v, r.Dir, nil); err != nil {
 			return err
 		}
@@ -175,7 +198,7 @@ func (t *Target) launch(ctx context.Context, v *vm, dir string, restore *adapter
 	if err := v.attachDisk(dir, l); err != nil {
 		return err
 	}
-	args := slices.Concat(t.vmm.Args(l), t.vmm.Disks.args(l))
+	args := slices.Concat(v.origin.HostArgs, t.vmm.Args(l), t.vmm.Disks.args(l))
 	process, err := t.vmm.start(dir, slices.Concat([]string{t.programs.choose(l)}, args, t.settings.Args), restore)
 	if err != nil {
 		return err

@@ -55,9 +55,11 @@ var VMM = external.VMM{
 		{Pattern: `--?global migration\.mapped-ram`, Why: external.UseMode(mappedMode)},
 		{Pattern: `--?global migration\.`, Why: external.NoSuchMode},
 	},
-	Args:    args,
-	Attach:  attach,
-	Streams: true,
+	Offers:   capabilities,
+	HostArgs: hostArgs,
+	Args:     args,
+	Attach:   attach,
+	Streams:  true,
 }
 
 func rulesOut(settings external.Settings) map[adapter.Capability]string {
@@ -76,7 +78,7 @@ func args(l external.Launch) []string {
 		accel += ",thread=single"
 	}
 	list := []string{
-		"-machine", "q35,sata=off,smbus=off", "-accel", accel, "-cpu", cmp.Or(models[boot.CPUProfile], "max"),
+		"-machine", "q35,sata=off,smbus=off", "-accel", accel,
 		"-smp", strconv.Itoa(boot.VPs), "-m", strconv.Itoa(boot.MemoryMiB),
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-S",
 		"-device", "vmgenid,guid=auto",
@@ -87,6 +89,9 @@ func args(l external.Launch) []string {
 		"-chardev", socket("probe", adapter.ProbeSerialSocket), "-device", "isa-serial,index=2,irq=6,chardev=probe",
 		// A vmlinux boots only if it has a PVH entry point.
 		"-kernel", cmp.Or(boot.BzImage, boot.Kernel), "-initrd", boot.Initramfs, "-append", boot.Cmdline,
+	}
+	if model := models[boot.CPUProfile]; model != "" {
+		list = append(list, "-cpu", model) // The last one counts.
 	}
 	if l.Restore != nil {
 		list = append(list, "-incoming", "defer")

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 
 	"github.com/clonecheck/clonecheck/harness/internal/targets/external"
 )
@@ -17,11 +16,11 @@ const maxLineBytes = 1 << 20
 
 // monitor is a QMP connection. A command that is given up closes it.
 type monitor struct {
-	conn  net.Conn
+	conn  io.ReadWriteCloser
 	lines *bufio.Scanner
 }
 
-func newMonitor(conn net.Conn) *monitor {
+func newMonitor(conn io.ReadWriteCloser) *monitor {
 	lines := bufio.NewScanner(conn)
 	lines.Buffer(nil, maxLineBytes)
 	return &monitor{conn: conn, lines: lines}
