@@ -24,3 +24,4 @@ func (*watch) watchClocks(*pending)          { panic(checkArch()) }
 func (*watch) noteClockSet(*pending)         { panic(checkArch()) }
 func (*watch) readOffset(*pending) bool      { panic(checkArch()) }
 func (*watch) expireTimer(*pending)          { panic(checkArch()) }
+func (*watch) keepOut(*pending)              { panic(checkArch()) }

@@ -195,6 +195,7 @@ func (w *watch) see(p *pending) unix.Errno {
 	w.noteRepeat(p)
 	w.watchClocks(p)
 	w.expireTimer(p)
+	w.keepOut(p)
 	return 0
 }
 

@@ -32,6 +32,8 @@ type Faults struct {
 	KeepFailing bool
 	// SkewVP takes every TSC that is written to that VP as SkewTicks more, without an error.
 	SkewVP *int
+	// KeepOut ends each KVM_RUN as a signal would, just before the VM entry. An interrupt that comes due then stays in flight.
+	KeepOut bool
 	// ExpireTimers has each VP's TSC deadline pass just after the VMM has read its local APIC. It needs Host.Clocks.
 	ExpireTimers bool
 
@@ -65,6 +67,8 @@ type Record struct {
 	Entries, Inside int
 	// MSRs lists the MSRs that were written.
 	MSRs []uint32
+	// InFlight lists the interrupts that KVM reported to the VMM as injected and not yet delivered, under Faults.KeepOut.
+	InFlight []Interrupt
 
 	// Steps lists the file calls, and is complete only without a Faults.File. An adapter's own count only if it is
 	// the VMM, and so has called KVM.
@@ -84,6 +88,14 @@ type Record struct {
 	// AdapterEnded says that the adapter's own process is gone.
 	AdapterEnded bool
 }
+
+// Interrupt is a vector on a VP.
+type Interrupt struct {
+	VP     int
+	Vector uint8
+}
+
+func (i Interrupt) String() string { return fmt.Sprintf("vector %#x on VP %d", i.Vector, i.VP) }
 
 // Effect is what a request does to the guest.
 type Effect string
