@@ -9,12 +9,12 @@ import (
 var requirements = []harness.Requirement{
 	{
 		ID: "GEN-1", Level: reports.Core, Title: "A new generation ID for every restore",
-		Text: "Each restore gives the clone a new 128-bit generation ID, which the guest reads from a device. No parent or sibling has the same one, at any depth. An ID source that returns zero or the parent's ID refuses the restore.",
+		Text: "Each restore gives the clone a new 128-bit generation ID, which the guest reads from a device. It is random, and no parent or sibling has the same one, at any depth. An ID source that returns zero or the parent's ID refuses the restore.",
 		Harm: harness.Critical("A clone cannot tell that it is one, and goes on with the kernel random state of its siblings."),
 	},
 	{
 		ID: "GEN-2", Level: reports.Core, Title: "The ID is in place first, and the guest learns of it",
-		Text: "The new ID is there before any VP runs, and the guest learns that it changed. With the ACPI device, the guest's kernel logs exactly one reseed for a virtual machine fork per restore.",
+		Text: "The new ID is there before any VP runs, and the guest learns that it changed. With the ACPI device, the guest's kernel logs exactly one reseed for a virtual machine fork per restore. Clones whose kernels go on drawing the same random bytes fail this, with or without a device.",
 		Harm: harness.Critical("A clone's kernel does not reseed in time, and gives out the random numbers that its siblings do."),
 	},
 	{

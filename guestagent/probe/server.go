@@ -42,6 +42,7 @@ type server struct {
 	tickerSleep atomic.Int64
 	tickers     []*ticker
 	stopCounter func() error
+	stopDraws   func() ([]Draw, error)
 	sockets     socketState
 	input       consoleInput
 	numbers     numberList

@@ -49,6 +49,13 @@ func liveRegistersMutant(id, title string, change func(int, *backend.Portable)) 
 	return mutant
 }
 
+// inFlightMutant mishandles an interrupt in delivery, which any other case's snapshot may have by chance.
+func inFlightMutant(id, title string, change func(int, *backend.Portable)) Mutant {
+	mutant := liveRegistersMutant(id, title, change)
+	mutant.Aim = of("cpu/interrupt-in-flight")
+	return mutant
+}
+
 func withoutLowInterrupts(vp int, state *backend.Portable) {
 	if vp > 0 {
 		state.APIC[0x210/16] = 0
@@ -155,6 +162,38 @@ var cpuMutants = []Mutant{
 	registersMutant("nmi-mask-dropped", "A VP in its NMI handler comes back with NMIs unmasked", "cpu/pending-nmi", func(_ int, s *backend.Portable) {
 		s.Events.NMIMasked = false
 	}),
+	inFlightMutant("interrupt-in-flight-dropped", "An interrupt that was being delivered is lost", func(_ int, s *backend.Portable) {
+		s.Events.Interrupt = nil
+	}),
+	inFlightMutant("interrupt-becomes-nmi", "An interrupt that was being delivered comes back as an NMI too", func(_ int, s *backend.Portable) {
+		s.Events.NMIInjected = s.Events.Interrupt != nil
+	}),
+	{
+		ID: "speculation-control-dropped", Title: "The speculation controls are missing from a list", Requirements: of("CPU-1"), Aim: of("cpu/system-state"),
+		HostFlags: of("svm", "ssbd"), ownTemplates: true,
+		vm: func(m *machine) {
+			const specCtrl, virtSpecCtrl, virtSSBD = 0x48, 0xc001011f, 1 << 25
+			// The lab's CPU has no such control, but KVM on AMD emulates this one for any guest that is offered it.
+			m.onHost = func(host *contract.Host) {
+				if host.CPU.Vendor() == "AuthenticAMD" {
+					leaf(&host.CPU, 0x80000008).EBX |= virtSSBD
+				}
+			}
+			loading(func(vp int, s *backend.Portable) {
+				withoutMSR(specCtrl)(vp, s)
+				withoutMSR(virtSpecCtrl)(vp, s)
+			})(m)
+		},
+	},
+	{
+		ID: "busy-vps-derailed", Title: "A VP that was in user mode comes back without its page tables, which kills the guest",
+		Requirements: of("CPU-1"), Also: of("LIFE-5"), Aim: of("cpu/busy-registers"),
+		vm: loading(func(_ int, s *backend.Portable) {
+			if inUserMode(s) {
+				s.Control.CR3 = 0
+			}
+		}),
+	},
 	registersMutant("msr-dropped", "One architectural MSR is missing from a list", "cpu/system-state", withoutMSR(0x2ff)),
 	{
 		ID: "paravirtual-msr-dropped", Title: "One of KVM's own MSRs is missing from a list", Requirements: of("CPU-1"), Aim: of("cpu/system-state"),

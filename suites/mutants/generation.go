@@ -5,8 +5,13 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/binary"
+	"errors"
+	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/vmm"
@@ -74,6 +79,34 @@ func lateBy3Records(corrupt func(*machine) (fix func())) func(*machine) {
 // idsDrawn counts the IDs of this process.
 var idsDrawn atomic.Uint64
 
+// numberedID makes each ID of a number that never repeats, also in another process.
+func numberedID(next func() uint64) func(*machine) {
+	return editID(func(_ *machine, id []byte) {
+		copy(id, "numbered")
+		binary.LittleEndian.PutUint64(id[8:], next())
+	})
+}
+
+// nextInode returns the number of a new anonymous pipe, which Linux takes from one counter for the whole host.
+func nextInode() uint64 {
+	var ends [2]int
+	var stat unix.Stat_t
+	if unix.Pipe2(ends[:], unix.O_CLOEXEC) == nil {
+		_ = errors.Join(unix.Fstat(ends[0], &stat), unix.Close(ends[0]), unix.Close(ends[1]))
+	}
+	return stat.Ino
+}
+
+// nextThread stands in for the process that most VMMs start for each clone. The thread ends with its goroutine.
+func nextThread() uint64 {
+	number := make(chan int)
+	go func() {
+		runtime.LockOSThread()
+		number <- unix.Gettid()
+	}()
+	return uint64(<-number)
+}
+
 var generationMutants = []Mutant{
 	{
 		ID: "same-id-twice", Title: "Every clone gets the same new ID", Requirements: of("GEN-1"), Also: of("REP-2", "LIFE-6"), Aim: of("gen/fresh-id"),
@@ -91,8 +124,20 @@ var generationMutants = []Mutant{
 		}),
 	},
 	{
+		ID: "id-from-host-counter", Title: "IDs come from a counter that outlives the VMM's process", Requirements: of("GEN-1"), Aim: of("gen/fresh-id"),
+		vm: numberedID(nextInode),
+	},
+	{
+		ID: "id-from-time", Title: "The ID is the time of the restore", Requirements: of("GEN-1"), Aim: of("gen/fresh-id"),
+		vm: numberedID(func() uint64 { return uint64(time.Now().UnixNano()) }),
+	},
+	{
+		ID: "id-from-process-number", Title: "The ID is the number of the process or thread that restores", Requirements: of("GEN-1"), Aim: of("gen/fresh-id"),
+		vm: numberedID(nextThread),
+	},
+	{
 		ID: "id-not-published", Title: "The new ID is drawn and reported, but the guest keeps its parent's",
-		Requirements: of("GEN-1"), Also: of("LIFE-5"), Aim: of("gen/fresh-id"),
+		Requirements: of("GEN-1"), Also: of("LIFE-5", "GEN-2"), Aim: of("gen/fresh-id"),
 		vm: restoring(func(m *machine) { m.publishQuietly(func() { copy(m.device(), m.saved.Generation[:]) }) }),
 	},
 	{
@@ -108,7 +153,7 @@ var generationMutants = []Mutant{
 		}),
 	},
 	{
-		ID: "id-without-notice", Title: "The ID changes, but the guest is not notified", Requirements: of("GEN-2"), Aim: of("gen/guest-learns"),
+		ID: "id-without-notice", Title: "The ID changes, but the guest is not notified", Requirements: of("GEN-2"), Aim: of("gen/guest-learns", "gen/kernel-random"),
 		vm: restoring(func(m *machine) {
 			// A repair would wait for the kernel's reseed until it counted as a hang.
 			if m.Restore.SkipRepair {

@@ -10,6 +10,7 @@ import (
 const (
 	vmclockSequence   = 12
 	vmclockMarker     = 16
+	vmclockFlags      = 24
 	vmclockGeneration = 104
 )
 
@@ -37,6 +38,11 @@ var vmclockMutants = []Mutant{
 	{
 		ID: "vmclock-counter-kept", Title: "A restore changes the VMClock's disruption marker, but not its generation counter",
 		Requirements: of("GEN-4"), Aim: of("gen/vmclock-changes"), vm: takeBack(vmclockGeneration, 1),
+	},
+	{
+		ID: "vmclock-without-counter", Title: "The VMClock has no generation counter, and says so",
+		Requirements: of("GEN-4"), Aim: of("gen/vmclock-changes"), ownTemplates: true,
+		vm: func(m *machine) { m.after(vmm.PhaseStart, func() { m.vmclock()[vmclockFlags+1] &^= 1 }) },
 	},
 	{
 		ID: "vmclock-marker-kept", Title: "A restore changes the VMClock's generation counter, but not its disruption marker",

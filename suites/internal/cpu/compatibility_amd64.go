@@ -1,7 +1,6 @@
 package cpu
 
 import (
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -10,7 +9,6 @@ import (
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/observer"
-	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/suites/internal/inject"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
@@ -25,6 +23,33 @@ var (
 		"amx_tile", "avx_vnni", "xsaveopt", "xsaves", "sse4a", "pdpe1gb", "clzero", "wbnoinvd",
 	}
 )
+
+var (
+	missingInstruction = harness.Major("The clone runs on a CPU without an instruction that it was promised, and whatever uses that one crashes.")
+	unnamed            = harness.Note("The restore is refused, but its operator is not told which part of the CPU differs.")
+	needlessRefusal    = harness.Major("A snapshot cannot be restored on a host that has all that its guest needs.")
+)
+
+// noteCause returns the cause to expect of a refusal. One that is not the CPU's only earns a note.
+func noteCause(t *harness.T, what string, failure *adapter.Error) adapter.Cause {
+	if failure == nil || failure.Cause == adapter.CauseCPU || !failure.Refused {
+		return adapter.CauseCPU
+	}
+	t.FromAdapter().Risking(unnamed).Check(what+": the error", false, "cause "+adapter.CauseCPU, failure)
+	return failure.Cause
+}
+
+// checkRefused checks a restore on a host that lacks something, which the VMM should name as reason does.
+func checkRefused(in inject.Injector, trial inject.Trial, what string, reason inject.Reason) {
+	if !in.Traces() {
+		reason.Cause = noteCause(trial.VM.T, what, trial.Failure)
+	}
+	trial.CheckRefused(what, reason)
+}
+
+func checkCPUID(clone *rig.VM, what string, before probe.Leaves) {
+	checkLosses(clone.T.Checker, what+": the leaves", len(before), changedLeaves(0, before, rig.Ask(clone, probe.ReadCPUID, 0)))
+}
 
 func guestFlags(vm *rig.VM) []string {
 	line := regexp.MustCompile(`(?m)^flags\s*:(.*)`).FindStringSubmatch(rig.Ask(vm, probe.ReadFile, "/proc/cpuinfo"))
@@ -46,33 +71,24 @@ func eachMismatch(t *harness.T) {
 		adapter.AlterVendor, adapter.AlterFeatures, adapter.AlterXSAVELayout, adapter.AlterAddressWidths, adapter.AlterMSRs, adapter.AlterTSCRate,
 	}
 	check := func(what string, altered ...adapter.Alteration) {
-		failure := inject.Altered(template, altered...).CheckRefused(baseline, what, inject.Controlled(adapter.Controls{HostFixedTSC: true}), adapter.CauseCPU)
+		clone, failure := inject.Altered(template, altered...).Attempt(inject.Controlled(adapter.Controls{HostFixedTSC: true}))
+		clone.CheckFailed(what, failure, noteCause(t, what, failure))
+		clone.CheckNoVPRan(what, failure)
+		baseline.CheckNothingLeft(what, clone)
 		var want []string
 		for _, kind := range altered {
 			want = append(want, string(kind))
 		}
-		t.FromAdapter().Check(what+": the mismatches listed", len(among(want, failure.Mismatches, false)) == 0, want, failure.Mismatches)
+		t.FromAdapter().Risking(unnamed).Check(what+": the mismatches listed", len(among(want, failure.Mismatches, false)) == 0, want, failure.Mismatches)
 	}
+	t.Weigh(harness.Major("A clone runs on a CPU that differs from the one that its kernel and programs have set themselves up for."))
 	for _, kind := range kinds {
 		check(string(kind), kind)
 	}
 	check("all at once", kinds...)
+	t.Weigh(needlessRefusal)
 	inject.CheckCopyRestores(template, inject.Controlled(adapter.Controls{HostFixedTSC: true}), adapter.CauseCPU)
 }
-
-// optionalFeatures returns those that the snapshot's guest has.
-func optionalFeatures(t *harness.T, template *rig.Snapshot) []string {
-	clone := template.Clone()
-	features := among(optional, guestFlags(clone), true)
-	clone.Destroy()
-	if len(features) == 0 {
-		t.Unsupportedf(reports.LacksFeature, "the target gives its guests none of %v", optional)
-	}
-	return features
-}
-
-// msrTSCAux is IA32_TSC_AUX, in which Linux keeps each vCPU's number. Some CPUs lack it.
-const msrTSCAux = 0xc0000103
 
 // cpuidWord names a mismatch as well as the feature's own name does. Some VMMs give only its leaf and bit.
 const cpuidWord = "cpuid"
@@ -81,27 +97,13 @@ func without(features ...string) inject.Fault {
 	return inject.Fault{Host: observer.Host{Without: features}}
 }
 
-func lesserHost(t *harness.T, start inject.Start) {
-	template := rig.Template(t, rig.Plain)
-	features := optionalFeatures(t, template)
-	in := start(template)
-	for _, feature := range features {
-		reason := inject.Reason{Cause: adapter.CauseCPU, Message: feature, Words: []string{feature, cpuidWord}}
-		in.Restore(without(feature)).CheckRefused("a host without "+feature, reason)
-	}
-	if in.CanHide(msrTSCAux) {
-		reason := inject.Reason{Cause: adapter.CauseCPU, Words: []string{"msr", "tsc_aux", fmt.Sprintf("%x", msrTSCAux)}}
-		in.Restore(inject.Fault{Host: observer.Host{WithoutMSR: msrTSCAux}}).CheckRefused("a host without the MSR TSC_AUX", reason)
-	}
-}
-
 // captureProfile boots a guest with a profile, checks its features, and returns its snapshot and its CPUID.
 func captureProfile(t *harness.T, name string, promised []string, capture rig.Capture) (*rig.Snapshot, probe.Leaves) {
 	source := rig.Boot(t, rig.Guest{VPs: 1, Profile: name})
 	flags := guestFlags(source)
 	beyond := among(optional, promised, false)
-	harness.None(t, "features of the profile that the guest lacks", among(promised, flags, false))
-	harness.None(t, "features beyond the profile that the guest has", among(beyond, flags, true))
+	harness.None(t.Risking(harness.Major("Programs that were built for the profile crash.")), "features of the profile that the guest lacks", among(promised, flags, false))
+	harness.None(t.Risking(missingInstruction), "features beyond the profile that the guest has", among(beyond, flags, true))
 	if !t.HasSecondHost() {
 		t.Unprovenf("a restore on another CPU model: only a run in the lab has a second host, so the clone's features were only masked")
 	}
@@ -113,12 +115,13 @@ func profile(name string, promised []string) func(*harness.T, inject.Start) {
 	return func(t *harness.T, start inject.Start) {
 		snapshot, before := captureProfile(t, name, promised, rig.Capture{Last: true})
 		in := start(snapshot)
+		t.Weigh(needlessRefusal)
 		clone := in.Restore(without(among(optional, promised, false)...)).CheckRestored("on a host with nothing beyond the profile")
-		harness.None(t, "changes in CPUID", changes(before, rig.Ask(clone, probe.ReadCPUID, 0), "leaf %s"))
+		checkCPUID(clone, clone.Name, before)
 		checkOnline(clone, 1)
 		clone.Destroy()
 		t.About("CPU-2")
-		reason := inject.Reason{Cause: adapter.CauseCPU, Words: []string{promised[0], cpuidWord}}
-		in.Restore(without(promised[0])).CheckRefused("on a host below the profile", reason)
+		t.Weigh(missingInstruction)
+		checkRefused(in, in.Restore(without(promised[0])), "on a host below the profile", inject.Reason{Words: []string{promised[0], cpuidWord}})
 	}
 }

@@ -16,8 +16,10 @@ var foreignStateCase = harness.Case{
 func foreignState(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
 	baseline := template.Baseline()
+	t.Weigh(harness.Major("A clone runs with state that its hypervisor has misread or left out."))
 	for _, alteration := range []adapter.Alteration{adapter.AlterBackend, adapter.AlterBackendVersion, adapter.AlterBackendState, adapter.AlterMSRState} {
 		inject.Altered(template, alteration).CheckRefused(baseline, string(alteration), rig.RestoreRequest{}, adapter.CauseBackendState)
 	}
+	t.Weigh(harness.Major("A sound snapshot cannot be restored."))
 	inject.CheckCopyRestores(template, rig.RestoreRequest{}, adapter.CauseBackendState)
 }

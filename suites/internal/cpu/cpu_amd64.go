@@ -34,6 +34,10 @@ var Cases = []harness.Case{
 		Requirements: []string{"CPU-1"}, Run: pendingNMI,
 	},
 	{
+		ID: "cpu/interrupt-in-flight", Title: "An interrupt that has left the local APIC, and has not reached its handler, is delivered as it was",
+		Requirements: []string{"CPU-1"}, Optional: true, Run: interruptInFlight,
+	},
+	{
 		ID: "cpu/second-generation", Title: "Registers and CPUID survive a snapshot of a clone too",
 		Requirements: []string{"CPU-1", "LIFE-3"}, Run: secondGeneration,
 	},

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/reports"
 )
 
 func amxReading() probe.PatternResult {
@@ -21,11 +22,56 @@ func TestAMXMustBeOnEveryVP(t *testing.T) {
 	assert.Equal(t, []string{"AMX tiles"}, missingClasses(nil, "AMX tiles"))
 }
 
-func TestChanges(t *testing.T) {
-	before := map[uint32]uint64{1: 10, 2: 20, 3: 30}
-	assert.Empty(t, changes(before, before, "MSR %#x"))
-	assert.Equal(t, []change{{"MSR 0x2", "is 0x0, not 0x14"}, {"MSR 0x3", "is gone"}, {"MSR 0x4", "is new"}},
-		changes(before, map[uint32]uint64{1: 10, 2: 0, 4: 1}, "MSR %#x"))
+func TestEqualLossesAreSaidOnce(t *testing.T) {
+	var losses []loss
+	for vp := range 3 {
+		before := map[uint32]uint64{0x200: 1, 0x201: 2, 0x202: 3, 0x250: uint64(vp), 0x2ff: 6}
+		losses = append(losses, changedMSRs("kvm", vp, before, map[uint32]uint64{0x200: 0, 0x201: 0, 0x202: 0, 0x250: 0})...)
+	}
+	assert.Len(t, groupBy(losses, func(l loss) family { return l.family }), 1)
+	assert.Equal(t, "MTRRs", losses[0].name)
+	assert.Equal(t, "MSR 0x200", losses[0].register, "known-failing lists hold this")
+	assert.Equal(t, "MSRs 0x200-0x202 on VPs 0-2: now 0x0 (MSR 0x200 was 0x1 on VP 0); MSR 0x2ff on VPs 0-2: now absent (MSR 0x2ff was 0x6 on VP 0); "+
+		"MSR 0x250 on VPs 1-2: now 0x0 (MSR 0x250 was 0x1 on VP 1)", describe(losses))
+}
+
+func TestANewOrChangedRegisterIsALoss(t *testing.T) {
+	before := map[string]string{"CR0": "33", "DR0": "7e57"}
+	assert.Empty(t, changedNamed(0, before, before))
+	assert.Equal(t, "DR0 on VP 1: now 0 (DR0 was 7e57 on VP 1); DR7 on VP 1: now 400 (DR7 was absent on VP 1)",
+		describe(changedNamed(1, before, map[string]string{"CR0": "33", "DR0": "0", "DR7": "400"})))
+}
+
+func TestEachMSRIsWeighedByItsLoss(t *testing.T) {
+	for index, want := range map[uint32]reports.Severity{
+		0x2ff: reports.Note, decodeConfig: reports.Note, 0xc0010117: reports.Minor, specCtrl: reports.Major, 0x176: reports.Critical,
+		0xda0: reports.Critical, 0x832: reports.Critical, 0x277: reports.Minor, 0x1234: reports.Major,
+	} {
+		assert.Equal(t, want, msrFamilyOf("kvm", index).harm.Severity, "%#x", index)
+	}
+	assert.Equal(t, reports.Major, msrFamilyOf("mshv", 0x2ff).harm.Severity, "only KVM and TCG are known to ignore MTRRs")
+	for index := range everyMSR() {
+		assert.NotEqual(t, unknownMSRs, msrFamilyOf("kvm", index), "%#x", index)
+	}
+}
+
+func TestSpeculationControlsGetOnlyTheBitsThatTheCPUHas(t *testing.T) {
+	for _, c := range []struct {
+		intel, amd uint32
+		want       map[uint32]uint64
+	}{
+		{0, 0, map[uint32]uint64{}},
+		{1 << 26, 0, map[uint32]uint64{specCtrl: ibrs}},
+		{1<<26 | 1<<27 | 1<<31, 0, map[uint32]uint64{specCtrl: stibp | ssbd}},
+		{0, 1<<24 | 1<<25, map[uint32]uint64{specCtrl: ssbd}},
+		{0, 1 << 25, map[uint32]uint64{virtSpecCtrl: ssbd}},
+	} {
+		defined := offeredMSRs(offer{cpuid: probe.Leaves{"7.0": {3: c.intel}, "80000008.0": {1: c.amd}}})
+		_, writes := planMarks(0, defined, nil)
+		maps.DeleteFunc(writes, func(index uint32, _ uint64) bool { return msrFamilyOf("kvm", index).harm != lostMitigation })
+		assert.Equal(t, c.want, writes)
+		assert.Len(t, absentControls(defined), len(speculationMSRs)-len(c.want))
+	}
 }
 
 func TestSteadyLeavesOutWhatMoves(t *testing.T) {
@@ -38,7 +84,8 @@ func TestSteadyLeavesOutWhatMoves(t *testing.T) {
 func everyMSR() map[uint32]definedMSR {
 	return offeredMSRs(offer{probe.Leaves{
 		"1.0": {3: 1<<11 | 1<<12}, "80000001.0": {3: 1 << 27}, "40000000.0": {1: 0x4b4d564b}, "40000001.0": {0: 1 << 12},
-	}, 0x508})
+		"7.0": {3: 1 << 27}, "80000008.0": {1: 1 << 25},
+	}, 0x508, 1 << 7})
 }
 
 func TestTheSweepReadsNoWriteOnlyAPICRegister(t *testing.T) {

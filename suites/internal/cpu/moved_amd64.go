@@ -9,7 +9,6 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
-	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/observer"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/suites/internal/vps"
@@ -66,9 +65,10 @@ func refusedOnArrival(t *harness.T) {
 		t.Unavailablef("the second host has every feature that the guest was given")
 	}
 	what := "a second host without " + strings.Join(lacking, ", ")
+	t.Weigh(missingInstruction)
 	if !t.CanObserve() {
 		clone, failure := arrived.Snapshot.Attempt(rig.RestoreRequest{SkipRepair: true})
-		clone.CheckFailed(what, failure, adapter.CauseCPU)
+		clone.CheckFailed(what, failure, noteCause(t, what, failure))
 		clone.CheckNoVPRan(what, failure)
 		return
 	}
@@ -92,9 +92,9 @@ func restoredOnArrival(t *harness.T) {
 	const what = "on the second host"
 	clone, failure := arrived.Snapshot.Attempt(rig.RestoreRequest{})
 	if failure != nil {
-		t.FromAdapter().Failf("the restore %s failed: %v", what, failure)
+		t.FromAdapter().Risking(needlessRefusal).Failf("the restore %s failed: %v", what, failure)
 	}
-	t.Must(clone.CheckWorking(t.Checker, what))
-	harness.None(t, what+": changes in CPUID", changes(arrived.CPUID, rig.Ask(clone, probe.ReadCPUID, 0), "leaf %s"))
+	t.Must(clone.CheckWorking(t.Risking(rig.Death), what))
+	checkCPUID(clone, what, arrived.CPUID)
 	vps.CheckOnline(clone, what, 1)
 }

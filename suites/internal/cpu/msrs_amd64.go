@@ -36,6 +36,19 @@ func spansOf(ascending []uint32) (spans []span) {
 	return spans
 }
 
+// formatSpans lists ranges as in "0x200-0x20f, 0x250", with the verb for each number.
+func formatSpans(verb string, spans []span) string {
+	var parts []string
+	for _, s := range spans {
+		if s[0] == s[1] {
+			parts = append(parts, fmt.Sprintf(verb, s[0]))
+		} else {
+			parts = append(parts, fmt.Sprintf(verb+"-"+verb, s[0], s[1]))
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
 const (
 	mtrrCapabilities = 0xfe
 	taskPriority     = 0x808
@@ -47,7 +60,8 @@ const (
 // offer is what a guest's CPU says that it has.
 type offer struct {
 	cpuid probe.Leaves
-	mtrrs uint64
+	// mtrrs and capabilities are MTRRCAP and ARCH_CAPABILITIES, or zero.
+	mtrrs, capabilities uint64
 }
 
 func (o offer) hasMTRRs() bool { return o.cpuid["1.0"][3]&(1<<12) != 0 }
@@ -71,11 +85,13 @@ type definedMSR struct {
 	// pattern returns a value that 64-bit Linux tolerates, for the vCPU that is nth, counting from 1. It is nil
 	// for registers that Linux depends on, and sets itself.
 	pattern func(n, index, value uint64) uint64
+	// fit, if set, cuts the pattern down to the bits that the CPU has.
+	fit func(o offer, pattern uint64) uint64
 	// keepsOwn leaves alone a value that the kernel or the firmware has set.
 	keepsOwn bool
 }
 
-var definedMSRs = []definedMSR{
+var definedMSRs = append([]definedMSR{
 	{
 		name: "SYSENTER", spans: []span{{0x174, 0x176}},
 		offered: func(o offer, _ uint32) bool { return o.cpuid["1.0"][3]&(1<<11) != 0 },
@@ -135,12 +151,15 @@ var definedMSRs = []definedMSR{
 		// Linux keeps the vCPU's number in the low 12 bits.
 		pattern: func(_, _, value uint64) uint64 { return value | 0x5a<<24 },
 	},
-}
+}, speculationMSRs...)
 
 // offeredMSRs returns the group of each defined MSR that the CPU has.
 func offeredMSRs(o offer) map[uint32]definedMSR {
 	offered := map[uint32]definedMSR{}
 	for _, group := range definedMSRs {
+		if pattern := group.pattern; group.fit != nil {
+			group.pattern = func(n, index, value uint64) uint64 { return group.fit(o, pattern(n, index, value)) }
+		}
 		for _, index := range indices(group.spans) {
 			if group.offered == nil || group.offered(o, index) {
 				offered[index] = group
@@ -197,15 +216,7 @@ func steady(spans []span) []span {
 func MSRTable() string {
 	table := "| Registers | Numbers | At the boundary |\n|---|---|---|\n"
 	row := func(name string, spans []span, treatment string) {
-		var numbers []string
-		for _, s := range spans {
-			if s[0] == s[1] {
-				numbers = append(numbers, fmt.Sprintf("%#x", s[0]))
-			} else {
-				numbers = append(numbers, fmt.Sprintf("%#x-%#x", s[0], s[1]))
-			}
-		}
-		table += fmt.Sprintf("| %s | %s | %s |\n", strings.ToUpper(name[:1])+name[1:], strings.Join(numbers, ", "), treatment)
+		table += fmt.Sprintf("| %s | %s | %s |\n", strings.ToUpper(name[:1])+name[1:], formatSpans("%#x", spans), treatment)
 	}
 	for _, group := range definedMSRs {
 		switch {

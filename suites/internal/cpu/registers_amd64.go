@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
@@ -17,7 +16,7 @@ import (
 )
 
 // Of this guest's vCPUs, two are busy, two are halted, one is taken offline and one never starts.
-var mixed = rig.Guest{VPs: 6, Online: busyVPs}
+var mixed = rig.Guest{VPs: 6, Online: busyVPs, Cmdline: leaveSpeculationAlone}
 
 const mixedOnline, busyVPs = 4, 2
 
@@ -71,21 +70,16 @@ func mixedTemplate(t *harness.T) (*rig.Snapshot, system) {
 	})
 }
 
-// revive restores a snapshot with patterns, and reads them. A guest that dies of its loss fails LIFE-5, since
-// it cannot say what it lost.
-func revive(snapshot *rig.Snapshot) (*rig.VM, []probe.PatternResult) {
-	clone := snapshot.Clone()
-	return clone, rig.Ask(clone, probe.ReadPatterns, rig.None)
+// cloneMarked restores a snapshot whose VPs are in the state that the case is about. A clone that dies cannot say what it
+// lost, so its death fails the requirement.
+func cloneMarked(snapshot *rig.Snapshot, requirement string) *rig.VM {
+	return snapshot.Staked(requirement, rig.Death).Clone()
 }
 
-// differences describes each class of registers that changed across the boundary.
-func differences(result probe.PatternResult) (found []change) {
-	for _, class := range result.Classes {
-		if class.Change != "" {
-			found = append(found, change{class.Class, strings.TrimPrefix(class.Change, class.Class+" ")})
-		}
-	}
-	return found
+// revive restores a snapshot with patterns, and reads them.
+func revive(snapshot *rig.Snapshot, requirement string) (*rig.VM, []probe.PatternResult) {
+	clone := cloneMarked(snapshot, requirement)
+	return clone, rig.Ask(clone, probe.ReadPatterns, rig.None)
 }
 
 func classNames(result probe.PatternResult) (names []string) {
@@ -100,17 +94,31 @@ func checkPatterns(t *harness.T, results []probe.PatternResult, want int) (kept 
 	if len(results) != want {
 		t.Brokenf("the probe reports patterns on %d VPs, not on %d", len(results), want)
 	}
-	kept = true
+	changes := map[string][]string{}
+	var classes []string
 	for _, result := range results {
 		kind := map[bool]string{true: "busy", false: "halted"}[result.Busy]
-		what := fmt.Sprintf("changes on %s VP %d in %q", kind, result.VP, classNames(result))
-		kept = harness.None(t, what, differences(result)) && kept
 		for _, class := range result.Classes {
+			if !slices.Contains(classes, class.Class) {
+				classes = append(classes, class.Class)
+			}
+			if class.Change != "" {
+				changes[class.Class] = append(changes[class.Class], fmt.Sprintf("on %s VP %d, %s", kind, result.VP, class.Change))
+			}
 			if !class.Taken {
 				t.Unprovenf("that these survive, since they held no pattern before the boundary: %s", class.Class)
 			}
 		}
 	}
+	for _, class := range classes {
+		found, observed := changes[class], "no change"
+		if len(found) > 0 {
+			// Each VP has a pattern of its own, so one stands for all.
+			observed = fmt.Sprintf("a change on %d of them: %s", len(found), found[0])
+		}
+		t.Risking(lostData).Concerning(class).Check(fmt.Sprintf("%s on %d VPs", class, want), len(found) == 0, "no change", observed)
+	}
+	kept = len(changes) == 0
 	for _, result := range results {
 		if kept && result.Busy && !result.OnVP {
 			t.Brokenf("the thread of VP %d left it near the boundary, so its pattern proves nothing", result.VP)
@@ -130,13 +138,13 @@ func only(busy bool, results []probe.PatternResult) []probe.PatternResult {
 
 func busyRegisters(t *harness.T) {
 	template, _ := mixedTemplate(t)
-	_, results := revive(template)
+	_, results := revive(template, "CPU-1")
 	checkPatterns(t, only(true, results), 2)
 }
 
 func haltedAndOffline(t *harness.T) {
 	template, _ := mixedTemplate(t)
-	clone, results := revive(template)
+	clone, results := revive(template, "CPU-1")
 	checkPatterns(t, only(false, results), len(planFor(mixedOnline).Halted))
 	t.Notef("A sleeping thread's registers may have come back from guest memory. cpu/system-state has the proof for halted VPs.")
 	checkOnline(clone, mixedOnline)
@@ -145,7 +153,7 @@ func haltedAndOffline(t *harness.T) {
 		if err != nil && !errors.Is(err, probe.ErrFailed) {
 			clone.Silentf("%s, starting the VP that was %s: %v", clone.Name, was, err)
 		}
-		t.Must(t.Check("the VP that was "+was+" starts", err == nil, "no error", err))
+		t.Must(t.Risking(harness.Major("The guest cannot bring a CPU online.")).Check("the VP that was "+was+" starts", err == nil, "no error", err))
 	}
 	vps.CheckOnline(clone, "with both started", mixed.VPs)
 }
@@ -162,7 +170,7 @@ func missingClasses(results []probe.PatternResult, wanted ...string) (missing []
 
 func amx(t *harness.T) {
 	template, _ := mixedTemplate(t)
-	_, results := revive(template)
+	_, results := revive(template, "CPU-1")
 	if missing := missingClasses(results, "AMX configuration", "AMX tiles"); missing != nil {
 		t.Unsupportedf(reports.LacksFeature, "the target does not offer its guests %q", missing)
 	}
@@ -171,7 +179,7 @@ func amx(t *harness.T) {
 
 func systemState(t *harness.T) {
 	template, before := mixedTemplate(t)
-	clone, _ := revive(template)
+	clone, _ := revive(template, "CPU-1")
 	before.checkKept(clone)
 }
 
@@ -179,7 +187,7 @@ func systemState(t *harness.T) {
 func secondGeneration(t *harness.T) {
 	template, booted := mixedTemplate(t)
 	t.About("CPU-1")
-	child, results := revive(template)
+	child, results := revive(template, "CPU-1")
 	patternsKept := checkPatterns(t, results, mixedOnline)
 	inChild, systemKept := booted.checkKept(child)
 
@@ -193,7 +201,7 @@ func secondGeneration(t *harness.T) {
 	}
 	view := child.Before()
 	holdPatterns(child, planFor(mixedOnline))
-	clone, results := revive(child.Snapshot(rig.Capture{Last: true, Before: &view}))
+	clone, results := revive(child.Snapshot(rig.Capture{Last: true, Before: &view}), "LIFE-3")
 	inChild.checkKept(clone)
 	if patternsKept {
 		checkPatterns(t, results, mixedOnline)
@@ -202,12 +210,12 @@ func secondGeneration(t *harness.T) {
 
 func manyVPs(t *harness.T) {
 	const vps = 16
-	source := rig.Boot(t, rig.Guest{VPs: vps, Online: busyVPs})
+	source := rig.Boot(t, rig.Guest{VPs: vps, Online: busyVPs, Cmdline: leaveSpeculationAlone})
 	startVPs(source, vps)
 	view := source.Before()
 	before := markSystem(source, vps, nil)
 	holdPatterns(source, planFor(vps))
-	clone, results := revive(source.Snapshot(rig.Capture{Last: true, Before: &view}))
+	clone, results := revive(source.Snapshot(rig.Capture{Last: true, Before: &view}), "CPU-1")
 	before.checkKept(clone)
 	checkPatterns(t, results, vps)
 	checkOnline(clone, vps)

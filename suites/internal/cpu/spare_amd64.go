@@ -15,6 +15,9 @@ import (
 // quietPeriod is how long a vCPU is given to do something that it should not.
 const quietPeriod = 50 * time.Millisecond
 
+// spareVP is the one that Linux has not started.
+const spareVP = 1
+
 // startSpare returns a source whose spare vCPU has loaded the returned patterns in ring 0, and has halted. The
 // source may be a clone, because all that is judged is set after its restore.
 func startSpare(t *harness.T) (*rig.VM, map[string]uint32) {
@@ -57,21 +60,22 @@ func ringZeroState(t *harness.T) {
 	rig.Ask(source, probe.SendNMI, rig.None)
 	prepareSpare(source, "take an NMI", func(spare probe.SpareVP) bool { return spare.NMIs == 1 && spare.Halts >= 2 })
 	before := settledSpare(source)
-	if unmarked := changes(patterns, before.Registers, "%s"); unmarked != nil {
-		t.Unprovenf("that these survive, since they held no pattern before the boundary: %v", unmarked)
+	if unmarked := changedNamed(spareVP, patterns, before.Registers); unmarked != nil {
+		t.Unprovenf("that these survive, since they held no pattern before the boundary: %s", describe(unmarked))
 	}
 
-	clone := source.Snapshot(rig.Capture{Last: true}).Clone()
+	clone := cloneMarked(source.Snapshot(rig.Capture{Last: true}), "CPU-1")
 	if before.Wakes == 0 {
-		harness.Equal(t, "the times that a VP, halted with interrupts off, woke by itself", 0, settledSpare(clone).Wakes)
+		woken := t.Risking(harness.Minor("Code that halts for good runs on. Linux halts again."))
+		harness.Equal(woken, "the times that a VP, halted with interrupts off, woke by itself", 0, settledSpare(clone).Wakes)
 	} else {
 		t.Unprovenf("that a halted VP stays halted: it woke by itself before the boundary")
 	}
 	rig.Ask(clone, probe.SendNMI, rig.None)
 	after, _ := awaitSpare(clone, func(spare probe.SpareVP) bool { return spare.NMIs > before.NMIs })
-	t.Must(harness.Equal(t, "the NMIs that it takes when sent one", 1, after.NMIs-before.NMIs))
+	t.Must(harness.Equal(t.Risking(lostData), "the NMIs that it takes when sent one", 1, after.NMIs-before.NMIs))
 	t.Notef("These held a pattern: %s.", strings.Join(slices.Sorted(maps.Keys(patterns)), ", "))
-	harness.None(t, "changes in the halted VP's registers and tables", changes(before.Registers, after.Registers, "%s"))
+	checkLosses(t.Checker, "the halted VP's registers and tables", len(before.Registers), changedNamed(spareVP, before.Registers, after.Registers))
 }
 
 // leaveNMIPending keeps the spare vCPU in its NMI handler with a second NMI waiting, and returns its count of NMIs.
@@ -95,7 +99,8 @@ func pendingNMI(t *harness.T) {
 	prepareSpare(source, "take a pending NMI", func(spare probe.SpareVP) bool { return spare.NMIs == taken+1 && spare.Halts >= 2 })
 
 	taken = leaveNMIPending(source)
-	clone := source.Snapshot(rig.Capture{Last: true}).Clone()
+	clone := cloneMarked(source.Snapshot(rig.Capture{Last: true}), "CPU-1")
+	t.Weigh(harness.Minor("An NMI that falls on the boundary is lost or nests, so a profile sample or a backtrace goes missing."))
 	t.Must(harness.Equal(t, "NMIs taken while they were masked", 0, settledSpare(clone).NMIs-taken))
 	rig.Ask(clone, probe.HoldNMIHandler, false)
 	awaitSpare(clone, func(spare probe.SpareVP) bool { return spare.NMIs > taken })

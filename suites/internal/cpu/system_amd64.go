@@ -25,6 +25,8 @@ type system struct {
 	vps []vpSystem
 	// unmarked names the registers that did not read back as their pattern, so that their loss cannot show.
 	unmarked []string
+	// untested names the speculation controls that the guest does not have.
+	untested []string
 }
 
 // markSystem writes patterns to each vCPU, and reads them back with the rest of its state and the MSRs in sweep.
@@ -35,13 +37,13 @@ func markSystem(source *rig.VM, online int, sweep []span) system {
 		return rig.Ask(source, probe.ReadMSRs, probe.MSRRead{VP: vp, Ranges: spans})
 	}
 	// Most of a sweep faults, which is slow, so it is made once and the vCPUs then read only what it found.
-	found := readMSRs(0, append(steady(sweep), span{mtrrCapabilities, mtrrCapabilities}))
-	offered := offer{cpuid, found[mtrrCapabilities]}
+	found := readMSRs(0, append(steady(sweep), one(mtrrCapabilities), one(archCapabilities)))
+	offered := offer{cpuid, found[mtrrCapabilities], found[archCapabilities]}
 	offered.dropUnpromised(found)
 	defined := offeredMSRs(offered)
 	rig.Ask(source, probe.SetBreakpoints, rig.None)
 
-	var marked system
+	marked := system{untested: absentControls(defined)}
 	for vp := range online {
 		wanted, writes := planMarks(vp, defined, readMSRs(vp, each(defined)))
 		if len(rig.Ask(source, probe.WriteMSRs, probe.MSRWrite{VP: vp, Values: writes})) == 0 {
@@ -117,56 +119,24 @@ func readVP(vm *rig.VM, vp int, spans []span) vpSystem {
 	}
 }
 
-// change is a register that did not survive.
-type change struct{ register, how string }
-
-func (c change) String() string { return c.register + " " + c.how }
-
-// Subject implements harness.Subjecter.
-func (c change) Subject() string { return c.register }
-
-// changes describes each entry that differs or is on one side only, in order.
-func changes[Key, Value comparable](before, after map[Key]Value, form string) (found []change) {
-	add := func(key Key, how string) { found = append(found, change{fmt.Sprintf(form, key), how}) }
-	for key, old := range before {
-		if now, ok := after[key]; !ok {
-			add(key, "is gone")
-		} else if now != old {
-			add(key, fmt.Sprintf("is "+valueForm(now)+", not "+valueForm(old), now, old))
-		}
-	}
-	for key := range after {
-		if _, ok := before[key]; !ok {
-			add(key, "is new")
-		}
-	}
-	slices.SortFunc(found, func(a, b change) int { return strings.Compare(a.String(), b.String()) })
-	return found
-}
-
-func valueForm(value any) string {
-	if _, isText := value.(string); isText {
-		return "%s"
-	}
-	return "%#x"
-}
-
-// checkKept compares a clone with its source, and returns the clone's state and whether it is the same.
+// checkKept compares a clone with its source, and returns the clone's state and whether it lost nothing that does harm.
 func (s system) checkKept(clone *rig.VM) (now system, kept bool) {
 	t := clone.T
 	if len(s.unmarked) > 0 {
 		t.Unprovenf("that these survive, since they held no pattern before the boundary: %s", strings.Join(s.unmarked, "; "))
 	}
-	now.unmarked, kept = s.unmarked, true
+	if len(s.untested) > 0 {
+		t.Notef("These speculation controls are untested, since this guest's CPU does not offer them: %s.", strings.Join(s.untested, ", "))
+	}
+	now.unmarked = s.unmarked
+	var losses []loss
+	judged := 0
 	for vp, before := range s.vps {
-		check := func(what string, changed []change) {
-			kept = harness.None(t, fmt.Sprintf("%s: changes on VP %d in %s", clone.Name, vp, what), changed) && kept
-		}
 		after := readVP(clone, vp, each(before.msrs))
-		check("the MSRs and APIC registers", changes(before.msrs, after.msrs, "MSR %#x"))
-		check(fmt.Sprint(len(before.cpuid), " CPUID leaves"), changes(before.cpuid, after.cpuid, "leaf %s"))
-		check(strings.Join(slices.Sorted(maps.Keys(before.dumped)), ", "), changes(before.dumped, after.dumped, "%s"))
+		losses = slices.Concat(losses, changedMSRs(t.Description.Backend, vp, before.msrs, after.msrs),
+			changedLeaves(vp, before.cpuid, after.cpuid), changedNamed(vp, before.dumped, after.dumped))
+		judged += len(before.msrs) + len(before.cpuid) + len(before.dumped)
 		now.vps = append(now.vps, after)
 	}
-	return now, kept
+	return now, checkLosses(t.Checker, fmt.Sprintf("%s: the system registers of %d VPs", clone.Name, len(s.vps)), judged, losses)
 }

@@ -19,7 +19,7 @@ import (
 // Cases lists the group's cases.
 var Cases = []harness.Case{
 	{
-		ID: "gen/fresh-id", Title: "Siblings, clones from another process and a clone of a clone each read an ID of their own",
+		ID: "gen/fresh-id", Title: "Siblings, clones from another process and a clone of a clone each read a random ID of their own",
 		Requirements: []string{"GEN-1"}, Needs: []adapter.Capability{adapter.GenerationID}, Run: freshID,
 	},
 	{
@@ -33,6 +33,10 @@ var Cases = []harness.Case{
 	{
 		ID: "gen/guest-learns", Title: "The guest's kernel reseeds exactly once for each restore",
 		Requirements: []string{"GEN-2"}, Needs: []adapter.Capability{adapter.GenerationID}, Run: guestLearns,
+	},
+	{
+		ID: "gen/kernel-random", Title: "Two clones do not go on with one kernel random state",
+		Requirements: []string{"GEN-2"}, Optional: true, Run: kernelRandom,
 	},
 	{
 		ID: "gen/in-place-first", Title: "The first reading after the boundary already has the new ID",
@@ -63,18 +67,25 @@ var Cases = []harness.Case{
 // quietPeriod is how long a notification that should not come is given to show.
 const quietPeriod = 100 * time.Millisecond
 
+var (
+	lateID     = harness.Minor("A program that reads the ID or the VMClock at the very start of a clone takes itself for the parent.")
+	falseAlarm = harness.Minor("The guest takes itself for a clone, and throws away its sessions or identity for nothing.")
+)
+
 func freshID(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
 	owners := map[protocol.Generation]string{{}: "nobody (it is zero)", template.Before.Generation: "the parent"}
+	var ids []protocol.Generation
 	check := func(clone *rig.VM) *rig.VM {
 		id := clone.Look().Generation
 		owner, taken := owners[id]
 		t.Must(t.Check("the ID of "+clone.Name, !taken, "one of its own", strings.TrimSuffix(fmt.Sprintf("%s, the ID of %s", id, owner), ", the ID of ")))
 		if reported := clone.Result.Generation; !reported.IsZero() && reported != id {
 			// Recorded only as a failure, because a pass must not rest on the adapter's word.
-			t.Must(harness.Equal(t.FromAdapter(), "the ID that the target reports for "+clone.Name, id, reported))
+			t.Must(harness.Equal(t.FromAdapter().Risking(harness.Major("The host takes the clone for another generation, and a repair that confirms it fails.")),
+				"the ID that the target reports for "+clone.Name, id, reported))
 		}
-		owners[id] = clone.Name
+		owners[id], ids = clone.Name, append(ids, id)
 		return clone
 	}
 	// A counter, or a generator with a fixed seed, repeats only in a second process. These clones are not
@@ -84,22 +95,26 @@ func freshID(t *harness.T) {
 		check(template.Raw()).Destroy()
 	}
 	child := check(template.Clone())
-	if !rig.CapturesClones(t) {
-		return
+	if rig.CapturesClones(t) {
+		second := child.Snapshot(rig.Capture{Last: true})
+		check(second.Raw()).Destroy()
+		check(second.Raw()).Destroy()
 	}
-	second := child.Snapshot(rig.Capture{Last: true})
-	check(second.Raw())
-	check(second.Raw())
+	for len(ids) < sampledIDs {
+		check(template.Raw()).Destroy()
+	}
+	checkUnpredictable(t, ids)
 }
 
 func idFromSource(t *harness.T) {
 	snapshot := rig.Template(t, rig.Plain)
+	t.Weigh(harness.Major("The clone's ID is not the one that its source drew, and may be less random."))
 	for _, label := range []string{"clone", "clone of a clone"} {
 		want := protocol.Generation(random.Known(label, 16))
 		source := random.Giving(t, want[:])
 		clone := snapshot.Begin(inject.Controlled(adapter.Controls{GenerationSource: source.Path})).CheckRestored("a " + label)
 		harness.Equal(t, "the ID that a "+label+" reads", want, clone.Look().Generation)
-		harness.Equal(t.FromHost(), "draws for a "+label, 1, source.Draws())
+		harness.Equal(t.FromHost().Risking(harness.Note("The VMM draws IDs that it does not use.")), "draws for a "+label, 1, source.Draws())
 		if label != "clone" || !rig.CapturesClones(t) {
 			return
 		}
@@ -111,6 +126,7 @@ func badSource(t *harness.T) {
 	template := rig.Template(t, rig.Plain)
 	second := template.Source(rig.RestoreRequest{}).Snapshot(rig.Capture{Last: true})
 	baseline := template.Baseline()
+	t.Weigh(harness.Minor("If the host's generator fails, a clone runs with an ID that may not be its own."))
 	for _, bad := range []struct {
 		what     string
 		snapshot *rig.Snapshot
@@ -145,13 +161,17 @@ func guestLearns(t *harness.T) {
 		first := clone.Look().Generation
 		id := awaitNewID(what, clone, before)
 		if t.Description.GenerationDevice != "acpi" {
-			harness.Equal(t, what+": the ID at the guest's first look", id, first)
+			harness.Equal(t.Risking(lateID), what+": the ID at the guest's first look", id, first)
 			return
 		}
-		t.Must(harness.Equal(t, what+": the kernel's driver is bound to the device", true, rig.Ask(clone, probe.DriverBound, rig.None)))
+		t.Must(harness.Equal(t.Risking(sharedState), what+": the kernel's driver is bound to the device", true, rig.Ask(clone, probe.DriverBound, rig.None)))
 		rig.Eventually(t, t.Patience(time.Second), func() bool { return clone.Look().ForkReseeds > before.ForkReseeds })
 		rig.Sleep(t, t.Patience(quietPeriod))
-		t.Must(harness.Equal(t, what+": reseeds for a fork in the kernel's log", 1, clone.Look().ForkReseeds-before.ForkReseeds))
+		reseeds, harm := clone.Look().ForkReseeds-before.ForkReseeds, sharedState
+		if reseeds > 1 {
+			harm = falseAlarm
+		}
+		t.Must(harness.Equal(t.Risking(harm), what+": reseeds for a fork in the kernel's log", 1, reseeds))
 	}
 	if t.Description.GenerationDevice != "acpi" {
 		t.Notef("The device is not the ACPI one, so the kernel does not watch it: the guest learns by reading it.")
@@ -202,7 +222,7 @@ func checkAllShow(t *harness.T, other string, records []guestlog.CounterRecord, 
 			stale++
 		}
 	}
-	harness.Equal(t.Concerning("readings with "+other), fmt.Sprintf("readings with %s, of %d after the boundary", other, len(records)), 0, stale)
+	harness.Equal(t.Risking(lateID).Concerning("readings with "+other), fmt.Sprintf("readings with %s, of %d after the boundary", other, len(records)), 0, stale)
 }
 
 func checkUnchanged(what string, vm *rig.VM, before probe.View) {
