@@ -1,8 +1,11 @@
 package cpu
 
 import (
+	"errors"
 	"math/bits"
+	"regexp"
 	"strings"
+	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
@@ -52,7 +55,13 @@ func interruptInFlight(t *harness.T) {
 	clone := snapshot.Staked("CPU-1", lostInterrupts).Raw()
 	var stuck []observer.Interrupt
 	for _, vp := range snapshot.Before.Online {
-		for index, word := range rig.Ask(clone, probe.ReadMSRs, probe.MSRRead{VP: vp, Ranges: []span{inService}}) {
+		words, err := rig.TryAskFor(clone, t.Patience(4*time.Second), probe.ReadMSRs, probe.MSRRead{VP: vp, Ranges: []span{inService}})
+		if errors.Is(err, probe.ErrFailed) {
+			t.Try(err)
+		} else if err != nil {
+			clone.Silentf("%s, whose snapshot has %q in flight: %v", clone.Name, inFlight, err)
+		}
+		for index, word := range words {
 			if word != 0 {
 				stuck = append(stuck, observer.Interrupt{VP: vp, Vector: uint8(int(index-inService[0])*32 + bits.TrailingZeros64(word))})
 			}
@@ -62,7 +71,8 @@ func interruptInFlight(t *harness.T) {
 	harness.Equal(t.Risking(harness.Major("The guest takes an NMI that nobody sent, and may be set to panic on one.")), "stray NMIs", 0, strayNMIs(clone)-nmis)
 }
 
-// strayNMIs counts the NMIs that no handler of the kernel's has claimed.
+// strayNMIs counts the NMIs that no handler of the kernel's has claimed. Its words depend on what port 0x61 reads.
 func strayNMIs(vm *rig.VM) int {
-	return strings.Count(strings.Join(guestlog.Kernel(vm, 0), "\n"), "NMI received for unknown reason")
+	stray := regexp.MustCompile(`NMI received for unknown reason|NMI: (PCI system|IOCK) error`)
+	return len(stray.FindAllString(strings.Join(guestlog.Kernel(vm, 0), "\n"), -1))
 }
