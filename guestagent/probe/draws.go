@@ -31,12 +31,13 @@ var StartDraws = define("start-draws", func(s *server, interval time.Duration) (
 		draws, value := make([]Draw, 0, mostDraws), make([]byte, 8)
 		err := takeVP()
 		started <- struct{}{}
-		for err == nil && !stop.Load() && len(draws) < mostDraws {
+		// The last draw comes after the request to stop, and so after any boundary.
+		for last := false; err == nil && !last; sleepOnVP(interval) {
+			last = stop.Load() || len(draws) == mostDraws-1
 			counter := readCounter()
 			if _, err = unix.Read(device, value); err == nil {
 				draws = append(draws, Draw{counter, binary.LittleEndian.Uint64(value)})
 			}
-			sleepOnVP(interval)
 		}
 		return draws, errors.Join(err, yieldVP(), unix.Close(device))
 	})

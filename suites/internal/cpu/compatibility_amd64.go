@@ -26,26 +26,8 @@ var (
 
 var (
 	missingInstruction = harness.Major("The clone runs on a CPU without an instruction that it was promised, and whatever uses that one crashes.")
-	unnamed            = harness.Note("The restore is refused, but its operator is not told which part of the CPU differs.")
 	needlessRefusal    = harness.Major("A snapshot cannot be restored on a host that has all that its guest needs.")
 )
-
-// noteCause returns the cause to expect of a refusal. One that is not the CPU's only earns a note.
-func noteCause(t *harness.T, what string, failure *adapter.Error) adapter.Cause {
-	if failure == nil || failure.Cause == adapter.CauseCPU || !failure.Refused {
-		return adapter.CauseCPU
-	}
-	t.FromAdapter().Risking(unnamed).Check(what+": the error", false, "cause "+adapter.CauseCPU, failure)
-	return failure.Cause
-}
-
-// checkRefused checks a restore on a host that lacks something, which the VMM should name as reason does.
-func checkRefused(in inject.Injector, trial inject.Trial, what string, reason inject.Reason) {
-	if !in.Traces() {
-		reason.Cause = noteCause(trial.VM.T, what, trial.Failure)
-	}
-	trial.CheckRefused(what, reason)
-}
 
 func checkCPUID(clone *rig.VM, what string, before probe.Leaves) {
 	checkLosses(clone.T.Checker, what+": the leaves", len(before), changedLeaves(0, before, rig.Ask(clone, probe.ReadCPUID, 0)))
@@ -71,15 +53,12 @@ func eachMismatch(t *harness.T) {
 		adapter.AlterVendor, adapter.AlterFeatures, adapter.AlterXSAVELayout, adapter.AlterAddressWidths, adapter.AlterMSRs, adapter.AlterTSCRate,
 	}
 	check := func(what string, altered ...adapter.Alteration) {
-		clone, failure := inject.Altered(template, altered...).Attempt(inject.Controlled(adapter.Controls{HostFixedTSC: true}))
-		clone.CheckFailed(what, failure, noteCause(t, what, failure))
-		clone.CheckNoVPRan(what, failure)
-		baseline.CheckNothingLeft(what, clone)
+		failure := inject.Altered(template, altered...).CheckRefused(baseline, what, inject.Controlled(adapter.Controls{HostFixedTSC: true}), adapter.CauseCPU)
 		var want []string
 		for _, kind := range altered {
 			want = append(want, string(kind))
 		}
-		t.FromAdapter().Risking(unnamed).Check(what+": the mismatches listed", len(among(want, failure.Mismatches, false)) == 0, want, failure.Mismatches)
+		t.FromAdapter().Risking(rig.Wording).Check(what+": the mismatches listed", len(among(want, failure.Mismatches, false)) == 0, want, failure.Mismatches)
 	}
 	t.Weigh(harness.Major("A clone runs on a CPU that differs from the one that its kernel and programs have set themselves up for."))
 	for _, kind := range kinds {
@@ -122,6 +101,7 @@ func profile(name string, promised []string) func(*harness.T, inject.Start) {
 		clone.Destroy()
 		t.About("CPU-2")
 		t.Weigh(missingInstruction)
-		checkRefused(in, in.Restore(without(promised[0])), "on a host below the profile", inject.Reason{Words: []string{promised[0], cpuidWord}})
+		reason := inject.Reason{Cause: adapter.CauseCPU, Words: []string{promised[0], cpuidWord}}
+		in.Restore(without(promised[0])).CheckRefused("on a host below the profile", reason)
 	}
 }

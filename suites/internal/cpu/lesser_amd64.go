@@ -7,6 +7,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/observer"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/suites/internal/inject"
@@ -49,7 +50,7 @@ func lesserHost(t *harness.T, start inject.Start) {
 			accepted = append(accepted, feature)
 			trial.VM.Destroy()
 		} else {
-			checkRefused(in, trial, "a host without "+feature, inject.Reason{Message: feature, Words: []string{feature, cpuidWord}})
+			trial.CheckRefused("a host without "+feature, inject.Reason{Cause: adapter.CauseCPU, Message: feature, Words: []string{feature, cpuidWord}})
 		}
 	}
 	reportAccepted(t, in, accepted, features)
@@ -98,7 +99,7 @@ func withoutMSR(t *harness.T, in inject.Injector, before map[uint32]uint64) {
 			checkLosses(t.Checker, what+": the other MSRs", len(before), losses)
 		}
 	}
-	checkRefused(in, trial, what, inject.Reason{Words: []string{"msr", "tsc_aux", fmt.Sprintf("%x", msrTSCAux)}})
+	trial.CheckRefused(what, inject.Reason{Cause: adapter.CauseCPU, Words: []string{"msr", "tsc_aux", fmt.Sprintf("%x", msrTSCAux)}})
 }
 
 func describeAnswer(err error) string {

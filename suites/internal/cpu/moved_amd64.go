@@ -9,6 +9,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/observer"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/suites/internal/vps"
@@ -68,7 +69,7 @@ func refusedOnArrival(t *harness.T) {
 	t.Weigh(missingInstruction)
 	if !t.CanObserve() {
 		clone, failure := arrived.Snapshot.Attempt(rig.RestoreRequest{SkipRepair: true})
-		clone.CheckFailed(what, failure, noteCause(t, what, failure))
+		clone.CheckFailed(what, failure, adapter.CauseCPU)
 		clone.CheckNoVPRan(what, failure)
 		return
 	}

@@ -55,9 +55,8 @@ func kernelRandom(t *harness.T) {
 
 // drawInTwoClones returns the number of draws that they share, and whether both kernels have reseeded for a fork.
 func drawInTwoClones(t *harness.T) (shared int, reseeded bool) {
-	source := rig.Template(t, rig.Plain).Source(rig.RestoreRequest{})
-	// On a second VP, a reseed that is due could run before the first draw.
-	rig.Ask(source, probe.SetOnline, probe.Hotplug{VP: 1})
+	// On a second VP, a reseed that is due could run before the first draw. A booted source keeps other faults of a restore out.
+	source := rig.Boot(t, rig.Guest{VPs: 1})
 	before := source.Before()
 	rig.Ask(source, probe.StartDraws, t.Patience(2*time.Millisecond))
 	snapshot := source.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: &before})
@@ -66,7 +65,6 @@ func drawInTwoClones(t *harness.T) (shared int, reseeded bool) {
 	for i := range draws {
 		clone := snapshot.Raw()
 		clone.Look() // The clone may not have run yet.
-		rig.Sleep(t, t.Patience(10*time.Millisecond))
 		draws[i] = rig.Ask(clone, probe.StopDraws, rig.None)
 		var patience time.Duration
 		if t.Description.Has(adapter.GenerationID) {
