@@ -41,9 +41,8 @@ type Target struct {
 	settingsPath string
 	settings     Settings
 	vms          registry.Registry[*vm]
-
-	hostMu   sync.Mutex
-	hostArgs []string
+	// hostArgs holds the []string of each program.
+	hostArgs sync.Map
 }
 
 var _ adapter.Target = (*Target)(nil)
@@ -100,14 +99,19 @@ func (t *Target) Describe(ctx context.Context) (d adapter.Description, err error
 	return d, err
 }
 
-// argsForHost asks the VMM once, at the first boot.
-func (t *Target) argsForHost(ctx context.Context) (_ []string, err error) {
-	t.hostMu.Lock()
-	defer t.hostMu.Unlock()
-	if t.hostArgs == nil && t.vmm.HostArgs != nil {
-		t.hostArgs, err = t.vmm.HostArgs(ctx, t.programs.Boot, t.vmm.Description.Backend)
+// argsForHost asks each program once, at its first boot.
+func (t *Target) argsForHost(ctx context.Context, program string) ([]string, error) {
+	if args, asked := t.hostArgs.Load(program); asked {
+		return args.([]string), nil
 	}
-	return t.hostArgs, err
+	if t.vmm.HostArgs == nil {
+		return nil, nil
+	}
+	args, err := t.vmm.HostArgs(ctx, program, t.vmm.Description.Backend)
+	if err == nil {
+		t.hostArgs.Store(program, args)
+	}
+	return args, err
 }
 
 // Boot implements adapter.Target.
@@ -119,7 +123,7 @@ func (t *Target) Boot(ctx context.Context, r adapter.BootRequest) error {
 		if why := t.vmm.Description.RuledOut[adapter.ProfileCapability(r.CPUProfile)]; why != "" {
 			return errors.New(why)
 		}
-		hostArgs, err := t.argsForHost(ctx)
+		hostArgs, err := t.argsForHost(ctx, t.programs.choose(Launch{Boot: r}))
 		if err != nil {
 			return err
 		}

@@ -75,7 +75,8 @@ func cpuOption(model string, properties map[string]any) string {
 	for _, name := range slices.Sorted(maps.Keys(properties)) {
 		switch value := properties[name].(type) {
 		case bool:
-			if value {
+			// No CPU ever had PCOMMIT, and QEMU 10 no longer knows the name, so it would refuse an older build's snapshot.
+			if value && name != "pcommit" {
 				parts = append(parts, name+"=on")
 			}
 		case float64:

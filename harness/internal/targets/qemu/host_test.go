@@ -7,6 +7,6 @@ import (
 )
 
 func TestCPUOption(t *testing.T) {
-	properties := map[string]any{"avx": true, "amx-tile": false, "min-xlevel": 2147483658.0, "model-id": "A CPU, 8 cores"}
+	properties := map[string]any{"avx": true, "amx-tile": false, "pcommit": true, "min-xlevel": 2147483658.0, "model-id": "A CPU, 8 cores"}
 	assert.Equal(t, "base,enforce=on,avx=on,min-xlevel=2147483658,model-id=A CPU  8 cores", cpuOption("base", properties))
 }
