@@ -91,7 +91,7 @@ func diffLacking(lacks func(diffPage) bool) func(*machine) {
 var diffMutants = []Mutant{
 	{
 		ID: "diff-misses-rewrites", Title: "A page that was saved once is not tracked again",
-		Requirements: of("MEM-2"), Aim: of("mem/diff-chain"),
+		Requirements: of("MEM-2"), Aim: of("mem/diff-chain", "mem/diff-disk"),
 		target: takingDiffs, vm: diffLacking(func(p diffPage) bool { return isStamped(p.now) }),
 	},
 	{

@@ -86,3 +86,18 @@ func diffHighMemory(t *harness.T) {
 	_, found := inspect(c.latest, stamps(probe.Stamps{Pages: pages / 2, Head: 2, Rest: 1}))
 	harness.Equal(t, "a clone of a diff of a guest with 4 GiB", allRight, found)
 }
+
+// diffDisk reads a disk into pages that no vCPU has touched since the last snapshot.
+func diffDisk(t *harness.T) {
+	const pages, onDisk = 256, 2
+	source := rig.Boot(t, rig.Guest{VPs: 1, Devices: []string{adapter.Disk}})
+	if lacks := rig.Ask(source, probe.OpenDisk, rig.None); lacks != "" {
+		t.Unavailablef("the guest's kernel lacks %s", lacks)
+	}
+	rig.Ask(source, probe.FillMemory, probe.Fill{Key: onDisk, Pages: chainPages})
+	rig.Ask(source, probe.CopyPages, probe.DiskPages{Pages: pages, ToDisk: true})
+	c := startChain(source)
+	rig.Ask(source, probe.CopyPages, probe.DiskPages{Pages: pages})
+	c.extend()
+	c.check(t.Checker, "a clone of a diff that follows a read from the disk", stamps(probe.Stamps{Pages: pages, Head: onDisk, Rest: 1}))
+}

@@ -38,6 +38,10 @@ var Cases = []harness.Case{
 		ID: "mem/diff-vsock", Title: "A diff has the pages that only the vsock device wrote",
 		Requirements: []string{diffs}, Needs: append([]adapter.Capability{adapter.CapturesClones}, chains...), Run: diffVsock,
 	},
+	{
+		ID: "mem/diff-disk", Title: "A diff has the pages that only the disk wrote",
+		Requirements: []string{diffs}, Needs: append([]adapter.Capability{adapter.HasDisk}, chains...), Run: diffDisk,
+	},
 }
 
 var chains = []adapter.Capability{adapter.DiffSnapshots, adapter.SourceSurvives}
