@@ -110,8 +110,13 @@ var diffMutants = []Mutant{
 		target: takingDiffs, vm: diffLacking(func(p diffPage) bool { return bytes.Count(p.now, []byte(probe.UnreadMagic)) > 1 }),
 	},
 	{
+		ID: "failed-diff-clears-log", Title: "A diff that fails forgets which pages were dirty",
+		Requirements: of("MEM-2"), Aim: of("mem/diff-after-failure"),
+		target: takingDiffs, vm: diffLacking(func(p diffPage) bool { return p.afterFailure && isStamped(p.now) }),
+	},
+	{
 		ID: "whole-diffs", Title: "Each diff has all of the memory", Kind: Conforming,
-		Requirements: of("MEM-2"), Aim: of("mem/diff-chain", "mem/diff-vsock"),
+		Requirements: of("MEM-2"), Aim: of("mem/diff-chain", "mem/diff-vsock", "mem/diff-disk", "mem/diff-after-failure"),
 		target: takingDiffs,
 	},
 }

@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/clonecheck/clonecheck/harness"
@@ -10,6 +11,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/observer"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/suites/internal/inject"
+	"github.com/clonecheck/clonecheck/suites/internal/resources"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -136,6 +138,11 @@ func readFaults(t *harness.T) {
 		t.Unprovenf("that a failed read is handled: the observer sees the VMM read no file")
 	}
 	faults := inject.FileFaults(t, control.Steps, observer.Open, observer.Read, observer.Map, observer.Attach)
+	if t.Description.Has(adapter.OnDemandMemory) {
+		// Those reads go on after the restore, and MEM-1 says what their failure may do.
+		memory := filepath.Base(resources.LargestFile(t, snapshot.Path))
+		faults = slices.DeleteFunc(faults, func(f *observer.FileFault) bool { return f.Action == observer.Read && f.File == memory })
+	}
 	if len(faults) == 0 {
 		t.Unsupportedf(reports.LacksControl, "the observer sees the VMM open no file and no socket")
 	}

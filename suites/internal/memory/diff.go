@@ -68,7 +68,7 @@ func diffChain(t *harness.T) {
 	// In a diff, a page of zeros is not the same as a hole.
 	rig.Ask(c.VM, probe.ZeroMemory, chainPages/8)
 	c.extend()
-	c.check(t.Checker, "pages that were cleared", asking(probe.CheckZeros, chainPages/8))
+	c.check(t.Checker, "pages that were cleared", asking(smallRead, probe.CheckZeros, chainPages/8))
 }
 
 // diffHighMemory has no full snapshot, for which few hosts have room.

@@ -42,6 +42,10 @@ var Cases = []harness.Case{
 		ID: "mem/diff-disk", Title: "A diff has the pages that only the disk wrote",
 		Requirements: []string{diffs}, Needs: append([]adapter.Capability{adapter.HasDisk}, chains...), Run: diffDisk,
 	},
+	{
+		ID: "mem/diff-after-failure", Title: "A diff that follows a failed one has the pages of both",
+		Requirements: []string{diffs}, Needs: chains, Run: diffAfterFailure,
+	},
 }
 
 var chains = []adapter.Capability{adapter.DiffSnapshots, adapter.SourceSurvives}
@@ -49,13 +53,16 @@ var chains = []adapter.Capability{adapter.DiffSnapshots, adapter.SourceSurvives}
 // reading asks a guest how many of its pages are wrong.
 type reading func(*rig.VM) (int, error)
 
-func asking[Argument any](op probe.Op[Argument, int], argument Argument) reading {
+// smallRead is the time on hardware that a guest is given to read a few megabytes.
+const smallRead = 4 * time.Second
+
+func asking[Argument any](timeout time.Duration, op probe.Op[Argument, int], argument Argument) reading {
 	return func(vm *rig.VM) (int, error) {
-		return rig.TryAskRunning(vm, vm.T.Patience(15*time.Second), op, argument)
+		return rig.TryAskRunning(vm, vm.T.Patience(timeout), op, argument)
 	}
 }
 
-func stamps(want probe.Stamps) reading { return asking(probe.CheckMemory, want) }
+func stamps(want probe.Stamps) reading { return asking(smallRead, probe.CheckMemory, want) }
 
 const allRight = "0 wrong pages"
 

@@ -51,7 +51,7 @@ func loadedOnDemand(t *harness.T) {
 		t.Unprovenf("a capture of a clone that has not loaded its memory: the target cannot capture a clone")
 	}
 
-	read := stamps(probe.Stamps{Rest: patternKey})
+	read := asking(30*time.Second, probe.CheckMemory, probe.Stamps{Rest: patternKey})
 	clone, found := inspect(first, read)
 	t.Must(harness.Equal(t, "a clone", allRight, found))
 	if clone.Destroy(); second != nil {
@@ -78,13 +78,7 @@ func pageServerFails(t *harness.T) {
 		clone = watchingClone(snapshot)
 	}
 	// This also reaches a page server inside the VMM.
-	var largest string
-	var most int64
-	resources.WalkFiles(t, snapshot.Path, func(path string, size int64) {
-		if size > most {
-			largest, most = path, size
-		}
-	})
+	largest := resources.LargestFile(t, snapshot.Path)
 	if largest == "" {
 		t.Unprovenf("a page server that cannot read: the target keeps nothing of a snapshot in its folder")
 		return

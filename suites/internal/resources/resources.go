@@ -89,6 +89,17 @@ func WalkFiles(t *harness.T, root string, visit func(path string, size int64)) {
 	}))
 }
 
+// LargestFile returns the path of the largest file below root, which in a snapshot holds the memory. It is empty if there is none.
+func LargestFile(t *harness.T, root string) (largest string) {
+	var most int64
+	WalkFiles(t, root, func(path string, size int64) {
+		if size > most {
+			largest, most = path, size
+		}
+	})
+	return largest
+}
+
 // WalkPages visits the pages of a snapshot's files. It leaves out those of zeros, since a file system may
 // turn a hole into one when it is read.
 func WalkPages(t *harness.T, root string, visit func(path string, offset int64, page []byte)) {

@@ -61,7 +61,7 @@ type VMM struct {
 	UserDevices string
 	// Prompted says that it is driven by typing at a terminal. Its console must then go to descriptor 3.
 	Prompted bool
-	// Streams says that the adapter writes and reads its snapshots' files, and the VMM only a stream.
+	// Streams says that the adapter writes its snapshots' files: the VMM only sends a stream, or its own files are merged or moved.
 	Streams bool
 	// DialsSerial says that it cannot listen for a serial port's clients. It must then connect to each SerialLine.
 	DialsSerial bool

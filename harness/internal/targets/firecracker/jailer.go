@@ -31,7 +31,7 @@ var jailerMode = external.Mode{
 	OnHost:    func(*adapter.Description) error { return checkJails() },
 	Apply: func(v *external.VMM) {
 		attach := v.Attach
-		v.Wrap = jail
+		v.Wrap, v.Streams = jail, true
 		v.Attach = func(ctx context.Context, process *external.Process, settings external.Settings) (external.Driver, error) {
 			free, err := attach(ctx, process, settings)
 			if err != nil {

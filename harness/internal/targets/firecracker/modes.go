@@ -30,7 +30,7 @@ var modes = []external.Mode{
 			"machine-config": {"track_dirty_pages": true}, "snapshot/load": {"track_dirty_pages": true},
 		}},
 		OnHost: func(*adapter.Description) error { return checkHoles() },
-		Apply:  func(v *external.VMM) { v.Description.DenseSnapshots = false },
+		Apply:  func(v *external.VMM) { v.Description.DenseSnapshots, v.Streams = false, true },
 		Limits: []external.Limit{{Pattern: `snapshot/create snapshot_type=`, Why: external.SetByAdapter}},
 	},
 	{

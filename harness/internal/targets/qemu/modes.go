@@ -22,7 +22,7 @@ var modes = []external.Mode{
 	{
 		// See https://www.qemu.org/docs/master/devel/migration/mapped-ram.html.
 		Name: mappedMode, Summary: "migration to file:, with each page at a fixed offset (QEMU 9.0)",
-		Apply: func(v *external.VMM) { v.Oldest = [2]int{9, 0} },
+		Apply: func(v *external.VMM) { v.Oldest, v.Streams = [2]int{9, 0}, false },
 	},
 	{
 		// See https://www.qemu.org/docs/master/system/vm-templating.html.
