@@ -8,6 +8,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/internal/lazy"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -50,6 +51,9 @@ var Cases = []harness.Case{
 
 var chains = []adapter.Capability{adapter.DiffSnapshots, adapter.SourceSurvives}
 
+// crash matches what Linux, its virtio rings and Go print when they meet memory that makes no sense.
+var crash = lazy.Regexp(`(Oops:|general protection fault|segfault at|invalid opcode|Attempted to kill init|is not a head!|fatal error:|SIGSEGV|SIGILL).{0,100}`)
+
 // reading asks a guest how many of its pages are wrong.
 type reading func(*rig.VM) (int, error)
 
@@ -58,6 +62,17 @@ const smallRead = 4 * time.Second
 
 func asking[Argument any](timeout time.Duration, op probe.Op[Argument, int], argument Argument) reading {
 	return func(vm *rig.VM) (int, error) {
+		// A guest that says it has crashed need not be waited for.
+		var err error
+		crashed := false
+		rig.Eventually(vm.T, vm.T.Patience(time.Second), func() bool {
+			_, err = rig.TryAskFor(vm, vm.T.Patience(200*time.Millisecond), probe.Connections, rig.None)
+			crashed = err != nil && (crash().MatchString(vm.Console()) || vm.Status().State == adapter.Stopped)
+			return err == nil || crashed
+		})
+		if crashed {
+			return 0, err
+		}
 		return rig.TryAskRunning(vm, vm.T.Patience(timeout), op, argument)
 	}
 }

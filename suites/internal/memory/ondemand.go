@@ -13,7 +13,6 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
-	"github.com/clonecheck/clonecheck/internal/lazy"
 	"github.com/clonecheck/clonecheck/suites/internal/resources"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
@@ -98,9 +97,6 @@ func watchingClone(s *rig.Snapshot) *rig.VM {
 	t.Must(checkNoWrongPage(t.Checker, clone, "before any failure"))
 	return clone
 }
-
-// crash matches what Linux and Go print when they meet memory that makes no sense.
-var crash = lazy.Regexp(`(Oops:|general protection fault|segfault at|invalid opcode|fatal error:|SIGSEGV|SIGILL|Attempted to kill init).{0,100}`)
 
 func signOfWrongPage(vm *rig.VM) string {
 	console := vm.Console()
