@@ -102,12 +102,14 @@ func (c Choice) resolveExternal(ctx context.Context, p externalVMM) (_ *Target, 
 	}
 	builds := slices.Clone(t.Programs)
 	if find := p.vmm.Mode.Companion; find != nil {
-		companion, err := child.Find(find(program))
-		if err != nil {
-			t.Unavailable = fmt.Sprintf("--mode %s needs the program %s: %v", c.Mode, find(program), err)
-			return t, nil
+		for _, build := range builds {
+			companion, err := child.Find(find(build))
+			if err != nil {
+				t.Unavailable = fmt.Sprintf("--mode %s needs the program %s: %v", c.Mode, find(build), err)
+				return t, nil
+			}
+			t.Programs = append(t.Programs, companion)
 		}
-		t.Programs = append(t.Programs, companion)
 	}
 	wantsLab := c.Lab == lab.Always || c.Lab == lab.Auto && c.OnKVM
 	if p.emulates && !wantsLab && errors.Is(ProbeKVM(), backend.ErrAbsent) {
