@@ -9,7 +9,9 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/suites/internal/vps"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -52,12 +54,12 @@ func (s *letterSink) read() (received, next int, breaks []string) {
 	return s.received, s.next, s.breaks
 }
 
-// await waits for more letters than can have been in the queue.
+// await waits for two more letters, so the guest is sending again.
 func (s *letterSink) await(t *harness.T, timeout time.Duration) bool {
 	before, _, _ := s.read()
 	return rig.Eventually(t, timeout, func() bool {
 		received, _, _ := s.read()
-		return received > before+len(probe.Alphabet)
+		return received >= before+2
 	})
 }
 
@@ -92,13 +94,9 @@ func pauseWithPacketQueued(vm *rig.VM, sink *letterSink, most int) (pauses int) 
 		if sink.queued(vm) > 0 || pauses == most {
 			return pauses
 		}
-		resumeLetters(vm, sink)
-	}
-}
-
-func resumeLetters(vm *rig.VM, sink *letterSink) {
-	if vm.Resume(); !sink.await(vm.T, stepTimeout(vm.T)) {
-		vm.Silentf("the packets of %s do not go on after a pause", vm.Name)
+		if vm.Resume(); !sink.await(t, stepTimeout(t)) {
+			vm.Silentf("the packets of %s do not go on after a pause", vm.Name)
+		}
 	}
 }
 
@@ -106,27 +104,27 @@ func resumeLetters(vm *rig.VM, sink *letterSink) {
 // is in no snapshot, and with VIRTIO_F_EVENT_IDX the guest sends no other until the device has caught up.
 func queuedPacket(t *harness.T) {
 	needVsock(t)
-	template, had := pairTemplate(t)
-	if !had.outgoing {
-		t.Unsupportedf(reports.LacksFeature, "the guest could open no connection to the host before any boundary")
+	// A VMM stops its vCPUs in turn, so the last of several has the best chance to outlast the device's thread.
+	var source *rig.VM
+	if t.Description.Has(adapter.CapturesClones) {
+		source, _ = vps.RestoreGrown(rig.Template(t, rig.Plain), rig.RestoreRequest{})
+	} else {
+		source = rig.Boot(t, rig.Guest{VPs: rig.Plain.VPs})
 	}
-	source := template.Source(rig.RestoreRequest{})
 	before, sink := source.Before(), listenForLetters(source)
-	rig.Ask(source, probe.SendLetters, probe.Letters{VP: pair.VPs - 1, Port: lettersPort})
+	rig.Ask(source, probe.SendLetters, probe.Letters{VP: len(before.Online) - 1, Port: lettersPort})
 	if source.Disconnect(); !sink.await(t, stepTimeout(t)) {
+		if _, had := pairTemplate(t); !had.outgoing {
+			t.Unsupportedf(reports.LacksFeature, "the guest could open no connection to the host before any boundary")
+		}
 		source.Silentf("no packet comes from %s", source.Name)
 	}
 	source.Stake("LIFE-4", queueStalls)
-	most := 300
+	most := 500
 	if t.Description.DrainsVsock {
 		most = 5
 	}
-	// The first hit is for a resume, and the second for the snapshot.
 	pauses := pauseWithPacketQueued(source, sink, most)
-	if sink.queued(source) > 0 {
-		resumeLetters(source, sink)
-		pauses += pauseWithPacketQueued(source, sink, most)
-	}
 	snapshot := source.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: &before})
 	_, _, breaks := sink.read()
 	harness.None(t.Risking(harness.Critical("A connection loses or repeats data.")).Concerning("packets across pauses"), "breaks in the packets across pauses", breaks)

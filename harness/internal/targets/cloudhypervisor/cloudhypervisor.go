@@ -14,7 +14,9 @@ import (
 var VMM = external.VMM{
 	Description: adapter.Description{
 		Name: "cloud-hypervisor", Capabilities: []adapter.Capability{adapter.SourceSurvives},
-		Transport: adapter.Vsock, GenerationDevice: "none", Cmdline: external.SerialConsole, MaxVPs: 254,
+		// Its vCPUs stop first, and the device's thread then takes its events in order, the pause last.
+		DrainsVsock: true,
+		Transport:   adapter.Vsock, GenerationDevice: "none", Cmdline: external.SerialConsole, MaxVPs: 254,
 		// A resume sets kvm-clock with KVM_CLOCK_REALTIME, and leaves the other clocks running.
 		ClockPolicies: []adapter.ClockPolicy{{Name: "advance", Advances: []string{"kvm-clock"}, PauseAdvances: []string{"*"}}},
 	},
