@@ -35,7 +35,7 @@ func hasEnded(status probe.DiskStatus) bool { return status.Ended }
 // await waits until the writer is done or has ended.
 func await(vm *rig.VM, done func(probe.DiskStatus) bool) (status probe.DiskStatus, ok bool) {
 	// A flush waits for the host's own disk, which may have a snapshot to write first.
-	timeout := max(10*time.Second, vm.T.Patience(4*time.Second))
+	timeout := max(10*time.Second, vm.T.Patience(2*time.Second))
 	ok = rig.Eventually(vm.T, timeout, func() bool {
 		status = rig.Ask(vm, probe.WatchDisk, rig.None)
 		return status.Ended || done(status)

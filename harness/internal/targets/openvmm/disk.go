@@ -6,6 +6,9 @@ import (
 )
 
 var disks = external.Disks{Args: func(adapter.Device) []string {
-	// Without a PCIe port the disk would be offered on VMBus.
-	return []string{"--pcie-root-complex", "disks", "--pcie-root-port", "disks:disk", "--virtio-blk", "file:" + external.DiskFile + ",pcie_port=disk"}
+	// Without a PCIe port the disk would be offered on VMBus. Linux ignores an ECAM above 4 GiB unless it has CONFIG_DMI.
+	return []string{
+		"--pcie-ecam-below-4gb", "--pcie-root-complex", "disks", "--pcie-root-port", "disks:disk",
+		"--virtio-blk", "file:" + external.DiskFile + ",pcie_port=disk",
+	}
 }}
