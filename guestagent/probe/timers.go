@@ -94,11 +94,13 @@ var AwaitTimers = define("await-timers", func(s *server, timeout time.Duration) 
 })
 
 // spinUntil waits for at most timeout. Only a spin is sure to end in a guest that has lost its timers.
-func spinUntil(timeout time.Duration, holds func() bool) bool {
-	for deadline := time.Now().Add(timeout); time.Now().Before(deadline) && !holds(); {
-		_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+func spinUntil(timeout time.Duration, holds func() bool) {
+	// The last look comes after the deadline.
+	for deadline := time.Now().Add(timeout); ; _, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0) {
+		if expired := time.Now().After(deadline); holds() || expired {
+			return
+		}
 	}
-	return holds()
 }
 
 // ticker is a thread that does nothing but sleep, so that its VP always has a timer about to fall due.

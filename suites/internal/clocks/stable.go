@@ -109,7 +109,7 @@ func stable(t *harness.T) {
 		rig.Sleep(t, 750*time.Millisecond+t.Patience(125*time.Millisecond)) // for the kernel's own comparison
 		for _, c := range round {
 			y.check(c)
-			c.witness.check()
+			c.check()
 		}
 	}
 
