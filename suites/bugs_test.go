@@ -31,7 +31,14 @@ type reproduction struct {
 
 type vmmBuild struct{ name, commit string }
 
-var reproductions = []reproduction{}
+var firecrackerBuild, cloudHypervisorBuild = vmmBuild{"Firecracker", "81b38b9da"}, vmmBuild{"Cloud Hypervisor", "ae44c2971"}
+
+var reproductions = []reproduction{
+	{link: firecracker + "/pull/4618", build: firecrackerBuild, caseID: "clk/timer-in-capture", requirement: "CLK-5", caught: 5, runs: 5,
+		mistake: "A TSC deadline that had passed was saved as zero. The observer plays the kind of host on which that happens"},
+	{link: cloudHypervisor + "/pull/8383", build: cloudHypervisorBuild, caseID: "clk/synchronized", requirement: "CLK-4", caught: 5, runs: 5},
+	{link: cloudHypervisor + "/pull/7932", build: cloudHypervisorBuild, caseID: "clk/synchronized", requirement: "CLK-4", caught: 5, runs: 5},
+}
 
 var fieldBugs = []fieldBug{
 	{firecracker + "/pull/5972", "IA32_XSS was not among the saved MSRs", []string{"msr-dropped"},
