@@ -14,7 +14,7 @@ import (
 )
 
 // mostSteps is the most file calls of one operation that are failed in turn. Of more, a sample is.
-const mostSteps = 10
+const mostSteps = 20
 
 // Storage fails a VMM's calls on files. No adapter has a control for that, so the observer does it for every target.
 type Storage struct {
