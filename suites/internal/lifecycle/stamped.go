@@ -26,6 +26,8 @@ type stamped struct {
 	*rig.VM
 	template *rig.Snapshot
 	stamps   probe.Stamps
+	// controlled says that runControl has passed.
+	controlled bool
 }
 
 const (
@@ -36,7 +38,7 @@ const (
 
 // stamp fills a guest that is like the template's.
 func stamp(template *rig.Snapshot, vm *rig.VM) *stamped {
-	s := &stamped{vm, template, probe.Stamps{Rest: 1, Head: 2}}
+	s := &stamped{VM: vm, template: template, stamps: probe.Stamps{Rest: 1, Head: 2}}
 	rig.Ask(vm, probe.FillMemory, probe.Fill{Key: s.stamps.Rest, Pages: stampedPages})
 	return s
 }
@@ -101,6 +103,10 @@ func (s *stamped) checkWhole(what, path string) bool {
 
 // runControl ends the case if a capture with nothing out of the ordinary is no better, which breaks another requirement.
 func (s *stamped) runControl() {
+	if s.controlled {
+		return
+	}
+	s.controlled = true
 	t, control := s.T, stampedSource(s.template)
 	control.dirty()
 	path := control.Snapshot(rig.Capture{Last: true}).Path

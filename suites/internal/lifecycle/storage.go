@@ -72,7 +72,7 @@ func writeFaults(t *harness.T) {
 }
 
 // checkOutcome checks a capture that a fault has struck. A VMM may get round the fault, if its snapshot is then whole.
-func (s *stamped) checkOutcome(what, path string, w *rig.Watched, fault *observer.FileFault) bool {
+func (s *stamped) checkOutcome(what, path string, w *rig.Watched, fault *observer.FileFault) (running bool) {
 	t := s.T
 	if w.Failure != nil {
 		return t.Risking(inject.SourceLost).FromHost().Check(what+": the capture ends", w.Ended(), "a failure", fmt.Sprintf("%.400v", w.Failure)) &&
@@ -82,7 +82,10 @@ func (s *stamped) checkOutcome(what, path string, w *rig.Watched, fault *observe
 		t.Risking(harness.Note("The snapshot may not outlast a crash of its host, as if it had never been flushed.")).
 			FromHost().Check(what+": the capture fails", false, "a failure", "success")
 	}
-	return s.CheckWorking(t.Risking(inject.SourceLost), what) && s.checkWhole(what, path)
+	if running = s.CheckWorking(t.Risking(inject.SourceLost), what); running {
+		s.checkWhole(what, path)
+	}
+	return running
 }
 
 // checkLeftover checks that what a write has left half done cannot be taken for a snapshot.
