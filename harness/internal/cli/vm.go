@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -50,13 +51,22 @@ const listenUsage = "listen on this socket for 'vm snapshot --control'"
 func (f *followFlags) register(cmd *cobra.Command, action, controlUsage string) {
 	flags := cmd.Flags()
 	flags.StringVar((*string)(&f.VMs.ClockPolicy), "clock-policy", "", "what guest clocks do with paused time: frozen or advance (default: the source's, else frozen)")
+	flags.StringArrayVar(&f.VMs.Links, "link", nil, "give the guest a NIC that connects to this Unix socket; repeat it for each clone")
 	flags.StringVar(&f.Until, "until", "", action+" once this text is on every console")
 	flags.DurationVar(&f.For, "for", 0, action+" this long after the start, or after the text of --until")
 	flags.DurationVar(&f.VMs.Timeout, "timeout", 5*time.Minute, "the time for the whole command, not counting --for or VMs that are left running; also for each later snapshot")
 	flags.StringVar(&f.Control, "control", "", controlUsage)
 }
 
-func (f *followFlags) validate() error {
+func (f *followFlags) validate(vms int) error {
+	if links := len(f.VMs.Links); links > 0 && links != vms {
+		return fmt.Errorf("there are %d of --link; give one for each VM, which is %d", links, vms)
+	}
+	for _, socket := range f.VMs.Links {
+		if info, err := os.Stat(socket); err != nil || info.Mode().Type() != os.ModeSocket {
+			return fmt.Errorf("--link %q must be a Unix socket on which a program listens", socket)
+		}
+	}
 	if f.VMs.Timeout <= 0 || f.For < 0 {
 		return errors.New("--timeout must be above zero, and --for not below it")
 	}

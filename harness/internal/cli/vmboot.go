@@ -118,7 +118,7 @@ func (f *bootFlags) validate() error {
 		}
 		f.diskMiB = usedMiB(image)
 	}
-	return f.follow.validate()
+	return f.follow.validate(1)
 }
 
 func (f *bootFlags) boot(cmd *cobra.Command, workload []string) error {

@@ -55,7 +55,7 @@ With one clone at a terminal, ` + console.EscapeHelp,
 }
 
 func (f *restoreFlags) restore(cmd *cobra.Command, dir string) error {
-	switch err := f.follow.validate(); {
+	switch err := f.follow.validate(f.clones.Clones); {
 	case err != nil:
 		return err
 	case f.clones.Clones < 1 || f.clones.Clones > maxClones:

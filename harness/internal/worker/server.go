@@ -40,6 +40,9 @@ func LogCalls(to io.Writer) {
 // Serve is a worker's whole life: it answers on standard input and output until the input ends or a signal
 // comes, and then ends what it has started. Args are the arguments after Role.
 func Serve(services Services, args []string) error {
+	if len(args) == 2 && args[0] == linkArg {
+		return serveLink(args[1])
+	}
 	if slices.Contains(args, verboseArg) {
 		LogCalls(os.Stderr)
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,8 +36,10 @@ type VMs struct {
 	// Timeout is the user's --timeout, for errors to name. Each call is told what is left of it.
 	Timeout     time.Duration
 	ClockPolicy contract.ClockPolicy
-	Boot        *Boot
-	Restore     *Restore
+	// Links is empty, or has a socket on the caller's host for each VM's NIC.
+	Links   []string
+	Boot    *Boot
+	Restore *Restore
 }
 
 // Boot describes a new guest.
@@ -90,6 +93,14 @@ func (c *Client) carryIn(ctx context.Context, dir string) (string, error) {
 // StartVMs starts the VMs, which must be ready within limit, and run until Stop. A worker takes it once.
 func (c *Client) StartVMs(ctx context.Context, vms VMs, limit time.Duration) (err error) {
 	due := time.Now().Add(limit)
+	if c.lab != nil {
+		vms.Links = slices.Clone(vms.Links)
+		for index, socket := range vms.Links {
+			if vms.Links[index], err = c.carryLink(ctx, index, socket); err != nil {
+				return err
+			}
+		}
+	}
 	if vms.Restore != nil {
 		restore := *vms.Restore
 		if restore.Snapshot, err = c.carryIn(ctx, restore.Snapshot); err != nil {

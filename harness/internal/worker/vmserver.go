@@ -95,7 +95,11 @@ func (s *vmService) run(ctx context.Context, index int, due time.Time) error {
 	}
 	var machine *vmm.Machine
 	err := s.withinTimeout(ctx, due, what, func(ctx context.Context) (err error) {
-		machine, err = start(ctx, index, vmm.Options{Console: s.outbox.console(index), ClockPolicy: s.ClockPolicy})
+		options := vmm.Options{Console: s.outbox.console(index), ClockPolicy: s.ClockPolicy}
+		if index < len(s.Links) {
+			options.Link = s.Links[index]
+		}
+		machine, err = start(ctx, index, options)
 		return err
 	})
 	if machine == nil {
