@@ -93,6 +93,18 @@ func (p timeoutTarget) Restore(ctx context.Context, r adapter.RestoreRequest) (r
 	return result, err
 }
 
+func (p timeoutTarget) Balloon(ctx context.Context, r adapter.BalloonRequest) error {
+	return p.await(ctx, operationTimeout, &r.Request, func(ctx context.Context) error { return p.Client.Balloon(ctx, r) })
+}
+
+func (p timeoutTarget) BalloonStats(ctx context.Context, r adapter.Request) (stats adapter.BalloonStats, err error) {
+	err = p.await(ctx, operationTimeout, &r, func(ctx context.Context) (err error) {
+		stats, err = p.Client.BalloonStats(ctx, r)
+		return err
+	})
+	return stats, err
+}
+
 func (p timeoutTarget) Destroy(ctx context.Context, r adapter.Request) error {
 	return p.await(ctx, operationTimeout, &r, func(ctx context.Context) error { return p.Client.Destroy(ctx, r) })
 }

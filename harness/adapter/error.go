@@ -24,6 +24,7 @@ const (
 	CauseAcknowledgement  Cause = "acknowledgement"   // the acknowledgement was malformed or foreign
 	CauseDeadline         Cause = "deadline"          // the operation's deadline passed
 	CauseCancelled        Cause = "cancelled"         // the operation was cancelled
+	CauseUnavailable      Cause = "unavailable"       // the host cannot give the VM one of its devices
 )
 
 // Error is a VMM's failure to do what was asked.

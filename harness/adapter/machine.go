@@ -48,6 +48,17 @@ type Device struct {
 	Rate int `json:"rate,omitempty"`
 }
 
+// Kinds of Device.
+const (
+	// NIC is a virtio network device. Its Path is a Unix socket on which the harness listens. The target connects to it, and
+	// each Ethernet frame there follows its length, which is 32 bits and big-endian.
+	NIC = "nic"
+	// Balloon is a virtio balloon, empty at the boot. A target that claims it is a Ballooner.
+	Balloon = "balloon"
+	// RNG is a virtio entropy device.
+	RNG = "rng"
+)
+
 // ErrUnclaimed refuses a Machine. It is not an *Error, so no case takes it for a refusal by the VMM.
 var ErrUnclaimed = errors.New("the request's machine cannot be served")
 

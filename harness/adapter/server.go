@@ -26,6 +26,9 @@ func Serve(target Target, conn io.ReadWriteCloser) error {
 		"status":   handler.New(target.Status),
 		"alter":    handler.New(target.Alter),
 	}
+	if ballooner, ok := target.(Ballooner); ok {
+		methods["balloon"], methods["balloon_stats"] = handler.New(ballooner.Balloon), handler.New(ballooner.BalloonStats)
+	}
 	var claimed claims
 	for name, method := range methods {
 		methods[name] = func(ctx context.Context, request *jrpc2.Request) (any, error) {

@@ -89,6 +89,12 @@ const (
 	DiffSnapshots Capability = "diff-snapshots"
 	// OnDemandMemory says that a page server, in the VMM or beside it, loads a clone's memory while the clone runs.
 	OnDemandMemory Capability = "on-demand-memory"
+	// HasNIC, HasBalloon and HasRNG are those kinds of Device.
+	HasNIC     Capability = "device:nic"
+	HasBalloon Capability = "device:balloon"
+	HasRNG     Capability = "device:rng"
+	// BalloonStatistics is Ballooner.BalloonStats.
+	BalloonStatistics Capability = "balloon-statistics"
 )
 
 // Controls that exist for tests. Each enables the field of Controls, or the method, that its comment names.
@@ -127,7 +133,8 @@ var meanings = map[Capability]string{
 	RepairFailures: "ending a restore whose repair fails", Entropy: "a seed for each clone", VPTarget: "a choice of VPs at restore",
 	Cancel: "cancelling an operation", SourceSurvives: "a source that runs on after its snapshot", CPUProfiles: "CPU profiles",
 	VerifiesSnapshots: "checksums of its snapshots", CapturesClones: "snapshots of clones", DiffSnapshots: "diff snapshots",
-	OnDemandMemory:   "memory that is loaded on demand",
+	OnDemandMemory: "memory that is loaded on demand",
+	HasNIC:         "a NIC", HasBalloon: "a balloon", HasRNG: "an entropy device", BalloonStatistics: "the guest's statistics from the balloon",
 	InjectGeneration: "a way to supply the generation ID", InjectEntropy: "a way to supply the seed", HoldPhase: "a way to hold an operation in a phase",
 	FailCalls: "a way to fail hypervisor calls", SkewClock: "a way to skew a VP's clock", MaskHost: "a way to hide features of the host",
 	CountRuns: "a count of the VPs that ran", AlterSnapshot: "a way to alter a snapshot", BootUnattended: "a boot that does not wait for the agent",

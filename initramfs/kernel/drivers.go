@@ -52,6 +52,8 @@ var LabDrivers = slices.Concat(bootDrivers, []Driver{
 	{Option: "VIRTIO_CONSOLE", Module: "virtio_console", Purpose: "the channel to the lab"},
 	{Option: "UNIX", Module: "unix", Purpose: "sockets in the lab"},
 	{Option: "KVM_AMD", Module: "kvm_amd", Purpose: "/dev/kvm in the lab"},
+	{Option: "TUN", Module: "tun", Purpose: "tap devices in the lab", Optional: true},
+	{Option: "PACKET", Module: "af_packet", Purpose: "tap devices in the lab", Optional: true},
 })
 
 // ServerDrivers are what ordinary servers expect, and some distributions build as modules. A guest has no modprobe.

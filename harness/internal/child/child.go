@@ -36,7 +36,14 @@ type Options struct {
 	Extra *os.File
 	// Terminal, if set, becomes standard input and output. What the Process reads is then written to descriptor 3.
 	Terminal *os.File
+	// Socket, if set, becomes SocketDescriptor.
+	Socket *os.File
+	// Attributes may put the child into new namespaces.
+	Attributes *syscall.SysProcAttr
 }
+
+// SocketDescriptor is where a child finds Options.Socket.
+const SocketDescriptor = 4
 
 // Start runs command.
 func (o Options) Start(command []string, stderr io.Writer) (*Process, error) {
@@ -51,7 +58,7 @@ func StartKeeper(command []string, stderr io.Writer) (*Process, error) {
 
 func (o Options) start(command []string, stderr io.Writer, orphaned syscall.Signal, grace time.Duration) (*Process, error) {
 	cmd := exec.Command(command[0], command[1:]...)
-	cmd.Dir = o.Dir
+	cmd.Dir, cmd.SysProcAttr = o.Dir, o.Attributes
 	cmd.Env, cmd.Stderr, cmd.WaitDelay = append(os.Environ(), o.Env...), stderr, time.Second
 	theirInput, input, err := os.Pipe()
 	if err != nil {
@@ -67,9 +74,7 @@ func (o Options) start(command []string, stderr io.Writer, orphaned syscall.Sign
 	if o.Terminal != nil {
 		cmd.Stdin, cmd.Stdout, o.Extra = o.Terminal, o.Terminal, theirOutput
 	}
-	if o.Extra != nil {
-		cmd.ExtraFiles = []*os.File{o.Extra}
-	}
+	cmd.ExtraFiles = []*os.File{o.Extra, o.Socket}
 
 	p := &Process{input: input, output: output, grace: grace}
 	if p.Group, err = StartGroup(cmd, orphaned, func() (func(), error) { return func() {}, cmd.Start() }); err != nil {

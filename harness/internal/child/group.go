@@ -1,6 +1,7 @@
 package child
 
 import (
+	"cmp"
 	"errors"
 	"os/exec"
 	"runtime"
@@ -18,7 +19,8 @@ type Group struct {
 // StartGroup calls start on a locked thread to start cmd, and release once the group is gone. The child gets the
 // signal orphaned, unless that is zero, when this process ends.
 func StartGroup(cmd *exec.Cmd, orphaned syscall.Signal, start func() (release func(), err error)) (*Group, error) {
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: orphaned}
+	cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, new(syscall.SysProcAttr))
+	cmd.SysProcAttr.Setpgid, cmd.SysProcAttr.Pdeathsig = true, orphaned
 	g, started := &Group{cmd, make(chan struct{})}, make(chan error)
 	go func() {
 		// PR_SET_PDEATHSIG fires when the thread that forked ends, so that thread stays until the child is gone.

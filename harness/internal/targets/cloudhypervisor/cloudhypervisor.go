@@ -13,7 +13,7 @@ import (
 // VMM is Cloud Hypervisor.
 var VMM = external.VMM{
 	Description: adapter.Description{
-		Name: "cloud-hypervisor", Capabilities: []adapter.Capability{adapter.SourceSurvives},
+		Name: "cloud-hypervisor", Capabilities: []adapter.Capability{adapter.SourceSurvives, adapter.HasNIC, adapter.HasBalloon, adapter.HasRNG},
 		// Its vCPUs stop first, and the device's thread then takes its events in order, the pause last.
 		DrainsVsock: true,
 		Transport:   adapter.Vsock, GenerationDevice: "none", Cmdline: external.SerialConsole, MaxVPs: 254,
@@ -25,6 +25,7 @@ var VMM = external.VMM{
 	Modes:       modes,
 	UserDevices: `vm.create ((disks|pmem|generic_vhost_user)=.*|(ivshmem|tpm|pvmemcontrol)[.=]|(watchdog|pvpanic|iommu)=true|(debug_)?console\.mode="(Tty|Pty|File|Socket|Null)")`,
 	Disks:       &external.Disks{Throttles: true},
+	NeedsTap:    true,
 	Limits: []external.Limit{
 		{Pattern: `vm.create (cpus(\.(boot_vcpus|max_vcpus|topology\.\w+))?|memory(\.size|\.zones)?|payload(\.\w+)?)=`, Why: external.SetByCases},
 		{Pattern: `vm.create memory.hugepages=true`, Why: external.NoHugePages},
@@ -42,11 +43,14 @@ var VMM = external.VMM{
 	Args:         func(external.Launch) []string { return []string{"--api-socket", external.ControlSocket} },
 	Attach: func(ctx context.Context, process *external.Process, settings external.Settings) (external.Driver, error) {
 		api, err := external.DialAPI(ctx, process, "/api/v1/", settings)
-		return driver{api}, err
+		return driver{api, process}, err
 	},
 }
 
-type driver struct{ *external.API }
+type driver struct {
+	*external.API
+	process *external.Process
+}
 
 func (d driver) Boot(ctx context.Context, r adapter.BootRequest) error {
 	if err := d.Put(ctx, "vm.create", external.Object{
@@ -57,11 +61,15 @@ func (d driver) Boot(ctx context.Context, r adapter.BootRequest) error {
 		"serial":  external.Object{"mode": "Tty"},
 		"console": external.Object{"mode": "Off"},
 		// The snapshot keeps this path. It is relative, so each clone listens in its own directory.
-		"vsock": external.Object{"cid": 3, "socket": adapter.VsockSocket},
+		"vsock":   external.Object{"cid": 3, "socket": adapter.VsockSocket},
+		"balloon": balloon(r.Machine),
 	}); err != nil {
 		return err
 	}
 	if err := d.addDisk(ctx, r.Machine); err != nil {
+		return err
+	}
+	if err := d.addNIC(ctx, r.Machine); err != nil {
 		return err
 	}
 	return d.Put(ctx, "vm.boot", nil)
@@ -77,5 +85,5 @@ func (d driver) Save(ctx context.Context, r adapter.SnapshotRequest) error {
 }
 
 func (d driver) Load(ctx context.Context, r adapter.RestoreRequest) (protocol.Generation, error) {
-	return protocol.Generation{}, d.Put(ctx, "vm.restore", external.Object{"source_url": "file://" + r.Snapshot})
+	return protocol.Generation{}, d.restore(ctx, r.Machine, external.Object{"source_url": "file://" + r.Snapshot})
 }

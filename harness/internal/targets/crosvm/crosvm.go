@@ -20,7 +20,8 @@ const stateDir = "state"
 // VMM is crosvm.
 var VMM = external.VMM{
 	Description: adapter.Description{
-		Name: "crosvm", Capabilities: []adapter.Capability{adapter.SourceSurvives},
+		Name: "crosvm", Capabilities: []adapter.Capability{adapter.SourceSurvives,
+			adapter.HasNIC, adapter.HasBalloon, adapter.BalloonStatistics, adapter.HasRNG},
 		Transport: adapter.Serial, VirtioConsoles: true, GenerationDevice: "none", Cmdline: external.SerialConsole, MaxVPs: 255,
 		// A resume sets kvm-clock back, and leaves the TSC running.
 		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}, PauseAdvances: []string{"tsc"}}},
@@ -29,6 +30,7 @@ var VMM = external.VMM{
 	DialsSerial: true,
 	UserDevices: `(-b|--(block|disk|root|scsi-block|pmem[\w-]*|pflash|pstore|shared-dir|gpu|input|evdev|keyboard|mouse|sound|virtio-snd|battery|pvclock|vhost-user|vtpm-proxy|vfio)) .*`,
 	Disks:       &disks,
+	NeedsTap:    true,
 	Limits: []external.Limit{
 		{Pattern: `(--cpus|-c|--mem|-m|--initrd|-i) `, Why: external.SetByCases},
 		{Pattern: `(--restore|--socket|-s) `, Why: external.SetByAdapter},
@@ -53,13 +55,14 @@ func args(l external.Launch) []string {
 	list := []string{
 		"--no-syslog", "--log-level", "warn", "run",
 		// The sandbox needs a root that can be pivoted, which a lab's is not. The USB controller cannot be saved.
-		"--disable-sandbox", "--no-usb", "--no-rng", "--suspended", "--socket", external.ControlSocket,
+		"--disable-sandbox", "--no-usb", "--suspended", "--socket", external.ControlSocket,
 		"--cpus", strconv.Itoa(l.Boot.VPs), "--mem", strconv.Itoa(l.Boot.MemoryMiB), "--serial", "type=stdout,num=1",
 	}
 	// Its vsock device is the host kernel's, and so has no Unix socket. Its UARTs stall on more than 256 bytes at once.
 	for i, socket := range []string{adapter.AgentSerialSocket, adapter.ProbeSerialSocket} {
 		list = append(list, "--serial", fmt.Sprintf("hardware=virtio-console,num=%d,type=unix-stream,path=%s,input-unix-stream", i+1, external.SerialLine(socket)))
 	}
+	list = append(list, deviceArgs(l)...)
 	if l.Restore != nil {
 		list = append(list, "--restore", filepath.Join(external.ScratchDir, stateDir))
 	}

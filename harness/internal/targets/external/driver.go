@@ -67,6 +67,12 @@ type VMM struct {
 	DialsSerial bool
 	// Disks is nil if it takes no disk.
 	Disks *Disks
+	// NeedsTap says that its NIC cannot use a socket. It then runs in a network namespace that has the tap of TapName.
+	NeedsTap bool
+	// TapLauncher is the command that calls tap.Launch. Whoever calls Serve sets it.
+	TapLauncher []string
+	// WrapTarget, if set, stands between the harness and the adapter.
+	WrapTarget func(adapter.Target) adapter.Target
 	// Env adds to its environment.
 	Env []string
 	// Stage, if set, puts what a clone needs at its start into the VM's ScratchDir, whose path it is given.

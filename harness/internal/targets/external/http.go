@@ -55,13 +55,18 @@ func (a *API) Put(ctx context.Context, name string, body Object) error {
 
 // Send sends a request, with the user's settings for it merged in, and expects an empty success.
 func (a *API) Send(ctx context.Context, method, name string, body Object) error {
-	if err := a.send(ctx, method, name, merged(body, a.settings.Requests[name])); err != nil {
+	return a.Call(ctx, method, name, merged(body, a.settings.Requests[name]), nil)
+}
+
+// Call sends a request as it is. It expects an empty success if result is nil, and otherwise JSON.
+func (a *API) Call(ctx context.Context, method, name string, body Object, result any) error {
+	if err := a.send(ctx, method, name, body, result); err != nil {
 		return fmt.Errorf("%s %s: %w", method, name, err)
 	}
 	return nil
 }
 
-func (a *API) send(ctx context.Context, method, name string, body Object) (err error) {
+func (a *API) send(ctx context.Context, method, name string, body Object, result any) (err error) {
 	var text []byte
 	if body != nil {
 		if text, err = json.Marshal(body); err != nil {
@@ -78,8 +83,11 @@ func (a *API) send(ctx context.Context, method, name string, body Object) (err e
 		return err
 	}
 	defer response.Body.Close()
-	if response.StatusCode == http.StatusNoContent {
+	if result == nil && response.StatusCode == http.StatusNoContent {
 		return nil
+	}
+	if result != nil && response.StatusCode == http.StatusOK {
+		return json.NewDecoder(io.LimitReader(response.Body, maxAnswerBytes)).Decode(result)
 	}
 	reason, _ := io.ReadAll(io.LimitReader(response.Body, 1000))
 	for field := range a.settings.Requests[name] {

@@ -43,13 +43,14 @@ type Process struct {
 	pages      pageServer
 	// leftovers are those of VMM.Wrap.
 	leftovers []string
+	link      link
 	// drained is closed once the whole console is in its file.
 	drained chan struct{}
 	once    sync.Once
 }
 
-// start runs the VMM. Restore is nil for a new guest.
-func (v VMM) start(dir string, command []string, restore *adapter.RestoreRequest) (_ *Process, err error) {
+// start runs the VMM.
+func (v VMM) start(dir string, command []string, launch Launch) (_ *Process, err error) {
 	p := &Process{drained: make(chan struct{})}
 	p.pages.failed, p.pages.fail = context.WithCancelCause(context.Background())
 	if p.dir, err = os.Open(dir); err != nil {
@@ -73,8 +74,8 @@ func (v VMM) start(dir string, command []string, restore *adapter.RestoreRequest
 	if err := os.Mkdir(scratch, 0o700); err != nil {
 		return nil, err
 	}
-	if restore != nil && v.Stage != nil {
-		if err := v.Stage(scratch, *restore); err != nil {
+	if launch.Restore != nil && v.Stage != nil {
+		if err := v.Stage(scratch, *launch.Restore); err != nil {
 			return nil, err
 		}
 	}
@@ -99,8 +100,13 @@ func (v VMM) start(dir string, command []string, restore *adapter.RestoreRequest
 		}
 		defer options.Terminal.Close()
 	}
-	if p.child, err = options.Start(command, io.MultiWriter(&p.stderr, log, &p.prompt)); err != nil {
+	command, err = p.link.open(v, launch, command, &options)
+	defer options.Socket.Close()
+	if err != nil {
 		return nil, err
+	}
+	if p.child, err = options.Start(command, io.MultiWriter(&p.stderr, log, &p.prompt)); err != nil {
+		return nil, p.link.explain(err)
 	}
 	go func() {
 		defer close(p.drained)
@@ -198,6 +204,7 @@ func (p *Process) release() {
 		relay.close()
 	}
 	os.RemoveAll(filepath.Join(p.Dir, ScratchDir))
+	p.link.close()
 	p.prompt.close()
 	p.dir.Close()
 	for _, file := range p.logs {

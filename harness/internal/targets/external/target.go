@@ -63,7 +63,11 @@ func (v VMM) Serve(programs Programs, settingsPath, backend string) error {
 	v.describeSettings(settings)
 	settings = v.enterMode(settings)
 	t := &Target{vmm: v, programs: programs, settingsPath: settingsPath, settings: settings}
-	return errors.Join(adapter.Serve(t, adapter.Stdio()), t.vms.DestroyAll())
+	var served adapter.Target = t
+	if v.WrapTarget != nil {
+		served = v.WrapTarget(t)
+	}
+	return errors.Join(adapter.Serve(served, adapter.Stdio()), t.vms.DestroyAll())
 }
 
 // Describe implements adapter.Target.
@@ -203,11 +207,14 @@ func (t *Target) launch(ctx context.Context, v *vm, dir string, restore *adapter
 		return err
 	}
 	args := slices.Concat(v.origin.HostArgs, t.vmm.Args(l), t.vmm.Disks.args(l))
-	process, err := t.vmm.start(dir, slices.Concat([]string{t.programs.choose(l)}, args, t.settings.Args), restore)
+	process, err := t.vmm.start(dir, slices.Concat([]string{t.programs.choose(l)}, args, t.settings.Args), l)
 	if err != nil {
 		return err
 	}
 	v.adopt(process, t.vmm.Description.Transport)
+	if err := process.link.join(ctx); err != nil {
+		return err
+	}
 	return v.phaseSince(ctx, phaseCreate, began, func(ctx context.Context) error {
 		driver, err := t.vmm.Attach(ctx, process, t.settings)
 		if err == nil {

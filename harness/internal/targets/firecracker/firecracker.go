@@ -35,7 +35,8 @@ var extraDevice = lazy.Regexp(`^(cpu-config|entropy|balloon|serial|hotplug/memor
 // VMM is Firecracker.
 var VMM = external.VMM{
 	Description: adapter.Description{
-		Name: "firecracker", Capabilities: []adapter.Capability{adapter.GenerationID, adapter.VMClock, adapter.SourceSurvives, adapter.ConsoleInput},
+		Name: "firecracker", Capabilities: []adapter.Capability{adapter.GenerationID, adapter.VMClock, adapter.SourceSurvives, adapter.ConsoleInput,
+			adapter.HasNIC, adapter.HasBalloon, adapter.BalloonStatistics, adapter.HasRNG},
 		Transport: adapter.Vsock, GenerationDevice: "acpi", Cmdline: external.SerialConsole, MaxVPs: 32, DenseSnapshots: true,
 		// A pause touches no clock.
 		ClockPolicies: []adapter.ClockPolicy{
@@ -44,6 +45,7 @@ var VMM = external.VMM{
 		},
 	},
 	Banner: "Firecracker", Oldest: [2]int{1, 16}, Upgrade: "get a release from github.com/firecracker-microvm/firecracker",
+	NeedsTap: true,
 	OnHost: func(d *adapter.Description) error {
 		source, err := os.ReadFile("/sys/devices/system/clocksource/clocksource0/current_clocksource")
 		limitPolicies(d, strings.TrimSpace(string(source)))
@@ -122,6 +124,9 @@ func (d driver) Boot(ctx context.Context, r adapter.BootRequest) error {
 			return err
 		}
 	}
+	if err := d.addDevices(ctx, r.Machine); err != nil {
+		return err
+	}
 	return d.Put(ctx, "actions", external.Object{"action_type": "InstanceStart"})
 }
 
@@ -139,8 +144,9 @@ func (d driver) Load(ctx context.Context, r adapter.RestoreRequest) (protocol.Ge
 		return protocol.Generation{}, err
 	}
 	return protocol.Generation{}, d.Put(ctx, "snapshot/load", external.Object{
-		"snapshot_path": filepath.Join(r.Snapshot, stateFile),
-		"mem_backend":   memory,
-		realtime:        r.ClockPolicy == realtime,
+		"snapshot_path":     filepath.Join(r.Snapshot, stateFile),
+		"mem_backend":       memory,
+		realtime:            r.ClockPolicy == realtime,
+		"network_overrides": networkOverrides(r.Machine),
 	})
 }

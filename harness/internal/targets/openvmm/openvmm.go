@@ -29,7 +29,8 @@ const (
 // VMM is OpenVMM.
 var VMM = external.VMM{
 	Description: adapter.Description{
-		Name: "openvmm", Disclaims: []adapter.Capability{adapter.CapturesClones},
+		Name: "openvmm", Capabilities: []adapter.Capability{adapter.HasNIC, adapter.HasRNG},
+		Disclaims: []adapter.Capability{adapter.CapturesClones},
 		Shields:   []adapter.Shield{{Requirement: "LIFE-3", What: "a clone writes into its snapshot's memory, so each gets a copy of the snapshot"}},
 		Transport: adapter.Serial, GenerationDevice: "none", Cmdline: external.SerialConsole, MaxVPs: 255,
 		// A pause stops the clocks that OpenVMM emulates. KVM's run on, since virt_kvm cannot freeze time.
@@ -41,6 +42,7 @@ var VMM = external.VMM{
 	Prompted:    true,
 	UserDevices: `--(disk|nvme|ide|floppy|nic|net|mana|virtio-(blk|net|9p|fs|pmem|rng|console|vsock-path)|vhost-user|gfx|tpm|battery|guest-watchdog|device|vfio) .*`,
 	Disks:       &disks,
+	NeedsTap:    true,
 	Limits: []external.Limit{
 		{Pattern: `(--processors|-p|--memory|-m|--kernel|-k|--initrd|-r) `, Why: external.SetByCases},
 		{Pattern: `--(restore-snapshot|memory-backing-file|com[123]) `, Why: external.SetByAdapter},
@@ -70,6 +72,7 @@ func args(l external.Launch) []string {
 		// A virtio console or vsock would make a save fail.
 		"--com1", "file=/proc/self/fd/3", "--com2", "listen=" + adapter.AgentSerialSocket, "--com3", "listen=" + adapter.ProbeSerialSocket,
 	}
+	list = append(list, deviceArgs(l)...)
 	memory := fmt.Sprintf("size=%dM", l.Boot.MemoryMiB)
 	if l.Restore != nil {
 		return append(list, "--memory", memory, "--restore-snapshot", filepath.Join(external.ScratchDir, restoredDir))

@@ -28,7 +28,8 @@ var models = map[string]string{
 // VMM is QEMU. Its backend is its accelerator, "kvm" or "tcg".
 var VMM = external.VMM{
 	Description: adapter.Description{
-		Name: "qemu", Capabilities: []adapter.Capability{adapter.GenerationID, adapter.SourceSurvives, adapter.ConsoleInput},
+		Name: "qemu", Capabilities: []adapter.Capability{adapter.GenerationID, adapter.SourceSurvives, adapter.ConsoleInput,
+			adapter.HasNIC, adapter.HasBalloon, adapter.BalloonStatistics, adapter.HasRNG},
 		Transport: adapter.Serial, GenerationDevice: "acpi", Cmdline: external.SerialConsole, MaxVPs: 255,
 		ClockPolicies: []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}}},
 	},
@@ -93,6 +94,7 @@ func args(l external.Launch) []string {
 	if model := models[boot.CPUProfile]; model != "" {
 		list = append(list, "-cpu", model) // The last one counts.
 	}
+	list = append(list, deviceArgs(l)...)
 	if l.Restore != nil {
 		list = append(list, "-incoming", "defer")
 	}
