@@ -38,6 +38,8 @@ conformance: build ## Run the suite; takes TARGET, RUN, LAB, REQUIRE, FAIL_ON, K
 selftest: build ## Check that the suite catches every mutant; takes LAB, OUT and KERNEL
 	@! harness/scripts/uses-lab || $(need) "the lab" qemu-system-x86_64=qemu-system-x86
 	bin/clonecheck selftest --out "$${OUT:-out}/selftest" $${LAB:+--lab "$$LAB"} $${KERNEL:+--kernel "$$KERNEL"}
+	@$(need) "the mutants of QEMU" qemu-system-x86_64=qemu-system-x86
+	bin/clonecheck selftest --target qemu --out "$${OUT:-out}/selftest-qemu" $${KERNEL:+--kernel "$$KERNEL"}
 
 test: bin/gotestsum ## Run the tests; takes PACKAGES, JOBS and RACE=1
 	@$(need) "make test" qemu-system-x86_64=qemu-system-x86 gcc=gcc /usr/include/stdio.h=libc6-dev \

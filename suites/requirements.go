@@ -198,6 +198,16 @@ var requirements = []harness.Requirement{
 		Harm: harness.Critical("Guests read and overwrite each other's data."),
 	},
 	{
+		ID: "NET-1", Level: reports.Extended, Title: "Each clone has a working link of its own",
+		Text: "Each clone can be attached to a link of its own. Frames pass in both directions after a pause, a snapshot and a restore, whether the queues were idle or full. No frame reaches another clone's link.",
+		Harm: harness.Major("The guest loses its network."),
+	},
+	{
+		ID: "DEV-1", Level: reports.Extended, Title: "A balloon and an entropy device keep working",
+		Text: "A balloon and an entropy device work after a restore, also if they were busy at the boundary. Pages that come back from the balloon are usable.",
+		Harm: harness.Major("The guest loses the use of the device."),
+	},
+	{
 		ID: "MEM-1", Level: reports.Extended, Title: "Memory that is loaded on demand is the source's",
 		Text: "With memory that is loaded on demand, a clone reads exactly its source's memory, and so does a clone of it that was captured before it had touched that memory. If the page server fails, the clone never runs on wrong pages, and can be destroyed within a bound.",
 		Harm: harness.Critical("A clone loses pages of its memory, and crashes or computes with wrong data."),

@@ -8,6 +8,7 @@ import (
 	"github.com/clonecheck/clonecheck/suites/internal/builds"
 	"github.com/clonecheck/clonecheck/suites/internal/clocks"
 	"github.com/clonecheck/clonecheck/suites/internal/cpu"
+	"github.com/clonecheck/clonecheck/suites/internal/devices"
 	"github.com/clonecheck/clonecheck/suites/internal/disk"
 	"github.com/clonecheck/clonecheck/suites/internal/entropy"
 	"github.com/clonecheck/clonecheck/suites/internal/generation"
@@ -24,7 +25,7 @@ func All() harness.Suite {
 		Requirements: slices.Clone(requirements),
 		Bounds:       slices.Clone(rig.Bounds),
 		Cases: slices.Concat(
-			generation.Cases, vps.Cases, cpu.Cases, clocks.Cases, lifecycle.Cases, disk.Cases, memory.Cases, entropy.Cases, repair.Cases,
+			generation.Cases, vps.Cases, cpu.Cases, clocks.Cases, lifecycle.Cases, disk.Cases, devices.Cases, memory.Cases, entropy.Cases, repair.Cases,
 			builds.Cases,
 		),
 	}

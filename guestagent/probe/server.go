@@ -46,6 +46,9 @@ type server struct {
 	sockets     socketState
 	input       consoleInput
 	numbers     numberList
+	nic         nic
+	hwrng       hwrng
+	balloon     atomic.Pointer[balloonWatch]
 	memory      []byte
 	disk        *testDisk
 	draws       *auditprobe.Tracer

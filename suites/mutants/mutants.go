@@ -39,6 +39,8 @@ type Mutant struct {
 	Also []string
 	// Aim lists the cases of Requirements that always run. Between them the faults aim at every case.
 	Aim []string
+	// On names the target that is changed, if it is not the in-tree VMM.
+	On string
 	// Outside has the observer supply the test controls, in place of the adapter.
 	Outside bool
 	// HostFlags, if set, lists CPU flags as in /proc/cpuinfo. On a host with none of them the change has no effect.
@@ -48,6 +50,8 @@ type Mutant struct {
 	vm     func(*machine)
 	target func(*target)
 	agent  func(*system)
+	// cloneArgs edits the command line of each clone of the VMM that On names.
+	cloneArgs func([]string) []string
 	// ownTemplates is set if the change reaches the boot, the capture or the snapshot's files.
 	ownTemplates bool
 }
@@ -55,8 +59,8 @@ type Mutant struct {
 // All returns every mutant, grouped like the cases.
 func All() []Mutant {
 	all := slices.Concat(generationMutants, vmclockMutants, vpMutants, cpuMutants, clockMutants, timerMutants, lifecycleMutants, memoryMutants,
-		deviceMutants, livenessMutants, snapshotMutants, storageMutants, diskMutants, pagingMutants, diffMutants,
-		buildMutants, timeAndLifecycleVariants, entropyMutants, repairMutants, lyingAdapters)
+		deviceMutants, livenessMutants, snapshotMutants, storageMutants, diskMutants, nicMutants, pagingMutants, diffMutants,
+		buildMutants, timeAndLifecycleVariants, entropyMutants, repairMutants, lyingAdapters, qemuMutants)
 	return slices.Concat(all, fromOutside(all))
 }
 
@@ -98,6 +102,14 @@ func (m Mutant) Customize(parts *intree.Parts) {
 	if m.vm != nil {
 		m.vm(wrap(parts))
 	}
+}
+
+// CloneArgs returns the arguments with which another VMM is to start a clone.
+func (m Mutant) CloneArgs(args []string) []string {
+	if m.cloneArgs == nil {
+		return args
+	}
+	return m.cloneArgs(args)
 }
 
 // Wrap returns the target with the mutant's fault, if it has one at that level.

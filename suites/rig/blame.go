@@ -58,8 +58,10 @@ func (vm *VM) Blame() harness.Checker {
 }
 
 func (vm *VM) runControl() {
-	t := vm.T
-	control := Template(t, vm.Guest).Clone()
+	t, idle := vm.T, vm.Guest
+	// A device that kills its guest even when idle still breaks the requirement about that device.
+	idle.Devices, idle.Rate = nil, 0
+	control := Template(t, idle).Clone()
 	if vm.From != nil && vm.From.ofLiveClone {
 		before := control.Before()
 		control.Idle()

@@ -129,6 +129,8 @@ func Boot(t *harness.T, g Guest) *VM {
 	err := t.Target.Boot(t.Context(), request)
 	if failure := Failure(t, err); failure == nil {
 		err = vm.awaitProbe(0)
+	} else if failure.Cause == adapter.CauseUnavailable {
+		t.Unavailablef("%s", failure.Message)
 	}
 	if err == nil {
 		err = vm.startWorkload()

@@ -30,6 +30,8 @@ type VM struct {
 	Guest Guest
 	// Devices are the VM's own, in the order of Guest.Devices.
 	Devices []adapter.Device
+	// Link is nil unless it has a NIC.
+	Link *Link
 
 	// From, Restoring and Result are a clone's snapshot, the operation that makes it, and the target's account of it.
 	// Timeout is the deadline that the restore was sent, if any.

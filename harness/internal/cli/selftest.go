@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"fmt"
+
 	"github.com/spf13/cobra"
 
 	"github.com/clonecheck/clonecheck/harness/internal/selftest"
@@ -12,7 +14,6 @@ import (
 func selftestCommand() *cobra.Command {
 	var f siteFlags
 	var run selftest.Run
-	f.Target.Name = "kvm"
 	cmd := &cobra.Command{
 		Use:   "selftest",
 		Short: "Show that the suite catches deliberately broken VMMs",
@@ -24,12 +25,20 @@ requirement that the mutant does not break. Conforming variants must pass.`,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			run.Cases, run.Setup, run.Progress = suites.All().Cases, f.options(cmd), cmd.OutOrStdout()
-			run.Subjects, run.Bystanders = subjects(), mutants.Bystanders
+			switch f.Target.Name {
+			case "kvm":
+				run.Subjects, run.Bystanders = subjects(""), mutants.Bystanders
+			case mutants.QEMU:
+				run.Subjects, run.Bystanders = subjects(mutants.QEMU), mutants.QEMUBystanders
+			default:
+				return fmt.Errorf("--target is %q; there are mutants of kvm and of %s", f.Target.Name, mutants.QEMU)
+			}
 			return run.Execute(cmd.Context())
 		},
 	}
 	flags := cmd.Flags()
 	f.registerPlace(cmd)
+	flags.StringVar(&f.Target.Name, "target", "kvm", "whose mutants to try: kvm, or qemu for what the in-tree VMM lacks")
 	listVar(flags, &run.Pattern, "run", "|", "try only the mutants whose ID or requirement matches this regular expression")
 	flags.StringVar(&run.Out, "out", "out/selftest", "the folder for selftest.json and logs")
 	flags.BoolVar(&run.Thorough, "thorough", false, "run every case against each mutant, which takes minutes for each")
@@ -37,8 +46,11 @@ requirement that the mutant does not break. Conforming variants must pass.`,
 	return cmd
 }
 
-func subjects() (all []selftest.Subject) {
+func subjects(on string) (all []selftest.Subject) {
 	for _, m := range mutants.All() {
+		if m.On != on {
+			continue
+		}
 		variant := worker.Variant{Name: m.ID, AdapterArgs: []string{m.ID}, OwnTemplates: m.NeedsOwnTemplates(), Outside: m.Outside, HostFlags: m.HostFlags}
 		if variant.OwnTemplates {
 			variant.Cmdline = "clonecheck." + selftest.MutantParam + "=" + m.ID

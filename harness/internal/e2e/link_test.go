@@ -1,0 +1,59 @@
+package e2e_test
+
+import (
+	"net"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/clonecheck/clonecheck/internal/netstream"
+)
+
+// linkServer answers once a frame has come in. An interface that comes up solicits its IPv6 neighbours.
+const linkServer = `#!/bin/sh
+echo serving
+read -r request
+echo 0x1003 > /sys/class/net/eth0/flags
+while read -r frames < /sys/class/net/eth0/statistics/rx_packets && [ "$frames" = 0 ]; do :; done
+echo "a frame came back"
+`
+
+// reflectFrames listens on a socket, and sends each frame back to where it came from.
+func reflectFrames(t *testing.T, socket string) {
+	listener, err := net.Listen("unix", socket)
+	require.NoError(t, err)
+	t.Cleanup(func() { listener.Close() })
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			go func() {
+				defer conn.Close()
+				frames := netstream.NewReader(conn)
+				for frame, err := frames.Next(); err == nil; frame, err = frames.Next() {
+					_, _ = conn.Write(netstream.Append(nil, frame))
+				}
+			}()
+		}
+	}()
+}
+
+func TestEachCloneConnectsToItsOwnLink(t *testing.T) {
+	t.Chdir(t.TempDir())
+	write(t, "server", linkServer)
+	reflectFrames(t, "a.sock")
+	reflectFrames(t, "b.sock")
+	assert.Contains(t, run(t, 2, "vm", "boot", "--link", "server"), "must be a Unix socket")
+	assert.Contains(t, run(t, 2, "vm", "restore", "snap", "--clones", "2", "--link", "a.sock"), "one for each VM")
+
+	run(t, 0, "vm", "snapshot", "snap", "--link", "a.sock", "--until", "serving", "--", "./server")
+	assert.Equal(t, 2, strings.Count(ask(t, "snap", "--clones", "2", "--link", "a.sock", "--link", "b.sock"), "a frame came back"))
+	assert.Contains(t, run(t, 1, "vm", "restore", "snap"), "the snapshot has a NIC")
+}
+
+func TestQEMUKeepsItsNICBalloonAndEntropyDevice(t *testing.T) {
+	s := newSite(t)
+	s.start("--target", "qemu", "--run", "NET-1|DEV-1").passes(
+		"net/idle-queues", "net/arriving-frames", "net/full-receive-queue", "net/full-transmit-queue", "net/own-link",
+		"dev/inflated-balloon", "dev/inflating-balloon", "dev/idle-rng", "dev/busy-rng")
+}
