@@ -36,6 +36,11 @@ var firecrackerBuild, cloudHypervisorBuild = vmmBuild{"Firecracker", "81b38b9da"
 var reproductions = []reproduction{
 	{link: firecracker + "/pull/4618", build: firecrackerBuild, caseID: "clk/timer-in-capture", requirement: "CLK-5", caught: 5, runs: 5,
 		mistake: "A TSC deadline that had passed was saved as zero. The observer plays the kind of host on which that happens"},
+	{link: firecracker + "/issues/4099", build: firecrackerBuild, caseID: "clk/timers", requirement: "CLK-5", caught: 5, runs: 5},
+	{link: firecracker + "/pull/5494", build: firecrackerBuild, caseID: "clk/long-pause", requirement: "CLK-5", caught: 5, runs: 5},
+	{link: firecracker + "/commit/a1fd537f9", build: firecrackerBuild, caseID: "clk/restore-step", requirement: "CLK-1", caught: 5, runs: 5},
+	{link: cloudHypervisor + "/commit/324c924ca", build: cloudHypervisorBuild, caseID: "clk/restore-step", requirement: "CLK-1", caught: 5, runs: 5,
+		mistake: "kvm-clock was never restored"},
 	{link: cloudHypervisor + "/pull/8383", build: cloudHypervisorBuild, caseID: "clk/synchronized", requirement: "CLK-4", caught: 5, runs: 5},
 	{link: cloudHypervisor + "/pull/7932", build: cloudHypervisorBuild, caseID: "clk/synchronized", requirement: "CLK-4", caught: 5, runs: 5},
 }
