@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -67,6 +68,9 @@ func flawOf(vm *rig.VM, want probe.Stamps) string {
 	}
 	if err == nil {
 		_, err = rig.TryAskRunning(vm, timeout, probe.Work, 1)
+	}
+	if errors.Is(err, probe.ErrFailed) {
+		return fmt.Sprintf("the guest's probe has lost its state (%v)", err)
 	}
 	if err != nil {
 		return fmt.Sprintf("the guest does not answer (%v), and the VM is %s", err, vm.Status().State)
