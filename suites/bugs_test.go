@@ -34,6 +34,12 @@ type vmmBuild struct{ name, commit string }
 var firecrackerBuild, cloudHypervisorBuild = vmmBuild{"Firecracker", "81b38b9da"}, vmmBuild{"Cloud Hypervisor", "ae44c2971"}
 
 var reproductions = []reproduction{
+	{link: firecracker + "/pull/5582", build: firecrackerBuild, caseID: "disk/requests-in-service", requirement: "DISK-1", caught: 5, runs: 5,
+		mistake: "Disk requests were drained after the interrupt state was saved. It needs `--mode async-io`"},
+	{link: firecracker + "/commit/32f9d4d3c", build: firecrackerBuild, caseID: "disk/requests-queued", requirement: "DISK-1", caught: 5, runs: 5,
+		mistake: "A restored disk waited for a kick that its source had taken"},
+	{link: cloudHypervisor + "/commit/3e3008f36", build: cloudHypervisorBuild, caseID: "disk/requests-queued", requirement: "DISK-1", caught: 5, runs: 5,
+		mistake: "A restored queue's worker waited for a kick that its source had taken"},
 	{link: firecracker + "/pull/4618", build: firecrackerBuild, caseID: "clk/timer-in-capture", requirement: "CLK-5", caught: 5, runs: 5,
 		mistake: "A TSC deadline that had passed was saved as zero. The observer plays the kind of host on which that happens"},
 	{link: firecracker + "/issues/4099", build: firecrackerBuild, caseID: "clk/timers", requirement: "CLK-5", caught: 5, runs: 5},
