@@ -80,7 +80,7 @@ func damagedSnapshot(t *harness.T) {
 		d.checkRefused(fmt.Sprintf("%q cut to half", name))
 		t.Try(os.Remove(path))
 		if t.Description.HarnessTeardown && !t.Description.Has(adapter.BarePaths) {
-			t.Unprovenf("that a snapshot with a file missing is refused: the adapter opens the files, and not the VMM")
+			t.Unprovenf("that a snapshot with a file missing is refused: the adapter handles the files, and not the VMM alone")
 		} else {
 			d.checkRefused(fmt.Sprintf("%q missing", name))
 		}
