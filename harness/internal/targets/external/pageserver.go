@@ -2,10 +2,10 @@ package external
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -38,7 +38,7 @@ func (p *Process) StartPageServer(ctx context.Context, command []string, memory 
 	}
 	p.logs = append(p.logs, log)
 	// The name tells this socket from other VMs' in /proc/net/unix.
-	socket = filepath.Join(ScratchDir, rand.Text()+".sock")
+	socket = filepath.Join(ScratchDir, fmt.Sprintf("pages-%d.sock", rand.Uint64()))
 	var said child.Tail
 	output := io.MultiWriter(&said, vmlog.Capped(log))
 	server, err := child.Options{Dir: p.dir.Name()}.Start(slices.Concat(command, []string{socket, memory}), output)

@@ -64,10 +64,16 @@ func template(profile string) external.Object {
 	return external.Object{"cpuid_modifiers": leaves}
 }
 
+// rulesOut lists what the user's CPU template or balloon leaves no room for.
 func rulesOut(settings external.Settings) map[adapter.Capability]string {
 	ruled := map[adapter.Capability]string{}
 	if name, ok := settings.Requests["machine-config"]["cpu_template"].(string); ok && name != "None" {
 		ruled[adapter.CPUProfiles] = "a CPU profile would replace your cpu_template " + name
+	}
+	for field, own := range map[string]string{"amount_mib": "0", "stats_polling_interval_s": "1"} {
+		if value, set := settings.Requests["balloon"][field]; set && fmt.Sprint(value) != own {
+			ruled[adapter.HasBalloon] = "the cases need a balloon with amount_mib 0 and stats_polling_interval_s 1, and yours differs"
+		}
 	}
 	for _, profile := range slices.Sorted(maps.Keys(profiles)) {
 		if where := conflict(settings.Requests["cpu-config"], profiles[profile]); where != "" {
