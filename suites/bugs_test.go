@@ -49,6 +49,10 @@ var reproductions = []reproduction{
 		mistake: "kvm-clock was never restored"},
 	{link: cloudHypervisor + "/pull/8383", build: cloudHypervisorBuild, caseID: "clk/synchronized", requirement: "CLK-4", caught: 5, runs: 5},
 	{link: cloudHypervisor + "/pull/7932", build: cloudHypervisorBuild, caseID: "clk/synchronized", requirement: "CLK-4", caught: 5, runs: 5},
+	{link: firecracker + "/issues/4545", build: firecrackerBuild, caseID: "mem/diff-after-failure", requirement: "MEM-2", caught: 5, runs: 5,
+		mistake: "A diff that could not be written lost KVM's dirty log"},
+	{link: firecracker + "/commit/26d160bc9", build: firecrackerBuild, caseID: "mem/diff-chain", requirement: "MEM-2", caught: 5, runs: 5,
+		mistake: "Without this commit's precaution, the pages of virtio queues are not marked dirty after a snapshot"},
 }
 
 var fieldBugs = []fieldBug{
@@ -96,7 +100,7 @@ var fieldBugs = []fieldBug{
 	{firecracker + "/pull/5494", "The guest was not told of a pause, and logged a soft lockup", []string{"pause-not-announced"}, ""},
 	{"cocoonstack/cocoon/issues/141", "A restore locked its snapshot against the others", []string{"snapshot-locked"}, ""},
 	{firecracker + "/commit/a174b0311", "The size of the memory file was not checked", []string{"memory-size-unchecked"}, ""},
-	{cloudHypervisor + "/issues/8525", "A clone's snapshot lacked the pages that it had never touched", []string{"untouched-pages-omitted"}, ""},
+	{cloudHypervisor + "/issues/8525", "A clone's snapshot lacked the pages that it had never touched", []string{"untouched-pages-omitted", "lazy-clone-saved-empty"}, ""},
 	{firecracker + "/commit/a34d51c93", "After a plain resume, vsock waited for a reset", []string{"deaf-after-pause"}, ""},
 	{"diggerhq/opencomputer/pull/530", "A source's wall clock lost the time of each snapshot", []string{"source-wall-clock-behind"}, ""},
 	{"vm0-ai/vm0/issues/5961", "A helper in a process group of its own outlived its VM", []string{"helper-leaves-group", "helper-leaves-session"}, ""},

@@ -89,12 +89,13 @@ func FileFaults(t *harness.T, steps []observer.Step, actions ...observer.Action)
 		t.Notef("The operation has %d steps on files, so only the first and the last of each kind, and the largest, were failed.", len(steps))
 		steps = sampleSteps(steps, largest)
 	}
+	// This comes first, so that it is not blamed for what a failure before it has lost.
+	if largest.Bytes > 1 {
+		faults = append(faults, &observer.FileFault{Step: largest, Short: true})
+	}
 	for _, step := range steps {
 		step.Bytes /= 2
 		faults = append(faults, &observer.FileFault{Step: step})
-	}
-	if largest.Bytes > 1 {
-		faults = append(faults, &observer.FileFault{Step: largest, Short: true})
 	}
 	return faults
 }
