@@ -22,6 +22,10 @@ const maxCausesBytes = 1 << 20
 type Cause struct {
 	// Title says in a few words what goes wrong.
 	Title string `json:"title"`
+	// Severity is that of the worst finding that it explains.
+	Severity Severity `json:"severity,omitempty"`
+	// Mode, if any, is the only --mode that has the fault.
+	Mode string `json:"mode,omitempty"`
 	// Failures are what it explains in any run of the VMM, as lines of a known-failing list with a subject each.
 	Failures []string `json:"failures,omitempty"`
 	// Cases are those that it explains as a whole, but only in the report beside it.
@@ -36,12 +40,15 @@ type Cause struct {
 	// Documented says that the VMM's own docs state the fault. That does not lower its severity.
 	Documented   bool `json:"documented,omitempty"`
 	Intermittent bool `json:"intermittent,omitempty"`
-	// TracedIn is the VMM and its version. Only Report.KnownFaults have it.
+	// TracedIn is the VMM and its version. In a CausesFile it defaults to the file's.
 	TracedIn string `json:"traced_in,omitempty"`
 }
 
 // Tags are the words that every format puts beside the title.
 func (cause Cause) Tags() (tags []string) {
+	if cause.Mode != "" {
+		tags = append(tags, "in mode "+cause.Mode)
+	}
 	if cause.Documented {
 		tags = append(tags, "documented by the VMM")
 	}
@@ -87,6 +94,9 @@ func parseCauses(content string) (file causesFile, err error) {
 	for i, cause := range file.Causes {
 		if cause.Title == "" || cause.Seen == "" || cause.Why == "" || len(cause.Cases)+len(cause.Failures) == 0 {
 			return file, fmt.Errorf(`cause %d needs "title", "cases", "seen" and "why", or "failures" in place of "cases"`, i+1)
+		}
+		if err := cause.Severity.Validate(); cause.Severity != "" && err != nil {
+			return file, fmt.Errorf("the severity of cause %d %w", i+1, err)
 		}
 		for _, line := range cause.Failures {
 			if parsed, err := parseEntries(line); err != nil || len(parsed) != 1 || parsed[0].subject == "" {

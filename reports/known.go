@@ -1,6 +1,7 @@
 package reports
 
 import (
+	"cmp"
 	"embed"
 	"fmt"
 	"io/fs"
@@ -45,8 +46,8 @@ func (r *Report) findKnownFaults(files []causesFile) {
 		}
 		for _, cause := range file.Causes {
 			// In another run, the same case may fail for another reason.
-			cause.Cases, cause.Requirements, cause.TracedIn = nil, nil, file.VMM+" "+file.Version
-			if slices.ContainsFunc(r.Cases, cause.Explains) {
+			cause.Cases, cause.Requirements, cause.TracedIn = nil, nil, cmp.Or(cause.TracedIn, file.VMM+" "+file.Version)
+			if (cause.Mode == "" || cause.Mode == r.Target.Mode) && slices.ContainsFunc(r.Cases, cause.Explains) {
 				r.KnownFaults = WithCauses(r.KnownFaults, cause)
 			}
 		}

@@ -45,6 +45,26 @@ func TestAPublishedCauseExplainsOnlyItsOwnSubjects(t *testing.T) {
 	assert.Contains(t, contentOf(t, dir, htmlFile), "<b>Explains:</b> xA</p>")
 }
 
+func TestACauseWithAModeExplainsOnlyRunsInThatMode(t *testing.T) {
+	file, err := parseCauses(`{"vmm": "vmm", "version": "2.0", "causes": [
+		{"title": "X", "severity": "major", "mode": "diff", "traced_in": "vmm 1.0", "failures": ["A-1: xA"], "seen": "s", "why": "w"}]}`)
+	require.NoError(t, err)
+	r := sketch("fail A -xA=major")
+	r.Target.Name, r.Target.Backend = "vmm", ""
+	r.findKnownFaults([]causesFile{file})
+	assert.Empty(t, r.KnownFaults)
+
+	r.Target.Mode = "diff"
+	r.findKnownFaults([]causesFile{file})
+	require.Len(t, r.KnownFaults, 1)
+	assert.Equal(t, "X (in mode diff, traced in vmm 1.0)", r.KnownFaults[0].Name())
+}
+
+func TestACausesSeverityMustBeOne(t *testing.T) {
+	_, err := parseCauses(`[{"title": "t", "severity": "high", "seen": "s", "why": "w", "cases": ["c/0"]}]`)
+	require.EqualError(t, err, `the severity of cause 1 is "high"; use critical, major, minor or note`)
+}
+
 func TestACausesFailureMustNameASubject(t *testing.T) {
 	for _, line := range []string{"c/0", "A-1", "", "just words: x"} {
 		_, err := parseCauses(`[{"title": "t", "seen": "s", "why": "w", "failures": ["` + line + `"]}]`)

@@ -63,22 +63,45 @@ func publishedFaults(t *testing.T) string {
 			assert.Equal(t, c.Troubled() || len(c.Missed()) > 0, explained, "%s: a cause for %s", folder, c.ID)
 		}
 		if len(causes) > 0 {
-			fmt.Fprintf(&text, "\n### %s %s\n\n| Fault | Cases | What was seen | Cause |\n|---|---|---|---|\n", report.Target.Name, report.Target.Version)
-		}
-		for _, cause := range causes {
-			if cause.Intermittent {
-				cause.Title += " (intermittent)"
-			}
-			cases := slices.Clone(cause.Cases)
-			for _, failure := range cause.Failures {
-				if id := strings.Fields(failure)[0]; strings.Contains(id, "/") && !slices.Contains(cases, id) {
-					cases = append(cases, id)
-				}
-			}
-			fmt.Fprintf(&text, "| %s | `%s` | %s | %s |\n", cause.Title, strings.Join(cases, "`, `"), cause.Seen, cause.Reason())
+			fmt.Fprintf(&text, "\n### %s %s\n\n%s", report.Target.Name, report.Target.Version, faultsTable(t, causes))
 		}
 	}
 	return text.String()
+}
+
+// faultsTable lists what today's suite raises, worst first. A cause without failures only explains its published report.
+func faultsTable(t *testing.T, causes []reports.Cause) string {
+	var faults, notes string
+	for _, cause := range slices.SortedStableFunc(slices.Values(causes), func(a, b reports.Cause) int { return a.Severity.Compare(b.Severity) }) {
+		assert.Equal(t, len(cause.Failures) > 0, cause.Severity != "", "%q needs both failures and a severity, or neither", cause.Title)
+		if len(cause.Failures) == 0 {
+			continue
+		}
+		where := "`" + strings.Join(shownBy(t, cause), "`, `") + "`"
+		if cause.Severity == reports.Note {
+			notes += fmt.Sprintf("- %s, in %s. %s\n", cause.Name(), where, cause.Reason())
+			continue
+		}
+		level := strings.Join(append([]string{"**" + string(cause.Severity) + "**"}, cause.Tags()...), ", ")
+		faults += fmt.Sprintf("| %s | %s | %s | %s | %s |\n", cause.Title, level, where, cause.Seen, cause.Reason())
+	}
+	if notes != "" {
+		notes = "\nNotes:\n\n" + notes
+	}
+	return "| Fault | Severity | Shown by | What was seen | Cause |\n|---|---|---|---|---|\n" + faults + notes
+}
+
+// shownBy returns the case of each of a cause's failures, or its requirement if it names no case.
+func shownBy(t *testing.T, cause reports.Cause) (ids []string) {
+	for _, failure := range cause.Failures {
+		id := strings.TrimSuffix(strings.Fields(failure)[0], ":")
+		isCase := slices.ContainsFunc(suites.All().Cases, func(c harness.Case) bool { return c.ID == id })
+		assert.True(t, isCase || len(casesOf(id)) > 0, "%q names %s, which the suite lacks", cause.Title, id)
+		if !slices.Contains(ids, id) {
+			ids = append(ids, id)
+		}
+	}
+	return ids
 }
 
 func requirementsTable() string {

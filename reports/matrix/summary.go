@@ -166,29 +166,37 @@ func summarize(c column) summary {
 // faults names each traced cause once, and any other failure by its requirement, worst first. An intermittent fault that this run
 // missed is named too, so that the run's passes do not hide it.
 func (r *run) faults(link func(reports.Requirement) string) (found []item) {
-	worstFirst := func(a, b reports.Requirement) int { return a.Severity.Compare(b.Severity) }
-	for _, q := range slices.SortedStableFunc(slices.Values(r.Requirements), worstFirst) {
+	bySeverity := map[reports.Severity][]item{}
+	add := func(severity reports.Severity, words, link string, tags ...string) {
+		if severity != "" {
+			tags = slices.Insert(tags, 0, string(severity))
+		}
+		if len(tags) > 0 {
+			words += " (" + strings.Join(tags, ", ") + ")"
+		}
+		if !slices.ContainsFunc(bySeverity[severity], func(listed item) bool { return listed.Words == words }) {
+			bySeverity[severity] = append(bySeverity[severity], item{words, link})
+		}
+	}
+	for _, q := range r.Requirements {
 		if q.Outcome != reports.Fail {
 			continue
 		}
 		causes := r.CausesOf(q.ID, r.causes)
 		if len(causes) == 0 {
-			words := q.ID + " fails: " + q.Title
-			if q.Severity != "" {
-				words += " (" + string(q.Severity) + ")"
-			}
-			found = append(found, item{words, link(q)})
+			add(q.Severity, q.ID+" fails: "+q.Title, link(q))
 		}
 		for _, cause := range causes {
-			if !slices.ContainsFunc(found, func(listed item) bool { return listed.Words == cause.Title }) {
-				found = append(found, item{cause.Title, link(q)})
-			}
+			add(cmp.Or(cause.Severity, q.Severity), cause.Title, link(q))
 		}
 	}
 	for _, cause := range r.causes {
 		if cause.Intermittent && !slices.ContainsFunc(r.Cases, cause.Explains) {
-			found = append(found, item{Words: cause.Title + " (intermittent, and not seen in this run)"})
+			add(cause.Severity, cause.Title, "", "intermittent, and not seen in this run")
 		}
+	}
+	for _, severity := range []reports.Severity{reports.Critical, reports.Major, reports.Minor, reports.Note, ""} {
+		found = append(found, bySeverity[severity]...)
 	}
 	return found
 }

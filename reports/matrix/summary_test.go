@@ -63,6 +63,14 @@ func TestAnIntermittentFaultShowsThoughThisRunMissedIt(t *testing.T) {
 	assert.Contains(t, tableOf(t, dir).Summaries[0].words()["Faults found"], "Jumps (intermittent, and not seen in this run)")
 }
 
+func TestACardListsItsCausesWorstFirst(t *testing.T) {
+	dir := save(t)
+	put(t, filepath.Join(dir, reports.CausesFile), `[
+		{"title": "Slight", "severity": "note", "cases": ["gen/fresh-id"], "seen": "a", "why": "b"},
+		{"title": "Rare", "severity": "critical", "cases": ["clk/policy"], "seen": "a", "why": "b", "intermittent": true}]`)
+	assert.Equal(t, []string{"Rare (critical, intermittent, and not seen in this run)", "Slight (note)"}, tableOf(t, dir).Summaries[0].words()["Faults found"])
+}
+
 func TestTheCommandOfAnIntermittentFaultIsToBeRepeated(t *testing.T) {
 	dir := save(t)
 	for _, intermittent := range []bool{false, true} {
