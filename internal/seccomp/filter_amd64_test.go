@@ -41,9 +41,9 @@ func run(t *testing.T, rules []Rule, call Syscall, arguments ...uint32) int {
 
 func TestTheFirstRuleThatFitsAppliesInEveryABI(t *testing.T) {
 	rules := []Rule{
-		{unix.SYS_IOCTL, []Test{{0, 0xf0, 0x10}, {2, 1, 1}}, notify},
-		{unix.SYS_IOCTL, []Test{{0, 0xff, 0x11}}, deny},
-		{unix.SYS_GETRANDOM, nil, notify},
+		{Number: unix.SYS_IOCTL, Tests: []Test{{0, 0xf0, 0x10}, {2, 1, 1}}, Action: notify},
+		{Number: unix.SYS_IOCTL, Tests: []Test{{0, 0xff, 0x11}}, Action: deny},
+		{Number: unix.SYS_GETRANDOM, Action: notify},
 	}
 	for _, ioctl := range []Syscall{native(unix.SYS_IOCTL), i386(54), x32(514)} {
 		assert.Equal(t, notify, run(t, rules, ioctl, 0x11, 0, 3), ioctl)
