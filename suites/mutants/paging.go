@@ -28,7 +28,7 @@ func claiming(capability adapter.Capability) func(*target) {
 type pagedClone struct{ original, served string }
 
 // servingPages calls failed, at a request for a clone's status or its end, if its snapshot has lost its memory.
-func servingPages(failed func(ctx context.Context, real adapter.Target, r adapter.Request, memory string, ending bool)) func(*target) {
+func servingPages(failed func(ctx context.Context, inner adapter.Target, r adapter.Request, memory string, ending bool)) func(*target) {
 	return func(a *target) {
 		claiming(adapter.OnDemandMemory)(a)
 		var clones sync.Map
@@ -59,8 +59,8 @@ func servingPages(failed func(ctx context.Context, real adapter.Target, r adapte
 	}
 }
 
-func waitForPages(ctx context.Context, real adapter.Target, r adapter.Request, _ string, _ bool) {
-	_ = real.Pause(ctx, r) // The clone may be paused already.
+func waitForPages(ctx context.Context, inner adapter.Target, r adapter.Request, _ string, _ bool) {
+	_ = inner.Pause(ctx, r) // The clone may be paused already.
 }
 
 // serveZeros punches out the stamped pages, which the clone has not written and so still shares with the file.
@@ -95,8 +95,8 @@ var pagingMutants = []Mutant{
 	{
 		ID: "stuck-without-page-server", Title: "A clone that waits for a page takes long to destroy",
 		Requirements: of("MEM-1"), Aim: of("mem/page-server-fails"),
-		target: servingPages(func(ctx context.Context, real adapter.Target, r adapter.Request, memory string, ending bool) {
-			if waitForPages(ctx, real, r, memory, ending); ending {
+		target: servingPages(func(ctx context.Context, inner adapter.Target, r adapter.Request, memory string, ending bool) {
+			if waitForPages(ctx, inner, r, memory, ending); ending {
 				time.Sleep(12 * time.Second)
 			}
 		}),

@@ -26,9 +26,8 @@ func (c *chain) stamp(key uint64, pages int) {
 	rig.Ask(c.VM, probe.FillMemory, probe.Fill{Key: key, Pages: pages})
 }
 
-func (c *chain) extend() *rig.Snapshot {
+func (c *chain) extend() {
 	c.latest = c.Snapshot(rig.Capture{Unprepared: true, Parent: c.latest})
-	return c.latest
 }
 
 // check returns a clone of the latest link, and ends the case if its memory is wrong. If a full snapshot is no better,

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"slices"
 )
 
 // errUnknownSetting is the user's mistake, and so no failure of the VMM's.
@@ -126,7 +127,7 @@ func merged(base, more Object) Object {
 			for _, item := range ours {
 				joined = append(joined, item)
 			}
-			value = append(joined, theirs...)
+			value = slices.Concat(joined, theirs)
 		}
 		result[key] = value
 	}

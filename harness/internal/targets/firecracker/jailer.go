@@ -116,9 +116,9 @@ func (j jailed) admit(file, name string, link bool) (string, error) {
 	inside := filepath.Join(external.ScratchDir, name)
 	outside := filepath.Join(j.process.Dir, inside)
 	if !link || os.Link(file, outside) != nil {
-		real, err := filepath.EvalSymlinks(file)
+		resolved, err := filepath.EvalSymlinks(file)
 		if err == nil {
-			err = sparse.CopyTree(real, outside)
+			err = sparse.CopyTree(resolved, outside)
 		}
 		if err != nil {
 			return "", fmt.Errorf("putting a file into the jail: %w", err)
