@@ -187,6 +187,9 @@ func connectEarly(template *rig.Snapshot) (hit bool) {
 	if clone.Look(); err == nil {
 		err = echoes(t, conn)
 	}
+	if err != nil {
+		err = fmt.Errorf("the VMM answered OK, but no data passes (%w), although a later connection works", err)
+	}
 	const what = "a connection that the clone accepted as it started"
 	t.Must(t.Risking(harness.Major("A connection that is made as a clone starts is reset.")).Check(what, err == nil, "success", cmp.Or[any](err, "success")))
 	return early
