@@ -53,6 +53,14 @@ var reproductions = []reproduction{
 		mistake: "A diff that could not be written lost KVM's dirty log"},
 	{link: firecracker + "/commit/26d160bc9", build: firecrackerBuild, caseID: "mem/diff-chain", requirement: "MEM-2", caught: 5, runs: 5,
 		mistake: "Without this commit's precaution, the pages of virtio queues are not marked dirty after a snapshot"},
+	{link: firecracker + "/issues/5969", build: firecrackerBuild, caseID: "life/queued-packet", requirement: "LIFE-4", caught: 4, runs: 4},
+	{link: firecracker + "/pull/5764", build: firecrackerBuild, caseID: "life/busy-uart", requirement: "LIFE-5", caught: 4, runs: 4},
+	{link: firecracker + "/pull/5688", build: firecrackerBuild, caseID: "life/port-reuse", requirement: "LIFE-5", caught: 4, runs: 4},
+	{link: firecracker + "/pull/5882", build: firecrackerBuild, caseID: "life/early-connection", requirement: "LIFE-5", caught: 5, runs: 5},
+	{link: firecracker + "/commit/a34d51c93", build: firecrackerBuild, caseID: "life/after-pause", requirement: "LIFE-5", caught: 5, runs: 5},
+	{link: cloudHypervisor + "/issues/7759", build: cloudHypervisorBuild, caseID: "life/connections", requirement: "LIFE-4", caught: 5, runs: 5},
+	{link: cloudHypervisor + "/commit/507912385", build: cloudHypervisorBuild, caseID: "life/access-once", requirement: "LIFE-4", caught: 4, runs: 5,
+		limit: "A guest can neither force nor see a pause that comes while its port write is with the VMM."},
 }
 
 var fieldBugs = []fieldBug{
@@ -87,6 +95,9 @@ var fieldBugs = []fieldBug{
 	{cloudHypervisor + "/commit/f2d5f8229", "The compatibility check skipped some leaves", []string{"leaf-7-edx-unchecked"}, ""},
 	{cloudHypervisor + "/commit/507912385", "State was saved in the middle of an I/O exit", []string{"access-repeated"}, ""},
 	{firecracker + "/issues/5969", "A vsock queue lost its kick", []string{"queue-kick-lost"}, ""},
+	{firecracker + "/pull/5764", "The UART's state was not saved, so its driver waited for ever", []string{"uart-not-saved", "unread-input-lost"}, ""},
+	{firecracker + "/pull/5688", "A clone reused the host's vsock ports", []string{"vsock-port-reuse"}, ""},
+	{firecracker + "/pull/5882", "vsock delivered packets before the guest had taken the transport reset", []string{"delivery-before-reset"}, ""},
 	{cloudHypervisor + "/issues/7759", "The guest was not told that its connections had ended", []string{"no-transport-reset"}, ""},
 	{firecracker + "/issues/1942", "A restored VM saved a wrong CPUID, and its clones lost their timers", []string{"second-cpuid-wrong", "second-timers-lost"}, ""},
 	{firecracker + "/pull/5696", "Memory above the hole was at a wrong file offset", []string{"high-memory-misplaced"}, ""},
