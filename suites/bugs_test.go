@@ -33,6 +33,8 @@ type vmmBuild struct{ name, commit string }
 
 var firecrackerBuild, cloudHypervisorBuild = vmmBuild{"Firecracker", "81b38b9da"}, vmmBuild{"Cloud Hypervisor", "ae44c2971"}
 
+const onlyFourRuns = "Only four runs were made."
+
 var reproductions = []reproduction{
 	{link: firecracker + "/pull/5582", build: firecrackerBuild, caseID: "disk/requests-in-service", requirement: "DISK-1", caught: 5, runs: 5,
 		mistake: "Disk requests were drained after the interrupt state was saved. It needs `--mode async-io`"},
@@ -53,9 +55,9 @@ var reproductions = []reproduction{
 		mistake: "A diff that could not be written lost KVM's dirty log"},
 	{link: firecracker + "/commit/26d160bc9", build: firecrackerBuild, caseID: "mem/diff-chain", requirement: "MEM-2", caught: 5, runs: 5,
 		mistake: "Without this commit's precaution, the pages of virtio queues are not marked dirty after a snapshot"},
-	{link: firecracker + "/issues/5969", build: firecrackerBuild, caseID: "life/queued-packet", requirement: "LIFE-4", caught: 4, runs: 4},
-	{link: firecracker + "/pull/5764", build: firecrackerBuild, caseID: "life/busy-uart", requirement: "LIFE-5", caught: 4, runs: 4},
-	{link: firecracker + "/pull/5688", build: firecrackerBuild, caseID: "life/port-reuse", requirement: "LIFE-5", caught: 4, runs: 4},
+	{link: firecracker + "/issues/5969", build: firecrackerBuild, caseID: "life/queued-packet", requirement: "LIFE-4", caught: 4, runs: 4, limit: onlyFourRuns},
+	{link: firecracker + "/pull/5764", build: firecrackerBuild, caseID: "life/busy-uart", requirement: "LIFE-5", caught: 4, runs: 4, limit: onlyFourRuns},
+	{link: firecracker + "/pull/5688", build: firecrackerBuild, caseID: "life/port-reuse", requirement: "LIFE-5", caught: 4, runs: 4, limit: onlyFourRuns},
 	{link: firecracker + "/pull/5882", build: firecrackerBuild, caseID: "life/early-connection", requirement: "LIFE-5", caught: 5, runs: 5},
 	{link: firecracker + "/commit/a34d51c93", build: firecrackerBuild, caseID: "life/after-pause", requirement: "LIFE-5", caught: 5, runs: 5},
 	{link: cloudHypervisor + "/issues/7759", build: cloudHypervisorBuild, caseID: "life/connections", requirement: "LIFE-4", caught: 5, runs: 5},
