@@ -76,6 +76,11 @@ var CountInBursts = define("count-in-bursts", func(s *server, vp int) (None, err
 	return s.startCounter(vp, BurstRecords, func() uint32 { return BurstDigest })
 })
 
+// CountRecords is CountInBursts with one record in each write.
+var CountRecords = define("count-records", func(s *server, vp int) (None, error) {
+	return s.startCounter(vp, 1, func() uint32 { return BurstDigest })
+})
+
 // AppendRecord adds a record of the console counter to text.
 func AppendRecord(text []byte, number int, digest uint32) []byte {
 	return fmt.Appendf(text, "{%d:%08x}", number, digest)

@@ -7,7 +7,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 )
 
-// counterBreaks is where the text of probe.CountInBursts is not what the guest wrote.
+// counterBreaks is where the text of probe.CountRecords is not what the guest wrote.
 type counterBreaks struct {
 	// slips are single bytes that came twice or not at all.
 	slips []string

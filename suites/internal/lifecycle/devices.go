@@ -14,34 +14,45 @@ import (
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
-// accessOnce takes its snapshots inside bursts of output, where a vCPU spends its time in exits for port writes.
+// inRecord says whether the console counter was stopped between two bytes of a record.
+func inRecord(console string) bool { return !strings.HasSuffix(console, "}") }
+
+// accessOnce takes its snapshots in the middle of short transfers. No guest can tell whether a port write was then still
+// with the VMM, so there are many. In the lab, long bursts meet that moment less often.
 func accessOnce(t *harness.T) {
-	const restores, hitsEach = 5, 2
+	const restores, pauses = 10, 3
 	template, _ := pairTemplate(t)
 	vm := template.Source(rig.RestoreRequest{})
 	before := vm.Before()
-	guestlog.StartCounter(vm, probe.CountInBursts, before)
+	guestlog.StartCounter(vm, probe.CountRecords, before)
 	vm.Stake("LIFE-4", outputStops)
 	var text string
 	hits := 0
-	for range restores {
-		// The last of these boundaries is the snapshot's.
-		for i := range hitsEach {
-			if i > 0 {
-				vm.Resume()
-			}
-			if !pauseInBurst(vm) {
-				t.Unprovenf("that an access in flight completes once: no pause fell inside a burst of output")
-				break
-			}
+	pause := func() {
+		if pauseWhere(vm, inRecord) {
 			hits++
+		} else {
+			t.Unprovenf("that an access in flight completes once: no pause fell inside a transfer")
 		}
+	}
+	// records returns the console's text from the first record to the last whole one, and whether that is all.
+	records := func() (_ string, ended bool) {
+		whole := guestlog.WithoutKernel(text + vm.Console())
+		whole = whole[max(strings.Index(whole, "{0:"), 0):]
+		return whole[:strings.LastIndex(whole, "}")+1], strings.HasSuffix(whole, "}")
+	}
+	for range pauses {
+		pause()
+		vm.Resume()
+	}
+	for range restores {
+		pause()
 		snapshot := vm.Snapshot(rig.Capture{Unprepared: true, Last: true, Before: &before})
 		text += vm.Console()
 		if vm = snapshot.Raw(); !outputGoesOn(vm) {
 			vm.Silentf("the output of %s does not go on", vm.Name)
 		}
-		if !rig.CapturesClones(t) {
+		if sofar, _ := records(); findBreaks(sofar).slips != nil || !rig.CapturesClones(t) {
 			break
 		}
 	}
@@ -49,11 +60,13 @@ func accessOnce(t *harness.T) {
 	// The VMM may still be writing the last record to its file.
 	var breaks counterBreaks
 	rig.Eventually(t, t.Patience(time.Second), func() bool {
-		whole := guestlog.WithoutKernel(text + vm.Console())
-		breaks = findBreaks(whole[max(strings.Index(whole, "{0:"), 0):])
-		return breaks.worse == "" && strings.HasSuffix(whole, "}")
+		whole, ended := records()
+		if breaks = findBreaks(whole); !ended && breaks.worse == "" {
+			breaks.worse = "the last record is cut short"
+		}
+		return breaks.worse == ""
 	})
-	t.Notef("%d boundaries fell inside a burst.", hits)
+	t.Notef("%d boundaries fell inside a transfer.", hits)
 	slips := t.Risking(harness.Minor("One byte of serial output is repeated or lost.")).Concerning("breaks in the console's output")
 	slips.Check("single bytes of the console's output that were repeated or lost", breaks.slips == nil, "none", cmp.Or(strings.Join(breaks.slips, "; "), "none"))
 	harness.Equal(t.Risking(harness.Major("Serial output is lost or garbled.")), "larger breaks in the console's output", "none", cmp.Or(breaks.worse, "none"))

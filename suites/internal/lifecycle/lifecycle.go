@@ -82,7 +82,7 @@ var Cases = []harness.Case{
 	},
 	{
 		ID: "life/access-once", Title: "Console output that spans boundaries is neither lost nor repeated",
-		Requirements: []string{"LIFE-4"}, Run: accessOnce,
+		Requirements: []string{"LIFE-4"}, Long: true, Run: accessOnce,
 	},
 	{
 		ID: "life/input-once", Title: "Input that spans a pause is neither lost nor repeated",

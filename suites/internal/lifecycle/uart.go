@@ -42,18 +42,18 @@ func outputGoesOn(vm *rig.VM) bool {
 	return rig.Eventually(vm.T, stepTimeout(vm.T), func() bool { return len(vm.Console()) > written+burstBytes })
 }
 
-// pauseInBurst pauses the guest again and again, until that falls inside a burst. It leaves the guest paused.
-func pauseInBurst(vm *rig.VM) (hit bool) {
+// pauseWhere pauses the guest again and again, until its console's text meets a condition. It leaves the guest paused.
+func pauseWhere(vm *rig.VM, holds func(console string) bool) (hit bool) {
 	for pauses := 1; ; pauses++ {
 		written := len(vm.Console())
 		if !rig.Eventually(vm.T, stepTimeout(vm.T), func() bool { return len(vm.Console()) > written }) {
 			vm.Silentf("the output of %s does not go on", vm.Name)
 		}
-		if vm.Pause(); inBurst(vm.Console()) {
+		if vm.Pause(); holds(vm.Console()) {
 			// The VMM may still be writing to its file.
 			rig.Sleep(vm.T, vm.T.Patience(10*time.Millisecond))
 		}
-		if hit = inBurst(vm.Console()); hit || pauses == 100 {
+		if hit = holds(vm.Console()); hit || pauses == 100 {
 			return hit
 		}
 		vm.Resume()
@@ -68,7 +68,7 @@ func busyUART(t *harness.T) {
 	guestlog.StartCounter(vm, probe.CountInBursts, before)
 	vm.Stake(rig.Liveness, rig.Death)
 	for _, boundary := range boundariesOf(t) {
-		if !pauseInBurst(vm) {
+		if !pauseWhere(vm, inBurst) {
 			t.Unprovenf("that a busy UART works after %s: no pause fell inside a burst of output", boundary.name)
 		}
 		vm = boundary.cross(vm, &before)
