@@ -61,8 +61,7 @@ var reproductions = []reproduction{
 	{link: firecracker + "/pull/5882", build: firecrackerBuild, caseID: "life/early-connection", requirement: "LIFE-5", caught: 5, runs: 5},
 	{link: firecracker + "/commit/a34d51c93", build: firecrackerBuild, caseID: "life/after-pause", requirement: "LIFE-5", caught: 5, runs: 5},
 	{link: cloudHypervisor + "/issues/7759", build: cloudHypervisorBuild, caseID: "life/connections", requirement: "LIFE-4", caught: 5, runs: 5},
-	{link: cloudHypervisor + "/commit/507912385", build: cloudHypervisorBuild, caseID: "life/access-once", requirement: "LIFE-4", caught: 4, runs: 5,
-		limit: "A guest can neither force nor see a pause that comes while its port write is with the VMM."},
+	{link: cloudHypervisor + "/commit/507912385", build: cloudHypervisorBuild, caseID: "life/access-once", requirement: "LIFE-4", caught: 5, runs: 5},
 }
 
 var fieldBugs = []fieldBug{
