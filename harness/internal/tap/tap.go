@@ -21,6 +21,9 @@ const (
 	queueLength = 64
 )
 
+// Owner is the user that a VMM may drop its privileges to, and still attach to its tap: nobody.
+const Owner = 65534
+
 // ErrUnavailable is wrapped by the error of a host that cannot make a namespace with a tap.
 var ErrUnavailable = errors.New("this host cannot give a VM a private tap device")
 
@@ -74,12 +77,16 @@ func create(name string) (files [2]*os.File, err error) {
 		return files, err
 	}
 	defer maker.Close()
-	// The tap has no owner, so a VMM that drops its privileges can still attach to it. It ends with the namespace.
+	// The tap ends with the namespace.
 	if err := attach(maker, name); err != nil {
 		return files, err
 	}
 	if err := unix.IoctlSetInt(int(maker.Fd()), unix.TUNSETPERSIST, 1); err != nil {
 		return files, os.NewSyscallError("TUNSETPERSIST", err)
+	}
+	// On some kernels, only a privileged VMM may attach to a tap without an owner. Only root can run one as another user.
+	if os.Geteuid() == 0 {
+		_ = unix.IoctlSetInt(int(maker.Fd()), unix.TUNSETOWNER, Owner) // A container may not map that user.
 	}
 	// Only the host's root may do this. A longer queue only takes longer to fill.
 	_ = netif.SetQueueLength(name, queueLength)

@@ -14,13 +14,14 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/internal/tap"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/external"
 	"github.com/clonecheck/clonecheck/initramfs"
 	"github.com/clonecheck/clonecheck/internal/sparse"
 )
 
-// jailedID is the user and group of a jailed Firecracker: nobody.
-const jailedID = 65534
+// jailedID is the user and group of a jailed Firecracker.
+const jailedID = tap.Owner
 
 // jailerMode makes each VM's directory the root of its jail, so that its sockets are where they always are. See
 // https://github.com/firecracker-microvm/firecracker/blob/main/docs/jailer.md.

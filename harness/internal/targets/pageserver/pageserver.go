@@ -65,6 +65,8 @@ const (
 	loaded
 	// removed pages were given back by the guest's balloon, and read as zeros from then on.
 	removed
+	// zeroed pages have been filled since. The removal itself may come later than that, so they too read as zeros.
+	zeroed
 )
 
 type server struct {
@@ -141,18 +143,20 @@ func (s *server) fill(address uint64) error {
 }
 
 func (s *server) fillAround(r region, pages []pageState, page uint64) error {
-	first, end := page, page+1
-	if perBlock := max(readAhead/r.PageSize, 1); pages[page] == missing {
-		for first%perBlock != 0 && pages[first-1] == missing {
+	first, end, state := page, page+1, pages[page]
+	if perBlock := max(readAhead/r.PageSize, 1); state == missing || state == removed {
+		for first%perBlock != 0 && pages[first-1] == state {
 			first--
 		}
-		for end%perBlock != 0 && end < uint64(len(pages)) && pages[end] == missing {
+		for end%perBlock != 0 && end < uint64(len(pages)) && pages[end] == state {
 			end++
 		}
 	}
 	// UFFDIO_ZEROPAGE does not work on huge pages, so zeros are copied too.
 	data, offset := s.buffer[:(end-first)*r.PageSize], r.Offset+first*r.PageSize
-	if pages[page] == removed {
+	filled := loaded
+	if state == removed || state == zeroed {
+		filled = zeroed
 		clear(data)
 	} else if _, err := s.file.ReadAt(data, int64(offset)); err != nil {
 		return fmt.Errorf("reading %s at %#x: %w", s.file.Name(), offset, err)
@@ -165,9 +169,7 @@ func (s *server) fillAround(r region, pages []pageState, page uint64) error {
 		}
 	}
 	for at := first; at < first+copied/r.PageSize; at++ {
-		if pages[at] == missing {
-			pages[at] = loaded
-		}
+		pages[at] = filled
 	}
 	return err
 }
