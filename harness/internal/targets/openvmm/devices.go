@@ -14,7 +14,8 @@ func deviceArgs(l external.Launch) (list []string) {
 		list = append(list, "--pcie-root-port", "devices:rng", "--virtio-rng", "--virtio-rng-pcie-port", "rng")
 	}
 	if list != nil {
-		list = append(list, "--pcie-root-complex", "devices")
+		// Linux ignores an ECAM above 4 GiB unless it has CONFIG_DMI.
+		list = append(list, "--pcie-ecam-below-4gb", "--pcie-root-complex", "devices")
 	}
 	return list
 }
