@@ -36,6 +36,10 @@ var firecrackerBuild, cloudHypervisorBuild = vmmBuild{"Firecracker", "81b38b9da"
 const onlyFourRuns = "Only four runs were made."
 
 var reproductions = []reproduction{
+	{link: firecracker + "/commit/87e0b4bef", build: firecrackerBuild, caseID: "net/own-link", requirement: "NET-1", caught: 5, runs: 5,
+		mistake: "The receive buffers that the NIC had taken ahead of time were not saved"},
+	{link: firecracker + "/commit/87369eee7", build: firecrackerBuild, caseID: "net/own-link", requirement: "NET-1", caught: 5, runs: 5,
+		mistake: "A NIC on PCI could not be given another tap. It needs `--mode pci`"},
 	{link: firecracker + "/pull/5582", build: firecrackerBuild, caseID: "disk/requests-in-service", requirement: "DISK-1", caught: 5, runs: 5,
 		mistake: "Disk requests were drained after the interrupt state was saved. It needs `--mode async-io`"},
 	{link: firecracker + "/commit/32f9d4d3c", build: firecrackerBuild, caseID: "disk/requests-queued", requirement: "DISK-1", caught: 5, runs: 5,
