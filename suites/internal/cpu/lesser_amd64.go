@@ -83,7 +83,8 @@ func reportAccepted(t *harness.T, in inject.Injector, accepted, tried []string) 
 // withoutMSR has KVM refuse one MSR. KVM_SET_MSRS then stops there, so a VMM that takes no notice loses the rest of its list too.
 func withoutMSR(t *harness.T, in inject.Injector, before map[uint32]uint64) {
 	const what = "a host without the MSR TSC_AUX"
-	t.Weigh(harness.Major("The clone runs without a register that its kernel has set."))
+	// A real host without TSC_AUX also lacks RDTSCP, so a VMM that compares CPUID never gets this far.
+	t.Weigh(harness.Minor("On a host that lacks an MSR but no CPU feature, the clone runs without a register that its kernel has set."))
 	trial := in.Restore(inject.Fault{Host: observer.Host{WithoutMSR: msrTSCAux}})
 	if trial.Failure == nil {
 		var after map[uint32]uint64

@@ -331,7 +331,7 @@ func namesOf(call observer.Call) []string {
 // checkCapture checks that a capture fails if state was lost, leaves no file if it fails, and leaves its source running.
 func (o *observed) checkCapture() (passed bool) {
 	t, w, what := o.t, o.watched, o.Call
-	if w.Failure != nil {
+	if w.Ended() {
 		checkNoSnapshot(t, what, o.Path)
 	}
 	switch {
