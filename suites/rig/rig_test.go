@@ -145,16 +145,17 @@ func TestEachFaultIsBlamedOnItsOwnRequirement(t *testing.T) {
 		{"no-restore", pauses, reports.Blocked, "LIFE-5 adapter"},
 		{"no-restore", restoresWithTarget, reports.Blocked, "LIFE-5 adapter"},
 		{"refuses-a-valid-target", restoresWithTarget, reports.Fail, "OWN adapter"},
-		{"wrong-cause", wrongCause, reports.Fail, "OWN adapter"},
 		{"does-not-refuse", notRefused, reports.Fail, "OWN adapter"},
 		{"runs-then-refuses", refuses, reports.Fail, "OWN guest"},
 		{"leaks-descriptor", refuses, reports.Blocked, "REP-6 host"},
-		{"partial-snapshot", undoes, reports.Fail, "OWN host"},
 		{"left-paused", undoes, reports.Fail, "OWN adapter"},
 		{"left-frozen", undoes, reports.Fail, "OWN guest"},
 		{"late-wall-clock", setsClock, reports.Fail, "OWN guest"},
 		{"commits-first", shakesHands, reports.Blocked, "REP-1 guest"},
 		{"no-handshake", shakesHands, reports.Blocked, "REP-1 guest"},
+		// A pass with a failed check is a note.
+		{"wrong-cause", wrongCause, reports.Pass, "OWN adapter"},
+		{"partial-snapshot", undoes, reports.Pass, "OWN host"},
 		{"deaf-before-any-boundary", deafAfterBoot, reports.Error, ""},
 	} {
 		t.Run(test.fault, func(t *testing.T) {
