@@ -33,8 +33,6 @@ type vmmBuild struct{ name, commit string }
 
 var firecrackerBuild, cloudHypervisorBuild = vmmBuild{"Firecracker", "81b38b9da"}, vmmBuild{"Cloud Hypervisor", "ae44c2971"}
 
-const onlyFourRuns = "Only four runs were made."
-
 var reproductions = []reproduction{
 	{link: firecracker + "/commit/87e0b4bef", build: firecrackerBuild, caseID: "net/own-link", requirement: "NET-1", caught: 5, runs: 5,
 		mistake: "The receive buffers that the NIC had taken ahead of time were not saved"},
@@ -59,13 +57,25 @@ var reproductions = []reproduction{
 		mistake: "A diff that could not be written lost KVM's dirty log"},
 	{link: firecracker + "/commit/26d160bc9", build: firecrackerBuild, caseID: "mem/diff-chain", requirement: "MEM-2", caught: 5, runs: 5,
 		mistake: "Without this commit's precaution, the pages of virtio queues are not marked dirty after a snapshot"},
-	{link: firecracker + "/issues/5969", build: firecrackerBuild, caseID: "life/queued-packet", requirement: "LIFE-4", caught: 4, runs: 4, limit: onlyFourRuns},
-	{link: firecracker + "/pull/5764", build: firecrackerBuild, caseID: "life/busy-uart", requirement: "LIFE-5", caught: 4, runs: 4, limit: onlyFourRuns},
-	{link: firecracker + "/pull/5688", build: firecrackerBuild, caseID: "life/port-reuse", requirement: "LIFE-5", caught: 4, runs: 4, limit: onlyFourRuns},
+	{link: firecracker + "/issues/5969", build: firecrackerBuild, caseID: "life/queued-packet", requirement: "LIFE-4", caught: 5, runs: 5},
+	{link: firecracker + "/pull/5764", build: firecrackerBuild, caseID: "life/busy-uart", requirement: "LIFE-5", caught: 5, runs: 5},
+	{link: firecracker + "/pull/5688", build: firecrackerBuild, caseID: "life/port-reuse", requirement: "LIFE-5", caught: 5, runs: 5},
 	{link: firecracker + "/pull/5882", build: firecrackerBuild, caseID: "life/early-connection", requirement: "LIFE-5", caught: 5, runs: 5},
 	{link: firecracker + "/commit/a34d51c93", build: firecrackerBuild, caseID: "life/after-pause", requirement: "LIFE-5", caught: 5, runs: 5},
 	{link: cloudHypervisor + "/issues/7759", build: cloudHypervisorBuild, caseID: "life/connections", requirement: "LIFE-4", caught: 5, runs: 5},
 	{link: cloudHypervisor + "/commit/507912385", build: cloudHypervisorBuild, caseID: "life/access-once", requirement: "LIFE-4", caught: 5, runs: 5},
+	{link: firecracker + "/pull/5738", build: firecrackerBuild, caseID: "cpu/system-state", requirement: "CPU-1", caught: 5, runs: 5,
+		mistake: "The MSRs of asynchronous page faults were not saved. This is the mistake as the changelog describes it: the old list lacked only MSRs that always read zero"},
+	{link: firecracker + "/commit/889b06807", build: firecrackerBuild, caseID: "cpu/system-state", requirement: "CPU-1", caught: 5, runs: 5,
+		mistake: "Four MSRs, ASYNC_PF_INT among them, were not saved"},
+	{link: cloudHypervisor + "/commit/e2b5c78dc", build: cloudHypervisorBuild, caseID: "cpu/pending-nmi", requirement: "CPU-1", caught: 5, runs: 5,
+		mistake: "A VP's pending events were not restored"},
+	{link: firecracker + "/pull/4301", build: firecrackerBuild, caseID: "life/snapshot-replaced", requirement: "LIFE-2", caught: 5, runs: 5,
+		mistake: "A capture truncated the memory file that backed its source"},
+	{link: firecracker + "/commit/cd47c0e94", build: firecrackerBuild, caseID: "life/snapshot-replaced", requirement: "LIFE-2", caught: 5, runs: 5,
+		mistake: "A state file that was overwritten was not truncated"},
+	{link: firecracker + "/commit/a174b0311", build: firecrackerBuild, caseID: "life/damaged-snapshot", requirement: "LIFE-7", caught: 5, runs: 5,
+		mistake: "A memory file that was cut short was mapped all the same"},
 }
 
 var fieldBugs = []fieldBug{

@@ -77,9 +77,6 @@ func (v *vm) snapshot(ctx context.Context, r adapter.SnapshotRequest) error {
 
 func (v *vm) capture(ctx context.Context, r adapter.SnapshotRequest) error {
 	if !r.SkipPrepare && v.hold.Guest == nil {
-		// The guest may still hold the prepare's socket at the boundary. On a new connection, its host port is not the
-		// first, with which a VMM that reuses ports would connect to the clone's agent. life/port-reuse judges that fault.
-		v.agent.Close()
 		if err := v.prepare(ctx); err != nil {
 			return err
 		}

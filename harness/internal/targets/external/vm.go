@@ -94,6 +94,9 @@ func (v *vm) operate(ctx context.Context, r adapter.Request, operation func(cont
 	v.locked(func() { v.record.State, v.record.Phases = adapter.Busy, nil })
 
 	err := operation(ctx)
+	// A connection that ended at a later boundary would make an idle guest send, which hides a lost interrupt. Its host
+	// port would also be the first, which some VMMs use again for the clone's agent.
+	v.agent.Close()
 
 	state := adapter.Running
 	if v.driver == nil {
