@@ -139,7 +139,7 @@ func (s *site) recorded(command string) (target string, check func(methods ...st
 
 func TestABuiltInAdaptersTrafficMeetsTheSchema(t *testing.T) {
 	s := newSite(t)
-	target, check := s.recorded(fmt.Sprintf("%q adapter qemu qemu-system-x86_64 '' tcg", clonecheck))
+	target, check := s.recorded(fmt.Sprintf("%q adapter qemu qemu-system-x86_64 '' tcg ''", clonecheck))
 	s.start("--target", target, "--run", third).passes(third)
 	check("describe", "boot", "snapshot", "restore", "status", "pause", "resume", "destroy")
 }
