@@ -16,7 +16,7 @@ const (
 )
 
 // reproduction is a public bug that was put back into the real VMM, by taking its fix out of a later commit.
-// The same build with the fix must pass.
+// The VMM with the fix must pass the check that catches it.
 type reproduction struct {
 	link string
 	// mistake may be left out if the bug is among fieldBugs.
