@@ -1,7 +1,13 @@
-// Package auditreport is the result of `clonecheck audit`, and its formats.
+// Package auditreport is the result of `clonecheck audit` or `clonecheck compare`, and its formats.
 package auditreport
 
-import "slices"
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/clonecheck/clonecheck/reports/internal/text"
+)
 
 // Schema is the version of audit.json.
 const Schema = 1
@@ -56,6 +62,8 @@ type Row struct {
 	Evidence string `json:"evidence,omitempty"`
 	Detail   string `json:"detail,omitempty"`
 	Recipe   string `json:"recipe,omitempty"`
+	// SharedBy is set in a comparison. It has each set of clones that share a value.
+	SharedBy [][]string `json:"shared_by,omitempty"`
 }
 
 // Result is an audit's findings.
@@ -67,6 +75,8 @@ type Result struct {
 	Outcome Outcome `json:"outcome"`
 	Error   string  `json:"error,omitempty"`
 	Rows    []Row   `json:"rows"`
+	// Clones names the fingerprints of a comparison, which has no image, no target and no verdicts without repair.
+	Clones []string `json:"clones,omitempty"`
 	// NotAudited is what was asked for and could not be compared. NotExamined is what no audit of this guest saw.
 	NotAudited  []string `json:"not_audited"`
 	NotExamined []string `json:"not_examined"`
@@ -75,6 +85,40 @@ type Result struct {
 	// Said is what commands in the guest wrote, each text with its speaker. It may hold a secret, so it is for the
 	// terminal: String shows it, and Write leaves it out.
 	Said []string `json:"said,omitempty"`
+}
+
+// Allows says whether a pattern of --allow matches a name. It also takes a name as a report spells it.
+func Allows(allowed []string, name string) bool {
+	return slices.ContainsFunc(allowed, func(pattern string) bool {
+		matched, _ := path.Match(pattern, name) // A command need not be a valid pattern.
+		return matched || pattern == name || pattern == text.Line(name)
+	})
+}
+
+// Add applies --allow, for which the row also goes by the given names.
+func (r *Result) Add(row Row, allowed []string, names ...string) {
+	if row.Repaired.IsFinding() {
+		if row.Evidence = "proven"; row.Repaired == Suspect {
+			row.Evidence = "suspected"
+		}
+		if slices.ContainsFunc(append(names, row.Name), func(name string) bool { return name != "" && Allows(allowed, name) }) {
+			row.Repaired = Allowed
+		}
+	} else {
+		row.Recipe = ""
+	}
+	row.Name, row.Detail = text.Line(row.Name), text.Line(row.Detail)
+	if row.Repaired == Fails || row.Repaired == Unproven {
+		r.NotAudited = append(r.NotAudited, row.Name+": "+row.Detail)
+	}
+	r.Rows = append(r.Rows, row)
+}
+
+// List adds to what was not examined, with every name once.
+func (r *Result) List(what string, names []string) {
+	if names = slices.Compact(slices.Sorted(slices.Values(names))); len(names) > 0 {
+		r.NotExamined = append(r.NotExamined, what+": "+text.Line(strings.Join(names, ", ")))
+	}
 }
 
 // Findings returns the rows that fail the audit.

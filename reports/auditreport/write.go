@@ -15,23 +15,41 @@ import (
 	"github.com/clonecheck/clonecheck/reports/internal/text"
 )
 
-const jsonFile, junitFile, htmlFile = "audit.json", "junit.xml", "audit.html"
+// Command is what made a result. It names the result's files.
+type Command string
 
-// Files are the names that Write writes.
-var Files = []string{jsonFile, junitFile, htmlFile}
+// The commands.
+const (
+	Audit   Command = "audit"
+	Compare Command = "compare"
+)
 
-const junitName = "clonecheck audit"
+const junitFile = "junit.xml"
 
-// Wrote reports whether path is one of Files, and its content shows that an audit wrote it.
-func Wrote(path string) bool {
+func (c Command) jsonFile() string { return string(c) + ".json" }
+func (c Command) htmlFile() string { return string(c) + ".html" }
+func (c Command) title() string    { return "clonecheck " + string(c) }
+
+// Files returns the names that Write writes.
+func (c Command) Files() []string { return []string{c.jsonFile(), junitFile, c.htmlFile()} }
+
+func (r Result) command() Command {
+	if len(r.Clones) > 0 {
+		return Compare
+	}
+	return Audit
+}
+
+// Wrote reports whether path is one of Files, and its content shows that this command wrote it.
+func (c Command) Wrote(path string) bool {
 	content := files.Regular(path)
 	switch filepath.Base(path) {
-	case jsonFile:
+	case c.jsonFile():
 		return bytes.HasPrefix(content, []byte("{\n \"audit_schema\": "))
 	case junitFile:
-		return bytes.Count(content, []byte("<testsuite ")) == 1 && bytes.Contains(content, []byte(`<testsuite name="`+junitName+`" `))
-	case htmlFile:
-		return bytes.Contains(content, []byte(`<meta name="generator" content="`+junitName+`">`))
+		return bytes.Count(content, []byte("<testsuite ")) == 1 && bytes.Contains(content, []byte(`<testsuite name="`+c.title()+`" `))
+	case c.htmlFile():
+		return bytes.Contains(content, []byte(`<meta name="generator" content="`+c.title()+`">`))
 	}
 	return false
 }
@@ -50,16 +68,19 @@ func (r Result) Write(dir string) error {
 		return files.Write(filepath.Join(dir, name), content)
 	}
 	return errors.Join(
-		write(jsonFile, func() ([]byte, error) { return json.MarshalIndent(r, "", " ") }),
+		write(r.command().jsonFile(), func() ([]byte, error) { return json.MarshalIndent(r, "", " ") }),
 		write(junitFile, r.junit),
-		write(htmlFile, func() ([]byte, error) { return page.Render("audit.html", &r) }))
+		write(r.command().htmlFile(), func() ([]byte, error) { return page.Render("audit.html", &r) }))
 }
 
 func (r Result) junit() ([]byte, error) {
-	suite := junit.Suite{Name: junitName, Time: junit.Seconds(0), Properties: []junit.Property{
-		{Name: "image", Value: text.Line(r.Image)}, {Name: "target", Value: text.Line(r.Target)},
-	}}
-	whole := junit.Case{Name: "the audit is complete", Class: "clonecheck.audit", Time: suite.Time}
+	suite, class := junit.Suite{Name: r.command().title(), Time: junit.Seconds(0)}, "clonecheck."+string(r.command())
+	name := "the comparison is complete"
+	if r.command() == Audit {
+		name = "the audit is complete"
+		suite.Properties = []junit.Property{{Name: "image", Value: text.Line(r.Image)}, {Name: "target", Value: text.Line(r.Target)}}
+	}
+	whole := junit.Case{Name: name, Class: class, Time: suite.Time}
 	for _, gap := range r.NotExamined {
 		whole.Output += "not examined: " + text.Line(gap) + "\n"
 	}
@@ -70,7 +91,7 @@ func (r Result) junit() ([]byte, error) {
 	}
 	suite.Cases = append(suite.Cases, whole)
 	for _, row := range r.Rows {
-		result := junit.Case{Name: text.Line(row.Name), Class: "clonecheck.audit." + row.Kind, Time: suite.Time}
+		result := junit.Case{Name: text.Line(row.Name), Class: class + "." + row.Kind, Time: suite.Time}
 		problem := &junit.Problem{Message: text.Line(fmt.Sprintf("%s: %s", row.Repaired, row.Detail)), Detail: text.Line(row.Recipe)}
 		if row.Repaired.IsFinding() {
 			result.Failure = problem
@@ -87,11 +108,16 @@ func (r Result) String() string {
 	const mostRows = 60
 	var b strings.Builder
 	table, shown := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0), map[Verdict]int{}
-	fmt.Fprintln(table, "no repair\trepaired\tkind\tname")
+	header, verdicts := "no repair\trepaired", func(row Row) Verdict { return row.Raw + "\t" + row.Repaired }
+	incomplete := "Not audited:"
+	if r.command() == Compare {
+		header, verdicts, incomplete = "verdict", func(row Row) Verdict { return row.Repaired }, "Not compared:"
+	}
+	fmt.Fprintln(table, header+"\tkind\tname")
 	var explained []Row
 	for _, row := range r.Rows {
 		if shown[row.Repaired]++; shown[row.Repaired] <= mostRows {
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", row.Raw, row.Repaired, row.Kind, text.Line(row.Name))
+			fmt.Fprintf(table, "%s\t%s\t%s\n", verdicts(row), row.Kind, text.Line(row.Name))
 			explained = append(explained, row)
 		}
 	}
@@ -115,7 +141,7 @@ func (r Result) String() string {
 		}
 	}
 	for _, trouble := range r.NotAudited {
-		fmt.Fprintln(&b, "Not audited:", text.Line(trouble))
+		fmt.Fprintln(&b, incomplete, text.Line(trouble))
 	}
 	for _, words := range r.Said {
 		fmt.Fprintln(&b, text.Line(words))

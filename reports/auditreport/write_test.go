@@ -20,7 +20,7 @@ type counts struct {
 func written(t *testing.T, r Result) (dir, html string, junit counts) {
 	dir = t.TempDir()
 	require.NoError(t, r.Write(dir))
-	page, err := os.ReadFile(filepath.Join(dir, htmlFile))
+	page, err := os.ReadFile(filepath.Join(dir, r.command().htmlFile()))
 	require.NoError(t, err)
 	document, err := os.ReadFile(filepath.Join(dir, junitFile))
 	require.NoError(t, err)
@@ -57,7 +57,7 @@ func TestAGuestsTextStaysText(t *testing.T) {
 func TestWhatAGuestSaidReachesOnlyTheTerminal(t *testing.T) {
 	r := Result{Outcome: Broken, Error: "the workload exited", Said: []string{"The workload said: hunter2\x1b"}}
 	dir, _, _ := written(t, r)
-	for _, name := range Files {
+	for _, name := range Audit.Files() {
 		content, err := os.ReadFile(filepath.Join(dir, name))
 		require.NoError(t, err)
 		assert.NotContains(t, string(content), "hunter2", name)
@@ -67,11 +67,12 @@ func TestWhatAGuestSaidReachesOnlyTheTerminal(t *testing.T) {
 
 func TestOnlyAnAuditsFilesAreItsOwn(t *testing.T) {
 	dir, _, _ := written(t, Result{})
-	for _, name := range Files {
+	for _, name := range Audit.Files() {
 		path := filepath.Join(dir, name)
-		assert.True(t, Wrote(path), name)
+		assert.True(t, Audit.Wrote(path), name)
+		assert.False(t, Compare.Wrote(path), name)
 		assert.False(t, reports.Wrote(path), name)
 		require.NoError(t, os.WriteFile(path, []byte(`<testsuite name="mine" tests="1"/>`), 0o644))
-		assert.False(t, Wrote(path), name)
+		assert.False(t, Audit.Wrote(path), name)
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/clonecheck/clonecheck/guestagent/probe/auditprobe"
+	"github.com/clonecheck/clonecheck/internal/scan"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/reports/auditreport"
 )
@@ -24,13 +24,13 @@ func (s *side) compareCommand(index int) (_ verdict, reason string, drawn bool) 
 	if len(own) > 0 {
 		return auditreport.Repeats, place(own[0]) + " differs between two boots, and comes in both clones.", false
 	}
-	explained := [][]auditprobe.Field{b.Fields}
-	for _, name := range usual[identityKind] {
+	explained := [][]scan.Field{b.Fields}
+	for _, name := range scan.Usual[scan.IdentityKind] {
 		explained = append(explained, s.files[1][name].Fields)
 	}
 	known := digestsOf(explained...)
-	drawn = slices.ContainsFunc(a.Fields, func(field auditprobe.Field) bool { return !known[field.Digest] })
-	if at := slices.IndexFunc(constant, func(field auditprobe.Field) bool { return field.Random }); at >= 0 {
+	drawn = slices.ContainsFunc(a.Fields, func(field scan.Field) bool { return !known[field.Digest] })
+	if at := slices.IndexFunc(constant, func(field scan.Field) bool { return field.Random }); at >= 0 {
 		return auditreport.Suspect, place(constant[at]) + " looks like a token, and is the same in every clone of every boot.", drawn
 	}
 	return auditreport.Differs, "", drawn
@@ -38,7 +38,7 @@ func (s *side) compareCommand(index int) (_ verdict, reason string, drawn bool) 
 
 func (j *judgement) judgeCommands() {
 	for i, command := range j.Commands {
-		r := row{Kind: "command", Name: command, Recipe: "Mend the process or the file that gives this value. If it is a constant, leave it out of the command's output."}
+		r := row{Kind: "command", Name: command, Recipe: scan.CommandRecipe}
 		var drawn bool
 		r.Raw, _, _ = j.raw.compareCommand(i)
 		r.Repaired, r.Detail, drawn = j.repaired.compareCommand(i)

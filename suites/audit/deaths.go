@@ -39,5 +39,5 @@ func (j *judgement) judgeDeaths() {
 		}
 		j.add(r)
 	}
-	j.list("what these would have done, had they not failed before the snapshot", listed)
+	j.result.List("what these would have done, had they not failed before the snapshot", listed)
 }

@@ -2,48 +2,25 @@ package audit
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"path"
 	"slices"
 	"strings"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe/auditprobe"
-	"github.com/clonecheck/clonecheck/guestagent/workload"
+	"github.com/clonecheck/clonecheck/internal/scan"
 	"github.com/clonecheck/clonecheck/reports/auditreport"
 )
 
-// The kinds of file, in the order of a report.
+// The kinds of file that only an audit has.
 const (
-	identityKind = "identity"
-	keyKind      = "key"
-	seedKind     = "seed"
-	// namedKind is what the user asked for, so that finding nothing is a mistake.
-	namedKind = "file"
 	// foundKind differs from boot to boot.
 	foundKind = "instance"
-	// sampleKind is a package's key. It is a keyKind once the guest has read it.
+	// sampleKind is a package's key. It is a key once the guest has read it.
 	sampleKind = "sample"
 )
 
-var fileKinds = []string{identityKind, keyKind, seedKind, namedKind, foundKind}
-
-// usual has the files that should be each clone's own, even if the image has them built in.
-var usual = map[string][]string{
-	identityKind: {
-		"/proc/sys/kernel/hostname", "/proc/sys/kernel/random/boot_id", "/etc/hostname", "/etc/machine-id",
-		"/var/lib/dbus/machine-id", "/etc/hostid", "/etc/iscsi/initiatorname.iscsi", "/etc/nvme/hostnqn",
-		"/etc/nvme/hostid", "/var/lib/cloud/data/instance-id",
-	},
-	keyKind: {
-		"/etc/ssh/ssh_host_*_key", "/etc/dropbear/*_host_key", "/etc/ssl/private", "/etc/pki/tls/private",
-		"/etc/wireguard/*key", "/etc/krb5.keytab",
-	},
-	seedKind: {
-		"/proc/sys/kernel/random/uuid", workload.SeedFile, "/var/lib/systemd/random-seed", auditprobe.CredentialSecret,
-		"/var/lib/urandom/random-seed", "/var/lib/random-seed", "/var/lib/seedrng", "/root/.rnd",
-	},
-}
+var fileKinds = []string{scan.IdentityKind, scan.KeyKind, scan.SeedKind, scan.NamedKind, foundKind}
 
 type subject struct{ kind, pattern string }
 
@@ -51,18 +28,18 @@ type subject struct{ kind, pattern string }
 func (p *Plan) subjects() (list []subject) {
 	literal := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
 	for _, kind := range fileKinds {
-		for _, pattern := range usual[kind] {
+		for _, pattern := range scan.Usual[kind] {
 			list = append(list, subject{kind, pattern})
 		}
 	}
 	for _, name := range p.Keys {
-		list = append(list, subject{keyKind, literal.Replace(name)})
+		list = append(list, subject{scan.KeyKind, literal.Replace(name)})
 	}
 	for _, name := range p.SampleKeys {
 		list = append(list, subject{sampleKind, literal.Replace(name)})
 	}
 	for _, pattern := range p.Files {
-		list = append(list, subject{namedKind, pattern})
+		list = append(list, subject{scan.NamedKind, pattern})
 	}
 	return list
 }
@@ -73,7 +50,7 @@ func (s *side) compareFile(name string) comparison {
 	switch {
 	case a.Error != "" || b.Error != "":
 		return comparison{verdict: auditreport.Fails, reason: cmp.Or(a.Error, b.Error)}
-	case slices.ContainsFunc(a.Keys, func(key auditprobe.Digest) bool { return slices.Contains(b.Keys, key) }):
+	case slices.ContainsFunc(a.Keys, func(key scan.Digest) bool { return slices.Contains(b.Keys, key) }):
 		return comparison{verdict: auditreport.Repeats, reason: "Both clones have the same private key in it."}
 	case a.Digest != 0 && a.Digest == b.Digest:
 		return comparison{verdict: auditreport.Repeats, reason: "It is the same in both clones."}
@@ -84,8 +61,8 @@ func (s *side) compareFile(name string) comparison {
 	// Hooks run in one boot only, so a constant that a hook writes would look like an instance's own. New keys share the
 	// start of their encoding.
 	if _, writtenWithoutHooks := s.other.files[1][name]; !writtenWithoutHooks || len(a.Keys) > 0 {
-		own = slices.DeleteFunc(own, func(field auditprobe.Field) bool {
-			return !s.inherited[field.Digest] || len(a.Keys) > 0 && (field.Class != auditprobe.Token || field.Part == auditprobe.InBinary)
+		own = slices.DeleteFunc(own, func(field scan.Field) bool {
+			return !s.inherited[field.Digest] || len(a.Keys) > 0 && (field.Class != scan.Token || field.Part == scan.InBinary)
 		})
 	}
 	return compareValues(own, b.Fields)
@@ -122,7 +99,7 @@ func (j *judgement) classifyFiles() (kinds map[string]string, matched map[int]bo
 				switch {
 				case s == j.raw, isSample:
 				case len(file.Keys) > 0:
-					propose(name, keyKind)
+					propose(name, scan.KeyKind)
 				case strings.HasPrefix(name, "/run/clonecheck/"):
 				case file.Error != "" || len(s.own(file.Fields, s.counterparts(name))) > 0:
 					propose(name, foundKind)
@@ -146,7 +123,7 @@ func (j *judgement) judgeFiles() {
 		}
 	}
 	for i, s := range j.subjects() {
-		if s.kind == namedKind && !matched[i] {
+		if s.kind == scan.NamedKind && !matched[i] {
 			j.add(row{Kind: s.kind, Name: s.pattern, Raw: auditreport.Absent, Repaired: auditreport.Unproven, Detail: "it gave nothing to compare in any clone"})
 		}
 	}
@@ -155,14 +132,14 @@ func (j *judgement) judgeFiles() {
 			continue
 		}
 		j.add(row{
-			Kind: keyKind, Name: name, Raw: auditreport.NotCompared, Repaired: auditreport.Note,
+			Kind: scan.KeyKind, Name: name, Raw: auditreport.NotCompared, Repaired: auditreport.Note,
 			Detail: "It has a private key, but a package installed it among its tests or manuals, and nothing has read it.",
 		})
 	}
 }
 
 func (j *judgement) fileRow(name, kind string) row {
-	r := row{Kind: kind, Name: name, Recipe: fileRecipe(name, kind)}
+	r := row{Kind: kind, Name: name, Recipe: scan.FileRecipe(name, kind)}
 	found := j.repaired.compareFile(name)
 	r.Raw, r.Repaired, r.Detail = j.raw.compareFile(name).verdict, found.verdict, found.reason
 	if found.unsure && !j.repaired.files[1][name].Log && !isSystemdFile(name) && !strings.HasPrefix(name, "/run/udev/data/") {
@@ -174,7 +151,7 @@ func (j *judgement) fileRow(name, kind string) row {
 	}
 	switch {
 	case r.Repaired == auditreport.Fails:
-	case kind == keyKind && !isEmpty(source) && slices.ContainsFunc(files, isGone):
+	case kind == scan.KeyKind && !isEmpty(source) && slices.ContainsFunc(files, isGone):
 		r.Repaired, r.Detail = auditreport.Missing, "The source had this key, and a repaired clone has none in its place."
 		r.Recipe = "Have the hook that deletes it make a new one. If clones need no such key, leave it out of the image."
 	case kind != foundKind || !r.Repaired.IsFinding():
@@ -191,23 +168,4 @@ func (j *judgement) fileRow(name, kind string) row {
 // isSystemdFile knows systemd's state, and the folders that it makes for PrivateTmp=, but not what is in those.
 func isSystemdFile(name string) bool {
 	return strings.HasPrefix(name, "/run/systemd/") || strings.HasPrefix(path.Base(name), "systemd-private-") && path.Base(path.Dir(name)) == "tmp"
-}
-
-func fileRecipe(name, kind string) string {
-	const hook = "In a post-restore hook, "
-	switch {
-	case strings.HasPrefix(name, "/etc/ssh/ssh_host_"):
-		return "Put ssh-keygen into the image, so that the agent makes new keys. If all clones are meant to share them, give --allow."
-	case name == auditprobe.CredentialSecret:
-		return "Delete it before the snapshot. If clones must decrypt the image's credentials, give --allow."
-	case name == "/var/lib/dbus/machine-id":
-		return fmt.Sprintf("Make %s a link to /etc/machine-id.", name)
-	case !strings.HasPrefix(name, "/"):
-		return "Have the process replace the value on a signal from a post-restore hook, or restart it. If all clones may share it, give --allow."
-	case kind == keyKind:
-		return hook + "make a new key, and have its user load it. If all clones are meant to share it, give --allow."
-	case kind == seedKind:
-		return hook + "delete it, or fill it from /dev/urandom."
-	}
-	return hook + "write a new value, and have its user read it. If all clones may share it, give --allow."
 }

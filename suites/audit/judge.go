@@ -4,20 +4,19 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe/auditprobe"
-	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/internal/scan"
 	"github.com/clonecheck/clonecheck/reports/auditreport"
 )
 
 type (
 	row     = auditreport.Row
 	verdict = auditreport.Verdict
-	digests = map[auditprobe.Digest]bool
+	digests = map[scan.Digest]bool
 )
 
-func digestsOf(lists ...[]auditprobe.Field) digests {
+func digestsOf(lists ...[]scan.Field) digests {
 	set := digests{}
 	for _, field := range slices.Concat(lists...) {
 		set[field.Digest] = true
@@ -69,7 +68,7 @@ func (b *boot) reports() []auditprobe.Report {
 }
 
 // shared splits the fields that both clones have into those of this boot alone, and those of every boot.
-func (s *side) shared(a, b []auditprobe.Field) (own, constant []auditprobe.Field) {
+func (s *side) shared(a, b []scan.Field) (own, constant []scan.Field) {
 	inB := digestsOf(b)
 	for _, field := range a {
 		switch {
@@ -92,30 +91,7 @@ type judgement struct {
 }
 
 // add applies --allow, for which the row also goes by the given names.
-func (j *judgement) add(r row, names ...string) {
-	if r.Repaired.IsFinding() {
-		if r.Evidence = "proven"; r.Repaired == auditreport.Suspect {
-			r.Evidence = "suspected"
-		}
-		if slices.ContainsFunc(append(names, r.Name), func(name string) bool { return name != "" && j.allows(name) }) {
-			r.Repaired = auditreport.Allowed
-		}
-	} else {
-		r.Recipe = ""
-	}
-	r.Name, r.Detail = reports.Printable(r.Name), reports.Printable(r.Detail)
-	if r.Repaired == auditreport.Fails || r.Repaired == auditreport.Unproven {
-		j.result.NotAudited = append(j.result.NotAudited, r.Name+": "+r.Detail)
-	}
-	j.result.Rows = append(j.result.Rows, r)
-}
-
-// list adds to what was not examined, with every name once.
-func (j *judgement) list(what string, names []string) {
-	if names = slices.Compact(slices.Sorted(slices.Values(names))); len(names) > 0 {
-		j.result.NotExamined = append(j.result.NotExamined, what+": "+reports.Printable(strings.Join(names, ", ")))
-	}
-}
+func (j *judgement) add(r row, names ...string) { j.result.Add(r, j.Allowed, names...) }
 
 func (p *Plan) judge(raw, repaired *boot, restless bool) auditreport.Result {
 	j := &judgement{Plan: p, raw: index(raw), repaired: index(repaired)}
@@ -145,7 +121,7 @@ func (p *Plan) judge(raw, repaired *boot, restless bool) auditreport.Result {
 func (j *judgement) judgeBootID() {
 	if id := j.repaired.clones[0].KernelBootID; id != 0 && id == j.repaired.clones[1].KernelBootID {
 		j.add(row{
-			Kind: identityKind, Name: "boot ID in a new /proc", Raw: auditreport.NotCompared, Repaired: auditreport.Note,
+			Kind: scan.IdentityKind, Name: "boot ID in a new /proc", Raw: auditreport.NotCompared, Repaired: auditreport.Note,
 			Detail: "Linux cannot change its own boot ID, so a container that is started in a clone has the source's. " +
 				"Bind the clone's /proc/sys/kernel/random/boot_id into it.",
 		})
@@ -180,12 +156,12 @@ func (j *judgement) listLimits() {
 			}
 		}
 	}
-	j.list(fmt.Sprintf("keys after the first %d MiB of these files of the image", auditprobe.MaxKeyFile>>20), j.LargeFiles)
-	j.list("a part of these files that the guest wrote, which are too long or have too many values", files)
-	j.list(fmt.Sprintf("a part of the memory of these, which have written over %d MiB or too much random data", auditprobe.MaxMemory>>20), memory)
-	j.list(fmt.Sprintf("each draw by itself, after the first %d of one kind, in", auditprobe.MaxValues), draws)
-	j.list("what these 32-bit programs read", untraced)
-	j.list("what could not be read", unread)
-	j.list(fmt.Sprintf("tokens after the first %d KiB of the output of", auditprobe.MaxOutput>>10), outputs)
-	j.list("numbers that differ between boots and repeat in clones, but may be counters, in", j.unsure)
+	j.result.List(fmt.Sprintf("keys after the first %d MiB of these files of the image", scan.MaxKeyFile>>20), j.LargeFiles)
+	j.result.List("a part of these files that the guest wrote, which are too long or have too many values", files)
+	j.result.List(fmt.Sprintf("a part of the memory of these, which have written over %d MiB or too much random data", auditprobe.MaxMemory>>20), memory)
+	j.result.List(fmt.Sprintf("each draw by itself, after the first %d of one kind, in", auditprobe.MaxValues), draws)
+	j.result.List("what these 32-bit programs read", untraced)
+	j.result.List("what could not be read", unread)
+	j.result.List(fmt.Sprintf("tokens after the first %d KiB of the output of", scan.MaxOutput>>10), outputs)
+	j.result.List("numbers that differ between boots and repeat in clones, but may be counters, in", j.unsure)
 }

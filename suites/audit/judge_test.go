@@ -10,12 +10,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe/auditprobe"
+	"github.com/clonecheck/clonecheck/internal/scan"
 	"github.com/clonecheck/clonecheck/reports/auditreport"
 )
 
-func fields(digests ...auditprobe.Digest) (list []auditprobe.Field) {
+func fields(digests ...scan.Digest) (list []scan.Field) {
 	for _, digest := range digests {
-		list = append(list, auditprobe.Field{Digest: digest, Line: 1, Column: 1})
+		list = append(list, scan.Field{Digest: digest, Line: 1, Column: 1})
 	}
 	return list
 }
@@ -40,7 +41,7 @@ func rowOf(t *testing.T, plan Plan, name string, each func(i int) auditprobe.Rep
 }
 
 func TestFiles(t *testing.T) {
-	type six = [6][]auditprobe.Digest
+	type six = [6][]scan.Digest
 	for what, c := range map[string]struct {
 		fields, keys six
 		log          bool
@@ -75,7 +76,7 @@ func TestFiles(t *testing.T) {
 
 func TestCommands(t *testing.T) {
 	const token = 99
-	type four = [4][]auditprobe.Digest
+	type four = [4][]scan.Digest
 	for what, c := range map[string]struct {
 		fields four
 		// same has the clones whose whole output is the same: 1 without repair, and 2 with it.
@@ -93,19 +94,19 @@ func TestCommands(t *testing.T) {
 			if i%3 == 0 {
 				return auditprobe.Report{}
 			}
-			output := auditprobe.Output{Runs: []auditprobe.Digest{auditprobe.Digest(i)}, Fields: fields(c.fields[i-1-i/3]...)}
+			output := scan.Output{Runs: []scan.Digest{scan.Digest(i)}, Fields: fields(c.fields[i-1-i/3]...)}
 			if c.same == 1+i/3 {
 				output.Runs[0] = 50
 			}
 			for at := range output.Fields {
 				output.Fields[at].Random = output.Fields[at].Digest == token
 			}
-			return auditprobe.Report{Outputs: []auditprobe.Output{output}}
+			return auditprobe.Report{Outputs: []scan.Output{output}}
 		}
 		assert.Equal(t, c.want, rowOf(t, Plan{Commands: Names{"check"}}, "check", each).Repaired, what)
 	}
 	silent := func(i int) auditprobe.Report {
-		return auditprobe.Report{Outputs: []auditprobe.Output{{Runs: []auditprobe.Digest{auditprobe.Digest(i)}, Error: map[int]string{5: "it wrote nothing"}[i]}}}
+		return auditprobe.Report{Outputs: []scan.Output{{Runs: []scan.Digest{scan.Digest(i)}, Error: map[int]string{5: "it wrote nothing"}[i]}}}
 	}
 	assert.Equal(t, auditreport.Fails, rowOf(t, Plan{Commands: Names{"check"}}, "check", silent).Repaired)
 }
@@ -193,19 +194,19 @@ func TestProcesses(t *testing.T) {
 
 func TestShortValuesNeedAnotherInTheOtherBoot(t *testing.T) {
 	for what, c := range map[string]struct {
-		classes [2]auditprobe.Class
+		classes [2]scan.Class
 		slots   [2]uint32
 		want    verdict
 	}{
-		"an ID":                                  {classes: [2]auditprobe.Class{auditprobe.Short, auditprobe.Short}, want: auditreport.Repeats},
-		"an ID that looks like a time once":      {classes: [2]auditprobe.Class{auditprobe.Short, auditprobe.Measure}, want: auditreport.Repeats},
-		"a number":                               {classes: [2]auditprobe.Class{auditprobe.Vague, auditprobe.Vague}, want: auditreport.Suspect},
-		"a PID":                                  {classes: [2]auditprobe.Class{auditprobe.Measure, auditprobe.Measure}},
-		"a word that the other boot has none of": {classes: [2]auditprobe.Class{auditprobe.Short, auditprobe.Short}, slots: [2]uint32{1, 2}},
+		"an ID":                                  {classes: [2]scan.Class{scan.Short, scan.Short}, want: auditreport.Repeats},
+		"an ID that looks like a time once":      {classes: [2]scan.Class{scan.Short, scan.Measure}, want: auditreport.Repeats},
+		"a number":                               {classes: [2]scan.Class{scan.Vague, scan.Vague}, want: auditreport.Suspect},
+		"a PID":                                  {classes: [2]scan.Class{scan.Measure, scan.Measure}},
+		"a word that the other boot has none of": {classes: [2]scan.Class{scan.Short, scan.Short}, slots: [2]uint32{1, 2}},
 	} {
 		assert.Equal(t, c.want, rowOf(t, Plan{}, "/state", func(i int) auditprobe.Report {
-			field := auditprobe.Field{Digest: auditprobe.Digest(1 + i/3), Class: c.classes[i/3], Slot: c.slots[i/3]}
-			return auditprobe.Report{Files: []auditprobe.File{{Name: "/state", Fields: []auditprobe.Field{field}}}}
+			field := scan.Field{Digest: scan.Digest(1 + i/3), Class: c.classes[i/3], Slot: c.slots[i/3]}
+			return auditprobe.Report{Files: []auditprobe.File{{Name: "/state", Fields: []scan.Field{field}}}}
 		}).Repaired, what)
 	}
 }
@@ -213,8 +214,8 @@ func TestShortValuesNeedAnotherInTheOtherBoot(t *testing.T) {
 func TestAnIDInANameIsMasked(t *testing.T) {
 	each := func(i int) auditprobe.Report {
 		folder := "/run/s-" + [...]string{"0f3a9c1e", "5b7d2468"}[i/3]
-		id := auditprobe.Field{Digest: auditprobe.Digest(1 + i/3), Part: auditprobe.InName, Line: 1, Column: 8, Length: 8}
-		return auditprobe.Report{Files: []auditprobe.File{{Name: folder, Fields: []auditprobe.Field{id}}, {Name: folder + "/key", Fields: fields(auditprobe.Digest(3 + i/3))}}}
+		id := scan.Field{Digest: scan.Digest(1 + i/3), Part: scan.InName, Line: 1, Column: 8, Length: 8}
+		return auditprobe.Report{Files: []auditprobe.File{{Name: folder, Fields: []scan.Field{id}}, {Name: folder + "/key", Fields: fields(scan.Digest(3 + i/3))}}}
 	}
 	for _, name := range []string{"/run/s-*", "/run/s-*/key"} {
 		found := rowOf(t, Plan{}, name, each)
@@ -263,8 +264,8 @@ func TestATokenThatComesTwiceInANameIsMaskedTwice(t *testing.T) {
 	each := func(i int) auditprobe.Report {
 		token := [...]string{"0f3a9c1e77d04b2a", "5b7d2468c19e03fa"}[i/3]
 		// The probe reports only a word's first place.
-		id := auditprobe.Field{Digest: auditprobe.Digest(1 + i/3), Part: auditprobe.InName, Line: 1, Column: 6, Length: len(token)}
-		return auditprobe.Report{Files: []auditprobe.File{{Name: "/run/" + token + ".for." + token, Fields: []auditprobe.Field{id}}}}
+		id := scan.Field{Digest: scan.Digest(1 + i/3), Part: scan.InName, Line: 1, Column: 6, Length: len(token)}
+		return auditprobe.Report{Files: []auditprobe.File{{Name: "/run/" + token + ".for." + token, Fields: []scan.Field{id}}}}
 	}
 	assert.Equal(t, auditreport.Repeats, rowOf(t, Plan{}, "/run/*.for.*", each).Repaired)
 }
@@ -273,10 +274,10 @@ func TestNoRowShowsATokenInADeletedFilesFolderOrAfterALineBreak(t *testing.T) {
 	tokens := [...]string{"0f3a9c1e77d04b2a", "5b7d2468c19e03fa"}
 	raw, repaired := boots(func(i int) auditprobe.Report {
 		token := tokens[i/3]
-		id := auditprobe.Field{Digest: auditprobe.Digest(1 + i/3), Part: auditprobe.InName, Line: 1, Column: 6, Length: len(token)}
-		content := fields(auditprobe.Digest(3 + i/3))
+		id := scan.Field{Digest: scan.Digest(1 + i/3), Part: scan.InName, Line: 1, Column: 6, Length: len(token)}
+		content := fields(scan.Digest(3 + i/3))
 		return auditprobe.Report{Files: []auditprobe.File{
-			{Name: "/tmp/" + token, Fields: []auditprobe.Field{id}},
+			{Name: "/tmp/" + token, Fields: []scan.Field{id}},
 			{Name: "deleted /tmp/" + token + "/x", Holder: "app", Fields: content},
 			{Name: "/run/a\n" + token, Fields: content},
 		}}

@@ -1,16 +1,13 @@
 package audit
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"io"
-	"path"
 	"slices"
-	"strings"
 
-	"github.com/clonecheck/clonecheck/guestagent/probe/auditprobe"
 	"github.com/clonecheck/clonecheck/initramfs/filetree"
+	"github.com/clonecheck/clonecheck/internal/scan"
 )
 
 // maxKeys keeps a reading's plan within one message.
@@ -19,28 +16,28 @@ const maxKeys = 2000
 // FindKeys lists the image's private keys. The guest would be slow to read every file.
 func (p *Plan) FindKeys(ctx context.Context, files *filetree.Tree) error {
 	var keys, manifests []string
-	content := make([]byte, auditprobe.MaxKeyFile)
+	content := make([]byte, scan.MaxKeyFile)
 	err := files.EachFile(func(names []string, file *io.SectionReader) error {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
 		for _, name := range names {
-			if isManifest(name) {
+			if scan.IsManifest(name) {
 				manifests = append(manifests, name)
 			}
 		}
-		magic := content[:len(auditprobe.ProgramMagic)]
-		if n, _ := file.ReadAt(magic, 0); string(magic[:n]) == auditprobe.ProgramMagic {
+		magic := content[:len(scan.ProgramMagic)]
+		if n, _ := file.ReadAt(magic, 0); string(magic[:n]) == scan.ProgramMagic {
 			return nil
 		}
-		if file.Size() > auditprobe.MaxKeyFile {
+		if file.Size() > scan.MaxKeyFile {
 			p.LargeFiles = append(p.LargeFiles, names...)
 		}
-		n, err := io.ReadFull(file, content[:min(file.Size(), auditprobe.MaxKeyFile)])
+		n, err := io.ReadFull(file, content[:min(file.Size(), scan.MaxKeyFile)])
 		switch {
 		case err != nil:
 			return fmt.Errorf("reading %s: %w", names[0], err)
-		case auditprobe.Keys(content[:n]) == nil:
+		case scan.Keys(content[:n]) == nil:
 		case len(keys)+len(names) > maxKeys:
 			return fmt.Errorf("the image has private keys in more than %d files, such as %s", maxKeys, names[0])
 		default:
@@ -49,7 +46,7 @@ func (p *Plan) FindKeys(ctx context.Context, files *filetree.Tree) error {
 		return nil
 	})
 	slices.Sort(keys)
-	samples := findSamples(files, manifests, keys)
+	samples := scan.FindSamples(files, manifests, keys)
 	for _, name := range keys {
 		if samples[name] {
 			p.SampleKeys = append(p.SampleKeys, name)
@@ -58,88 +55,4 @@ func (p *Plan) FindKeys(ctx context.Context, files *filetree.Tree) error {
 		}
 	}
 	return err
-}
-
-// findSamples picks the keys that are public already: a package has installed them among its tests or manuals.
-func findSamples(files *filetree.Tree, manifests, keys []string) map[string]bool {
-	samples := map[string]bool{}
-	keys = slices.DeleteFunc(slices.Clone(keys), func(name string) bool { return !hasSampleFolder(name) })
-	if len(keys) == 0 {
-		return nil
-	}
-	for _, name := range keys {
-		if root := packageRoot(files, name); root != "" && hasSampleFolder(strings.TrimPrefix(name, root)) {
-			samples[name] = true
-		}
-	}
-	for _, manifest := range manifests {
-		for _, name := range installed(manifest, files.Head(manifest, auditprobe.MaxKeyFile)) {
-			// dpkg lists /lib for what lies in /usr/lib.
-			for _, name := range []string{name, "/usr" + name} {
-				if _, isKey := slices.BinarySearch(keys, name); isKey {
-					samples[name] = true
-				}
-			}
-		}
-	}
-	return samples
-}
-
-var sampleFolders = []string{
-	"test", "tests", "__tests__", "testdata", "testing", "spec", "fixture", "fixtures",
-	"example", "examples", "sample", "samples", "doc", "docs", "man",
-}
-
-func hasSampleFolder(name string) bool {
-	return slices.ContainsFunc(strings.Split(path.Dir(name), "/"), func(folder string) bool { return slices.Contains(sampleFolders, folder) })
-}
-
-// isManifest knows the lists of installed files of dpkg, apk and pip.
-func isManifest(name string) bool {
-	return path.Dir(name) == "/var/lib/dpkg/info" && path.Ext(name) == ".list" ||
-		strings.HasSuffix(name, "/lib/apk/db/installed") || strings.HasSuffix(name, ".dist-info/RECORD")
-}
-
-// installed returns the absolute names in a manifest.
-func installed(manifest string, content []byte) (names []string) {
-	var folder string
-	for line := range bytes.Lines(content) {
-		switch text := strings.TrimRight(string(line), "\r\n"); {
-		case path.Base(manifest) == "RECORD":
-			// https://packaging.python.org/en/latest/specifications/recording-installed-packages/
-			name, _, _ := strings.Cut(text, ",")
-			names = append(names, path.Join(manifest, "../..", name))
-		case path.Ext(manifest) == ".list":
-			names = append(names, path.Join("/", text))
-		case strings.HasPrefix(text, "F:"):
-			folder = text[2:]
-		case strings.HasPrefix(text, "R:"):
-			names = append(names, path.Join("/", folder, text[2:]))
-		}
-	}
-	return names
-}
-
-// packageRoot returns the folder of the package that holds a file, for the installers that keep no list, or "".
-func packageRoot(files *filetree.Tree, name string) string {
-	has := func(parts ...string) bool { return len(files.Head(path.Join(parts...), 1)) > 0 }
-	for dir := path.Dir(name); dir != "/"; dir = path.Dir(dir) {
-		parent, base := path.Dir(dir), path.Base(dir)
-		if strings.HasPrefix(path.Base(parent), "@") {
-			// The scope of an npm package.
-			parent = path.Dir(parent)
-		}
-		switch {
-		case base == "site-packages" || base == "dist-packages":
-			// These are not the interpreter's own, and have manifests.
-			return ""
-		case path.Base(parent) == "node_modules" && has(dir, "package.json"),
-			path.Base(parent) == "gems" && has(parent, "../specifications", base+".gemspec"),
-			strings.Contains(dir, "/pkg/mod/") && strings.Contains(base, "@v"),
-			has(dir, "VERSION") && has(dir, "src/runtime/proc.go"),
-			strings.HasPrefix(base, "python") && has(dir, "os.py"):
-			return dir
-		}
-	}
-	return ""
 }

@@ -1,7 +1,6 @@
 package audit
 
 import (
-	"path"
 	"slices"
 	"syscall"
 	"testing"
@@ -9,8 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/clonecheck/clonecheck/guestagent/probe/auditprobe"
 	"github.com/clonecheck/clonecheck/initramfs/filetree"
+	"github.com/clonecheck/clonecheck/internal/scan"
 )
 
 func TestOnlyAPackagesSampleKeysArePassedOver(t *testing.T) {
@@ -39,21 +38,10 @@ func TestOnlyAPackagesSampleKeysArePassedOver(t *testing.T) {
 	} {
 		require.NoError(t, files.Put(name, &filetree.Node{Mode: syscall.S_IFREG, Data: []byte(content)}))
 	}
-	require.NoError(t, files.Put("/large", &filetree.Node{Mode: syscall.S_IFREG, Data: make([]byte, auditprobe.MaxKeyFile+1)}))
+	require.NoError(t, files.Put("/large", &filetree.Node{Mode: syscall.S_IFREG, Data: make([]byte, scan.MaxKeyFile+1)}))
 	var plan Plan
 	require.NoError(t, plan.FindKeys(t.Context(), files))
 	assert.ElementsMatch(t, own, plan.Keys)
 	assert.ElementsMatch(t, samples, plan.SampleKeys)
 	assert.Equal(t, Names{"/large"}, plan.LargeFiles)
-}
-
-func FuzzInstalled(f *testing.F) {
-	f.Add([]byte("F:usr\nR:a\n../b,,\n/c\n"))
-	f.Fuzz(func(t *testing.T, content []byte) {
-		for _, manifest := range []string{"/a.dist-info/RECORD", "/var/lib/dpkg/info/a.list", "/lib/apk/db/installed"} {
-			for _, name := range installed(manifest, content) {
-				assert.True(t, path.IsAbs(name), name)
-			}
-		}
-	})
 }

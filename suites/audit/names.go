@@ -9,6 +9,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/probe/auditprobe"
 	"github.com/clonecheck/clonecheck/internal/lazy"
+	"github.com/clonecheck/clonecheck/internal/scan"
 )
 
 // invocationLinks starts the name of a link for each unit of systemd. One row is enough for them.
@@ -23,7 +24,7 @@ func (s *side) indexFiles() {
 		named[i] = digests{}
 		for _, file := range report.Files {
 			for _, field := range file.Fields {
-				named[i][field.Digest] = named[i][field.Digest] || field.Part == auditprobe.InName
+				named[i][field.Digest] = named[i][field.Digest] || field.Part == scan.InName
 			}
 		}
 	}
@@ -33,12 +34,12 @@ func (s *side) indexFiles() {
 		for _, file := range report.Files {
 			name := []byte(file.Name)
 			for _, field := range file.Fields {
-				if field.Part != auditprobe.InName || field.Line != 1 || field.Column < 1 || field.Length < 1 || field.Column+field.Length-1 > len(name) {
+				if field.Part != scan.InName || field.Line != 1 || field.Column < 1 || field.Length < 1 || field.Column+field.Length-1 > len(name) {
 					continue
 				}
 				// What only the clones have, and both, a hook has written.
 				fromHook := !named[0][field.Digest] && named[1][field.Digest] && named[2][field.Digest] && !field.Random
-				isWord := field.Class == auditprobe.Vague && file.Name[field.Column-1] > '9'
+				isWord := field.Class == scan.Vague && file.Name[field.Column-1] > '9'
 				if !s.other.fields[field.Digest] && !fromHook && !isWord {
 					wipe(name, file.Name, field)
 				}
@@ -71,10 +72,10 @@ func (s *side) indexFiles() {
 }
 
 // wipe zeroes a field in a copy of a name. The probe reports only a word's first place, and a token may come again.
-func wipe(masked []byte, name string, field auditprobe.Field) {
+func wipe(masked []byte, name string, field scan.Field) {
 	first := field.Column - 1
 	for at := first; at < len(name); at++ {
-		if at == first || field.Class == auditprobe.Token && strings.HasPrefix(name[at:], name[first:][:field.Length]) {
+		if at == first || field.Class == scan.Token && strings.HasPrefix(name[at:], name[first:][:field.Length]) {
 			clear(masked[at:][:field.Length])
 		}
 	}
@@ -94,7 +95,7 @@ func merge(a, b auditprobe.File) auditprobe.File {
 }
 
 // counterparts returns the fields of a file in the other boot.
-func (s *side) counterparts(name string) (fields []auditprobe.Field) {
+func (s *side) counterparts(name string) (fields []scan.Field) {
 	for _, files := range s.other.files {
 		fields = append(fields, files[name].Fields...)
 	}

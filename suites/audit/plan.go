@@ -5,13 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/restart"
-	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/reports/auditreport"
 )
 
 // Names is a list whose entries need not be UTF-8, which JSON would demand.
@@ -102,10 +101,4 @@ func (p *Plan) Bound(ctx context.Context, grace time.Duration) (context.Context,
 	return context.WithTimeoutCause(ctx, p.Timeout-p.Spent+grace, fmt.Errorf("the audit did not end within its --timeout of %v", p.Timeout))
 }
 
-// allows also takes a name as a report spells it.
-func (p *Plan) allows(name string) bool {
-	return slices.ContainsFunc(p.Allowed, func(pattern string) bool {
-		matched, _ := path.Match(pattern, name) // A command need not be a valid pattern.
-		return matched || pattern == name || pattern == reports.Printable(name)
-	})
-}
+func (p *Plan) allows(name string) bool { return auditreport.Allows(p.Allowed, name) }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe/auditprobe"
+	"github.com/clonecheck/clonecheck/internal/scan"
 	"github.com/clonecheck/clonecheck/reports/auditreport"
 )
 
@@ -157,7 +158,7 @@ func (j *judgement) judgeProcesses() {
 			masked = append(masked, process)
 		}
 	}
-	j.list("whether the random state that repeats in the memory of these is only what --allow names", masked)
+	j.result.List("whether the random state that repeats in the memory of these is only what --allow names", masked)
 	j.judgeLaunches()
 	if len(hardened) > 0 {
 		j.add(row{
@@ -193,8 +194,8 @@ func (g *group) row(name string) row {
 }
 
 // launches returns the fields of each variable and of each command line, by the name of their row.
-func launches(reports ...auditprobe.Report) map[[2]string][]auditprobe.Field {
-	fields := map[[2]string][]auditprobe.Field{}
+func launches(reports ...auditprobe.Report) map[[2]string][]scan.Field {
+	fields := map[[2]string][]scan.Field{}
 	for _, report := range reports {
 		for _, process := range report.Processes {
 			key := [2]string{process.Name, "arguments"}
@@ -215,7 +216,7 @@ func (j *judgement) judgeLaunches() {
 	first, second, others := launches(j.repaired.clones[0]), launches(j.repaired.clones[1]), launches(j.raw.reports()...)
 	for _, key := range slices.SortedFunc(maps.Keys(first), func(a, b [2]string) int { return slices.Compare(a[:], b[:]) }) {
 		// A restart may bring constants that the other boot lacks.
-		own := slices.DeleteFunc(j.repaired.own(first[key], others[key]), func(field auditprobe.Field) bool {
+		own := slices.DeleteFunc(j.repaired.own(first[key], others[key]), func(field scan.Field) bool {
 			return !j.repaired.inherited[field.Digest] && !field.Random
 		})
 		name := key[0] + ":" + key[1]

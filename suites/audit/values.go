@@ -4,33 +4,33 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/clonecheck/clonecheck/guestagent/probe/auditprobe"
+	"github.com/clonecheck/clonecheck/internal/scan"
 	"github.com/clonecheck/clonecheck/reports/auditreport"
 )
 
 // own returns the fields that differ between the boots, with the class that both boots give them. Counterparts are
 // the fields of the same thing in the other boot.
-func (s *side) own(fields, counterparts []auditprobe.Field) (own []auditprobe.Field) {
+func (s *side) own(fields, counterparts []scan.Field) (own []scan.Field) {
 	slots, theirs := changedSlots(fields, counterparts), digestsOf(counterparts)
 	for _, field := range fields {
-		if s.other.fields[field.Digest] && field.Class == auditprobe.Token {
+		if s.other.fields[field.Digest] && field.Class == scan.Token {
 			continue
 		}
-		if field.Class != auditprobe.Token {
+		if field.Class != scan.Token {
 			other, changed := slots[field.Slot]
 			if !changed || theirs[field.Digest] {
 				continue
 			}
 			// A repair brings plain words of its own, such as the start of a host name.
-			if field.Class >= auditprobe.Vague && !s.inherited[field.Digest] {
+			if field.Class >= scan.Vague && !s.inherited[field.Digest] {
 				continue
 			}
 			// A drawn value looks like a time or a number in one boot now and then, but seldom in both.
-			if other.Length == field.Length && other.Class <= auditprobe.Short {
+			if other.Length == field.Length && other.Class <= scan.Short {
 				field.Class = min(field.Class, other.Class)
 			}
 		}
-		if field.Class != auditprobe.Measure {
+		if field.Class != scan.Measure {
 			own = append(own, field)
 		}
 	}
@@ -38,10 +38,10 @@ func (s *side) own(fields, counterparts []auditprobe.Field) (own []auditprobe.Fi
 }
 
 // changedSlots returns a counterpart for each slot in which the other boot has a value that these fields lack.
-func changedSlots(fields, counterparts []auditprobe.Field) map[uint32]auditprobe.Field {
-	ours, slots := digestsOf(fields), map[uint32]auditprobe.Field{}
+func changedSlots(fields, counterparts []scan.Field) map[uint32]scan.Field {
+	ours, slots := digestsOf(fields), map[uint32]scan.Field{}
 	for _, other := range counterparts {
-		if other.Class != auditprobe.Token && !ours[other.Digest] {
+		if other.Class != scan.Token && !ours[other.Digest] {
 			slots[other.Slot] = other
 		}
 	}
@@ -57,34 +57,34 @@ type comparison struct {
 }
 
 // compareValues judges the own fields of one clone by the fields of the other.
-func compareValues(own, sibling []auditprobe.Field) comparison {
+func compareValues(own, sibling []scan.Field) comparison {
 	inSibling := digestsOf(sibling)
-	shared := slices.DeleteFunc(slices.Clone(own), func(field auditprobe.Field) bool { return !inSibling[field.Digest] })
+	shared := slices.DeleteFunc(slices.Clone(own), func(field scan.Field) bool { return !inSibling[field.Digest] })
 	if len(shared) == 0 {
 		return comparison{verdict: auditreport.Differs}
 	}
-	first := slices.MinFunc(shared, func(a, b auditprobe.Field) int { return int(a.Class) - int(b.Class) })
+	first := slices.MinFunc(shared, func(a, b scan.Field) int { return int(a.Class) - int(b.Class) })
 	reason := place(first) + " differs between two boots, and is the same in both clones."
 	// Many numbers that differ from boot to boot are statistics.
 	const few = 3
 	switch {
-	case first.Class <= auditprobe.Short:
+	case first.Class <= scan.Short:
 		return comparison{verdict: auditreport.Repeats, reason: reason}
-	case first.Class == auditprobe.Vague && len(own) <= few:
+	case first.Class == scan.Vague && len(own) <= few:
 		return comparison{verdict: auditreport.Suspect, reason: reason + " It is short, and may be no ID."}
 	}
 	return comparison{verdict: auditreport.Differs, unsure: true}
 }
 
-func place(field auditprobe.Field) string {
+func place(field scan.Field) string {
 	switch field.Part {
-	case auditprobe.InBinary:
+	case scan.InBinary:
 		return "A value in its binary data"
-	case auditprobe.InName:
+	case scan.InName:
 		return "A value in its name"
-	case auditprobe.InTarget:
+	case scan.InTarget:
 		return "A value in the link's target"
-	case auditprobe.InAttribute:
+	case scan.InAttribute:
 		return "A value in its extended attributes"
 	}
 	return fmt.Sprintf("The value at line %d, column %d", field.Line, field.Column)

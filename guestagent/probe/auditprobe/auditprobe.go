@@ -13,6 +13,8 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/internal/scan"
 )
 
 // Plan says what to read under the root directory of PID 1, which is the workload's too.
@@ -35,46 +37,39 @@ type Report struct {
 	// Files has what the patterns match, and each other file that was written since the boot and has a key or a field.
 	Files []File
 	// Outputs has one entry for each command.
-	Outputs   []Output
+	Outputs   []scan.Output
 	Processes []Process
 	// Deaths is empty before the boundary.
 	Deaths []Death
 	// KernelBootID is what a new mount of /proc shows in a clone.
-	KernelBootID Digest
+	KernelBootID scan.Digest
 	// Unread names what holds data that cannot be read without taking it.
 	Unread []string
 	// Compat names the processes, living or not, that made calls in a 32-bit ABI. Those are not examined.
 	Compat []string
 }
 
-// Digest stands for some content. Zero stands for none.
-type Digest uint64
-
 // reader is the state of one reading.
 type reader struct {
 	Plan
-	// times are the moments near which a number is a time stamp.
-	times []time.Time
-	// lastPID is the highest so far, and hostname the source's.
-	lastPID  int
-	uptime   time.Duration
+	scan.Scanner
+	// hostname is the source's.
 	hostname string
 	// budget is the number of fields that files may still add.
 	budget int
 	// mapped has the files that were written through a mapping, which leaves their times as they were.
 	mapped map[fileID]bool
-	seed   uint64
-}
-
-func (r *reader) digest(content []byte) Digest {
-	var hash xxhash.Digest
-	hash.ResetWithSeed(r.seed)
-	_, _ = hash.Write(content) // It takes every write.
-	return Digest(hash.Sum64() | 1)
 }
 
 func newReader(plan Plan, times ...time.Time) *reader {
-	return &reader{Plan: plan, times: times, budget: maxFields, mapped: map[fileID]bool{}, seed: xxhash.Sum64String(plan.Key)}
+	seed := xxhash.Sum64String(plan.Key)
+	keyed := func(content []byte) uint64 {
+		var hash xxhash.Digest
+		hash.ResetWithSeed(seed)
+		_, _ = hash.Write(content) // It takes every write.
+		return hash.Sum64()
+	}
+	return &reader{Plan: plan, Scanner: scan.Scanner{Hash: keyed, Times: times}, budget: maxFields, mapped: map[fileID]bool{}}
 }
 
 // Read makes a report, which is shrunk by that of the source if this is a clone. It changes the root directory and the namespaces of the calling thread, which must be locked and
@@ -89,8 +84,8 @@ func (t *Tracer) Read(plan Plan) (report Report, err error) {
 		t.hostname, _ = os.Hostname()
 	}
 	load, _ := os.ReadFile("/proc/loadavg")
-	r.lastPID, _ = strconv.Atoi(string(bytes.TrimSpace(load[bytes.LastIndexByte(load, ' ')+1:])))
-	r.hostname, r.uptime, report.Deaths = t.hostname, sinceBoot(), deaths
+	r.LastPID, _ = strconv.Atoi(string(bytes.TrimSpace(load[bytes.LastIndexByte(load, ' ')+1:])))
+	r.hostname, r.Uptime, report.Deaths = t.hostname, sinceBoot(), deaths
 	// Processes come first, because a command may make them draw.
 	for _, known := range tasks {
 		if process, ok := r.describe(known, past); ok {
@@ -117,7 +112,7 @@ func (t *Tracer) Read(plan Plan) (report Report, err error) {
 	}
 	report.Files = append(report.Files, files...)
 	for _, command := range plan.Commands {
-		report.Outputs = append(report.Outputs, r.sampleCommand(command))
+		report.Outputs = append(report.Outputs, r.Sample(scan.Shell{Env: plan.Env, Dir: plan.Dir, Patience: plan.Patience}, command))
 	}
 	report = report.Shrink(t.source)
 	if !past {

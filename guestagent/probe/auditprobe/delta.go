@@ -3,6 +3,8 @@ package auditprobe
 import (
 	"fmt"
 	"slices"
+
+	"github.com/clonecheck/clonecheck/internal/scan"
 )
 
 // A serial line is slow, and most of a report is what the host has already: a clone has the probe's memory of its
@@ -78,8 +80,8 @@ func (r Report) stretches() (all []Stretch) {
 	return all
 }
 
-func (r Report) fieldsByName() map[[2]string][]Field {
-	fields := map[[2]string][]Field{}
+func (r Report) fieldsByName() map[[2]string][]scan.Field {
+	fields := map[[2]string][]scan.Field{}
 	for _, file := range r.Files {
 		fields[[2]string{file.Holder, file.Name}] = file.Fields
 	}

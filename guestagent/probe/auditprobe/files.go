@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/internal/lazy"
+	"github.com/clonecheck/clonecheck/internal/scan"
 )
 
 const (
@@ -36,10 +37,10 @@ type File struct {
 	Holder string
 	// Patterns has the indexes of those that led to it. Only such a file has a Digest, of all its content.
 	Patterns []int
-	Digest   Digest
-	Keys     []Digest
+	Digest   scan.Digest
+	Keys     []scan.Digest
 	// Fields is empty unless it was written since the boot. It covers the name, a link's target and extended attributes.
-	Fields []Field
+	Fields []scan.Field
 	// Cut says that a limit left a part of it unsearched.
 	Cut bool
 	// Log says that its name or its lines are those of a log. Opened says that it was read since the boot.
@@ -152,9 +153,6 @@ var (
 	logLine  = lazy.Regexp(`^.{0,40}\b\d\d:\d\d:\d\d\b`)
 )
 
-// CredentialSecret is the key of systemd's encrypted credentials.
-const CredentialSecret = "/var/lib/systemd/credential.secret"
-
 // readEntry reads what is at path, and calls it name.
 func (r *reader) readEntry(path, name string, info fs.FileInfo, whole, written bool) File {
 	file := File{Name: name}
@@ -166,12 +164,11 @@ func (r *reader) readEntry(path, name string, info fs.FileInfo, whole, written b
 			file.Error = cmp.Or(errors.Unwrap(err), err).Error()
 		}
 	}
-	// A repair rewrites this file's first 16 bytes, which bind it to the machine ID, and keeps the key after them.
-	if strings.HasSuffix(name, CredentialSecret) && file.Digest != 0 && len(content) > 16 {
-		file.Digest = r.digest(content[16:])
+	if key, ok := scan.CredentialKey(name, content); ok && file.Digest != 0 {
+		file.Digest = r.Digest(key)
 	}
-	for _, key := range Keys(content) {
-		file.Keys = append(file.Keys, r.digest(key))
+	for _, key := range scan.Keys(content) {
+		file.Keys = append(file.Keys, r.Digest(key))
 	}
 	if !written {
 		return file
@@ -179,7 +176,7 @@ func (r *reader) readEntry(path, name string, info fs.FileInfo, whole, written b
 	file.Fields = r.nameFields(name)
 	if info.Mode()&fs.ModeSymlink != 0 {
 		target, _ := os.Readlink(path)
-		file.Fields = append(file.Fields, within(InTarget, r.textFields([]byte(target), inFile))...)
+		file.Fields = append(file.Fields, scan.Within(scan.InTarget, r.TextFields([]byte(target), scan.ForFile))...)
 	}
 	file.Fields = append(file.Fields, r.attributeFields(path)...)
 	r.search(&file, content)
@@ -193,20 +190,20 @@ func (r *reader) search(file *File, content []byte) {
 		// Its start is enough to say that it holds IDs.
 		limit = 16 << 10
 	}
-	fields := r.fields(content[:min(len(content), limit)], inFile, filepath.Base(file.Name))
+	fields := r.Fields(content[:min(len(content), limit)], scan.ForFile, filepath.Base(file.Name))
 	room := max(leastFields, min(maxFileFields, r.budget))
 	if file.Cut = len(content) > limit || len(fields) > room; len(fields) > room {
 		// Those most likely to be secrets are kept.
-		slices.SortStableFunc(fields, func(a, b Field) int { return cmp.Compare(a.rank(), b.rank()) })
+		slices.SortStableFunc(fields, func(a, b scan.Field) int { return cmp.Compare(a.Rank(), b.Rank()) })
 		fields = fields[:room]
 	}
 	file.Fields, r.budget = append(file.Fields, fields...), r.budget-len(fields)
 }
 
 // nameFields gives each field of the last part of a name its place in the whole name.
-func (r *reader) nameFields(name string) []Field {
+func (r *reader) nameFields(name string) []scan.Field {
 	start := strings.LastIndexByte(name, '/') + 1
-	fields := within(InName, r.textFields([]byte(name[start:]), inName))
+	fields := scan.Within(scan.InName, r.TextFields([]byte(name[start:]), scan.ForName))
 	for i := range fields {
 		fields[i].Column += start
 	}
@@ -214,7 +211,7 @@ func (r *reader) nameFields(name string) []Field {
 }
 
 // attributeFields reads the values of xattr(7).
-func (r *reader) attributeFields(path string) (fields []Field) {
+func (r *reader) attributeFields(path string) (fields []scan.Field) {
 	size, _ := unix.Llistxattr(path, nil)
 	if size <= 0 {
 		return nil
@@ -223,14 +220,14 @@ func (r *reader) attributeFields(path string) (fields []Field) {
 	size, _ = unix.Llistxattr(path, names)
 	for name := range strings.SplitSeq(string(names[:max(size, 0)]), "\x00") {
 		if size, err := unix.Lgetxattr(path, name, value); err == nil {
-			fields = append(fields, within(InAttribute, append(r.textFields([]byte(name), inName), r.fields(value[:size], inFile, name)...))...)
+			fields = append(fields, scan.Within(scan.InAttribute, append(r.TextFields([]byte(name), scan.ForName), r.Fields(value[:size], scan.ForFile, name)...))...)
 		}
 	}
 	return fields
 }
 
 // readContent returns up to MaxKeyFile of a file without its empty pages, and if whole is set the digest of all of it.
-func (r *reader) readContent(name string, whole bool) (content []byte, digest Digest, err error) {
+func (r *reader) readContent(name string, whole bool) (content []byte, digest scan.Digest, err error) {
 	// The time of the last reading tells whether the workload uses a sample key.
 	file, err := os.OpenFile(name, os.O_RDONLY|unix.O_NOATIME, 0)
 	if err != nil {
@@ -238,7 +235,7 @@ func (r *reader) readContent(name string, whole bool) (content []byte, digest Di
 	}
 	defer file.Close()
 	hash, buffer := xxhash.New(), make([]byte, pageSize)
-	for at := int64(0); whole || len(content) < MaxKeyFile; {
+	for at := int64(0); whole || len(content) < scan.MaxKeyFile; {
 		if at > 0 && !whole {
 			// Shared memory is mostly holes.
 			if at, err = file.Seek(at, unix.SEEK_DATA); err != nil {
@@ -247,7 +244,7 @@ func (r *reader) readContent(name string, whole bool) (content []byte, digest Di
 		}
 		n, err := io.ReadFull(file, buffer)
 		_, _ = hash.Write(buffer[:n]) // It takes every write.
-		if len(content) < MaxKeyFile && (at == 0 || !bytes.Equal(buffer[:n], emptyPage[:])) {
+		if len(content) < scan.MaxKeyFile && (at == 0 || !bytes.Equal(buffer[:n], emptyPage[:])) {
 			content = append(content, buffer[:n]...)
 		}
 		if at += int64(n); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
@@ -257,7 +254,7 @@ func (r *reader) readContent(name string, whole bool) (content []byte, digest Di
 		}
 	}
 	if whole && len(content) > 0 {
-		digest = r.digest(hash.Sum(nil))
+		digest = r.Digest(hash.Sum(nil))
 	}
 	return content, digest, nil
 }

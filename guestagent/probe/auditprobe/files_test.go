@@ -11,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/clonecheck/clonecheck/internal/scan"
 )
 
 func makeTree(t *testing.T, files, links map[string]string) string {
@@ -30,7 +32,7 @@ func byName(t *testing.T, r *reader, root string, unpacked span) map[string]File
 	require.NoError(t, err)
 	found := map[string]File{}
 	for _, file := range files {
-		if file.Digest != 0 || file.Cut || slices.ContainsFunc(file.Fields, func(f Field) bool { return f.Class == Token }) && file.Name != root {
+		if file.Digest != 0 || file.Cut || slices.ContainsFunc(file.Fields, func(f scan.Field) bool { return f.Class == scan.Token }) && file.Name != root {
 			found[strings.TrimPrefix(file.Name, root)] = file
 		}
 	}
@@ -73,18 +75,36 @@ func TestNamesLinksAndLongFilesAreSearchedOrSaidToBeCut(t *testing.T) {
 	}, map[string]string{"current": id})
 	r := testReader()
 	found := byName(t, r, root, span{})
-	for name, part := range map[string]Part{"/" + id: InName, "/current": InTarget, "/words": InText, "/sparse": InBinary} {
-		assert.True(t, slices.ContainsFunc(found[name].Fields, func(f Field) bool { return f.Digest == r.digest([]byte(id)) && f.Part == part }), name)
+	for name, part := range map[string]scan.Part{"/" + id: scan.InName, "/current": scan.InTarget, "/words": scan.InText, "/sparse": scan.InBinary} {
+		assert.True(t, slices.ContainsFunc(found[name].Fields, func(f scan.Field) bool { return f.Digest == r.Digest([]byte(id)) && f.Part == part }), name)
 		assert.False(t, found[name].Cut, name)
 	}
 	assert.True(t, found["/long"].Cut)
 }
 
 func TestARepairDoesNotMakeTheCredentialSecretDiffer(t *testing.T) {
-	digest := func(content string) Digest {
-		root := makeTree(t, map[string]string{CredentialSecret: content}, nil)
-		return byName(t, testReader(root+CredentialSecret), root, span{to: time.Now().Add(time.Hour)})[CredentialSecret].Digest
+	digest := func(content string) scan.Digest {
+		root := makeTree(t, map[string]string{scan.CredentialSecret: content}, nil)
+		return byName(t, testReader(root+scan.CredentialSecret), root, span{to: time.Now().Add(time.Hour)})[scan.CredentialSecret].Digest
 	}
 	assert.Equal(t, digest("tag of clone one, and a key"), digest("tag of clone two, and a key"))
 	assert.NotEqual(t, digest("tag of clone one, and a key"), digest("tag of clone one, and another"))
+}
+
+func testReader(patterns ...string) *reader {
+	r := newReader(Plan{Key: "key", Patterns: patterns, Patience: time.Minute}, time.Unix(1_800_000_000, 0))
+	r.LastPID, r.Uptime = 5000, 12*time.Second
+	return r
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func TestADigestDependsOnTheKey(t *testing.T) {
+	other := newReader(Plan{Key: "other"})
+	assert.NotEqual(t, testReader().Digest([]byte("123456")), other.Digest([]byte("123456")))
 }

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/clonecheck/clonecheck/internal/scan"
 )
 
 const (
@@ -186,8 +188,8 @@ func (r *reader) readMemory(of thread, process *Process, records []record, known
 // isOrderly knows a word of a table or a text, and errs for one random word in four hundred.
 func isOrderly(word uint64) bool {
 	const large = 0xe0e0e0e0e0e0e0e0
-	isASCII := word&highBits == 0 && zeroBytes(word&large) == zeroBytes(word)
-	return isASCII || lanesBelow(word, 1, 0x56) || lanesBelow(word, 2, 0x30) || zeroBytes(^word) > 2 || zeroBytes(word&large) > 5
+	isASCII := word&scan.HighBits == 0 && scan.ZeroBytes(word&large) == scan.ZeroBytes(word)
+	return isASCII || scan.LanesBelow(word, 1, 0x56) || scan.LanesBelow(word, 2, 0x30) || scan.ZeroBytes(^word) > 2 || scan.ZeroBytes(word&large) > 5
 }
 
 // isPythonLitter says whether a run of two words is a hash of CPython's, or has a part of a table of lines. Padding
@@ -344,7 +346,7 @@ func (s *scanner) scan(content []byte, address uint64, in string) {
 				}
 			}
 		}
-		if !isPlain(word) && zeroBytes(word) <= 2 {
+		if !scan.IsPlain(word) && scan.ZeroBytes(word) <= 2 {
 			candidates = append(candidates, at)
 		}
 	}
@@ -354,14 +356,14 @@ func (s *scanner) scan(content []byte, address uint64, in string) {
 	done, last := 0, -1
 	for _, at := range candidates {
 		word := binary.LittleEndian.Uint64(content[at:])
-		if word&highBits == 0 && at >= done {
+		if word&scan.HighBits == 0 && at >= done {
 			done = s.scanToken(content, at, address, in)
 		}
 		if at+16 > len(content) {
 			break
 		}
 		next, place := binary.LittleEndian.Uint64(content[at+8:]), address+uint64(at)
-		if !looksRandom(word, next) || s.isGuard(word) || s.isGuard(next) || s.hasTime(content[at:at+16]) || s.isFree(place+8) ||
+		if !scan.LooksRandom(word, next) || s.isGuard(word) || s.isGuard(next) || s.HasTime(content[at:at+16]) || s.isFree(place+8) ||
 			s.hasOpenSSL && isScratch(content, at) {
 			continue
 		}
@@ -378,7 +380,7 @@ func (s *scanner) scan(content []byte, address uint64, in string) {
 
 var tokenBytes = func() (table [256]bool) {
 	for c := range table {
-		table[c] = isAlnum(byte(c)) || strings.ContainsRune("-_+/", rune(c))
+		table[c] = scan.IsAlnum(byte(c)) || strings.ContainsRune("-_+/", rune(c))
 	}
 	return table
 }()
@@ -398,43 +400,15 @@ func (s *scanner) scanToken(content []byte, at int, address uint64, in string) i
 	const ends = 12
 	token := content[start:end]
 	// systemd gives each service an ID for its log, and a server that sets its title moves its environment.
-	if len(token) < 16 || !s.isToken(token) || bytes.HasSuffix(content[:start], []byte("INVOCATION_ID=")) ||
+	if len(token) < 16 || !s.IsToken(token) || bytes.HasSuffix(content[:start], []byte("INVOCATION_ID=")) ||
 		bytes.Contains(s.known, token[:ends]) || bytes.Contains(s.known, token[len(token)-ends:]) ||
 		len(s.hostname) >= 8 && bytes.Contains(token, []byte(s.hostname[len(s.hostname)-8:])) || s.isFree(address+uint64(end-1)) {
 		return end
 	}
 	// What is left of a constant that was partly overwritten has one end of the whole.
-	words := []uint64{uint64(s.digest(token[:ends])), uint64(s.digest(token[len(token)-ends:]))}
+	words := []uint64{uint64(s.Digest(token[:ends])), uint64(s.Digest(token[len(token)-ends:]))}
 	s.runs, s.words = append(s.runs, run{Stretch{Address: address + uint64(start), In: in, Text: true}, words}), s.words+2
 	return end
-}
-
-// isToken tells drawn text from names and paths, which may have a PID or a time in them.
-func (s *scanner) isToken(text []byte) bool {
-	letters := bytes.Map(func(c rune) rune {
-		if !isAlnum(byte(c)) {
-			return -1
-		}
-		return c
-	}, text)
-	switch {
-	case len(letters) < 16 || variety(letters) < 7:
-		return false
-	case len(bytes.Trim(letters, "0123456789abcdef")) > 0 && len(bytes.Trim(letters, "0123456789ABCDEF")) > 0:
-		// A name has a small letter after each capital.
-		steps := changes(letters)
-		for i := 1; i < len(letters); i++ {
-			if 'A' <= letters[i-1] && letters[i-1] <= 'Z' && letters[i] >= 'a' {
-				steps--
-			}
-		}
-		if steps*6 < len(letters) || (len(text)-len(letters))*5 > len(text) {
-			return false
-		}
-	}
-	timed := false
-	s.eachWord(text, func(w word) { timed = timed || w.clock || len(w.text) >= 12 && address().Match(w.text) })
-	return !timed
 }
 
 // findTwisters drops the runs that are a twister of a known draw, up to 1,024 rounds of 624 values later.
@@ -479,10 +453,10 @@ func (s *scanner) digestRun(found run) Stretch {
 	for i, word := range found.words {
 		if i < runEnds || i >= len(found.words)-runEnds {
 			binary.LittleEndian.PutUint64(buffer[:], word)
-			found.Words = append(found.Words, uint32(s.digest(buffer[:])>>32))
+			found.Words = append(found.Words, uint32(s.Digest(buffer[:])>>32))
 		} else if i == runEnds {
 			middle, _ := binary.Append(nil, binary.LittleEndian, found.words[runEnds:len(found.words)-runEnds]) // They have a fixed size.
-			digest := s.digest(middle)
+			digest := s.Digest(middle)
 			found.Words = append(found.Words, uint32(digest>>32), uint32(digest))
 		}
 	}

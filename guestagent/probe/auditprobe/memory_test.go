@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/clonecheck/clonecheck/internal/scan"
 )
 
 func drawn(seed byte, size int) []byte {
@@ -69,10 +71,10 @@ func TestATwisterIsFollowedFromItsSeed(t *testing.T) {
 func TestTokensInMemoryAreToldFromNames(t *testing.T) {
 	s := testScanner(nil)
 	for _, token := range []string{"0f3a9c1e5b7d2468", "9b2f41c7-0d3e-4a58-b6c1-7e92f0a4d385", "aB3x-k_9Qz2-Lm0pWq7RtY", "8372615409823741"} {
-		assert.True(t, s.isToken([]byte(token)), token)
+		assert.True(t, s.IsToken([]byte(token)), token)
 	}
 	for _, name := range []string{"/usr/lib/x86_64-linux-gnu/libc", "PyUnicode_FromString", "/proc/4711/task/4712/fd/3", "1800000000123456789"} {
-		assert.False(t, s.isToken([]byte(name)), name)
+		assert.False(t, s.IsToken([]byte(name)), name)
 	}
 }
 
@@ -100,7 +102,7 @@ func TestAShrunkReportExpandsToWhatItWas(t *testing.T) {
 		memory := Memory{Stretches: []Stretch{{Address: 8, Words: []uint32{1, 2}}, {Address: 64, Words: []uint32{3, last}}}}
 		return Report{
 			Processes: []Process{{Memory: memory}, {Memory: memory}},
-			Files:     []File{{Name: "same", Fields: []Field{{Digest: 1}}}, {Name: "changed", Fields: []Field{{Digest: Digest(last)}}}},
+			Files:     []File{{Name: "same", Fields: []scan.Field{{Digest: 1}}}, {Name: "changed", Fields: []scan.Field{{Digest: scan.Digest(last)}}}},
 		}
 	}
 	source, want := report(4), report(5)

@@ -11,6 +11,8 @@ import (
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/internal/scan"
 )
 
 // places finds the content that has no name under the root.
@@ -267,7 +269,7 @@ func table(name string) (rows [][]string) {
 }
 
 // kernelBootID reads it through a new mount of /proc, as a container that starts now would.
-func (r *reader) kernelBootID() Digest {
+func (r *reader) kernelBootID() scan.Digest {
 	system, err := unix.Fsopen("proc", unix.FSOPEN_CLOEXEC)
 	if err != nil {
 		return 0

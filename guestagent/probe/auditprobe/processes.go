@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/guestagent/workload"
+	"github.com/clonecheck/clonecheck/internal/scan"
 )
 
 // Reading is a use, with how often it came on each side of the boundary.
@@ -40,8 +41,8 @@ type Process struct {
 	MapsSeed bool
 	Readings []Reading
 	// Environment has the fields of each variable, and Arguments those of its name and command line.
-	Environment map[string][]Field
-	Arguments   []Field
+	Environment map[string][]scan.Field
+	Arguments   []scan.Field
 	Memory      Memory
 }
 
@@ -68,7 +69,7 @@ func (r *reader) describe(known task, past bool) (Process, bool) {
 	if of == 0 {
 		return Process{}, false
 	}
-	process := Process{PID: known.pid, Old: known.old, Name: thread(known.pid).status().name, Environment: map[string][]Field{}}
+	process := Process{PID: known.pid, Old: known.old, Name: thread(known.pid).status().name, Environment: map[string][]scan.Field{}}
 	process.Program, _ = os.Readlink(of.file("exe"))
 	for _, m := range of.mappings() {
 		if m.Perms.Execute && path.IsAbs(m.Pathname) {
@@ -89,11 +90,11 @@ func (r *reader) describe(known task, past bool) (Process, bool) {
 		// A server may have written its title here, which is no name to show.
 		if name, _, ok := bytes.Cut(variable, []byte("=")); !ok || bytes.ContainsAny(name, " /") {
 			title = append(append(title, variable...), 0)
-		} else if fields := r.textFields(variable, inFile); fields != nil {
+		} else if fields := r.TextFields(variable, scan.ForFile); fields != nil {
 			process.Environment[string(name)] = fields
 		}
 	}
-	process.Arguments = r.textFields(bytes.ReplaceAll(title, []byte{0}, []byte(" ")), inFile)
+	process.Arguments = r.TextFields(bytes.ReplaceAll(title, []byte{0}, []byte(" ")), scan.ForFile)
 
 	var records []record
 	for _, use := range uses {

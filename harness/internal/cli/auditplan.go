@@ -33,7 +33,7 @@ type auditPlan struct {
 	started time.Time
 }
 
-var auditLayout = output.Layout{Results: auditreport.Files, Wrote: auditreport.Wrote, Logs: "audit-logs"}
+var auditLayout = output.Layout{Results: auditreport.Audit.Files(), Wrote: auditreport.Audit.Wrote, Logs: "audit-logs"}
 
 // Execute returns an error for a mistake in the plan, and for an output folder that cannot be written.
 func (p auditPlan) Execute(ctx context.Context) (*auditreport.Result, error) {

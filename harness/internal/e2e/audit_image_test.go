@@ -53,7 +53,7 @@ func addLayer(t *testing.T, headers ...*tar.Header) {
 // assertResultFiles requires the cause in each file of the folder out, and the guest's words in none.
 func assertResultFiles(t *testing.T, cause, words string) {
 	t.Helper()
-	for _, name := range auditreport.Files {
+	for _, name := range auditreport.Audit.Files() {
 		content, err := os.ReadFile(filepath.Join("out", name))
 		require.NoError(t, err)
 		assert.Contains(t, string(content), cause, name)

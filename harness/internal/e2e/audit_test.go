@@ -165,7 +165,7 @@ func TestAuditOfNamedFilesAndCommands(t *testing.T) {
 	assertRows(t, output, "- +REPEATS", "box:arguments")
 	assert.NotContains(t, output, "/hoard/pid")
 	assert.Contains(t, output, "401 for baked in")
-	for _, name := range auditreport.Files {
+	for _, name := range auditreport.Audit.Files() {
 		content, err := os.ReadFile("out/" + name)
 		require.NoError(t, err)
 		assert.NotContains(t, string(content), "baked in", name)

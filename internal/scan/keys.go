@@ -1,4 +1,4 @@
-package auditprobe
+package scan
 
 import (
 	"bytes"
@@ -48,7 +48,7 @@ func Keys(content []byte) (keys [][]byte) {
 		from(content, []byte(form.word), func(rest []byte) {
 			if found := form.pattern().FindSubmatch(rest); found != nil {
 				// A sample in a manual is one letter over and over.
-				if key := []byte(lineEnds.Replace(string(found[1]))); len(key) >= 43 && variety(key) >= 16 {
+				if key := []byte(lineEnds.Replace(string(found[1]))); len(key) >= 43 && Variety(key) >= 16 {
 					keys = append(keys, key)
 				}
 			}

@@ -1,4 +1,4 @@
-package auditprobe
+package scan
 
 import (
 	"crypto/ecdsa"

@@ -1,4 +1,4 @@
-package auditprobe
+package scan
 
 import (
 	"bytes"
@@ -8,15 +8,16 @@ import (
 	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
-// lengths are the least of a Token. Shorter words repeat by chance, or are PIDs, sizes and temporary names.
-type lengths struct{ word, number int }
+// Lengths are the least of a Token. Shorter words repeat by chance, or are PIDs, sizes and temporary names.
+type Lengths struct{ word, number int }
 
+// The lengths for each place.
 var (
 	// A number in a file may be the nanoseconds since the boot.
-	inFile   = lengths{word: 12, number: 13}
-	inOutput = lengths{word: 8, number: 9}
+	ForFile   = Lengths{word: 12, number: 13}
+	ForOutput = Lengths{word: 8, number: 9}
 	// A name that only one boot has is often a long plain word.
-	inName = lengths{word: 16, number: 13}
+	ForName = Lengths{word: 16, number: 13}
 )
 
 var (
@@ -28,21 +29,21 @@ var (
 	quantity = lazy.Regexp(`^(?i)(\d+([mun]?s|[mun]?sec|min|[hmd]|[kmgt]i?b?|b))+$`)
 )
 
-// textFields returns each word of a text that may be a value, once, with its class.
-func (r *reader) textFields(text []byte, least lengths) []Field {
-	return r.labelledFields(text, least, "")
+// TextFields returns each word of a text that may be a value, once, with its class.
+func (s *Scanner) TextFields(text []byte, least Lengths) []Field {
+	return s.labelledFields(text, least, "")
 }
 
 // labelledFields takes name for the label of what has none.
-func (r *reader) labelledFields(text []byte, least lengths, name string) (fields []Field) {
+func (s *Scanner) labelledFields(text []byte, least Lengths, name string) (fields []Field) {
 	seen, slots := map[Digest]bool{}, map[string]uint32{}
 	// A compound is words that are joined without a gap, such as base64url. They share a label and a slot.
 	label, compound, end, line := []byte(name), -1, 0, 1
 	var slot uint32
 	add := func(w word, class Class) {
-		field := Field{Digest: r.digest(w.text), Line: w.line, Column: w.column, Length: len(w.text), Class: class}
+		field := Field{Digest: s.Digest(w.text), Line: w.line, Column: w.column, Length: len(w.text), Class: class}
 		if class == Token {
-			field.Random = len(w.text) >= 16 && variety(w.text) >= 8 && bytes.ContainsAny(w.text, "0123456789")
+			field.Random = len(w.text) >= 16 && Variety(w.text) >= 8 && bytes.ContainsAny(w.text, "0123456789")
 		} else {
 			field.Slot = slot
 		}
@@ -58,7 +59,7 @@ func (r *reader) labelledFields(text []byte, least lengths, name string) (fields
 		}
 		group = group[:0]
 	}
-	r.eachWord(text, func(w word) {
+	s.eachWord(text, func(w word) {
 		gap := text[end:w.at]
 		if compound < 0 || len(bytes.Trim(gap, "-_+/.")) > 0 {
 			if w.line != line {
@@ -68,7 +69,7 @@ func (r *reader) labelledFields(text []byte, least lengths, name string) (fields
 			}
 			compound, line = w.at, w.line
 			slots[string(label)]++
-			slot = uint32(r.digest(label)>>32) + slots[string(label)]
+			slot = uint32(s.Digest(label)>>32) + slots[string(label)]
 		}
 		if len(group) > 0 && !continues(text, group, w) {
 			// Its last word may start the next one.
@@ -80,11 +81,11 @@ func (r *reader) labelledFields(text []byte, least lengths, name string) (fields
 		}
 		group, end = append(group, w), w.at+len(w.text)
 		if len(w.text) >= 4 {
-			add(w, r.classify(w, text, label, text[compound:w.at], least, alone))
+			add(w, s.classify(w, text, label, text[compound:w.at], least, alone))
 		}
 	})
 	endGroup()
-	return append(fields, r.passwords(text)...)
+	return append(fields, s.passwords(text)...)
 }
 
 func isLabel(text []byte) bool {
@@ -92,7 +93,7 @@ func isLabel(text []byte) bool {
 }
 
 // classify takes the start of the word's compound as prefix. Alone says that the text is one value.
-func (r *reader) classify(w word, text, label, prefix []byte, least lengths, alone bool) Class {
+func (s *Scanner) classify(w word, text, label, prefix []byte, least Lengths, alone bool) Class {
 	number := isNumber(w.text)
 	switch {
 	case w.clock, len(w.text) >= 12 && len(w.text) <= 18 && isDigit(w.text[0]) && address().Match(w.text):
@@ -118,21 +119,21 @@ func (r *reader) classify(w word, text, label, prefix []byte, least lengths, alo
 	unit, _, _ = bytes.Cut(unit, []byte(" "))
 	value, _ := strconv.Atoi(string(w.text))
 	switch named := secretLabel().Match(label); {
-	case len(w.whole) == len(w.text) && value <= r.lastPID && w.text[0] != '0',
+	case len(w.whole) == len(w.text) && value <= s.LastPID && w.text[0] != '0',
 		measureLabel().Match(label), len(unit) > 0 && !isDigit(unit[0]) && quantity().Match(append([]byte("1"), unit...)):
 		return Measure
-	case named, alone && len(w.text) >= 6 && !r.isUptime(w):
+	case named, alone && len(w.text) >= 6 && !s.isUptime(w):
 		return Short
-	case len(w.text) >= 6 && !r.isUptime(w):
+	case len(w.text) >= 6 && !s.isUptime(w):
 		return Vague
 	}
 	return Number
 }
 
 // isUptime says whether a number may be the milliseconds or the finer units of CLOCK_MONOTONIC at some time so far.
-func (r *reader) isUptime(w word) bool {
+func (s *Scanner) isUptime(w word) bool {
 	value, _ := strconv.ParseInt(string(w.text), 10, 64)
-	for now := int64(r.uptime); now >= 1000 && len(w.whole) == len(w.text); now /= 1000 {
+	for now := int64(s.Uptime); now >= 1000 && len(w.whole) == len(w.text); now /= 1000 {
 		if value <= now && value >= now/10 {
 			return true
 		}
@@ -171,7 +172,7 @@ func join(text []byte, group []word) (word, bool) {
 	letters := bytes.ContainsAny(joined.text, "abcdefABCDEF")
 	switch text[joined.at+len(group[0].text)] {
 	case ',':
-		return joined, len(group) >= 16 && variety(joined.text) >= 11 && len(joined.text) >= 3*len(group)
+		return joined, len(group) >= 16 && Variety(joined.text) >= 11 && len(joined.text) >= 3*len(group)
 	case ' ':
 		return joined, len(group) >= 4 && letters && bytes.ContainsAny(joined.text, "0123456789") && len(bytes.Trim(joined.text, " 0123456789abcdefABCDEF")) == 0
 	}
@@ -181,7 +182,7 @@ func join(text []byte, group []word) (word, bool) {
 const passwordSigns = "!@#$%^&*"
 
 // passwords returns the stretches without a space that have several kinds of sign among letters.
-func (r *reader) passwords(text []byte) (fields []Field) {
+func (s *Scanner) passwords(text []byte) (fields []Field) {
 	if !bytes.ContainsAny(text, passwordSigns) {
 		return nil
 	}
@@ -192,9 +193,9 @@ func (r *reader) passwords(text []byte) (fields []Field) {
 			if len(part) < 8 || len(part) > 200 || countSigns(part) == 0 {
 				continue
 			}
-			field := Field{Digest: r.digest(part), Line: line, Column: bytes.Index(content, part) + 1, Length: len(part)}
+			field := Field{Digest: s.Digest(part), Line: line, Column: bytes.Index(content, part) + 1, Length: len(part)}
 			switch {
-			case len(part) >= 20 && variety(part) >= 16 && countSigns(part) >= 3:
+			case len(part) >= 20 && Variety(part) >= 16 && countSigns(part) >= 3:
 				fields = append(fields, field)
 			case !hasNumber().Match(part):
 				field.Class, field.Slot = Short, uint32(line<<16+field.Column)
@@ -212,4 +213,32 @@ func countSigns(text []byte) (count int) {
 		count += min(1, bytes.Count(text, []byte{sign}))
 	}
 	return count
+}
+
+// IsToken tells drawn text from names and paths, which may have a PID or a time in them.
+func (s *Scanner) IsToken(text []byte) bool {
+	letters := bytes.Map(func(c rune) rune {
+		if !IsAlnum(byte(c)) {
+			return -1
+		}
+		return c
+	}, text)
+	switch {
+	case len(letters) < 16 || Variety(letters) < 7:
+		return false
+	case len(bytes.Trim(letters, "0123456789abcdef")) > 0 && len(bytes.Trim(letters, "0123456789ABCDEF")) > 0:
+		// A name has a small letter after each capital.
+		steps := changes(letters)
+		for i := 1; i < len(letters); i++ {
+			if 'A' <= letters[i-1] && letters[i-1] <= 'Z' && letters[i] >= 'a' {
+				steps--
+			}
+		}
+		if steps*6 < len(letters) || (len(text)-len(letters))*5 > len(text) {
+			return false
+		}
+	}
+	timed := false
+	s.eachWord(text, func(w word) { timed = timed || w.clock || len(w.text) >= 12 && address().Match(w.text) })
+	return !timed
 }

@@ -1,4 +1,4 @@
-package auditprobe
+package scan
 
 import (
 	"bytes"
@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// A command runs mostRuns times, or as often as fits in half the plan's patience, but at least leastRuns times.
+	// A command runs mostRuns times, or as often as fits in half the shell's patience, but at least leastRuns times.
 	leastRuns, mostRuns = 3, 32
 	// seriesRuns is the number of runs over which a short field is compared.
 	seriesRuns = 8
@@ -35,10 +35,20 @@ type Output struct {
 	Error, Said string
 }
 
-func (r *reader) sampleCommand(command string) Output {
+// Shell says how commands run: under /bin/sh, or split at spaces if there is none.
+type Shell struct {
+	// Env is added to the caller's own.
+	Env []string
+	Dir string
+	// Patience bounds each run.
+	Patience time.Duration
+}
+
+// Sample runs a command many times.
+func (s *Scanner) Sample(shell Shell, command string) Output {
 	var texts [][]byte
-	for started := time.Now(); len(texts) < leastRuns || len(texts) < mostRuns && time.Since(started) < r.Patience/2; {
-		text, said, err := r.runCommand(command)
+	for started := time.Now(); len(texts) < leastRuns || len(texts) < mostRuns && time.Since(started) < shell.Patience/2; {
+		text, said, err := shell.run(command)
 		if err == nil && len(text) == 0 {
 			err = errors.New("it wrote nothing")
 		}
@@ -51,35 +61,35 @@ func (r *reader) sampleCommand(command string) Output {
 		}
 		texts = append(texts, text)
 	}
-	return r.describeRuns(texts)
+	return s.describeRuns(texts)
 }
 
-func (r *reader) describeRuns(texts [][]byte) (output Output) {
+func (s *Scanner) describeRuns(texts [][]byte) (output Output) {
 	seen := map[Digest]bool{}
 	for _, text := range texts {
-		output.Runs, output.Cut = append(output.Runs, r.digest(text)), output.Cut || len(text) > MaxOutput
-		for _, field := range r.fields(text[:min(len(text), MaxOutput)], inOutput, "") {
+		output.Runs, output.Cut = append(output.Runs, s.Digest(text)), output.Cut || len(text) > MaxOutput
+		for _, field := range s.Fields(text[:min(len(text), MaxOutput)], ForOutput, "") {
 			if field.Class == Token && !seen[field.Digest] {
 				seen[field.Digest], output.Fields = true, append(output.Fields, field)
 			}
 		}
 	}
 	if len(texts) >= seriesRuns {
-		output.Fields = append(output.Fields, r.series(texts[:seriesRuns])...)
+		output.Fields = append(output.Fields, s.series(texts[:seriesRuns])...)
 	}
 	return output
 }
 
 // series follows each short word through the runs. One throw of a die repeats by chance, but not eight.
-func (r *reader) series(texts [][]byte) (fields []Field) {
+func (s *Scanner) series(texts [][]byte) (fields []Field) {
 	var places [][]word
 	for _, text := range texts {
 		place := 0
-		r.eachWord(text[:min(len(text), MaxOutput)], func(w word) {
+		s.eachWord(text[:min(len(text), MaxOutput)], func(w word) {
 			if place == len(places) {
 				places = append(places, nil)
 			}
-			if !w.clock && len(w.text) < inFile.number {
+			if !w.clock && len(w.text) < ForFile.number {
 				places[place] = append(places[place], w)
 			}
 			place++
@@ -96,28 +106,28 @@ func (r *reader) series(texts [][]byte) (fields []Field) {
 		}
 		isCounter := len(numbers) == len(words) && (slices.IsSorted(numbers) || slices.IsSortedFunc(numbers, func(a, b float64) int { return cmp.Compare(b, a) }))
 		if len(words) == len(texts) && !isCounter && len(slices.Compact(slices.Sorted(slices.Values(values)))) >= 3 {
-			fields = append(fields, Field{Digest: r.digest([]byte(strings.Join(values, " "))), Line: words[0].line, Column: words[0].column})
+			fields = append(fields, Field{Digest: s.Digest([]byte(strings.Join(values, " "))), Line: words[0].line, Column: words[0].column})
 		}
 	}
 	return fields
 }
 
-func (r *reader) runCommand(command string) (text, said []byte, _ error) {
+func (s Shell) run(command string) (text, said []byte, _ error) {
 	words := []string{"/bin/sh", "-c", command}
 	if _, err := os.Stat(words[0]); err != nil {
 		if words = strings.Fields(command); len(words) == 0 {
 			return nil, nil, errors.New("the command is empty")
 		}
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), r.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), s.Patience)
 	defer cancel()
 	output, complaint := &firstBytes{limit: MaxKeyFile}, &firstBytes{limit: 200}
 	cmd := exec.CommandContext(ctx, words[0], words[1:]...)
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = output, complaint, time.Second
-	cmd.Dir, cmd.Env = r.Dir, append(os.Environ(), r.Env...)
+	cmd.Dir, cmd.Env = s.Dir, append(os.Environ(), s.Env...)
 	err := cmd.Run()
 	if err != nil && ctx.Err() != nil {
-		err = fmt.Errorf("it did not end within %v", r.Patience)
+		err = fmt.Errorf("it did not end Within %v", s.Patience)
 	}
 	return output.text, bytes.TrimSpace(complaint.text), err
 }

@@ -1,4 +1,4 @@
-package auditprobe
+package scan
 
 import (
 	"fmt"
@@ -8,19 +8,18 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
-func testReader(patterns ...string) *reader {
-	r := newReader(Plan{Key: "key", Patterns: patterns, Patience: time.Minute}, time.Unix(1_800_000_000, 0))
-	r.lastPID, r.uptime = 5000, 12*time.Second
-	return r
+func testScanner() *Scanner {
+	return &Scanner{Hash: xxhash.Sum64, Times: []time.Time{time.Unix(1_800_000_000, 0)}, LastPID: 5000, Uptime: 12 * time.Second}
 }
 
 // atLeast returns the fields of content that are of the class or a likelier one.
-func atLeast(class Class, content string, least lengths) []Field {
-	return slices.DeleteFunc(testReader().fields([]byte(content), least, "state"), func(f Field) bool { return f.Class > class })
+func atLeast(class Class, content string, least Lengths) []Field {
+	return slices.DeleteFunc(testScanner().Fields([]byte(content), least, "state"), func(f Field) bool { return f.Class > class })
 }
 
 func TestTimesAndCountersAreNoFields(t *testing.T) {
@@ -29,7 +28,7 @@ func TestTimesAndCountersAreNoFields(t *testing.T) {
 		"2027-01-15T08:00:00.123456789Z", "08:00:00,123456789 started", "20270115T080000Z", "20270115080000",
 		"pid 4711", "used:1048576", "main at 0x7f12ab34cd56", "",
 	} {
-		assert.Empty(t, atLeast(Short, text, inOutput), text)
+		assert.Empty(t, atLeast(Short, text, ForOutput), text)
 	}
 }
 
@@ -38,14 +37,14 @@ func TestSecretsAreFieldsWhateverIsBesideThem(t *testing.T) {
 		"0f3a9c1e5b7d2468", "12345678-1234-4123-8123-123456789012", "0.8372615409823741", "dGhpcyBpcyBhIHNlY3JldA",
 		"k#9v!x2$(q7m@z&4p-w8^e1r",
 	} {
-		alone, beside := atLeast(Token, secret, inFile), atLeast(Token, fmt.Sprintf("a: 1\r\nid = \"%s\" at 08:00:00\r\n", secret), inFile)
+		alone, beside := atLeast(Token, secret, ForFile), atLeast(Token, fmt.Sprintf("a: 1\r\nid = \"%s\" at 08:00:00\r\n", secret), ForFile)
 		require.Len(t, alone, 1, secret)
 		require.Len(t, beside, 1, secret)
 		assert.Equal(t, alone[0].Digest, beside[0].Digest)
 		assert.Equal(t, 2, beside[0].Line)
 	}
-	assert.Len(t, atLeast(Short, "9c1e5b7d\n", inFile), 1, "a short ID that is all of its file")
-	assert.Empty(t, atLeast(Number, "dir=tmp.Xk29fLq0Za\n", inFile), "a temporary name")
+	assert.Len(t, atLeast(Short, "9c1e5b7d\n", ForFile), 1, "a short ID that is all of its file")
+	assert.Empty(t, atLeast(Number, "dir=tmp.Xk29fLq0Za\n", ForFile), "a temporary name")
 }
 
 func TestAValueIsAFieldInAnySpelling(t *testing.T) {
@@ -60,7 +59,7 @@ func TestAValueIsAFieldInAnySpelling(t *testing.T) {
 		Vague: {"node 48392017465", "name correct-horse", padded("\x9a\x3f\xc1\x07\xe2\x55\xb8\x6d")},
 	} {
 		for _, text := range texts {
-			assert.NotEmpty(t, atLeast(class, text, inFile), "%q", text)
+			assert.NotEmpty(t, atLeast(class, text, ForFile), "%q", text)
 		}
 	}
 }
@@ -70,7 +69,7 @@ func TestMeasuresAreNoIDs(t *testing.T) {
 		"4711\n", "pid=123456", "took 123456789", "123456 kB", "bytes_total: 99887766", "1500ms", "7f12ab34c000-7f12ab34d000", "11500000000\n",
 		"2027-01-15 08:00:00", "10 20 30 40 50", "port 43211", "worker-4711", "input3", "TERM=vt220",
 	} {
-		for _, field := range atLeast(Vague, text, inFile) {
+		for _, field := range atLeast(Vague, text, ForFile) {
 			assert.NotRegexp(t, `\d`, text[field.Column-1:][:field.Length], text)
 		}
 	}
@@ -82,15 +81,10 @@ func TestRandomBytesAreFields(t *testing.T) {
 		for range 200 {
 			key := make([]byte, size)
 			_, _ = random.Read(key)
-			require.NotEmpty(t, atLeast(Token, string(key), inFile), "%x", key)
+			require.NotEmpty(t, atLeast(Token, string(key), ForFile), "%x", key)
 		}
 	}
-	assert.Empty(t, atLeast(Measure, strings.Repeat("\x01\x02\x00\x00\x00\x00\x00\x00", 64), inFile), "a table of counters")
-}
-
-func TestADigestDependsOnTheKey(t *testing.T) {
-	other := newReader(Plan{Key: "other"})
-	assert.NotEqual(t, testReader().digest([]byte("123456")), other.digest([]byte("123456")))
+	assert.Empty(t, atLeast(Measure, strings.Repeat("\x01\x02\x00\x00\x00\x00\x00\x00", 64), ForFile), "a table of counters")
 }
 
 func TestShortWordsCountOnlyAsASeriesThatLooksDrawn(t *testing.T) {
@@ -100,7 +94,7 @@ func TestShortWordsCountOnlyAsASeriesThatLooksDrawn(t *testing.T) {
 		}
 		return texts
 	}
-	r := testReader()
+	r := testScanner()
 	thrown := r.describeRuns(runs(3, 1, 6, 6, 2, 5, 1, 4)).Fields
 	require.Len(t, thrown, 1)
 	assert.NotEqual(t, thrown, r.describeRuns(runs(3, 1, 6, 6, 2, 5, 1, 5)).Fields)
@@ -109,15 +103,15 @@ func TestShortWordsCountOnlyAsASeriesThatLooksDrawn(t *testing.T) {
 }
 
 func TestACommandRunsManyTimesUnlessItFails(t *testing.T) {
-	r := testReader()
-	r.Dir, r.Env = t.TempDir(), []string{"WORD=0f3a9c1e5b7d2468"}
-	output := r.sampleCommand("echo $WORD")
+	r := testScanner()
+	shell := Shell{Dir: t.TempDir(), Env: []string{"WORD=0f3a9c1e5b7d2468"}, Patience: time.Minute}
+	output := r.Sample(shell, "echo $WORD")
 	assert.Len(t, output.Runs, mostRuns)
 	assert.Len(t, output.Fields, 1)
-	assert.Len(t, r.sampleCommand("set -C; echo >once && echo first").Runs, 1)
-	assert.Equal(t, Output{Error: "exit status 5", Said: "no"}, r.sampleCommand("echo no >&2; exit 5"))
+	assert.Len(t, r.Sample(shell, "set -C; echo >once && echo first").Runs, 1)
+	assert.Equal(t, Output{Error: "exit status 5", Said: "no"}, r.Sample(shell, "echo no >&2; exit 5"))
 	assert.True(t, r.describeRuns([][]byte{make([]byte, MaxOutput+1)}).Cut)
-	assert.Equal(t, "it wrote nothing", r.sampleCommand("true").Error)
+	assert.Equal(t, "it wrote nothing", r.Sample(shell, "true").Error)
 }
 
 func FuzzFields(f *testing.F) {
@@ -125,7 +119,7 @@ func FuzzFields(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, content []byte) {
-		for _, field := range testReader().fields(content, inOutput, "") {
+		for _, field := range testScanner().Fields(content, ForOutput, "") {
 			assert.NotZero(t, field.Digest)
 			assert.LessOrEqual(t, field.Column, len(content))
 		}

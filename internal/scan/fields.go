@@ -1,4 +1,4 @@
-package auditprobe
+package scan
 
 import (
 	"bytes"
@@ -51,14 +51,16 @@ type Field struct {
 	Random bool
 }
 
-func (f Field) rank() int {
+// Rank is lowest for those most likely to be secrets.
+func (f Field) Rank() int {
 	if f.Random {
 		return -1
 	}
 	return int(f.Class)
 }
 
-func within(part Part, fields []Field) []Field {
+// Within sets the part of each field.
+func Within(part Part, fields []Field) []Field {
 	for i := range fields {
 		fields[i].Part = part
 	}
@@ -77,13 +79,16 @@ type word struct {
 }
 
 func isDigit(c byte) bool { return '0' <= c && c <= '9' }
-func isAlnum(c byte) bool { return isDigit(c) || 'a' <= c|0x20 && c|0x20 <= 'z' }
+
+// IsAlnum knows the letters and digits of ASCII.
+func IsAlnum(c byte) bool { return isDigit(c) || 'a' <= c|0x20 && c|0x20 <= 'z' }
 
 func isNumber(text []byte) bool {
 	return !slices.ContainsFunc(text, func(c byte) bool { return !isDigit(c) })
 }
 
-func variety(text []byte) (distinct int) {
+// Variety counts the distinct bytes.
+func Variety(text []byte) (distinct int) {
 	var seen [256]bool
 	for _, c := range text {
 		if !seen[c] {
@@ -103,19 +108,19 @@ var (
 )
 
 // eachWord visits the words of a text.
-func (r *reader) eachWord(text []byte, visit func(word)) {
+func (s *Scanner) eachWord(text []byte, visit func(word)) {
 	line, lineStart := 1, 0
 	// previousEnd follows a word that a fraction of a second can follow.
 	previousEnd := -2
 	for at := 0; at < len(text); {
-		if !isAlnum(text[at]) {
+		if !IsAlnum(text[at]) {
 			if at++; text[at-1] == '\n' {
 				line, lineStart = line+1, at
 			}
 			continue
 		}
 		end := at
-		for end < len(text) && isAlnum(text[end]) {
+		for end < len(text) && IsAlnum(text[end]) {
 			end++
 		}
 		if end-at == 8 && end < len(text) && text[end] == '-' && uuid().Match(text[at:min(at+uuidLength, len(text))]) {
@@ -127,7 +132,7 @@ func (r *reader) eachWord(text []byte, visit func(word)) {
 		}
 		isFraction := at == previousEnd+1 && (text[at-1] == '.' || text[at-1] == ',') && isNumber(bytes.TrimSuffix(w.text, []byte("Z")))
 		isSeconds := end-at == 2 && at >= 2 && text[at-1] == ':' && isDigit(text[at-2])
-		if w.clock = isFraction || isSeconds || r.isTime(w.text); w.clock && !isFraction {
+		if w.clock = isFraction || isSeconds || s.isTime(w.text); w.clock && !isFraction {
 			previousEnd = end
 		}
 		visit(w)
@@ -136,7 +141,7 @@ func (r *reader) eachWord(text []byte, visit func(word)) {
 }
 
 // isTime knows dates without separators, and counts of seconds or their thousandths from 1970.
-func (r *reader) isTime(text []byte) bool {
+func (s *Scanner) isTime(text []byte) bool {
 	if len(text) < 5 || !isDigit(text[0]) {
 		return false
 	}
@@ -150,7 +155,7 @@ func (r *reader) isTime(text []byte) bool {
 	// An expiry may lie a year ahead.
 	const reach = 400 * 24 * time.Hour
 	for unit := uint64(1); err == nil && unit <= 1e9; unit *= 1000 {
-		for _, near := range r.times {
+		for _, near := range s.Times {
 			if seconds := count / unit; seconds < 1<<40 && time.Unix(int64(seconds), 0).Sub(near).Abs() < reach {
 				return true
 			}

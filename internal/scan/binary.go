@@ -1,4 +1,4 @@
-package auditprobe
+package scan
 
 import (
 	"bytes"
@@ -17,17 +17,17 @@ func isText(content []byte) bool {
 
 func isPrintable(c byte) bool { return ' ' <= c && c < 0x7f || c == '\n' }
 
-// fields takes content of any kind, and the name of its file.
-func (r *reader) fields(content []byte, least lengths, name string) []Field {
+// Fields takes content of any kind, and the name of its file.
+func (s *Scanner) Fields(content []byte, least Lengths, name string) []Field {
 	if isText(content) {
-		fields := r.labelledFields(content, least, name)
+		fields := s.labelledFields(content, least, name)
 		if len(content) <= 64 && slices.ContainsFunc(content, func(c byte) bool { return c >= 0x80 }) && !slices.ContainsFunc(fields, func(f Field) bool { return f.Class == Measure }) {
 			// A few random bytes may pass for text.
-			fields = append(fields, within(InBinary, r.randomFields(content))...)
+			fields = append(fields, Within(InBinary, s.randomFields(content))...)
 		}
 		return fields
 	}
-	return within(InBinary, append(r.labelledFields(stringsOf(content), least, name), r.randomFields(content)...))
+	return Within(InBinary, append(s.labelledFields(stringsOf(content), least, name), s.randomFields(content)...))
 }
 
 // stringsOf returns a line for each string in binary data, be it in bytes, UTF-16 or UTF-32.
@@ -38,7 +38,7 @@ func stringsOf(content []byte) (text []byte) {
 		}
 		for _, step := range []int{1, 2, 4} {
 			end := at
-			for end+step < len(content) && isPrintable(content[end+step]) && bytes.Equal(content[end+1:end+step], emptyPage[:step-1]) {
+			for end+step < len(content) && isPrintable(content[end+step]) && bytes.Equal(content[end+1:end+step], []byte{0, 0, 0}[:step-1]) {
 				end += step
 			}
 			// Numbers and addresses have short stretches that can be printed.
@@ -56,30 +56,30 @@ func stringsOf(content []byte) (text []byte) {
 }
 
 // randomFields returns the stretches whose bytes look random.
-func (r *reader) randomFields(content []byte) (fields []Field) {
+func (s *Scanner) randomFields(content []byte) (fields []Field) {
 	const window = 16
-	if len(content) >= 4 && len(content) <= 4*window && variety(content)*4 >= len(content)*3-4 && !r.hasTime(content) {
+	if len(content) >= 4 && len(content) <= 4*window && Variety(content)*4 >= len(content)*3-4 && !s.HasTime(content) {
 		if len(content) >= 8 && bytes.Count(content, []byte{0}) <= len(content)/8+1 {
-			return []Field{{Digest: r.digest(content)}}
+			return []Field{{Digest: s.Digest(content)}}
 		}
 		if len(content) < 8 {
 			class := Short
 			if content[len(content)-1] == 0 || content[0] == 0 {
 				class = Measure
 			}
-			return []Field{{Digest: r.digest(content), Class: class, Length: len(content)}}
+			return []Field{{Digest: s.Digest(content), Class: class, Length: len(content)}}
 		}
 	}
 	for at := 0; at+8 <= len(content); at += 4 {
 		word := binary.LittleEndian.Uint64(content[at:])
 		switch {
-		case zeroBytes(word) > 1:
-		case at+window <= len(content) && looksRandom(word, binary.LittleEndian.Uint64(content[at+8:])) && !r.hasTime(content[at:at+window]):
-			fields = append(fields, Field{Digest: r.digest(content[at : at+window])})
+		case ZeroBytes(word) > 1:
+		case at+window <= len(content) && LooksRandom(word, binary.LittleEndian.Uint64(content[at+8:])) && !s.HasTime(content[at:at+window]):
+			fields = append(fields, Field{Digest: s.Digest(content[at : at+window])})
 			at += window - 4
-		case at%8 == 0 && !isPlain(word) && variety(content[at:at+8]) >= 6 && !isText(content[at:at+8]):
-			field := Field{Digest: r.digest(content[at : at+8]), Slot: uint32(at), Length: 8, Class: Vague}
-			if zeroBytes(word) > 0 || isDouble(word) || r.hasTime(content[at:at+8]) {
+		case at%8 == 0 && !IsPlain(word) && Variety(content[at:at+8]) >= 6 && !isText(content[at:at+8]):
+			field := Field{Digest: s.Digest(content[at : at+8]), Slot: uint32(at), Length: 8, Class: Vague}
+			if ZeroBytes(word) > 0 || isDouble(word) || s.HasTime(content[at:at+8]) {
 				field.Class = Measure
 			}
 			fields = append(fields, field)
@@ -88,10 +88,10 @@ func (r *reader) randomFields(content []byte) (fields []Field) {
 	return fields
 }
 
-// hasTime looks for seconds or nanoseconds from 1970 that lie within the guest's life.
-func (r *reader) hasTime(content []byte) bool {
+// HasTime looks for seconds or nanoseconds from 1970 that lie within the guest's life.
+func (s *Scanner) HasTime(content []byte) bool {
 	const margin = 3600
-	from, to := uint64(r.times[0].Unix()-margin), uint64(r.times[len(r.times)-1].Unix()+margin)
+	from, to := uint64(s.Times[0].Unix()-margin), uint64(s.Times[len(s.Times)-1].Unix()+margin)
 	for ; len(content) >= 4; content = content[4:] {
 		for _, half := range []uint64{uint64(binary.LittleEndian.Uint32(content)), uint64(binary.BigEndian.Uint32(content))} {
 			if from <= half && half <= to || from*1e9>>32 <= half && half <= to*1e9>>32 {
@@ -102,19 +102,23 @@ func (r *reader) hasTime(content []byte) bool {
 	return false
 }
 
-const lowBits, highBits = 0x7f7f7f7f7f7f7f7f, 0x8080808080808080
+// HighBits has the top bit of each byte.
+const HighBits = 0x8080808080808080
 
-func zeroBytes(word uint64) int { return bits.OnesCount64(^(word&lowBits + lowBits | word) & highBits) }
+const lowBits = 0x7f7f7f7f7f7f7f7f
 
-// isPlain knows addresses, also shifted by a few bits, and small numbers of either sign.
-func isPlain(word uint64) bool { return word>>52 == 0 || word>>48 == 0xffff }
+// ZeroBytes counts them in a word.
+func ZeroBytes(word uint64) int { return bits.OnesCount64(^(word&lowBits + lowBits | word) & HighBits) }
+
+// IsPlain knows addresses, also shifted by a few bits, and small numbers of either sign.
+func IsPlain(word uint64) bool { return word>>52 == 0 || word>>48 == 0xffff }
 
 // isDouble knows the floating-point numbers from a billionth to the seconds since 1970 and beyond.
 func isDouble(word uint64) bool { return 0x3e <= word>>56 && word>>56 <= 0x42 }
 
-// lanesBelow says whether a word may be a part of a hash table's index: each of its numbers of the given size in bytes
+// LanesBelow says whether a word may be a part of a hash table's index: each of its numbers of the given size in bytes
 // is the mark of an empty place, or has a high byte below limit.
-func lanesBelow(word uint64, size int, limit byte) bool {
+func LanesBelow(word uint64, size int, limit byte) bool {
 	for shift := 8 * (size - 1); shift < 64; shift += 8 * size {
 		if high := byte(word >> shift); high >= limit && high < 0xfe {
 			return false
@@ -123,18 +127,18 @@ func lanesBelow(word uint64, size int, limit byte) bool {
 	return true
 }
 
-// looksRandom errs for about one random pair in five hundred.
-func looksRandom(a, b uint64) bool {
-	if isPlain(a) || isPlain(b) || zeroBytes(a)+zeroBytes(b) > 2 || isDouble(a) && isDouble(b) {
+// LooksRandom errs for about one random pair in five hundred.
+func LooksRandom(a, b uint64) bool {
+	if IsPlain(a) || IsPlain(b) || ZeroBytes(a)+ZeroBytes(b) > 2 || isDouble(a) && isDouble(b) {
 		return false
 	}
 	// Text has no high bits, and a hash table's index has them only in its marks for empty places.
-	if bits.OnesCount64(a&highBits)+bits.OnesCount64(b&highBits) == zeroBytes(^a&^0x0101010101010101)+zeroBytes(^b&^0x0101010101010101) {
+	if bits.OnesCount64(a&HighBits)+bits.OnesCount64(b&HighBits) == ZeroBytes(^a&^0x0101010101010101)+ZeroBytes(^b&^0x0101010101010101) {
 		return false
 	}
 	// Tables of offsets and bytecode are mostly small numbers.
 	const large = 0xe0e0e0e0e0e0e0e0
-	if zeroBytes(a&large)+zeroBytes(b&large) >= 8 || lanesBelow(a, 2, 0x56) && lanesBelow(b, 2, 0x56) {
+	if ZeroBytes(a&large)+ZeroBytes(b&large) >= 8 || LanesBelow(a, 2, 0x56) && LanesBelow(b, 2, 0x56) {
 		return false
 	}
 	// An allocator's bitmap has its ones apart, or few zeros.
@@ -144,5 +148,5 @@ func looksRandom(a, b uint64) bool {
 	var both [16]byte
 	binary.LittleEndian.PutUint64(both[:], a)
 	binary.LittleEndian.PutUint64(both[8:], b)
-	return variety(both[:]) >= 13
+	return Variety(both[:]) >= 13
 }

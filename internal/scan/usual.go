@@ -1,0 +1,69 @@
+package scan
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/clonecheck/clonecheck/guestagent/workload"
+)
+
+// The kinds of file, in the order of a report.
+const (
+	IdentityKind = "identity"
+	KeyKind      = "key"
+	SeedKind     = "seed"
+	// NamedKind is what the user asked for, so that finding nothing is a mistake.
+	NamedKind = "file"
+)
+
+// CredentialSecret is the key of systemd's encrypted credentials.
+const CredentialSecret = "/var/lib/systemd/credential.secret"
+
+// Usual has the files that should be each clone's own, even if the image has them built in.
+var Usual = map[string][]string{
+	IdentityKind: {
+		"/proc/sys/kernel/hostname", "/proc/sys/kernel/random/boot_id", "/etc/hostname", "/etc/machine-id",
+		"/var/lib/dbus/machine-id", "/etc/hostid", "/etc/iscsi/initiatorname.iscsi", "/etc/nvme/hostnqn",
+		"/etc/nvme/hostid", "/var/lib/cloud/data/instance-id",
+	},
+	KeyKind: {
+		"/etc/ssh/ssh_host_*_key", "/etc/dropbear/*_host_key", "/etc/ssl/private", "/etc/pki/tls/private",
+		"/etc/wireguard/*key", "/etc/krb5.keytab",
+	},
+	SeedKind: {
+		"/proc/sys/kernel/random/uuid", workload.SeedFile, "/var/lib/systemd/random-seed", CredentialSecret,
+		"/var/lib/urandom/random-seed", "/var/lib/random-seed", "/var/lib/seedrng", "/root/.rnd",
+	},
+}
+
+// CredentialKey returns the key in a file that is a CredentialSecret. A repair rewrites the 16 bytes before it, which bind
+// it to the machine ID.
+func CredentialKey(name string, content []byte) (key []byte, ok bool) {
+	if !strings.HasSuffix(name, CredentialSecret) || len(content) <= 16 {
+		return nil, false
+	}
+	return content[16:], true
+}
+
+// CommandRecipe mends a command whose output repeats.
+const CommandRecipe = "Mend the process or the file that gives this value. If it is a constant, leave it out of the command's output."
+
+// FileRecipe says how to mend a file that repeats.
+func FileRecipe(name, kind string) string {
+	const hook = "In a post-restore hook, "
+	switch {
+	case strings.HasPrefix(name, "/etc/ssh/ssh_host_"):
+		return "Put ssh-keygen into the image, so that the agent makes new keys. If all clones are meant to share them, give --allow."
+	case name == CredentialSecret:
+		return "Delete it before the snapshot. If clones must decrypt the image's credentials, give --allow."
+	case name == "/var/lib/dbus/machine-id":
+		return fmt.Sprintf("Make %s a link to /etc/machine-id.", name)
+	case !strings.HasPrefix(name, "/"):
+		return "Have the process replace the value on a signal from a post-restore hook, or restart it. If all clones may share it, give --allow."
+	case kind == KeyKind:
+		return hook + "make a new key, and have its user load it. If all clones are meant to share it, give --allow."
+	case kind == SeedKind:
+		return hook + "delete it, or fill it from /dev/urandom."
+	}
+	return hook + "write a new value, and have its user read it. If all clones may share it, give --allow."
+}
