@@ -22,6 +22,10 @@ type Agent struct {
 	started time.Time
 	// restarter, if set, replaces processes at a commit.
 	restarter restarter
+	// network, if set, lets the agent declare that step.
+	network repair.Network
+	// notify, if set, tells the workload of a wake's seed.
+	notify func(unique []byte) error
 
 	// mu is held for the whole of a request, and guards the fields below it.
 	mu sync.Mutex
@@ -73,6 +77,8 @@ func (a *Agent) serve(conn net.Conn) {
 		default:
 			return
 		}
+		clear(request.Seed)
+		request.Data.Wipe()
 		if stream.Send(reply) != nil {
 			return
 		}
@@ -131,7 +137,11 @@ func (a *Agent) handle(request protocol.Message) protocol.Message {
 	case protocol.Repair:
 		reply, err = a.repair(ctx, request)
 	case protocol.Commit:
-		reply.Type, err = protocol.Ready, a.commit(ctx, request.Transaction)
+		reply, err = a.commit(ctx, request.Transaction)
+	case protocol.Wake:
+		reply, err = a.wake(ctx, request, received)
+	case protocol.Query:
+		reply = a.standing(ctx)
 	default:
 		err = fmt.Errorf("unknown request %.40q", request.Type)
 	}

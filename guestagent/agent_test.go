@@ -38,7 +38,8 @@ func TestASourceIsHeldAndResumed(t *testing.T) {
 	require.NoError(t, host.AwaitAgent(t.Context()))
 	declared, err := host.Prepare(t.Context(), "P")
 	require.NoError(t, err)
-	assert.Equal(t, &protocol.Declaration{Prepare: "P", Capabilities: protocol.Steps(), Generation: parentID, OnlineVPs: 1}, declared)
+	capabilities := []protocol.Step{"generation", "wall-clock", "identity", "entropy", "vps", "hooks", "data", "wake"}
+	assert.Equal(t, &protocol.Declaration{Prepare: "P", Capabilities: capabilities, Generation: parentID, OnlineVPs: 1}, declared)
 	assert.Equal(t, []string{"generator", "id", "mark", "pre-snapshot b", "pre-snapshot a", "freeze", "online"}, m.takeCalls())
 
 	host.Close()
@@ -79,7 +80,7 @@ func TestACloneIsRepairedInOrderAndThawedOnlyByTheCommit(t *testing.T) {
 	assert.Equal(t, []string{"id"}, m.takeCalls())
 	require.NoError(t, host.Commit(t.Context(), ack))
 	require.NoError(t, host.Commit(t.Context(), ack))
-	assert.Equal(t, []string{"kill", "thaw", "start"}, m.takeCalls())
+	assert.Equal(t, []string{"kill", "thaw", "start", "workload"}, m.takeCalls())
 
 	declared, err = host.Prepare(t.Context(), "Q")
 	require.NoError(t, err)
@@ -307,6 +308,9 @@ func TestTheManualsExchange(t *testing.T) {
 			require.NoError(t, err, text)
 			for i := range got.Steps {
 				got.Steps[i].Microseconds = 0
+			}
+			for i := range got.Times {
+				got.Times[i].Microseconds = 0
 			}
 			require.Equal(t, want, got)
 			if last = got.Type; last == protocol.Prepared {

@@ -147,7 +147,11 @@ func (m *machine) OnlineVPs() (online []int, err error) {
 
 func (m *machine) kill(context.Context) error { return m.do("kill", nil) }
 
-func (m *machine) start(ctx context.Context) error { return m.wait(ctx, "start", nil) }
+func (m *machine) startServices(ctx context.Context) error { return m.wait(ctx, "start", nil) }
+
+func (m *machine) awaitSSH(context.Context) error { return nil }
+
+func (m *machine) startWorkload(ctx context.Context) error { return m.wait(ctx, "workload", nil) }
 
 // connect starts an agent with the hooks a and b, and returns a host that reaches it over pipes.
 func connect(t *testing.T, m *machine) *protocol.Host {

@@ -31,6 +31,9 @@ func updateNotices(_ context.Context, event repair.Event) error {
 	if event.Kind != repair.PostRestore {
 		return nil
 	}
-	unique := slices.Concat(event.Generation[:], []byte(event.Identity.BootID))
+	return renewNotices(slices.Concat(event.Generation[:], []byte(event.Identity.BootID)))
+}
+
+func renewNotices(unique []byte) error {
 	return errors.Join(workload.LeaveSeed(workload.SeedFile, unique), sysgenid.Advance(sysgenid.Path))
 }

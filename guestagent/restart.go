@@ -12,10 +12,12 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/restart"
 )
 
-// restarter replaces processes in a clone. kill comes before the thaw, and start after it.
+// restarter replaces processes in a clone. kill comes before the thaw, and the others after it, in this order.
 type restarter interface {
 	kill(ctx context.Context) error
-	start(ctx context.Context) error
+	startServices(ctx context.Context) error
+	awaitSSH(ctx context.Context) error
+	startWorkload(ctx context.Context) error
 }
 
 // restarts is the restarter of a real guest.
@@ -75,14 +77,14 @@ func (r *restarts) kill(ctx context.Context) error {
 	return r.ssh.Reload(r.manager.Killed)
 }
 
-func (r *restarts) start(ctx context.Context) error {
-	err := r.manager.Start(ctx)
-	if err == nil {
-		err = r.ssh.AwaitReload(ctx)
-	}
+func (r *restarts) startServices(ctx context.Context) error { return r.manager.Start(ctx) }
+
+func (r *restarts) awaitSSH(ctx context.Context) error { return r.ssh.AwaitReload(ctx) }
+
+func (r *restarts) startWorkload(ctx context.Context) error {
 	switch {
-	case err != nil || !r.list.Workload:
-		return err
+	case !r.list.Workload:
+		return nil
 	case r.list.Notifies:
 		return r.workload.startAndWait(ctx)
 	default:

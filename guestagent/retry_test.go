@@ -111,7 +111,7 @@ func TestACopyOfARepairedCloneDoesNotRepeatItsAcknowledgement(t *testing.T) {
 	m.id = cloneID
 	request := protocol.Message{Type: protocol.Repair, Transaction: "R", Prepare: "P", WallClockNS: 1}
 	ack := agent.handle(request)
-	require.Len(t, ack.Steps, len(protocol.Steps()))
+	require.Len(t, ack.Steps, 6)
 	assert.Equal(t, ack, agent.handle(request))
 	m.id[1]++
 	assert.Equal(t, protocol.Refusal, agent.handle(request).Type)

@@ -32,6 +32,8 @@ type Options struct {
 	Hooks []repair.Hook
 	// Wrap, if set, stands between the agent and the machine.
 	Wrap func(repair.System) repair.System
+	// WrapNetwork, if set, stands between the agent and the machine's NICs.
+	WrapNetwork func(repair.Network) repair.Network
 }
 
 // Run is the agent on the machine that it runs on. Since it sets that machine's clock, name and CPUs, it
@@ -84,7 +86,11 @@ func Run(options Options) error {
 		hooks = append(hooks, awaitBoot)
 	}
 	agent := New(system, hooks...)
-	agent.restarter = restarts
+	var nics repair.Network
+	if options.WrapNetwork != nil {
+		nics = options.WrapNetwork(nics)
+	}
+	agent.restarter, agent.network, agent.notify = restarts, nics, renewNotices
 
 	ended := make(chan error, 2)
 	if err := child.supervise(&agent.mu, ended); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
@@ -24,16 +25,27 @@ func (a *Agent) prepare(ctx context.Context, transaction string) (protocol.Messa
 	// From here on the workload may be held, whatever fails: the host's resume undoes it.
 	a.held, a.repaired = guest, nil
 	if err := a.hold(ctx); err != nil {
-		return protocol.Message{}, errors.Join(err, a.release(context.WithoutCancel(ctx)))
+		return protocol.Message{}, errors.Join(err, a.release(context.WithoutCancel(ctx), false))
 	}
 	a.answered, a.resumeFailure = transaction, nil
 	return protocol.Message{
 		Type: protocol.Prepared, Capabilities: guest.Capabilities, Generation: guest.Generation, VPs: guest.OnlineVPs,
+		NICs: guest.NICs,
 	}, nil
 }
 
+func (a *Agent) capabilities() []protocol.Step {
+	capabilities := slices.DeleteFunc(slices.Clone(a.system.Capabilities()), func(step protocol.Step) bool {
+		return step == protocol.StepNetwork && a.network == nil
+	})
+	if slices.Contains(capabilities, protocol.StepHooks) {
+		capabilities = append(capabilities, protocol.CanTakeData)
+	}
+	return append(capabilities, protocol.CanWake)
+}
+
 func (a *Agent) declare(ctx context.Context, transaction string) (*protocol.Declaration, error) {
-	guest := &protocol.Declaration{Prepare: transaction, Capabilities: a.system.Capabilities()}
+	guest := &protocol.Declaration{Prepare: transaction, Capabilities: a.capabilities()}
 	if err := a.system.AwaitGenerator(ctx); err != nil {
 		return nil, err
 	}
@@ -51,14 +63,29 @@ func (a *Agent) hold(ctx context.Context) (err error) {
 		if err := repair.RunHooks(ctx, a.hooks, repair.Event{Kind: repair.PreSnapshot}); err != nil {
 			return err
 		}
+		if a.held.Can(protocol.StepNetwork) {
+			if err := a.network.Plan(ctx); err != nil {
+				return fmt.Errorf("planning the network's repair: %w", err)
+			}
+		}
 		a.hooked = true
 	}
 	if err := a.system.Freeze(ctx); err != nil {
 		return err
 	}
 	// Only now can neither hooks nor workload change the online set.
-	a.held.OnlineVPs, err = repair.CountOnline(a.system)
-	return err
+	if a.held.OnlineVPs, err = repair.CountOnline(a.system); err != nil || !a.held.Can(protocol.StepNetwork) {
+		return err
+	}
+	nics, err := a.network.Hold(ctx)
+	if err != nil {
+		return fmt.Errorf("holding the network: %w", err)
+	}
+	if len(nics) > protocol.MaxNICs {
+		return fmt.Errorf("the guest has %d NICs, and a repair takes %d: with clonecheck.without=network, a hook can repair them", len(nics), protocol.MaxNICs)
+	}
+	a.held.NICs = protocol.ClipNICs(nics, nil)
+	return nil
 }
 
 // checkStillSource fails in a clone that is not ready yet, and in a guest that may be one.
@@ -104,22 +131,32 @@ func (a *Agent) resume(ctx context.Context, request protocol.Message, received t
 	// The clock has missed the pause. An older host sends no time.
 	var err error
 	if request.WallClockNS > 0 && a.held.Can(protocol.StepWallClock) {
-		if err = a.system.SetWallClock(time.Unix(0, request.WallClockNS).Add(time.Since(received))); err != nil {
-			err = fmt.Errorf("setting the wall clock: %w", err)
-		}
+		err = a.setClock(request, received)
 	}
 	// The workload is released all the same, for the same reason.
-	a.resumeFailure = errors.Join(err, a.release(ctx))
+	a.resumeFailure = errors.Join(err, a.release(ctx, false))
 	return reply, a.resumeFailure
 }
 
-// release undoes a prepare in the source.
-func (a *Agent) release(ctx context.Context) error {
-	if err := a.system.Thaw(); err != nil {
-		return err
+func (a *Agent) setClock(request protocol.Message, received time.Time) error {
+	if err := a.system.SetWallClock(time.Unix(0, request.WallClockNS).Add(time.Since(received))); err != nil {
+		return fmt.Errorf("setting the wall clock: %w", err)
 	}
-	a.held, a.hooked = nil, false
+	return nil
+}
+
+// release undoes a prepare in the source, or in a VM that resumes as itself.
+func (a *Agent) release(ctx context.Context, woken bool) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	return repair.RunHooks(ctx, a.hooks, repair.Event{Kind: repair.PostResume})
+	if a.held.Can(protocol.StepNetwork) {
+		if err = a.network.Release(ctx); err != nil {
+			err = fmt.Errorf("releasing the network: %w", err)
+		}
+	}
+	if thawErr := a.system.Thaw(); thawErr != nil {
+		return errors.Join(err, thawErr)
+	}
+	a.held, a.hooked = nil, false
+	return errors.Join(err, repair.RunHooks(ctx, a.hooks, repair.Event{Kind: repair.PostResume, Woken: woken}))
 }

@@ -12,7 +12,7 @@ func (a *Agent) origin(ctx context.Context) (repair.Origin, error) {
 	var guest *protocol.Declaration
 	var known protocol.Generation
 	if a.repaired != nil {
-		guest, known = a.repaired.guest, a.repaired.ack.Generation
+		guest, known = a.repaired.guest, a.repaired.known
 	} else {
 		guest, known = a.held, a.held.Generation
 	}
@@ -29,12 +29,11 @@ func (a *Agent) origin(ctx context.Context) (repair.Origin, error) {
 	}
 }
 
-// describe adds to the reply to a failed request where the guest stands, so that the host need not guess.
-func (a *Agent) describe(ctx context.Context, request protocol.Message, reply *protocol.Message) {
+// state also returns the origin from which it follows.
+func (a *Agent) state(ctx context.Context) (protocol.State, repair.Origin) {
 	r := a.repaired
 	if r == nil && a.held == nil {
-		reply.State = protocol.StateRunning
-		return
+		return protocol.StateRunning, repair.Unknowable
 	}
 	origin, err := a.origin(ctx)
 	if err != nil {
@@ -42,24 +41,44 @@ func (a *Agent) describe(ctx context.Context, request protocol.Message, reply *p
 	}
 	switch {
 	case r == nil && origin == repair.Same:
-		reply.State = protocol.StateSource
+		return protocol.StateSource, origin
 	case r == nil && origin == repair.Restored:
-		reply.State = protocol.StateClone
+		return protocol.StateClone, origin
 	case r == nil:
-		reply.State = protocol.StateHeld
+		return protocol.StateHeld, origin
 	case r.failed():
-		reply.State = protocol.StateFailed
+		return protocol.StateFailed, origin
 	case r.ruined != nil || origin == repair.Restored:
-		reply.State = protocol.StateUnusable
+		return protocol.StateUnusable, origin
 	case a.held != nil:
-		reply.State = protocol.StateRepaired
+		return protocol.StateRepaired, origin
 	default:
-		reply.State = protocol.StateReady
+		return protocol.StateReady, origin
 	}
-	if r != nil && request.Type == protocol.Repair && request.Prepare == r.guest.Prepare {
+}
+
+// standing answers a query.
+func (a *Agent) standing(ctx context.Context) protocol.Message {
+	reply := protocol.Message{Type: protocol.Standing}
+	reply.State, _ = a.state(ctx)
+	switch r := a.repaired; {
+	case reply.State == protocol.StateRepaired || reply.State == protocol.StateReady:
+		reply.Prepare, reply.Identity, reply.NICs = r.guest.Prepare, r.identity, r.nics
+	case a.held != nil:
+		reply.Prepare = a.held.Prepare
+	}
+	return reply
+}
+
+// describe adds to the reply to a failed request where the guest stands, so that the host need not guess.
+func (a *Agent) describe(ctx context.Context, request protocol.Message, reply *protocol.Message) {
+	var origin repair.Origin
+	reply.State, origin = a.state(ctx)
+	if r := a.repaired; r != nil && request.Type == protocol.Repair && request.Prepare == r.guest.Prepare {
 		reply.Earlier = &protocol.Earlier{
-			Transaction: r.ack.Transaction, Generation: r.ack.Generation, Identity: r.identity, VPs: r.vps, Steps: r.ack.Steps,
-			SameVM: origin == repair.Same,
+			Transaction: r.ack.Transaction, Generation: r.ack.Generation, Identity: r.identity, VPs: r.vps,
+			Steps: stepsFor(request, r.ack.Steps), NICs: r.nics,
+			SameData: len(request.Data) > 0 && r.digest(request.Data) == r.data, SameVM: origin == repair.Same,
 		}
 	}
 }

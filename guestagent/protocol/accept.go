@@ -3,6 +3,7 @@ package protocol
 import (
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // ErrBadAcknowledgement is wrapped by the error for an acknowledgement that is for another transaction or
@@ -18,6 +19,35 @@ type Order struct {
 	Seed []byte
 	// VPs is the number of VPs to have online.
 	VPs int
+	// NICs need StepNetwork. A NIC that is not among them gets an identity by default.
+	NICs []NIC
+	// Data needs CanTakeData.
+	Data Data
+}
+
+// CheckOrder refuses NICs and data that are invalid, or that the guest would ignore.
+func (d *Declaration) CheckOrder(order Order) error {
+	switch {
+	case len(order.NICs) > 0 && !d.Can(StepNetwork):
+		return fmt.Errorf("a network identity is given, but %w", Lacks(StepNetwork))
+	case len(order.Data) > 0 && !d.Can(CanTakeData):
+		return fmt.Errorf("data is given, but %w", Lacks(CanTakeData))
+	}
+	err := errors.Join(ValidateNICs(order.NICs), order.Data.Validate())
+	// Without the source's NICs, only the guest can check their names.
+	if err == nil && len(d.NICs) > 0 {
+		_, err = NameNICs(order.NICs, d.NICs)
+	}
+	return err
+}
+
+// Lacks is the error for a capability that an agent of an earlier release does not have.
+func Lacks(capability Step) error {
+	cause := "its agent is too old"
+	if capability != CanWake {
+		cause += ", or clonecheck.without is set"
+	}
+	return fmt.Errorf("the guest did not declare the capability %q: %s. Update the agent in the image, and take a new snapshot", capability, cause)
 }
 
 // StepError is a repair step that the guest reported as failed.
@@ -36,9 +66,15 @@ func (e *StepError) Error() string {
 // Accept returns an acknowledgement for Commit, if the earlier repair is all that order asks for. Any value will do
 // for a field that order leaves empty.
 func (e *Earlier) Accept(guest *Declaration, order Order) (Message, error) {
-	ack := Message{Type: Repaired, Transaction: e.Transaction, Generation: e.Generation, Steps: e.Steps}
+	ack := Message{Type: Repaired, Transaction: e.Transaction, Generation: e.Generation, Steps: e.Steps, NICs: e.NICs}
 	if err := accept(guest, Message{Generation: order.Generation, Seed: order.Seed}, ack); err != nil {
 		return Message{}, err
+	}
+	if err := CheckNICs(order.NICs, e.NICs); err != nil {
+		return Message{}, fmt.Errorf("after it %w", err)
+	}
+	if len(order.Data) > 0 && !e.SameData {
+		return Message{}, errors.New("its hooks did not get this data")
 	}
 	for _, field := range []struct{ name, has, wanted string }{
 		{"host name", e.Identity.Hostname, order.Identity.Hostname},
@@ -60,7 +96,8 @@ func (e *Earlier) Accept(guest *Declaration, order Order) (Message, error) {
 
 // accept says why ack does not prove that request was carried out, if it does not.
 func accept(guest *Declaration, request, ack Message) error {
-	for i, step := range Steps() {
+	steps := slices.DeleteFunc(Steps(), func(step Step) bool { return step == StepNetwork && !guest.Can(step) })
+	for i, step := range steps {
 		if i >= len(ack.Steps) || ack.Steps[i].Step != step {
 			return fmt.Errorf("%w: step %d is not %q", ErrBadAcknowledgement, i+1, step)
 		}
@@ -79,8 +116,11 @@ func accept(guest *Declaration, request, ack Message) error {
 			return fmt.Errorf("%w: step %q is %.40q, not %q", ErrBadAcknowledgement, step, result.Status, want)
 		}
 	}
-	if len(ack.Steps) != len(Steps()) {
-		return fmt.Errorf("%w: it has %d steps, not %d", ErrBadAcknowledgement, len(ack.Steps), len(Steps()))
+	if len(ack.Steps) != len(steps) {
+		return fmt.Errorf("%w: it has %d steps, not %d", ErrBadAcknowledgement, len(ack.Steps), len(steps))
+	}
+	if err := CheckNICs(request.NICs, ack.NICs); err != nil {
+		return fmt.Errorf("%w: %w", ErrBadAcknowledgement, err)
 	}
 	if !guest.Can(StepGeneration) {
 		return nil

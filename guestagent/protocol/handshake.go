@@ -48,19 +48,20 @@ type Clone struct {
 	Guest *Declaration
 	// Order is completed by Draw.
 	Order Order
-	// Ack is the acknowledgement that Repair accepted.
-	Ack Message
+	// Ack is the acknowledgement that Repair accepted, and Ready the answer to Commit.
+	Ack, Ready Message
 }
 
 // ErrUnprepared is Check's error for a snapshot without a declaration.
 var ErrUnprepared = errors.New("the guest was not prepared for this snapshot, so it cannot be repaired: restore it without repair")
 
-// Check refuses a guest that did not declare each required step, and StepEntropy too unless that is optional.
+// Check refuses a guest that did not declare each required step, and StepEntropy too unless that is optional. It also
+// refuses the NICs and data of an Order that the guest cannot take.
 func (c *Clone) Check(required []Step, entropyOptional bool) error {
 	if c.Guest == nil {
 		return ErrUnprepared
 	}
-	var lacking []error
+	lacking := []error{c.Guest.CheckOrder(c.Order)}
 	for _, step := range required {
 		if !c.Guest.Can(step) {
 			lacking = append(lacking, fmt.Errorf("the guest did not declare the required capability %q", step))
@@ -95,4 +96,15 @@ func (c *Clone) Repair(ctx context.Context) (err error) {
 }
 
 // Commit releases the workload, and waits until it is ready. If it fails, the workload may have run.
-func (c *Clone) Commit(ctx context.Context) error { return c.Host.Commit(ctx, c.Ack) }
+func (c *Clone) Commit(ctx context.Context) (err error) {
+	if c.Ready, err = c.Host.commit(ctx, c.Ack); err != nil {
+		return err
+	}
+	if err := CheckNICs(c.Order.NICs, c.Ready.NICs); err != nil {
+		return fmt.Errorf("%w: at readiness %w", ErrBadAcknowledgement, err)
+	}
+	return nil
+}
+
+// NICs returns what the clone had at readiness.
+func (c *Clone) NICs() []NIC { return c.Ready.NICs }

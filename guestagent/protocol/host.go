@@ -18,7 +18,7 @@ var errCut = errors.New("the connection to the agent ended")
 type Host struct {
 	// Dial connects to the agent.
 	Dial func(context.Context) (net.Conn, error)
-	// Transcript, if set, receives each message as a line of JSON, with the seed's length in its place.
+	// Transcript, if set, receives each message as a line of JSON, with the seed's length and the data's keys in their place.
 	Transcript io.Writer
 
 	conn   net.Conn
@@ -69,6 +69,7 @@ func (h *Host) Prepare(ctx context.Context, transaction string) (*Declaration, e
 	h.prepared = transaction
 	return &Declaration{
 		Prepare: transaction, Capabilities: reply.Capabilities, Generation: reply.Generation, OnlineVPs: reply.VPs,
+		NICs: ClipNICs(reply.NICs, nil),
 	}, nil
 }
 
@@ -125,12 +126,16 @@ func (h *Host) pairClocks(ctx context.Context) error {
 // Repair has a clone repair itself, and returns its acknowledgement if that can be accepted. The workload
 // stays held until Commit.
 func (h *Host) Repair(ctx context.Context, guest *Declaration, order Order) (Message, error) {
+	if err := guest.CheckOrder(order); err != nil {
+		return Message{}, err
+	}
 	if err := h.pairClocks(ctx); err != nil {
 		return Message{}, err
 	}
 	request := Message{
 		Type: Repair, Transaction: NewTransaction(), Prepare: guest.Prepare, Generation: order.Generation,
 		Identity: order.Identity, Seed: order.Seed, VPs: order.VPs,
+		AskNetwork: guest.Can(StepNetwork), NICs: order.NICs, Data: order.Data,
 	}
 	ack, err := h.exchange(ctx, request, Repaired)
 	if err != nil {
@@ -148,9 +153,41 @@ func (h *Host) Repair(ctx context.Context, guest *Declaration, order Order) (Mes
 
 // Commit releases the workload of a clone whose acknowledgement was accepted, and waits until it is ready.
 func (h *Host) Commit(ctx context.Context, ack Message) error {
-	_, err := h.repeat(ctx, Message{Type: Commit, Transaction: ack.Transaction}, Ready)
+	_, err := h.commit(ctx, ack)
 	return err
 }
+
+func (h *Host) commit(ctx context.Context, ack Message) (Message, error) {
+	return h.repeat(ctx, Message{Type: Commit, Transaction: ack.Transaction}, Ready)
+}
+
+// Wake lets a VM that was paused to disk carry on as itself, whatever its generation ID now is. It gets the time and
+// the seed, and keeps all else. Guest is nil if it was paused without a prepare. No other copy of it may ever run.
+func (h *Host) Wake(ctx context.Context, guest *Declaration, seed []byte) (Message, error) {
+	request := Message{Type: Wake, Transaction: NewTransaction(), Seed: seed}
+	if guest != nil {
+		if !guest.Can(CanWake) {
+			return Message{}, Lacks(CanWake)
+		}
+		request.Prepare = guest.Prepare
+	}
+	if err := h.pairClocks(ctx); err != nil {
+		return Message{}, err
+	}
+	reply, err := h.repeat(ctx, request, Woken)
+	if err == nil && reply.Error != "" {
+		return Message{}, &RefusalError{Request: Wake, Reason: "an earlier one failed: " + reply.Error, State: StateRunning}
+	}
+	return reply, err
+}
+
+// Query asks where the guest stands, and changes nothing.
+func (h *Host) Query(ctx context.Context) (Message, error) {
+	return h.repeat(ctx, Message{Type: Query, Transaction: NewTransaction()}, Standing)
+}
+
+// LastSent returns when the last request left.
+func (h *Host) LastSent() time.Time { return h.sent }
 
 // repeat is exchange for a request that is safe to send again after a lost connection.
 func (h *Host) repeat(ctx context.Context, request Message, want Type) (Message, error) {
@@ -173,7 +210,7 @@ func (h *Host) exchange(ctx context.Context, request Message, want Type) (Messag
 		request.TimeoutMS = max(time.Until(deadline).Milliseconds(), 1)
 	}
 	// The clock is read for each attempt, and after the connection is made.
-	if h.sent = time.Now(); request.Type == Repair || request.Type == Resume {
+	if h.sent = time.Now(); request.Type == Repair || request.Type == Resume || request.Type == Wake {
 		request.WallClockNS = h.sent.UnixNano()
 		if !h.agentStart.IsZero() {
 			request.UptimeNS = int64(h.sent.Sub(h.agentStart))
@@ -269,9 +306,10 @@ func (h *Host) record(from string, message Message) {
 		At        time.Time `json:"at"`
 		From      string    `json:"from"`
 		SeedBytes int       `json:"seed_bytes,omitempty"`
+		DataKeys  []string  `json:"data_keys,omitempty"`
 		Message   Message   `json:"message"`
-	}{time.Now(), from, len(message.Seed), message}
-	line.Message.Seed = nil
+	}{time.Now(), from, len(message.Seed), message.Data.Keys(), message}
+	line.Message.Seed, line.Message.Data = nil, nil
 	// A transcript that cannot be written must not fail a restore.
 	_ = json.NewEncoder(h.Transcript).Encode(line)
 }

@@ -32,6 +32,10 @@ const (
 	Repaired Type = "repaired"
 	Commit   Type = "commit"
 	Ready    Type = "ready"
+	Wake     Type = "wake"
+	Woken    Type = "woken"
+	Query    Type = "query"
+	Standing Type = "standing"
 	Refusal  Type = "refusal"
 )
 
@@ -45,12 +49,22 @@ const (
 	StepIdentity   Step = "identity"
 	StepEntropy    Step = "entropy"
 	StepVPs        Step = "vps"
-	StepHooks      Step = "hooks"
+	// StepNetwork is in an acknowledgement only if the guest declared it and the host set AskNetwork.
+	StepNetwork Step = "network"
+	StepHooks   Step = "hooks"
+)
+
+// These capabilities are no steps.
+const (
+	// CanTakeData says that the hooks get a repair's Data.
+	CanTakeData Step = "data"
+	// CanWake says that the agent knows the request Wake.
+	CanWake Step = "wake"
 )
 
 // Steps returns every step, in the order in which a repair runs them.
 func Steps() []Step {
-	return []Step{StepGeneration, StepWallClock, StepIdentity, StepEntropy, StepVPs, StepHooks}
+	return []Step{StepGeneration, StepWallClock, StepIdentity, StepEntropy, StepVPs, StepNetwork, StepHooks}
 }
 
 // Status is how a step ended.
@@ -76,6 +90,12 @@ type StepResult struct {
 	Notes []string `json:"notes,omitempty"`
 }
 
+// Span is a part of some work, and the time that it took.
+type Span struct {
+	Part         string `json:"part"`
+	Microseconds int64  `json:"us"`
+}
+
 // Message is any message. docs/wire-protocol.md says which fields each type has.
 type Message struct {
 	Version int  `json:"v"`
@@ -83,7 +103,8 @@ type Message struct {
 	// Transaction ties a reply to its request. Resume repeats its prepare's, and commit its repair's.
 	Transaction string `json:"txn"`
 	// Prepare, in a repair, is the transaction of the prepare that the snapshot holds. In a resume it repeats
-	// Transaction, to say that the guest must have answered that prepare.
+	// Transaction, to say that the guest must have answered that prepare. In a wake it is empty for a guest that was
+	// paused without one.
 	Prepare string `json:"prepare,omitempty"`
 	// TimeoutMS is how long the host will wait.
 	TimeoutMS int64 `json:"timeout_ms,omitempty"`
@@ -99,10 +120,16 @@ type Message struct {
 	Seed         []byte       `json:"seed,omitempty"`
 	VPs          int          `json:"vps,omitempty"`
 	Steps        []StepResult `json:"steps,omitempty"`
-	Error        string       `json:"error,omitempty"`
+	// AskNetwork, in a repair, says that the host knows StepNetwork.
+	AskNetwork bool  `json:"ask_network,omitempty"`
+	NICs       []NIC `json:"nics,omitempty"`
+	Data       Data  `json:"data,omitempty"`
+	// Times is the parts of a commit.
+	Times []Span `json:"times,omitempty"`
+	Error string `json:"error,omitempty"`
 	// Refuses, in a refusal, is the request's type. A prepare and its resume share their transaction.
 	Refuses Type `json:"refuses,omitempty"`
-	// State is in a refusal, and in an acknowledgement with a failed step.
+	// State is in a standing, in a refusal, and in an acknowledgement with a failed step.
 	State   State    `json:"state,omitempty"`
 	Earlier *Earlier `json:"earlier,omitempty"`
 }
@@ -117,9 +144,11 @@ type Declaration struct {
 	Generation Generation `json:"generation"`
 	// OnlineVPs says that VPs 0..OnlineVPs-1 were online.
 	OnlineVPs int `json:"online_vps"`
+	// NICs is the source's, if it declared StepNetwork. A host that does not know that step leaves them out.
+	NICs []NIC `json:"nics,omitempty"`
 }
 
-// Can says whether the guest declared a step.
+// Can says whether the guest declared a capability.
 func (d *Declaration) Can(step Step) bool { return slices.Contains(d.Capabilities, step) }
 
 // Generation is a VM generation ID, in the byte order of guest memory. Zero means none.

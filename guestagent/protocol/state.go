@@ -2,7 +2,7 @@ package protocol
 
 import "fmt"
 
-// State is where a guest stands after a request that failed. It is empty if the agent does not say.
+// State is where a guest stands. After a request that failed, it is empty if the agent does not say.
 type State string
 
 // The states.
@@ -32,6 +32,9 @@ type Earlier struct {
 	Identity    Identity     `json:"identity,omitzero"`
 	VPs         int          `json:"vps"`
 	Steps       []StepResult `json:"steps"`
+	NICs        []NIC        `json:"nics,omitempty"`
+	// SameData says that its hooks got the data that the refused repair carries.
+	SameData bool `json:"same_data,omitempty"`
 	// SameVM says that the guest has made sure of no restore since that repair.
 	SameVM bool `json:"same_vm,omitempty"`
 }

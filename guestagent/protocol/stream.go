@@ -49,6 +49,8 @@ func (s *Stream) Receive() (Message, error) {
 	if err != nil {
 		return message, err
 	}
+	// The reader's buffer lives as long as the connection, and a later snapshot should hold no seed and no data.
+	defer clear(payload)
 	if err := json.Unmarshal(payload, &message); err != nil {
 		return message, fmt.Errorf("%w: %w", ErrMalformed, err)
 	}

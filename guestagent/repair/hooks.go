@@ -33,11 +33,53 @@ const (
 	PostResume EventKind = "post-resume"
 )
 
-// Event is what a hook is told. Generation and Identity are set for PostRestore.
+// Event is what a hook is told. Generation, Identity, NICs and Data are set for PostRestore.
 type Event struct {
 	Kind       EventKind
 	Generation protocol.Generation
 	Identity   protocol.Identity
+	// NICs lack what DHCP has yet to give them.
+	NICs []protocol.NIC
+	// Data is overwritten after the repair, so copy what is to be kept.
+	Data protocol.Data
+	// Woken is set for the PostResume of a VM that resumes as itself.
+	Woken bool
+}
+
+// environment returns the event as a program gets it.
+func (e Event) environment() []string {
+	if e.Woken {
+		return []string{"CLONECHECK_AS_ITSELF=1"}
+	}
+	if e.Kind != PostRestore {
+		return nil
+	}
+	variables := []string{
+		"CLONECHECK_GENERATION=" + e.Generation.String(),
+		"CLONECHECK_HOSTNAME=" + e.Identity.Hostname,
+		"CLONECHECK_MACHINE_ID=" + e.Identity.MachineID,
+		"CLONECHECK_BOOT_ID=" + e.Identity.BootID,
+	}
+	var names []string
+	for i, nic := range e.NICs {
+		names = append(names, nic.Name)
+		for name, value := range map[string]string{
+			"MAC": nic.MAC.String(), "ADDRESSES": words(nic.Addresses), "GATEWAYS": words(nic.Gateways), "DNS": words(nic.DNS),
+		} {
+			if variables = append(variables, fmt.Sprintf("CLONECHECK_%s_%d=%s", name, i, value)); i == 0 {
+				variables = append(variables, fmt.Sprintf("CLONECHECK_%s=%s", name, value))
+			}
+		}
+	}
+	return append(variables, "CLONECHECK_NICS="+strings.Join(names, " "))
+}
+
+func words[T fmt.Stringer](values []T) string {
+	texts := make([]string, len(values))
+	for i, value := range values {
+		texts[i] = value.String()
+	}
+	return strings.Join(texts, " ")
 }
 
 // Hook repairs state of the guest's own. An error fails the snapshot or the restore.
@@ -68,28 +110,38 @@ func DirectoryHook(dir string) Hook {
 		if target, linkErr := os.Readlink(dir); err != nil && linkErr == nil {
 			return fmt.Errorf("%s is a link to %s, which does not exist", dir, target)
 		}
-		var programs []Hook
+		var paths []string
 		for _, entry := range entries {
 			if !entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") {
-				programs = append(programs, programHook(filepath.Join(dir, entry.Name())))
+				paths = append(paths, filepath.Join(dir, entry.Name()))
 			}
 		}
-		return RunHooks(ctx, programs, event)
+		return runPrograms(ctx, paths, event)
 	}
 }
 
+func runPrograms(ctx context.Context, paths []string, event Event) (err error) {
+	variables := event.environment()
+	if len(event.Data) > 0 && len(paths) > 0 {
+		dir, remove, failure := layData(event.Data)
+		if failure != nil {
+			return failure
+		}
+		defer func() { err = errors.Join(err, remove()) }()
+		variables = append(variables, "CLONECHECK_DATA="+dir)
+	}
+	programs := make([]Hook, len(paths))
+	for i, path := range paths {
+		programs[i] = programHook(path, variables)
+	}
+	return RunHooks(ctx, programs, event)
+}
+
 // programHook fails for a file that cannot be executed: to pass over it would leave state unrepaired.
-func programHook(path string) Hook {
+func programHook(path string, variables []string) Hook {
 	return func(ctx context.Context, event Event) error {
 		cmd := exec.CommandContext(ctx, path, string(event.Kind))
-		cmd.Env = append(os.Environ(), HookVariable+"="+path)
-		if event.Kind == PostRestore {
-			cmd.Env = append(cmd.Env,
-				"CLONECHECK_GENERATION="+event.Generation.String(),
-				"CLONECHECK_HOSTNAME="+event.Identity.Hostname,
-				"CLONECHECK_MACHINE_ID="+event.Identity.MachineID,
-				"CLONECHECK_BOOT_ID="+event.Identity.BootID)
-		}
+		cmd.Env = slices.Concat(os.Environ(), variables, []string{HookVariable + "=" + path})
 		complaints, lastWords, err := relayErrors()
 		if err != nil {
 			return err
@@ -109,7 +161,7 @@ func programHook(path string) Hook {
 		} else if cause := whyUnfit(path); cause != "" {
 			err = fmt.Errorf("%s (%w)", cause, err)
 		}
-		if said := lastWords(); said != "" {
+		if said := mask(lastWords(), event.Data); said != "" {
 			err = fmt.Errorf("%w; its standard error ends with %q", err, said)
 		}
 		return fmt.Errorf("%s hook %s: %w", event.Kind, path, err)

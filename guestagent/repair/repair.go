@@ -43,16 +43,17 @@ type System interface {
 }
 
 // Run carries out a repair request on a guest that declared itself as guest, stops at the first step that
-// fails, and returns the acknowledgement.
-func Run(ctx context.Context, system System, hooks []Hook, guest *protocol.Declaration, request protocol.Message) protocol.Message {
+// fails, and returns the acknowledgement. The request's NICs have their names. Network is nil unless the guest declared that step.
+func Run(ctx context.Context, system System, network Network, hooks []Hook, guest *protocol.Declaration, request protocol.Message) protocol.Message {
 	ctx, notes := withNotes(ctx)
-	r := &run{ctx: ctx, system: system, hooks: hooks, guest: guest, request: request, received: time.Now()}
+	r := &run{ctx: ctx, system: system, network: network, hooks: hooks, guest: guest, request: request, received: time.Now()}
 	actions := map[protocol.Step]func() error{
 		protocol.StepGeneration: r.confirmGeneration,
 		protocol.StepWallClock:  r.setWallClock,
 		protocol.StepIdentity:   r.refreshIdentity,
-		protocol.StepEntropy:    r.consumeEntropy,
+		protocol.StepEntropy:    func() error { return Reseed(system, request.Seed) },
 		protocol.StepVPs:        r.prepareVPs,
+		protocol.StepNetwork:    r.renewNetwork,
 		protocol.StepHooks:      r.runHooks,
 	}
 	ack := protocol.Message{Type: protocol.Repaired, Transaction: request.Transaction}
@@ -61,6 +62,8 @@ func Run(ctx context.Context, system System, hooks []Hook, guest *protocol.Decla
 		result := protocol.StepResult{Step: step, Status: protocol.Done}
 		var err error
 		switch {
+		case !guest.Can(step) && step == protocol.StepNetwork:
+			continue
 		case !guest.Can(step):
 			result.Status, err = protocol.Unsupported, r.checkNotAsked(step)
 		case step == protocol.StepEntropy && len(request.Seed) == 0:
@@ -77,7 +80,7 @@ func Run(ctx context.Context, system System, hooks []Hook, guest *protocol.Decla
 			break
 		}
 	}
-	ack.Generation = r.generation
+	ack.Generation, ack.NICs = r.generation, r.nics
 	notes.addTo(ack.Steps)
 	return ack
 }
@@ -85,12 +88,14 @@ func Run(ctx context.Context, system System, hooks []Hook, guest *protocol.Decla
 type run struct {
 	ctx        context.Context
 	system     System
+	network    Network
 	hooks      []Hook
 	guest      *protocol.Declaration
 	request    protocol.Message
 	received   time.Time
 	generation protocol.Generation
 	identity   protocol.Identity
+	nics       []protocol.NIC
 }
 
 // checkNotAsked fails a step that the host counts on although the guest never declared it.
@@ -133,16 +138,17 @@ func (r *run) refreshIdentity() error {
 	return r.system.SetIdentity(r.identity)
 }
 
-func (r *run) consumeEntropy() error {
-	// A later snapshot of this clone should not hold the seed.
-	defer clear(r.request.Seed)
-	if len(r.request.Seed) < protocol.MinSeedBytes {
-		return fmt.Errorf("a seed of %d bytes is shorter than %d", len(r.request.Seed), protocol.MinSeedBytes)
+// Reseed hands a seed to the kernel, and forces a rekey.
+func Reseed(system System, seed []byte) error {
+	// A later snapshot of this guest should not hold the seed.
+	defer clear(seed)
+	if len(seed) < protocol.MinSeedBytes {
+		return fmt.Errorf("a seed of %d bytes is shorter than %d", len(seed), protocol.MinSeedBytes)
 	}
-	if err := r.system.AddEntropy(r.request.Seed); err != nil {
+	if err := system.AddEntropy(seed); err != nil {
 		return err
 	}
-	return r.system.Rekey()
+	return system.Rekey()
 }
 
 func (r *run) prepareVPs() error {
@@ -162,8 +168,17 @@ func (r *run) prepareVPs() error {
 	return err
 }
 
+func (r *run) renewNetwork() error {
+	nics, err := r.network.Repair(r.ctx, r.request.NICs)
+	if err != nil {
+		return err
+	}
+	r.nics = protocol.ClipNICs(nics, r.request.NICs)
+	return protocol.CheckNICs(r.request.NICs, r.nics)
+}
+
 func (r *run) runHooks() error {
-	return RunHooks(r.ctx, r.hooks, Event{Kind: PostRestore, Generation: r.generation, Identity: r.identity})
+	return RunHooks(r.ctx, r.hooks, Event{Kind: PostRestore, Generation: r.generation, Identity: r.identity, NICs: r.nics, Data: r.request.Data})
 }
 
 // CountOnline returns N if exactly VPs 0..N-1 are online, and an error for any other set.

@@ -114,7 +114,7 @@ func TestStoredOutputOfAPrepareStillOpens(t *testing.T) {
 	require.NoError(t, err)
 	result, err := Parse(string(stored))
 	require.NoError(t, err)
-	assert.Equal(t, protocol.Steps(), result.Guest.Capabilities)
+	assert.Equal(t, []protocol.Step{"generation", "wall-clock", "identity", "entropy", "vps", "hooks"}, result.Guest.Capabilities)
 	assert.Contains(t, string(stored), `"generation":"`+result.Guest.Generation.String())
 	require.NoError(t, CheckOrder(result, protocol.Order{VPs: 2}))
 
