@@ -50,6 +50,19 @@ var TakeAudit = define("take-audit", func(s *server, _ None) ([]byte, error) {
 	return part, nil
 })
 
+// WarmUp takes a packed auditprobe.WarmUp.
+var WarmUp = define("warm-up", func(s *server, packed []byte) (attempt auditprobe.Attempt, _ error) {
+	var warmUp auditprobe.WarmUp
+	if err := Unpack(packed, &warmUp); err != nil {
+		return attempt, err
+	}
+	err := onVP(0, func() (err error) {
+		attempt, err = s.draws.WarmUp(warmUp)
+		return err
+	})
+	return attempt, err
+})
+
 // MarkBoundary tells the tracer that the snapshot comes next.
 var MarkBoundary = define("mark-boundary", func(s *server, _ None) (None, error) {
 	s.draws.MarkBoundary()

@@ -44,22 +44,25 @@ type Shell struct {
 	Patience time.Duration
 }
 
-// Sample runs a command many times.
-func (s *Scanner) Sample(shell Shell, command string) Output {
+// Sample runs a command many times. Earlier has the runs that the caller has made.
+func (s *Scanner) Sample(shell Shell, command string, earlier ...Run) Output {
 	var texts [][]byte
 	for started := time.Now(); len(texts) < leastRuns || len(texts) < mostRuns && time.Since(started) < shell.Patience/2; {
-		text, said, err := shell.run(command)
-		if err == nil && len(text) == 0 {
-			err = errors.New("it wrote nothing")
+		if len(texts) == len(earlier) {
+			earlier = append(earlier, shell.Run(command))
 		}
-		if err != nil && len(texts) == 0 {
-			return Output{Error: err.Error(), Said: string(said)}
+		run := earlier[len(texts)]
+		if run.Err == nil && len(run.Text) == 0 {
+			run.Err = errors.New("it wrote nothing")
 		}
-		if err != nil {
+		if run.Err != nil && len(texts) == 0 {
+			return Output{Error: run.Err.Error(), Said: string(run.Said)}
+		}
+		if run.Err != nil {
 			// It may work only once.
 			break
 		}
-		texts = append(texts, text)
+		texts = append(texts, run.Text)
 	}
 	return s.describeRuns(texts)
 }
@@ -112,11 +115,19 @@ func (s *Scanner) series(texts [][]byte) (fields []Field) {
 	return fields
 }
 
-func (s Shell) run(command string) (text, said []byte, _ error) {
+// Run is one run of a command.
+type Run struct {
+	// Text is its output, and Said the start of its standard error.
+	Text, Said []byte
+	Err        error
+}
+
+// Run runs a command once.
+func (s Shell) Run(command string) Run {
 	words := []string{"/bin/sh", "-c", command}
 	if _, err := os.Stat(words[0]); err != nil {
 		if words = strings.Fields(command); len(words) == 0 {
-			return nil, nil, errors.New("the command is empty")
+			return Run{Err: errors.New("the command is empty")}
 		}
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), s.Patience)
@@ -127,9 +138,9 @@ func (s Shell) run(command string) (text, said []byte, _ error) {
 	cmd.Dir, cmd.Env = s.Dir, append(os.Environ(), s.Env...)
 	err := cmd.Run()
 	if err != nil && ctx.Err() != nil {
-		err = fmt.Errorf("it did not end Within %v", s.Patience)
+		err = fmt.Errorf("it did not end within %v", s.Patience)
 	}
-	return output.text, bytes.TrimSpace(complaint.text), err
+	return Run{output.text, bytes.TrimSpace(complaint.text), err}
 }
 
 // firstBytes keeps the start of what is written to it.

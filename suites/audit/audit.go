@@ -52,7 +52,7 @@ func Run(ctx context.Context, session *harness.Session, plan Plan, progress func
 	ctx, cancel := plan.Bound(ctx, 0)
 	defer cancel()
 	a := &auditor{Plan: plan, session: session, answer: Answer{Logs: map[string][]byte{}}}
-	a.request = auditprobe.Plan{Key: rand.Text(), Dir: plan.Dir, Env: plan.Env}
+	a.request = auditprobe.Plan{Key: rand.Text(), Dir: plan.Dir, Env: plan.Env, WarmUps: plan.WarmUps}
 	for _, s := range plan.subjects() {
 		a.request.Patterns = append(a.request.Patterns, s.pattern)
 	}
@@ -83,6 +83,7 @@ func (a *auditor) clone(ctx context.Context, into *boot, repair bool, progress f
 	defer os.RemoveAll(dir)
 	ok := step("source", "booting the guest, to clone it "+how, func(t *harness.T) {
 		source := a.start(t)
+		a.warmUp(source)
 		into.source = a.read(source, a.request, auditprobe.Report{})
 		snapshot = a.capture(source, dir, repair)
 	})
@@ -131,7 +132,8 @@ func (a *auditor) step(ctx context.Context, folder, doing string, work func(*har
 	a.answer.Logs[path.Join(folder, "error.log")] = []byte(done.Reason + "\n")
 	console := a.answer.Logs[path.Join(folder, adapter.ConsoleFile)]
 	result.Outcome = auditreport.Broken
-	result.Error, result.Said = failure{doing: doing, cause: a.cause, reason: done.Reason, console: string(console), ownInit: a.OwnInit}.explain()
+	cause, said := failure{doing: doing, cause: a.cause, reason: done.Reason, console: string(console), ownInit: a.OwnInit}.explain()
+	result.Error, result.Said = cause, append(result.Said, said...)
 	return false
 }
 
@@ -212,10 +214,10 @@ func (a *auditor) capture(source *rig.VM, dir string, repair bool) *rig.Snapshot
 
 func (a *auditor) read(vm *rig.VM, request auditprobe.Plan, source auditprobe.Report) (report auditprobe.Report) {
 	t := vm.T
-	request.Patience = t.Patience(10 * time.Second)
+	request.Patience, request.WarmUpPatience = t.Patience(checkRun), t.Patience(warmUpRun)
 	packed, err := probe.Pack(request)
 	t.Try(err)
-	ask(vm, a.timeout(t)+time.Duration(3*len(request.Commands))*request.Patience, probe.Audit, packed)
+	ask(vm, a.timeout(t)+time.Duration(3*len(request.Commands))*request.Patience+time.Duration(len(a.WarmUps))*t.Patience(warmUpRun), probe.Audit, packed)
 	packed = nil
 	for part := []byte{0}; len(part) > 0; packed = append(packed, part...) {
 		part = ask(vm, a.timeout(t), probe.TakeAudit, rig.None)

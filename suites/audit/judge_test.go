@@ -230,7 +230,7 @@ func TestWhatDiedOrWasCutOffIsNamed(t *testing.T) {
 			Deaths: []auditprobe.Death{{Name: "db", How: "was killed by SIGSEGV", Detached: true}, {Name: "migrate", How: "exited with status 2"}, {Name: "grep", Detached: true}},
 		}
 	})
-	plan := Plan{LargeFiles: Names{"/large"}}
+	plan := Plan{BuiltIn: BuiltIn{LargeFiles: Names{"/large"}}}
 	result := plan.judge(raw, repaired, false)
 	assert.Equal(t, auditreport.Incomplete, result.Outcome)
 	require.Len(t, result.NotAudited, 1)

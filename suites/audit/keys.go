@@ -13,6 +13,11 @@ import (
 // maxKeys keeps a reading's plan within one message.
 const maxKeys = 2000
 
+// BuiltIn is what FindKeys has found in the image.
+type BuiltIn struct {
+	Keys, SampleKeys, LargeFiles Names
+}
+
 // FindKeys lists the image's private keys. The guest would be slow to read every file.
 func (p *Plan) FindKeys(ctx context.Context, files *filetree.Tree) error {
 	var keys, manifests []string

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -49,6 +50,8 @@ type Plan struct {
 	Timeout, Spent time.Duration
 	// Files are patterns, on top of the usual ones.
 	Files, Commands Names
+	// WarmUps run before the snapshot, and then the commands do.
+	WarmUps Names
 	// Allowed lists the files, patterns, commands and processes that may repeat.
 	Allowed Names
 	// Restart adds to the image's list of what the agent starts afresh in each clone.
@@ -58,8 +61,7 @@ type Plan struct {
 	Env Names
 	// OwnInit says that the image's init is PID 1.
 	OwnInit bool
-	// Keys, SampleKeys and LargeFiles are set by FindKeys.
-	Keys, SampleKeys, LargeFiles Names
+	BuiltIn
 }
 
 // These keep each step of an audit within the time of a case.
@@ -84,6 +86,9 @@ func (p *Plan) Validate() error {
 		if err := new(restart.List).Add(name); err != nil || strings.ContainsAny(name, "# \t\r\n") {
 			return fmt.Errorf("--restart %q is not workload, workload:notify or the full name of a service", name)
 		}
+	}
+	if slices.ContainsFunc(p.WarmUps, func(command string) bool { return strings.TrimSpace(command) == "" }) {
+		return errors.New("--warm-up takes a command, and one is empty")
 	}
 	for _, pattern := range p.Files {
 		if _, err := path.Match(pattern, ""); err != nil || !path.IsAbs(pattern) {

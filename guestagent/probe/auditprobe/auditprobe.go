@@ -4,7 +4,6 @@ package auditprobe
 
 import (
 	"bytes"
-	"errors"
 	"maps"
 	"os"
 	"slices"
@@ -12,7 +11,6 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
-	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/internal/scan"
 )
@@ -26,8 +24,10 @@ type Plan struct {
 	// Commands are for /bin/sh, or are split at spaces if there is none. They run in Dir, with Env added.
 	Commands, Env []string
 	Dir           string
-	// Patience bounds each run of a command.
-	Patience time.Duration
+	// WarmUps run once more in a clone, before the commands.
+	WarmUps []string
+	// Patience bounds each run of a command, and WarmUpPatience that of a warm-up.
+	Patience, WarmUpPatience time.Duration
 	// SearchMemory asks for the memory of each process of a clone, and not only of those that have read something.
 	SearchMemory bool
 }
@@ -100,11 +100,8 @@ func (t *Tracer) Read(plan Plan) (report Report, err error) {
 	t.mu.Lock()
 	report.Compat = slices.Sorted(maps.Keys(t.compat))
 	t.mu.Unlock()
-	if err := unix.Unshare(unix.CLONE_FS); err != nil {
-		return report, os.NewSyscallError("unshare", err)
-	}
-	if err := errors.Join(unix.Chroot("/proc/1/root"), unix.Chdir("/")); err != nil {
-		return report, os.NewSyscallError("chroot", err)
+	if err := enterRoot(); err != nil {
+		return report, err
 	}
 	files, err := r.readFiles("/", t.unpacked)
 	if err != nil {

@@ -20,6 +20,9 @@ type Death struct {
 	Stopped bool
 }
 
+// A shell exits with these if it cannot run a program.
+const cannotExecute, notFound = 126, 127
+
 // invocation tells apart the runs of one interpreter.
 type invocation struct{ name, command string }
 
@@ -40,7 +43,6 @@ func (t *Tracer) noteEnd(process *task, last status) {
 	d := death{Death{Name: cmp.Or(last.name, process.name), Program: process.program}, t.order, process.forked}
 	d.Detached = process.background && !process.forked || parent.pid == 1 ||
 		last.pid != 0 && (last.group == last.pid || last.parent != parent.pid)
-	const cannotExecute, notFound = 126, 127
 	switch how := last.exit; {
 	case last.pid == 0 && !d.Detached:
 		return

@@ -90,6 +90,9 @@ type Tracer struct {
 	lost bool
 	// compat has the names of the processes that made a traced call in a 32-bit ABI.
 	compat map[string]bool
+	// cold has the warm-ups and checks that have not worked. warmFrom is the order at which the first that did began.
+	cold     map[string]bool
+	warmFrom int
 }
 
 // NewTracer takes every file that has changed since the boot for one of the image's.
@@ -99,7 +102,7 @@ func NewTracer() (*Tracer, error) {
 	const tick = 10 * time.Millisecond
 	t := &Tracer{
 		started: now, unpacked: span{now.Add(-sinceBoot() - time.Minute), now.Add(-tick)},
-		tasks: map[int]*task{}, deaths: map[invocation]death{}, compat: map[string]bool{},
+		tasks: map[int]*task{}, deaths: map[invocation]death{}, compat: map[string]bool{}, cold: map[string]bool{},
 	}
 	var err error
 	if t.own, err = os.Stat("/proc/self/exe"); err != nil {
