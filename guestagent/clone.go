@@ -90,10 +90,12 @@ func (a *Agent) repair(ctx context.Context, request protocol.Message) (protocol.
 			{Step: protocol.StepGeneration, Status: protocol.Failed, Error: brief(err)},
 		}}
 	} else {
+		checking := time.Since(began)
 		if request.WallClockNS > 0 {
-			request.WallClockNS += int64(time.Since(began))
+			request.WallClockNS += int64(checking)
 		}
 		ack = repair.Run(ctx, a.system, a.network, a.hooks, a.held, request)
+		ack.Steps[0].Microseconds += checking.Microseconds()
 	}
 	// The first step only looks. So its failure leaves a source its resume, and a clone its one repair.
 	if ack.Steps[0].Status == protocol.Failed {

@@ -27,6 +27,7 @@ type Host struct {
 	prepared string
 	// sent is when the last request left. agentStart is the earliest that the agent's uptime can have been zero, if known.
 	sent, agentStart time.Time
+	repairSent       time.Time
 }
 
 // NewTransaction returns a name that no other exchange has.
@@ -186,8 +187,8 @@ func (h *Host) Query(ctx context.Context) (Message, error) {
 	return h.repeat(ctx, Message{Type: Query, Transaction: NewTransaction()}, Standing)
 }
 
-// LastSent returns when the last request left.
-func (h *Host) LastSent() time.Time { return h.sent }
+// RepairSent returns when the last repair left, which ends the wait for the agent. It is zero if none did.
+func (h *Host) RepairSent() time.Time { return h.repairSent }
 
 // repeat is exchange for a request that is safe to send again after a lost connection.
 func (h *Host) repeat(ctx context.Context, request Message, want Type) (Message, error) {
@@ -215,6 +216,9 @@ func (h *Host) exchange(ctx context.Context, request Message, want Type) (Messag
 		if !h.agentStart.IsZero() {
 			request.UptimeNS = int64(h.sent.Sub(h.agentStart))
 		}
+	}
+	if request.Type == Repair {
+		h.repairSent = h.sent
 	}
 	conn := h.conn
 	defer context.AfterFunc(ctx, func() { conn.Close() })()

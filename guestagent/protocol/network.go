@@ -159,8 +159,6 @@ func (n NIC) validateGateway(gateway netip.Addr, earlier []netip.Addr) error {
 		return fmt.Errorf("the gateway %s is the second of its family: give one for IPv4 and one for IPv6", gateway)
 	case n.has(gateway):
 		return fmt.Errorf("the gateway %s is its own address", gateway)
-	case !slices.ContainsFunc(n.Addresses, func(own netip.Prefix) bool { return sameFamily(own.Addr()) }):
-		return fmt.Errorf("the gateway %s needs an address of its family", gateway)
 	}
 	return nil
 }

@@ -24,7 +24,7 @@ import (
 func guestCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "guest",
-		Short: "Prepare, repair and resume a guest of any VMM",
+		Short: "Prepare, repair, resume and query a guest of any VMM",
 		Long: `Talks to the agent in your guest, through the Unix socket of a VMM's vsock device or serial port.
 Each command prints one JSON object.
 
@@ -35,13 +35,14 @@ Each step may be repeated, such as after a lost answer.`,
   # Pause the source and take its snapshot.
   clonecheck guest resume --vsock source/v.sock --prepared prepared.json
   # Restore a clone and let it run.
-  clonecheck guest repair --vsock clone/v.sock --prepared prepared.json --hostname web-7`,
+  clonecheck guest repair --vsock clone/v.sock --prepared prepared.json --hostname web-7
+  clonecheck guest status --vsock clone/v.sock`,
 		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return errors.New("name a step: clonecheck guest prepare, repair or resume")
+			return errors.New("name a step: clonecheck guest prepare, repair, resume or status")
 		},
 	}
-	cmd.AddCommand(guestPrepareCommand(), guestRepairCommand(), guestResumeCommand())
+	cmd.AddCommand(guestPrepareCommand(), guestRepairCommand(), guestResumeCommand(), guestStatusCommand())
 	return cmd
 }
 
@@ -66,15 +67,21 @@ func guestPrepareCommand() *cobra.Command {
 
 func guestRepairCommand() *cobra.Command {
 	var f guestFlags
-	var order protocol.Order
+	var given orderFlags
 	cmd := &cobra.Command{
 		Use: "repair --vsock SOCKET | --serial SOCKET --prepared FILE", Short: "Repair a running clone, and return once it is ready", Args: cobra.NoArgs,
+		Example: `  clonecheck guest repair --vsock clone/v.sock --prepared prepared.json --hostname web-7 \
+    --mac 52:54:00:00:00:07 --address 10.0.0.7/24 --gateway 10.0.0.1 --dns 10.0.0.1 \
+    --data tenant=acme --data-file token=./token
+  # With several NICs, name each as the guest does.
+  clonecheck guest repair --vsock clone/v.sock --prepared prepared.json --address eth0=10.0.0.7/24 --address eth1=fd00::7/64`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return f.execute(cmd, func(ctx context.Context, host *protocol.Host) (handshake.Result, error) {
 				prepared, err := f.readPrepared(ctx, cmd.InOrStdin())
-				if err == nil {
-					err = handshake.CheckOrder(prepared, order)
+				if err != nil {
+					return handshake.Result{}, err
 				}
+				order, err := given.read(ctx, prepared)
 				if err != nil {
 					return handshake.Result{}, err
 				}
@@ -84,23 +91,40 @@ func guestRepairCommand() *cobra.Command {
 	}
 	f.register(cmd)
 	f.registerPrepared(cmd)
-	flags := cmd.Flags()
-	flags.StringVar(&order.Identity.Hostname, "hostname", "", "the clone's host name (default: a random one)")
-	flags.StringVar(&order.Identity.MachineID, "machine-id", "", "its machine ID, as 32 hex digits (default: a random one)")
-	flags.StringVar(&order.Identity.BootID, "boot-id", "", "its boot ID, as a UUID (default: a random one)")
-	flags.IntVar(&order.VPs, "vps", 0, "the number of VPs to have online (default: the source's)")
+	_ = cmd.MarkFlagRequired("prepared")
+	given.register(cmd)
 	return cmd
 }
 
 func guestResumeCommand() *cobra.Command {
 	var f guestFlags
+	var asItself bool
 	cmd := &cobra.Command{
-		Use: "resume --vsock SOCKET | --serial SOCKET --prepared FILE", Short: "Let a running source carry on after its snapshot", Args: cobra.NoArgs,
+		Use:   "resume --vsock SOCKET | --serial SOCKET --prepared FILE [--as-itself]",
+		Short: "Let a running source carry on after its snapshot, or a VM that was paused to disk", Args: cobra.NoArgs,
+		Long: `Lets a running source carry on after its snapshot. A clone refuses that.
+
+With --as-itself, a VM that was loaded from disk carries on as the one that was saved. It gets the
+time and a seed, and keeps its identity, addresses, keys, connections and processes. So no other VM
+from that snapshot may resume as itself, and the saved VM must be gone. Leave out --prepared only
+for a VM that was saved without a prepare.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return f.execute(cmd, func(ctx context.Context, host *protocol.Host) (handshake.Result, error) {
+				switch given := cmd.Flags().Changed("prepared"); {
+				case !given && asItself:
+					return handshake.Wake(ctx, host, nil), nil
+				case !given:
+					return handshake.Result{}, errors.New(`required flag(s) "prepared" not set`)
+				}
 				prepared, err := f.readPrepared(ctx, cmd.InOrStdin())
-				if err != nil {
+				if err == nil && asItself {
+					err = handshake.CheckWake(prepared)
+				}
+				switch {
+				case err != nil:
 					return handshake.Result{}, err
+				case asItself:
+					return handshake.Wake(ctx, host, prepared.Guest), nil
 				}
 				return handshake.Resume(ctx, host, prepared), nil
 			})
@@ -108,6 +132,21 @@ func guestResumeCommand() *cobra.Command {
 	}
 	f.register(cmd)
 	f.registerPrepared(cmd)
+	cmd.Flags().BoolVar(&asItself, "as-itself", false, "the VM was paused to disk, and is the only one to carry on from there")
+	return cmd
+}
+
+func guestStatusCommand() *cobra.Command {
+	var f guestFlags
+	cmd := &cobra.Command{
+		Use: "status --vsock SOCKET | --serial SOCKET", Short: "Say whether a guest is running, held or repaired, and change nothing", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return f.execute(cmd, func(ctx context.Context, host *protocol.Host) (handshake.Result, error) {
+				return handshake.Status(ctx, host), nil
+			})
+		},
+	}
+	f.register(cmd)
 	return cmd
 }
 
@@ -127,7 +166,6 @@ func (f *guestFlags) register(cmd *cobra.Command) {
 
 func (f *guestFlags) registerPrepared(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.prepared, "prepared", "", "the output of the snapshot's prepare, or - for standard input")
-	_ = cmd.MarkFlagRequired("prepared")
 }
 
 func (f *guestFlags) readPrepared(ctx context.Context, stdin io.Reader) (result handshake.Result, err error) {
@@ -179,6 +217,9 @@ func (f *guestFlags) execute(cmd *cobra.Command, step func(context.Context, *pro
 	host := &protocol.Host{Dial: f.dial}
 	defer host.Close()
 	result, err := step(ctx, host)
+	if result.Warning != "" {
+		fmt.Fprintln(interrupt.Writer(ctx, cmd.ErrOrStderr()), "clonecheck: warning:", result.Warning)
+	}
 	if err != nil || result.Outcome == handshake.Prepared {
 		return err
 	}

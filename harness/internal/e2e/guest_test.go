@@ -120,8 +120,8 @@ func TestAGuestThatCannotReadItsIDStillTellsACloneFromItsSource(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, []any{protocol.Refusal, protocol.StateClone}, []any{reply.Type, reply.State})
 	line.Close()
-	first := step(0, "repair", "clone")
-	assert.Equal(t, first, step(0, "repair", "clone"))
+	first, _, _ := strings.Cut(step(0, "repair", "clone"), `"times"`)
+	assert.Contains(t, step(0, "repair", "clone"), first)
 
 	startQEMU(t, "without")
 	assert.Contains(t, run(t, 1, "guest", "prepare", "--serial", "without.agent"), "no generation ID device")

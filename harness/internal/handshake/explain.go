@@ -3,6 +3,7 @@ package handshake
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 )
@@ -11,7 +12,7 @@ import (
 var standings = map[protocol.State]string{
 	protocol.StateRunning:  "No prepare holds the workload, so it runs",
 	protocol.StateSource:   "This is a source, or a clone that its VMM gave no new generation ID. Its workload is held until a resume that names its last prepare",
-	protocol.StateClone:    "This is a clone, and its workload is held until it is repaired",
+	protocol.StateClone:    "This is a clone, and its workload is held until it is repaired. A VM that was only paused to disk needs `resume --as-itself`",
 	protocol.StateHeld:     "The workload is held",
 	protocol.StateRepaired: "This clone is repaired, and its workload is held until that repair is repeated",
 	protocol.StateReady:    "This clone is repaired, and its workload runs",
@@ -38,10 +39,23 @@ func failure(err error, otherwise string) Result {
 	if state != "" {
 		otherwise = standings[state]
 	}
-	return Result{
-		Outcome: Failed, State: state, Error: fmt.Sprintf("%v. %s", err, otherwise),
-		Destroy: state == protocol.StateFailed || state == protocol.StateUnusable,
+	return Result{Outcome: Failed, State: state, Error: fmt.Sprintf("%v. %s", err, otherwise), Destroy: isLost(state)}
+}
+
+func isLost(state protocol.State) bool {
+	return state == protocol.StateFailed || state == protocol.StateUnusable
+}
+
+func unanswered(err error) Result {
+	return Result{Outcome: Failed, Error: fmt.Sprintf("the agent did not answer: %v", err)}
+}
+
+// requestFailure is failure for a request that an earlier release's agent does not know.
+func requestFailure(err error, otherwise string) Result {
+	if refusal, ok := errors.AsType[*protocol.RefusalError](err); ok && strings.HasPrefix(refusal.Reason, "unknown request") {
+		otherwise = "Its agent is too old for this, and nothing has changed. Update the agent in the image"
 	}
+	return failure(err, otherwise)
 }
 
 // lostClone is the result for a clone that no later repair can make ready.
@@ -72,7 +86,7 @@ func repairFailure(err error) Result {
 
 // commitFailure explains a commit that brought no word of readiness.
 func commitFailure(err error) Result {
-	if isRefusal(err) && stateOf(err) == "" {
+	if isRefusal(err) && stateOf(err) == "" || errors.Is(err, protocol.ErrBadAcknowledgement) {
 		return lostClone(err, "The workload may have run")
 	}
 	return failure(err, "The clone is repaired, and its workload may be running. Repeat the repair to learn whether it is ready")

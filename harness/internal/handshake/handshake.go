@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
@@ -20,6 +21,7 @@ const (
 	Prepared Outcome = "prepared"
 	Resumed  Outcome = "resumed"
 	Ready    Outcome = "ready"
+	Answered Outcome = "answered"
 	Failed   Outcome = "failed"
 )
 
@@ -27,15 +29,22 @@ const (
 type Result struct {
 	Outcome Outcome `json:"outcome"`
 	Error   string  `json:"error,omitempty"`
-	// State is where a failure left the guest, if its agent said so.
+	// Warning says what a step that worked had to leave out.
+	Warning string `json:"warning,omitempty"`
+	// State is the answer to a status, or where a failure left the guest, if its agent said so.
 	State protocol.State `json:"state,omitempty"`
+	*Standing
 	// Destroy says that the VM is a clone which can never be ready.
 	Destroy bool `json:"destroy,omitempty"`
 	// Guest is also set by a prepare that failed and could not be undone, so that a resume can be tried again.
 	Guest      *protocol.Declaration `json:"guest,omitempty"`
 	Generation protocol.Generation   `json:"generation,omitzero"`
 	Identity   protocol.Identity     `json:"identity,omitzero"`
+	NICs       []protocol.NIC        `json:"nics,omitempty"`
 	Steps      []protocol.StepResult `json:"steps,omitempty"`
+	// Times are the parts of a repair, which add up to TotalMicroseconds.
+	Times             []protocol.Span `json:"times,omitempty"`
+	TotalMicroseconds int64           `json:"total_us,omitempty"`
 }
 
 // mostUndoTime is the most that is kept back from a prepare's deadline for its undo. An interrupt grants the same.
@@ -49,7 +58,7 @@ func Prepare(ctx context.Context, timeout time.Duration, host *protocol.Host, ke
 		fmt.Errorf("--timeout %v has passed, but for the %v that an undo may need", timeout, reserve))
 	defer cancel()
 	if err := host.AwaitAgent(work); err != nil {
-		return Result{Outcome: Failed, Error: fmt.Sprintf("the agent did not answer: %v", err)}
+		return unanswered(err)
 	}
 	hold := &protocol.Hold{Host: host}
 	err := hold.Prepare(work)
@@ -57,7 +66,7 @@ func Prepare(ctx context.Context, timeout time.Duration, host *protocol.Host, ke
 		err = errNoEntropy
 	}
 	if err == nil {
-		result := Result{Outcome: Prepared, Guest: hold.Guest}
+		result := Result{Outcome: Prepared, Warning: networkWarning(hold.Guest), Guest: hold.Guest}
 		if err = keep(work, result); err == nil {
 			return result
 		}
@@ -106,42 +115,32 @@ func Resume(ctx context.Context, host *protocol.Host, prepared Result) Result {
 	return Result{Outcome: Resumed}
 }
 
-// Repair draws the seed and the rest of the identity, has a clone carry out the order, and releases its workload. In a
-// clone that has had a repair which meets the order, it finishes that one.
-func Repair(ctx context.Context, host *protocol.Host, guest *protocol.Declaration, asked protocol.Order) Result {
-	clone := protocol.Clone{Host: host, Guest: guest, Order: asked}
-	err := clone.Draw(ctx, nil)
-	if err == nil {
-		err = clone.Repair(ctx)
+// CheckWake refuses, before any contact, a prepare whose VM could not resume as itself.
+func CheckWake(prepared Result) error {
+	switch {
+	case prepared.Outcome != Prepared:
+		return fmt.Errorf("the prepare failed, so resume it without --as-itself: %.500s", prepared.Error)
+	case !prepared.Guest.Can(protocol.CanWake):
+		return fmt.Errorf("--as-itself is given, but %w", protocol.Lacks(protocol.CanWake))
 	}
-	if refusal, ok := errors.AsType[*protocol.RefusalError](err); ok && refusal.Earlier != nil {
-		earlier := refusal.Earlier
-		var unfit error
-		// The earlier repair need not have the names drawn here, but it must have had a seed.
-		asked.Seed = clone.Order.Seed
-		clone.Ack, unfit = earlier.Accept(guest, asked)
-		switch {
-		case unfit == nil && (refusal.State == protocol.StateRepaired || refusal.State == protocol.StateReady):
-			clone.Order.Identity, err = earlier.Identity, nil
-		case unfit != nil && refusal.State == protocol.StateRepaired && !earlier.SameVM:
-			return lostClone(fmt.Errorf("%w, and %w", err, unfit), "The workload is still held")
-		case unfit != nil && refusal.State != protocol.StateUnusable:
-			err = fmt.Errorf("%w, and %w", err, unfit)
-		}
+	return nil
+}
+
+// Wake lets a VM that was paused to disk carry on as itself. Guest is nil if it was paused without a prepare.
+func Wake(ctx context.Context, host *protocol.Host, guest *protocol.Declaration) Result {
+	seed, err := protocol.Random(nil).Draw(ctx, protocol.SeedBytes)
+	var woken protocol.Message
+	if err == nil {
+		// A VM that has only just been loaded may lose a hello.
+		err = host.AwaitAgent(ctx)
+	}
+	if err == nil {
+		woken, err = host.Wake(ctx, guest, seed)
 	}
 	if err != nil {
-		return repairFailure(err)
+		return requestFailure(err, "The workload may still be held. This step may be repeated")
 	}
-	if err := clone.Commit(ctx); err != nil {
-		result := commitFailure(err)
-		result.Steps = clone.Ack.Steps
-		return result
-	}
-	result := Result{Outcome: Ready, Generation: clone.Ack.Generation, Steps: clone.Ack.Steps}
-	if guest.Can(protocol.StepIdentity) {
-		result.Identity = clone.Order.Identity
-	}
-	return result
+	return Result{Outcome: Resumed, Generation: woken.Generation}
 }
 
 // MaxPreparedBytes limits the output of a prepare.
@@ -165,7 +164,7 @@ func Parse(text string) (result Result, err error) {
 }
 
 // CheckOrder refuses, before any contact, what the clone of that prepare could not do.
-func CheckOrder(prepared Result, order protocol.Order) error {
+func CheckOrder(prepared Result, order protocol.Order, required ...protocol.Step) error {
 	switch guest := prepared.Guest; {
 	case prepared.Outcome != Prepared:
 		return fmt.Errorf("the prepare failed, so its snapshot cannot be repaired: %.500s", prepared.Error)
@@ -178,5 +177,11 @@ func CheckOrder(prepared Result, order protocol.Order) error {
 	case order.Identity != protocol.Identity{} && !guest.Can(protocol.StepIdentity):
 		return errors.New("an identity is given, but the guest cannot take one")
 	}
-	return order.Identity.Complete(protocol.Generation{}).Validate()
+	for _, step := range required {
+		if !slices.Contains(protocol.Steps(), step) {
+			return fmt.Errorf("--require names %q; the steps are %v", step, protocol.Steps())
+		}
+	}
+	clone := protocol.Clone{Guest: prepared.Guest, Order: order}
+	return errors.Join(clone.Check(required, false), order.Identity.Complete(protocol.Generation{}).Validate())
 }
