@@ -82,6 +82,10 @@ type Guest struct {
 	Cmdline string
 	// MemoryMiB is the RAM of a guest whose case asks for no other size. Zero means DefaultMemoryMiB.
 	MemoryMiB int
+	// RootDisk, if set, is the image of the guest's root, for an adapter.ReadOnlyDisk. What the guest writes there goes to an
+	// adapter.Disk of LayerBytes.
+	RootDisk   string
+	LayerBytes int64
 }
 
 // GuestsAtOnce is how many guests and snapshots of the usual size the suite keeps at a time.

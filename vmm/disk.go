@@ -129,6 +129,21 @@ func (d *disk) device(options Disk) blk.Config {
 	return blk.Config{Image: image, Sectors: uint64(d.bytes / blk.SectorSize), Rate: options.Rate}
 }
 
+// openReadOnly returns no device for an empty path. Bytes past the last whole sector are left out.
+func (d *disk) openReadOnly(path string) (device blk.Config, err error) {
+	if path == "" {
+		return device, nil
+	}
+	if d.file, err = os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0); err != nil {
+		return device, err
+	}
+	// fstat gives no size for a block device.
+	d.bytes, err = d.file.Seek(0, io.SeekEnd)
+	device = d.device(Disk{})
+	device.ReadOnly = true
+	return device, err
+}
+
 // capture copies the disk of a quiesced machine.
 func (d *disk) capture(ctx context.Context, draft *snapshot.Draft) error {
 	if d.file == nil {

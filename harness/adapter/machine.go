@@ -25,6 +25,10 @@ func (m Machine) IsZero() bool { return len(m.Devices) == 0 && m.Mode == "" && m
 // it is at the boundary, and a restore makes Path from that.
 const Disk = "disk"
 
+// ReadOnlyDisk is the kind of a virtio block device that a source shares with its clones. Its Path is a raw image or a block
+// device, perhaps behind a symbolic link. A target neither changes nor copies it.
+const ReadOnlyDisk = "read-only-disk"
+
 // Device returns the device of a kind, if the machine has one.
 func (m Machine) Device(kind string) (Device, bool) {
 	at := slices.IndexFunc(m.Devices, func(d Device) bool { return d.Kind == kind })

@@ -75,6 +75,8 @@ const (
 	SourceSurvives Capability = "source-survives"
 	// HasDisk is a Device of the kind Disk.
 	HasDisk Capability = "device:disk"
+	// HasReadOnlyDisk is a Device of the kind ReadOnlyDisk.
+	HasReadOnlyDisk Capability = "device:read-only-disk"
 	// DiskCopies says that each clone can have a disk of its own, beside its source and its siblings.
 	DiskCopies Capability = "disk-copies"
 	// DiskRate says that a disk keeps to its Device.Rate.
@@ -138,7 +140,7 @@ var meanings = map[Capability]string{
 	InjectGeneration: "a way to supply the generation ID", InjectEntropy: "a way to supply the seed", HoldPhase: "a way to hold an operation in a phase",
 	FailCalls: "a way to fail hypervisor calls", SkewClock: "a way to skew a VP's clock", MaskHost: "a way to hide features of the host",
 	CountRuns: "a count of the VPs that ran", AlterSnapshot: "a way to alter a snapshot", BootUnattended: "a boot that does not wait for the agent",
-	HasDisk: "a disk", DiskCopies: "a disk of its own for each clone", DiskRate: "a limit on a disk's requests",
+	HasDisk: "a disk", HasReadOnlyDisk: "a read-only disk", DiskCopies: "a disk of its own for each clone", DiskRate: "a limit on a disk's requests",
 	ShowEvents: "a view of interrupts in delivery", BarePaths: "a way to leave a snapshot's files wholly to the VMM",
 	ConsoleInput: "a way to type on the console",
 }

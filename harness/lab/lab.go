@@ -50,6 +50,9 @@ type Config struct {
 	// Programs and Files appear in the lab at their absolute host paths. Programs bring their
 	// libraries, and Files may be folders.
 	Programs, Files []string
+	// Disk, if set, is the absolute path of a raw image. That path leads to a read-only block device in the lab, so the image
+	// takes none of its RAM. An emulator that attaches no disk gets a copy.
+	Disk string
 }
 
 // Lab is a running lab. Its methods may be called concurrently.
@@ -96,6 +99,9 @@ func Start(ctx context.Context, config Config) (_ *Lab, err error) {
 			return nil, err
 		}
 	}
+	if config.Disk != "" && config.Emulator.Spec().DiskDevice == "" {
+		config.Files, config.Disk = append(slices.Clone(config.Files), config.Disk), ""
+	}
 	// A packed file would take its size three times: in the emulator, in the lab's archive, and unpacked.
 	var large []string
 	config.Files = slices.DeleteFunc(slices.Clone(config.Files), func(path string) bool {
@@ -110,7 +116,7 @@ func Start(ctx context.Context, config Config) (_ *Lab, err error) {
 	l := &Lab{emulator: config.Emulator.Spec().Name, console: &tail{log: config.Console}, channel: &watchedConn{}, ended: make(chan struct{})}
 	l.process, l.channel.Conn, err = config.Emulator.Start(emulator.Boot{
 		Kernel: config.Kernel, Cmdline: strings.Join(kernelParameters, " ") + " " + config.Cmdline, Pack: config.pack,
-		CPU: cmp.Or(config.CPU, DefaultCPU), MemoryMiB: cmp.Or(config.MemoryMiB, 4096), Console: l.console,
+		CPU: cmp.Or(config.CPU, DefaultCPU), MemoryMiB: cmp.Or(config.MemoryMiB, 4096), Console: l.console, Disk: config.Disk,
 	})
 	if err != nil {
 		return nil, err

@@ -13,7 +13,11 @@ import (
 
 // pack returns the lab's initramfs as a file without a name, which no crash can leave behind.
 func (config Config) pack(host platform.Platform) (*os.File, error) {
-	modules, err := config.Kernel.Modules(config.Emulator.Spec().Drivers...)
+	spec := config.Emulator.Spec()
+	if config.Disk != "" {
+		spec.Drivers = slices.Concat(spec.Drivers, spec.DiskDrivers)
+	}
+	modules, err := config.Kernel.Modules(spec.Drivers...)
 	if err != nil {
 		return nil, err
 	}
@@ -24,6 +28,9 @@ func (config Config) pack(host platform.Platform) (*os.File, error) {
 	declared, _ := json.Marshal(host) // It holds only strings and numbers.
 	_ = image.AddFile(platform.File, declared, 0o444)
 	_ = image.AddModules(modules)
+	if config.Disk != "" {
+		_ = image.AddSymlink(config.Disk, spec.DiskDevice)
+	}
 	for i, path := range slices.Concat(config.Programs, config.Files) {
 		if path, err = filepath.Abs(path); err != nil {
 			return nil, err

@@ -6,7 +6,9 @@ import (
 )
 
 // hostEnds makes the host's end of a device for a new VM, and returns its path. A kind that is not here has none.
-var hostEnds = map[string]func(*VM) string{adapter.Disk: newDisk, adapter.NIC: (*VM).listenOnLink}
+var hostEnds = map[string]func(*VM) string{
+	adapter.Disk: newDisk, adapter.ReadOnlyDisk: func(vm *VM) string { return vm.T.Guest.RootDisk }, adapter.NIC: (*VM).listenOnLink,
+}
 
 // attachDevices gives the VM its own device of each kind that its guest has. A clone's From is set by then.
 func (vm *VM) attachDevices() []adapter.Device {

@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"cmp"
 	"errors"
 	"os"
 
@@ -18,7 +19,7 @@ func newDisk(vm *VM) string {
 		image, err := os.Create(path)
 		vm.T.Try(err)
 		_, err = image.WriteAt([]byte(probe.DiskLabel), probe.DiskRingBytes)
-		vm.T.Try(errors.Join(err, image.Truncate(DiskBytes), image.Close()))
+		vm.T.Try(errors.Join(err, image.Truncate(cmp.Or(vm.T.Guest.LayerBytes, DiskBytes)), image.Close()))
 	}
 	return path
 }

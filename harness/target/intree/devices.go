@@ -13,7 +13,8 @@ var devices = map[string]func(options *vmm.Options, device adapter.Device){
 	adapter.Disk: func(options *vmm.Options, device adapter.Device) {
 		options.Disk = vmm.Disk{Path: device.Path, Rate: device.Rate}
 	},
-	adapter.NIC: func(options *vmm.Options, device adapter.Device) { options.Link = device.Path },
+	adapter.ReadOnlyDisk: func(options *vmm.Options, device adapter.Device) { options.ReadOnlyDisk = device.Path },
+	adapter.NIC:          func(options *vmm.Options, device adapter.Device) { options.Link = device.Path },
 }
 
 func deviceCapabilities() (claims []adapter.Capability) {

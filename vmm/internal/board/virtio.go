@@ -10,7 +10,7 @@ import (
 )
 
 // slots has the virtio devices that a board of the ACPI model may have beside vsock.
-var slots = []slot{diskSlot, nicSlot}
+var slots = []slot{diskSlot, nicSlot, readOnlyDiskSlot}
 
 // virtioDevice is a device behind virtio's MMIO transport. It starts quiesced, and is safe for concurrent use.
 type virtioDevice interface {

@@ -24,7 +24,7 @@ var VMM = external.VMM{
 	Banner: "cloud-hypervisor", Oldest: [2]int{53, 0}, Upgrade: "get a release from github.com/cloud-hypervisor/cloud-hypervisor",
 	Modes:       modes,
 	UserDevices: `vm.create ((disks|pmem|generic_vhost_user)=.*|(ivshmem|tpm|pvmemcontrol)[.=]|(watchdog|pvpanic|iommu)=true|(debug_)?console\.mode="(Tty|Pty|File|Socket|Null)")`,
-	Disks:       &external.Disks{Throttles: true},
+	Disks:       &external.Disks{Throttles: true, ReadOnly: true},
 	NeedsTap:    true,
 	Limits: []external.Limit{
 		{Pattern: `vm.create (cpus(\.(boot_vcpus|max_vcpus|topology\.\w+))?|memory(\.size|\.zones)?|payload(\.\w+)?)=`, Why: external.SetByCases},
@@ -67,6 +67,9 @@ func (d driver) Boot(ctx context.Context, r adapter.BootRequest) error {
 		return err
 	}
 	if err := d.addDisk(ctx, r.Machine); err != nil {
+		return err
+	}
+	if err := d.addReadOnlyDisk(ctx, r.Machine); err != nil {
 		return err
 	}
 	if err := d.addNIC(ctx, r.Machine); err != nil {

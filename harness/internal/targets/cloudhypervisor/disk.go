@@ -19,3 +19,10 @@ func (d driver) addDisk(ctx context.Context, machine adapter.Machine) error {
 	}
 	return d.Put(ctx, "vm.add-disk", config)
 }
+
+func (d driver) addReadOnlyDisk(ctx context.Context, machine adapter.Machine) error {
+	if _, found := machine.Device(adapter.ReadOnlyDisk); !found {
+		return nil
+	}
+	return d.Put(ctx, "vm.add-disk", external.Object{"path": external.ReadOnlyDiskFile, "image_type": "Raw", "readonly": true})
+}

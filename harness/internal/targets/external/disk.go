@@ -14,10 +14,17 @@ import (
 // its own disk, in a chroot too. In a snapshot it is the harness's copy of the image.
 const DiskFile = "disk.img"
 
+// ReadOnlyDiskFile is a symbolic link to the read-only disk, relative to the VM's directory. So the user's own path needs
+// no quoting in a VMM's arguments.
+const ReadOnlyDiskFile = "read-only.img"
+
 // Disks says how a VMM takes a disk. It has no way to copy one, so the harness does that.
 type Disks struct {
 	// Args, if set, returns the arguments that attach DiskFile, to a clone too. Otherwise the Driver's Boot attaches it.
 	Args func(adapter.Device) []string
+	// ReadOnly says that it takes ReadOnlyDiskFile too. ReadOnlyArgs are for that what Args are for DiskFile.
+	ReadOnly     bool
+	ReadOnlyArgs []string
 	// Throttles says that the disk keeps to its Rate.
 	Throttles bool
 }
@@ -27,17 +34,23 @@ func (disks *Disks) describe(d *adapter.Description) {
 		return
 	}
 	d.Capabilities = append(d.Capabilities, adapter.HasDisk, adapter.DiskCopies)
+	if disks.ReadOnly {
+		d.Capabilities = append(d.Capabilities, adapter.HasReadOnlyDisk)
+	}
 	if disks.Throttles {
 		d.Capabilities = append(d.Capabilities, adapter.DiskRate)
 	}
 	d.HarnessProvides = append(slices.Clip(d.HarnessProvides), adapter.DiskCopies)
 }
 
-func (disks *Disks) args(l Launch) []string {
+func (disks *Disks) args(l Launch) (list []string) {
 	if disk, found := l.Device(adapter.Disk); found && disks.Args != nil {
-		return disks.Args(disk)
+		list = disks.Args(disk)
 	}
-	return nil
+	if _, found := l.Device(adapter.ReadOnlyDisk); found {
+		list = append(list, disks.ReadOnlyArgs...)
+	}
+	return list
 }
 
 // TokenBucket is the limit on requests in the APIs of Firecracker and Cloud Hypervisor, which refill ten times a second.
@@ -45,8 +58,13 @@ func TokenBucket(rate int) Object {
 	return Object{"ops": Object{"size": max(rate/10, 1), "refill_time": 100}}
 }
 
-// attachDisk links the VM's image into its directory. A clone's is first copied from its snapshot.
-func (v *vm) attachDisk(dir string, l Launch) error {
+// attachDisks links the VM's images into its directory. A clone's writable one is first copied from its snapshot.
+func (v *vm) attachDisks(dir string, l Launch) error {
+	if shared, found := l.Device(adapter.ReadOnlyDisk); found {
+		if err := os.Symlink(shared.Path, filepath.Join(dir, ReadOnlyDiskFile)); err != nil {
+			return err
+		}
+	}
 	disk, ok := l.Device(adapter.Disk)
 	if !ok {
 		return nil

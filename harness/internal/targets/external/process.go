@@ -25,7 +25,7 @@ const (
 )
 
 // leftovers are the files that a killed VMM cannot remove.
-var leftovers = []string{DiskFile, ControlSocket, ControlSocket + ".lock", adapter.VsockSocket, adapter.AgentSerialSocket, adapter.ProbeSerialSocket}
+var leftovers = []string{DiskFile, ReadOnlyDiskFile, ControlSocket, ControlSocket + ".lock", adapter.VsockSocket, adapter.AgentSerialSocket, adapter.ProbeSerialSocket}
 
 // Process is a VMM's process.
 type Process struct {

@@ -203,7 +203,7 @@ func (t *Target) Restore(ctx context.Context, r adapter.RestoreRequest) (result 
 func (t *Target) launch(ctx context.Context, v *vm, dir string, restore *adapter.RestoreRequest) error {
 	began := v.elapsed()
 	l := Launch{Backend: t.vmm.Description.Backend, Boot: v.origin.Boot, Restore: restore}
-	if err := v.attachDisk(dir, l); err != nil {
+	if err := v.attachDisks(dir, l); err != nil {
 		return err
 	}
 	args := slices.Concat(v.origin.HostArgs, t.vmm.Args(l), t.vmm.Disks.args(l))

@@ -25,3 +25,12 @@ func (d driver) addDisk(ctx context.Context, machine adapter.Machine) error {
 	}
 	return d.Put(ctx, "drives/clonecheck", drive)
 }
+
+func (d driver) addReadOnlyDisk(ctx context.Context, machine adapter.Machine) error {
+	if _, found := machine.Device(adapter.ReadOnlyDisk); !found {
+		return nil
+	}
+	return d.Put(ctx, "drives/clonecheck_ro", external.Object{
+		"drive_id": "clonecheck_ro", "path_on_host": external.ReadOnlyDiskFile, "is_root_device": false, "is_read_only": true,
+	})
+}

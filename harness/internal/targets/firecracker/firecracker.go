@@ -55,7 +55,7 @@ var VMM = external.VMM{
 	Profiles:    slices.Sorted(maps.Keys(profiles)),
 	RulesOut:    rulesOut,
 	UserDevices: `(drives|pmem)/\w+|hotplug/memory`,
-	Disks:       &external.Disks{Throttles: true},
+	Disks:       &external.Disks{Throttles: true, ReadOnly: true},
 	Limits: []external.Limit{
 		{Pattern: `network-interfaces/`, Why: external.NoNetwork},
 		{Pattern: `machine-config (vcpu_count|mem_size_mib)=|boot-source (kernel_image_path|initrd_path|boot_args)=`, Why: external.SetByCases},
@@ -114,6 +114,9 @@ func (d driver) Boot(ctx context.Context, r adapter.BootRequest) error {
 		}
 	}
 	if err := d.addDisk(ctx, r.Machine); err != nil {
+		return err
+	}
+	if err := d.addReadOnlyDisk(ctx, r.Machine); err != nil {
 		return err
 	}
 	if r.CPUProfile != "" {

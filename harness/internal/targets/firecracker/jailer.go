@@ -17,6 +17,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/tap"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/external"
 	"github.com/clonecheck/clonecheck/initramfs"
+	"github.com/clonecheck/clonecheck/internal/loop"
 	"github.com/clonecheck/clonecheck/internal/sparse"
 )
 
@@ -128,18 +129,39 @@ func (j jailed) admit(file, name string, link bool) (string, error) {
 	return inside, os.Chown(outside, jailedID, jailedID)
 }
 
-// handOverDisk lets Firecracker write the VM's image, which is linked into the jail already.
-func handOverDisk(machine adapter.Machine) error {
+// handOverDisks lets Firecracker open the VM's images until release is called. The writable one is linked into the jail already.
+// The read-only one may be the user's own file, which must keep its owner, so the jail gets a loop device of it.
+func (j jailed) handOverDisks(machine adapter.Machine) (release func(), err error) {
 	if disk, found := machine.Device(adapter.Disk); found {
-		return os.Chown(disk.Path, jailedID, jailedID)
+		if err := os.Chown(disk.Path, jailedID, jailedID); err != nil {
+			return nil, err
+		}
 	}
-	return nil
+	shared, found := machine.Device(adapter.ReadOnlyDisk)
+	if !found {
+		return func() {}, nil
+	}
+	device, err := loop.Attach(shared.Path, os.O_RDONLY)
+	if err != nil {
+		return nil, fmt.Errorf("putting the read-only disk into the jail: %w", err)
+	}
+	var stat unix.Stat_t
+	node := filepath.Join(j.process.Dir, external.ReadOnlyDiskFile)
+	if err = errors.Join(unix.Fstat(int(device.Fd()), &stat), os.Remove(node)); err == nil {
+		err = errors.Join(unix.Mknod(node, unix.S_IFBLK|0o400, int(stat.Rdev)), os.Chown(node, jailedID, jailedID))
+	}
+	if err != nil {
+		return nil, errors.Join(err, device.Close())
+	}
+	return func() { device.Close() }, nil
 }
 
-func (j jailed) Boot(ctx context.Context, r adapter.BootRequest) (err error) {
-	if err := handOverDisk(r.Machine); err != nil {
+func (j jailed) Boot(ctx context.Context, r adapter.BootRequest) error {
+	release, err := j.handOverDisks(r.Machine)
+	if err != nil {
 		return err
 	}
+	defer release()
 	if r.Kernel, err = j.admit(r.Kernel, "kernel", false); err != nil {
 		return err
 	}
@@ -156,9 +178,11 @@ func (j jailed) Load(ctx context.Context, r adapter.RestoreRequest) (protocol.Ge
 			return protocol.Generation{}, err
 		}
 	}
-	if err := handOverDisk(r.Machine); err != nil {
+	release, err := j.handOverDisks(r.Machine)
+	if err != nil {
 		return protocol.Generation{}, err
 	}
+	defer release()
 	r.Snapshot = external.ScratchDir
 	return j.driver.Load(ctx, r)
 }

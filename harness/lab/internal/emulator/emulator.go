@@ -34,6 +34,9 @@ type Spec struct {
 	Drivers []kernel.Driver
 	// LesserCPU is another model of DefaultCPU's vendor, with fewer features.
 	LesserCPU string
+	// DiskDevice is where the lab has Boot.Disk, with DiskDrivers. It is empty if the emulator attaches none.
+	DiskDevice  string
+	DiskDrivers []kernel.Driver
 }
 
 // DefaultCPU stands for an emulator's most capable CPU.
@@ -46,6 +49,8 @@ type Boot struct {
 	Cmdline   string
 	CPU       string
 	MemoryMiB int
+	// Disk, if set, is a file or a block device to attach read-only.
+	Disk string
 	// Pack returns the initramfs for the Platform that the emulator provides. The emulator closes it.
 	Pack func(platform.Platform) (*os.File, error)
 	// Console receives the kernel's console and the emulator's own messages.

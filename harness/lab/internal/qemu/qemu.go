@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -28,6 +29,10 @@ func (i install) start(boot emulator.Boot, initrd *os.File, args ...string) (emu
 	channel, err := net.FileConn(ours)
 	if err != nil {
 		return nil, nil, fmt.Errorf("create the channel: %w", err)
+	}
+	if boot.Disk != "" {
+		drive := "if=none,id=disk,format=raw,readonly=on,file=" + strings.ReplaceAll(boot.Disk, ",", ",,")
+		args = append(args, "-drive", drive, "-device", "virtio-blk-pci,drive=disk")
 	}
 	cmd := i.command(append(args, "-m", strconv.Itoa(boot.MemoryMiB), "-initrd", "/proc/self/fd/4",
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",

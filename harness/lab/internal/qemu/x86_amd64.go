@@ -30,6 +30,7 @@ func NewX86() X86 {
 func (q X86) Spec() emulator.Spec {
 	return emulator.Spec{
 		Name: "QEMU", Program: q.program, Drivers: kernel.LabDrivers,
+		DiskDevice: "/dev/vda", DiskDrivers: []kernel.Driver{{Option: "VIRTIO_BLK", Module: "virtio_blk", Purpose: "a disk in the lab"}},
 		Install: "Debian and Ubuntu: apt-get install " + q.debianPackage + "; Fedora: dnf install qemu-system-x86-core",
 		// The features of AMD's family 15h: x86-64-v2, and not v3. QEMU's own model of it does not finish booting Linux.
 		LesserCPU: "max,family=21,model=1,avx2=off,fma=off,f16c=off,bmi1=off,bmi2=off,movbe=off,adx=off,vaes=off,pku=off",

@@ -20,8 +20,8 @@ const SectorSize = 512
 const (
 	deviceID = 2
 
-	featureSizeMax, featureSegMax, featureFlush = 1 << 1, 1 << 2, 1 << 9
-	features                                    = featureSizeMax | featureSegMax | featureFlush
+	featureSizeMax, featureSegMax, featureReadOnly, featureFlush = 1 << 1, 1 << 2, 1 << 5, 1 << 9
+	features                                                     = featureSizeMax | featureSegMax | featureFlush
 
 	// These bound the time for which one request can keep a pause waiting.
 	maxSegmentBytes, maxSegments = 1 << 20, 32
@@ -45,6 +45,8 @@ type Config struct {
 	Sectors   uint64
 	// Rate is the most requests to serve in a second. Zero means no limit.
 	Rate int
+	// ReadOnly tells the driver that the image takes no writes.
+	ReadOnly bool
 }
 
 // Device is safe for concurrent use.
@@ -63,10 +65,14 @@ type Device struct {
 // New returns a quiesced device.
 func New(config Config) *Device {
 	space := le.AppendUint32(le.AppendUint32(le.AppendUint64(nil, config.Sectors), maxSegmentBytes), maxSegments)
+	offered := uint64(features)
+	if config.ReadOnly {
+		offered |= featureReadOnly
+	}
 	d := &Device{
 		config: config, kicks: make(chan struct{}, 1), closed: make(chan struct{}), ended: make(chan struct{}),
 		transport: virtio.New(virtio.Config{
-			DeviceID: deviceID, Queues: 1, Features: features, Space: space, Memory: config.Memory, Interrupt: config.Interrupt,
+			DeviceID: deviceID, Queues: 1, Features: offered, Space: space, Memory: config.Memory, Interrupt: config.Interrupt,
 		}),
 	}
 	go d.work()

@@ -14,7 +14,7 @@ type State struct {
 }
 
 // Validate rejects a state that the device cannot reach.
-func (s *State) Validate() error { return s.Transport.Validate(1, features) }
+func (s *State) Validate() error { return s.Transport.Validate(1, features|featureReadOnly) }
 
 // Save returns the state of a quiesced device.
 func (d *Device) Save() State {
