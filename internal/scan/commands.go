@@ -29,6 +29,8 @@ type Output struct {
 	Runs []Digest
 	// Fields has those of all runs, and a field for each series of short words that look drawn.
 	Fields []Field
+	// Counts has the number of runs that each field came in. A series has none.
+	Counts map[Digest]int
 	// Cut says that a run wrote more than MaxOutput.
 	Cut bool
 	// Error has none of the command's text. Said is the start of its standard error, which may hold a secret.
@@ -68,12 +70,15 @@ func (s *Scanner) Sample(shell Shell, command string, earlier ...Run) Output {
 }
 
 func (s *Scanner) describeRuns(texts [][]byte) (output Output) {
-	seen := map[Digest]bool{}
+	output.Counts = map[Digest]int{}
 	for _, text := range texts {
 		output.Runs, output.Cut = append(output.Runs, s.Digest(text)), output.Cut || len(text) > MaxOutput
 		for _, field := range s.Fields(text[:min(len(text), MaxOutput)], ForOutput, "") {
-			if field.Class == Token && !seen[field.Digest] {
-				seen[field.Digest], output.Fields = true, append(output.Fields, field)
+			if field.Class != Token {
+				continue
+			}
+			if output.Counts[field.Digest]++; output.Counts[field.Digest] == 1 {
+				output.Fields = append(output.Fields, field)
 			}
 		}
 	}

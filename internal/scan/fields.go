@@ -49,6 +49,8 @@ type Field struct {
 	Part                 Part
 	// Random says that it looks random by itself, so that it needs no comparison to be suspected.
 	Random bool
+	// Plain says that a Token reads as a word or a name. Only another boot can show that such a one was drawn.
+	Plain bool
 }
 
 // Rank is lowest for those most likely to be secrets.

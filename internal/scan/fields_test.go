@@ -75,6 +75,19 @@ func TestMeasuresAreNoIDs(t *testing.T) {
 	}
 }
 
+func TestWordsAndNamesArePlain(t *testing.T) {
+	for plain, texts := range map[bool][]string{
+		true:  {"connected", "Wednesday", "base64url", "python311", "XMLHttpRequest", "000000000000", "internationalization"},
+		false: {"12345abc", "k3x9q2zp", "483920174659", "52:54:00:9a:3f:c1", "qWzKpLmXrT", "0f3a9c1e5b7d2468"},
+	} {
+		for _, text := range texts {
+			fields := atLeast(Token, text, ForOutput)
+			require.Len(t, fields, 1, text)
+			assert.Equal(t, plain, fields[0].Plain, text)
+		}
+	}
+}
+
 func TestRandomBytesAreFields(t *testing.T) {
 	random := rand.NewChaCha8([32]byte{})
 	for _, size := range []int{16, 32, 64, 512} {

@@ -2,7 +2,10 @@
 // and for a fingerprint. It returns digests, and no content.
 package scan
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // Digest stands for some content. Zero stands for none.
 type Digest uint64
@@ -20,3 +23,8 @@ type Scanner struct {
 
 // Digest never returns zero.
 func (s *Scanner) Digest(content []byte) Digest { return Digest(s.Hash(content) | 1) }
+
+// UnescapeMount returns the path that a field of /proc/PID/mountinfo stands for.
+func UnescapeMount(field string) string {
+	return strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace(field)
+}

@@ -44,6 +44,7 @@ func (s *Scanner) labelledFields(text []byte, least Lengths, name string) (field
 		field := Field{Digest: s.Digest(w.text), Line: w.line, Column: w.column, Length: len(w.text), Class: class}
 		if class == Token {
 			field.Random = len(w.text) >= 16 && Variety(w.text) >= 8 && bytes.ContainsAny(w.text, "0123456789")
+			field.Plain = !field.Random && s.isPlainWord(w.text)
 		} else {
 			field.Slot = slot
 		}
@@ -86,6 +87,17 @@ func (s *Scanner) labelledFields(text []byte, least Lengths, name string) (field
 	})
 	endGroup()
 	return append(fields, s.passwords(text)...)
+}
+
+// isPlainWord knows such as "connected" and "base64url", and neither hex digits nor a mix such as "k3x9q2zp".
+func (s *Scanner) isPlainWord(text []byte) bool {
+	switch {
+	case len(bytes.Trim(text, "0123456789abcdefABCDEF-:, ")) == 0:
+		return Variety(text) < 4
+	case slices.ContainsFunc(text, isDigit):
+		return changes(text) < 3
+	}
+	return changes(text)*2 < len(text) && !s.IsToken(text)
 }
 
 func isLabel(text []byte) bool {

@@ -177,7 +177,7 @@ func (p *places) mounts(of thread, holder string) {
 	mounts, _ := procfs.GetProcMounts(int(of))
 	root := of.file("root")
 	for _, mount := range mounts {
-		point := root + strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace(mount.MountPoint)
+		point := root + scan.UnescapeMount(mount.MountPoint)
 		covered := p.devices[mount.MajorMinorVer]
 		p.devices[mount.MajorMinorVer] = true
 		top, err := os.Stat(point)
