@@ -37,6 +37,10 @@ type machine struct {
 	identity            protocol.Identity
 	seed                []byte
 	calls               []string
+	network             repair.Network
+	// event is the last that a hook got, and token that key's value at the time.
+	event repair.Event
+	token string
 	// Calls whose name starts with failing fail, and those that start with stalling last until their deadline.
 	failing, stalling string
 }
@@ -83,7 +87,7 @@ func (m *machine) wait(ctx context.Context, name string, effect func()) error {
 
 func (m *machine) hook(name string) repair.Hook {
 	return func(ctx context.Context, event repair.Event) error {
-		return m.wait(ctx, fmt.Sprintf("%s %s", event.Kind, name), nil)
+		return m.wait(ctx, fmt.Sprintf("%s %s", event.Kind, name), func() { m.event, m.token = event, string(event.Data["token"]) })
 	}
 }
 
@@ -153,10 +157,17 @@ func (m *machine) awaitSSH(context.Context) error { return nil }
 
 func (m *machine) startWorkload(ctx context.Context) error { return m.wait(ctx, "workload", nil) }
 
-// connect starts an agent with the hooks a and b, and returns a host that reaches it over pipes.
-func connect(t *testing.T, m *machine) *protocol.Host {
+// newAgent has the hooks a and b.
+func newAgent(m *machine) *Agent {
 	agent := New(m, m.hook("a"), m.hook("b"))
-	agent.restarter = m
+	agent.restarter, agent.network = m, m.network
+	agent.notify = func([]byte) error { return m.do("notify", nil) }
+	return agent
+}
+
+// connect starts an agent, and returns a host that reaches it over pipes.
+func connect(t *testing.T, m *machine) *protocol.Host {
+	agent := newAgent(m)
 	host := &protocol.Host{Dial: func(context.Context) (net.Conn, error) {
 		ours, theirs := net.Pipe()
 		go agent.serve(theirs)

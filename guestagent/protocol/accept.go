@@ -34,6 +34,9 @@ func (d *Declaration) CheckOrder(order Order) error {
 		return fmt.Errorf("data is given, but %w", Lacks(CanTakeData))
 	}
 	err := errors.Join(ValidateNICs(order.NICs), order.Data.Validate())
+	if err == nil && len(order.NICs) > 1 && !(Message{NICs: order.NICs, Data: order.Data}).Fits() {
+		err = fmt.Errorf("the NICs and the data together do not fit into a message of %d bytes", MaxMessageBytes)
+	}
 	// Without the source's NICs, only the guest can check their names.
 	if err == nil && len(d.NICs) > 0 {
 		_, err = NameNICs(order.NICs, d.NICs)

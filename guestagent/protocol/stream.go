@@ -13,6 +13,14 @@ import (
 // MaxMessageBytes limits the JSON of one message. A longer frame is dropped like a damaged one.
 const MaxMessageBytes = 16 << 10
 
+// Fits says whether a message leaves room in a frame for the fields that are added to it on its way.
+func (m Message) Fits() bool {
+	const reserved = 2 << 10
+	payload, err := json.Marshal(m)
+	defer clear(payload)
+	return err == nil && len(payload) <= MaxMessageBytes-reserved
+}
+
 // ErrMalformed is wrapped by the error for a whole frame that is not a message of this version.
 var ErrMalformed = errors.New("malformed message")
 

@@ -116,6 +116,9 @@ func DirectoryHook(dir string) Hook {
 				paths = append(paths, filepath.Join(dir, entry.Name()))
 			}
 		}
+		if len(paths) == 0 && len(event.Data) > 0 {
+			Note(ctx, protocol.StepHooks, dir+" has no program to take the data")
+		}
 		return runPrograms(ctx, paths, event)
 	}
 }

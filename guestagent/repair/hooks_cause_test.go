@@ -41,7 +41,7 @@ func TestNotesGoToTheirStepAndAreBounded(t *testing.T) {
 	Note(ctx, protocol.StepIdentity, "kept")
 	Note(ctx, protocol.StepHooks, make([]string, maxNotes+2)...)
 	results := []protocol.StepResult{{Step: protocol.StepIdentity}, {Step: protocol.StepEntropy}, {Step: protocol.StepHooks}}
-	notes.addTo(results)
+	notes.addTo(&protocol.Message{Steps: results})
 	assert.Equal(t, []string{"kept"}, results[0].Notes)
 	assert.Empty(t, results[1].Notes)
 	assert.Equal(t, []string{"and 2 more"}, results[2].Notes[maxNotes:])

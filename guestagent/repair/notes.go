@@ -9,7 +9,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 )
 
-// maxNotes for each step keeps the acknowledgement within the size of a message.
+// maxNotes is the most that a step lists.
 const maxNotes = 6
 
 type notesKey struct{}
@@ -37,14 +37,20 @@ func withNotes(ctx context.Context) (context.Context, *notes) {
 	return context.WithValue(ctx, notesKey{}, n), n
 }
 
-func (n *notes) addTo(results []protocol.StepResult) {
+// addTo gives each step as many of its notes as fit into the acknowledgement.
+func (n *notes) addTo(ack *protocol.Message) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	for i := range results {
-		texts := slices.Clone(n.byStep[results[i].Step])
-		if len(texts) > maxNotes {
-			texts = append(texts[:maxNotes], fmt.Sprintf("and %d more", len(texts)-maxNotes))
+	for kept := maxNotes; len(n.byStep) > 0 && kept >= 0; kept-- {
+		for i, result := range ack.Steps {
+			texts := slices.Clone(n.byStep[result.Step])
+			if len(texts) > kept {
+				texts = append(texts[:kept], fmt.Sprintf("and %d more", len(texts)-kept))
+			}
+			ack.Steps[i].Notes = texts
 		}
-		results[i].Notes = texts
+		if ack.Fits() {
+			return
+		}
 	}
 }

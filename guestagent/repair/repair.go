@@ -81,7 +81,7 @@ func Run(ctx context.Context, system System, network Network, hooks []Hook, gues
 		}
 	}
 	ack.Generation, ack.NICs = r.generation, r.nics
-	notes.addTo(ack.Steps)
+	notes.addTo(&ack)
 	return ack
 }
 

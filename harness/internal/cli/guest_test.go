@@ -34,6 +34,8 @@ type fakeGuest struct {
 	frozen            bool
 	identity          protocol.Identity
 	seed              []byte
+	// data is each key and value that the hook got.
+	data []string
 }
 
 func (g *fakeGuest) set(change func()) error {
@@ -86,7 +88,11 @@ func serveGuest(t *testing.T, failing repair.EventKind) *fakeGuest {
 		if event.Kind == failing {
 			return errors.New("the hook broke")
 		}
-		return nil
+		return guest.set(func() {
+			for _, key := range event.Data.Keys() {
+				guest.data = append(guest.data, key+" "+string(event.Data[key]))
+			}
+		})
 	})
 	go func() { _ = agent.Serve(listener) }()
 	return guest
@@ -95,6 +101,7 @@ func serveGuest(t *testing.T, failing repair.EventKind) *fakeGuest {
 func runGuestTo(t *testing.T, output io.Writer, line string) error {
 	cmd := root()
 	cmd.SetOut(output)
+	cmd.SetErr(io.Discard)
 	cmd.SetArgs(append([]string{"guest"}, strings.Fields(line)...))
 	return cmd.ExecuteContext(t.Context())
 }
