@@ -3,6 +3,7 @@
 package scan
 
 import (
+	"path"
 	"strings"
 	"time"
 )
@@ -23,6 +24,12 @@ type Scanner struct {
 
 // Digest never returns zero.
 func (s *Scanner) Digest(content []byte) Digest { return Digest(s.Hash(content) | 1) }
+
+// IsPattern says whether a --file is an absolute path or pattern.
+func IsPattern(pattern string) bool {
+	_, err := path.Match(pattern, "")
+	return err == nil && path.IsAbs(pattern)
+}
 
 // UnescapeMount returns the path that a field of /proc/PID/mountinfo stands for.
 func UnescapeMount(field string) string {

@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/restart"
+	"github.com/clonecheck/clonecheck/internal/scan"
 	"github.com/clonecheck/clonecheck/reports/auditreport"
 )
 
@@ -91,7 +91,7 @@ func (p *Plan) Validate() error {
 		return errors.New("--warm-up takes a command, and one is empty")
 	}
 	for _, pattern := range p.Files {
-		if _, err := path.Match(pattern, ""); err != nil || !path.IsAbs(pattern) {
+		if !scan.IsPattern(pattern) {
 			return fmt.Errorf("--file %q is not an absolute path or pattern", pattern)
 		}
 	}

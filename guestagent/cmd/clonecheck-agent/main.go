@@ -12,6 +12,7 @@ import (
 )
 
 const usage = `Usage: clonecheck-agent [--] [WORKLOAD [ARGUMENT...]]
+       clonecheck-agent fingerprint [FLAG...]      see clonecheck-agent fingerprint --help
 
 Holds the workload for a snapshot and repairs each clone. With no WORKLOAD and no
 clonecheck.cgroup, it holds every other process. It runs only in a guest whose kernel
@@ -29,6 +30,13 @@ Hooks are the programs in ` + guestagent.HookDir + `, and ` + restart.File + ` h
 `
 
 func main() {
+	if len(os.Args) > 1 && os.Args[1] == "fingerprint" {
+		if err := runFingerprint(os.Args[2:]); err != nil {
+			fmt.Fprintln(os.Stderr, "clonecheck-agent:", err)
+			os.Exit(2)
+		}
+		return
+	}
 	flag.Usage = func() { fmt.Fprint(os.Stderr, usage) }
 	flag.Parse()
 	early.CalmRuntime()
