@@ -184,6 +184,9 @@ func (c *Client) Snapshot(ctx context.Context, r SnapshotRequest) error {
 
 // Restore implements Target.
 func (c *Client) Restore(ctx context.Context, r RestoreRequest) (RestoreResult, error) {
+	if len(r.NICs) > 0 && !c.claims.latest().Has(NetworkIdentity) {
+		return RestoreResult{}, fmt.Errorf("%w: %s", ErrUnclaimed, NetworkIdentity.Unclaimed())
+	}
 	return call[RestoreResult](ctx, c, "restore", r)
 }
 

@@ -1,6 +1,7 @@
 package adapter
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -69,13 +70,12 @@ var ErrUnclaimed = errors.New("the request's machine cannot be served")
 // claims is the last description that crossed a connection. Until there is one, nothing is claimed.
 type claims struct{ atomic.Pointer[Description] }
 
+func (c *claims) latest() *Description { return cmp.Or(c.Load(), &Description{}) }
+
 // check refuses a Machine with a part that is not claimed. An adapter ignores the fields that it does not know,
 // so a case would otherwise pass on a machine that it did not ask for.
 func (c *claims) check(m Machine) error {
-	d := c.Load()
-	if d == nil {
-		d = &Description{}
-	}
+	d := c.latest()
 	for i, device := range m.Devices {
 		if _, twice := (Machine{Devices: m.Devices[:i]}).Device(device.Kind); twice {
 			return fmt.Errorf("%w: it has two devices of the kind %q", ErrUnclaimed, device.Kind)

@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
 )
 
 func TestTheDefaultMachineIsNotSent(t *testing.T) {
@@ -16,6 +18,23 @@ func TestTheDefaultMachineIsNotSent(t *testing.T) {
 		require.NoError(t, err)
 		assert.NotContains(t, string(text), "machine")
 	}
+}
+
+func TestNICsReachOnlyATargetThatClaimsThem(t *testing.T) {
+	target, client, _ := serve(t, nil)
+	close(target.release)
+	request := RestoreRequest{VPs: new(1), NICs: []protocol.NIC{{MAC: protocol.MAC{2, 0, 0, 0, 0, 7}}}}
+	restore := func(claims ...Capability) error {
+		target.description = Description{Protocol: Protocol, Name: "n", Unavailable: "u", Capabilities: claims}
+		_, err := client.Describe(t.Context())
+		require.NoError(t, err)
+		_, err = client.Restore(t.Context(), request)
+		return err
+	}
+	require.ErrorIs(t, restore(Repair, HasNIC), ErrUnclaimed)
+	assert.Empty(t, target.requests)
+	require.NoError(t, restore(NetworkIdentity))
+	assert.Contains(t, <-target.requests, "restore")
 }
 
 func TestOnlyAClaimedMachineReachesATarget(t *testing.T) {

@@ -101,6 +101,8 @@ type RestoreRequest struct {
 	EntropyOptional bool              `json:"entropy_optional,omitempty"`
 	// Require lists steps that the guest must have declared. Empty leaves them to the target.
 	Require []protocol.Step `json:"require,omitempty"`
+	// NICs go into the repair, and need NetworkIdentity. Without them the guest chooses its own network identity.
+	NICs []protocol.NIC `json:"nics,omitempty"`
 }
 
 // RestoreResult is the target's account of a clone.

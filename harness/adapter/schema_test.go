@@ -1,6 +1,7 @@
 package adapter
 
 import (
+	"encoding"
 	"encoding/json"
 	"maps"
 	"os"
@@ -46,7 +47,7 @@ func TestTheSchemaAndTheManualHaveEveryField(t *testing.T) {
 		if kind := message.Kind(); kind == reflect.Pointer || kind == reflect.Slice {
 			check(message.Elem())
 		}
-		if message.Kind() != reflect.Struct {
+		if message.Kind() != reflect.Struct || message.Implements(reflect.TypeFor[encoding.TextMarshaler]()) {
 			return
 		}
 		var names []string

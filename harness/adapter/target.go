@@ -69,6 +69,8 @@ const (
 	Entropy Capability = "entropy"
 	// VPTarget is RestoreRequest.VPs.
 	VPTarget Capability = "vp-target"
+	// NetworkIdentity is RestoreRequest.NICs.
+	NetworkIdentity Capability = "network-identity"
 	// Cancel is the method of that name.
 	Cancel Capability = "cancel"
 	// SourceSurvives says that a source can carry on after a snapshot.
@@ -135,8 +137,8 @@ var meanings = map[Capability]string{
 	RepairFailures: "ending a restore whose repair fails", Entropy: "a seed for each clone", VPTarget: "a choice of VPs at restore",
 	Cancel: "cancelling an operation", SourceSurvives: "a source that runs on after its snapshot", CPUProfiles: "CPU profiles",
 	VerifiesSnapshots: "checksums of its snapshots", CapturesClones: "snapshots of clones", DiffSnapshots: "diff snapshots",
-	OnDemandMemory: "memory that is loaded on demand",
-	HasNIC:         "a NIC", HasBalloon: "a balloon", HasRNG: "an entropy device", BalloonStatistics: "the guest's statistics from the balloon",
+	OnDemandMemory: "memory that is loaded on demand", NetworkIdentity: "a MAC and addresses for each clone",
+	HasNIC: "a NIC", HasBalloon: "a balloon", HasRNG: "an entropy device", BalloonStatistics: "the guest's statistics from the balloon",
 	InjectGeneration: "a way to supply the generation ID", InjectEntropy: "a way to supply the seed", HoldPhase: "a way to hold an operation in a phase",
 	FailCalls: "a way to fail hypervisor calls", SkewClock: "a way to skew a VP's clock", MaskHost: "a way to hide features of the host",
 	CountRuns: "a count of the VPs that ran", AlterSnapshot: "a way to alter a snapshot", BootUnattended: "a boot that does not wait for the agent",

@@ -27,6 +27,7 @@ type restoreFlags struct {
 	clones  worker.Restore
 	vps     int
 	entropy string
+	network cloneNetworkFlags
 }
 
 func restoreCommand() *cobra.Command {
@@ -50,6 +51,7 @@ With one clone at a terminal, ` + console.EscapeHelp,
 	flags.IntVar(&f.clones.Clones, "clones", 1, "how many clones to run")
 	flags.IntVar(&f.vps, "vps", 0, "how many VPs each has online (default: as many as the source)")
 	flags.StringVar(&f.entropy, "entropy", "required", "for a guest that cannot take a seed: required refuses it, optional goes on")
+	f.network.register(flags)
 	flags.BoolVar(&f.clones.SkipRepair, "no-repair", false, "give each clone a generation ID and nothing else")
 	return cmd
 }
@@ -64,6 +66,13 @@ func (f *restoreFlags) restore(cmd *cobra.Command, dir string) error {
 		return fmt.Errorf("--entropy is %q; use required or optional", f.entropy)
 	case f.follow.Control != "" && f.clones.Clones > 1:
 		return errors.New("--control is for one VM, so leave out --clones")
+	}
+	var err error
+	switch f.clones.NICs, err = f.network.nics(f.clones.Clones); {
+	case err != nil:
+		return err
+	case f.clones.NICs != nil && (f.clones.SkipRepair || len(f.follow.VMs.Links) == 0):
+		return errors.New("--mac, --address, --gateway and --dns need a --link for each clone, and a repair")
 	}
 	f.follow.VMs.Restore, f.clones.Snapshot, f.clones.EntropyOptional = &f.clones, dir, f.entropy == "optional"
 	if cmd.Flags().Changed("vps") {

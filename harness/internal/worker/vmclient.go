@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness/internal/exit"
 	"github.com/clonecheck/clonecheck/harness/internal/scratch"
 	"github.com/clonecheck/clonecheck/vmm"
@@ -57,6 +58,8 @@ type Restore struct {
 	Clones                      int
 	VPs                         *int
 	EntropyOptional, SkipRepair bool
+	// NICs is empty, or has the network identity of each clone.
+	NICs []protocol.NIC
 }
 
 // Count returns the number of VMs.

@@ -147,9 +147,11 @@ func (s *vmService) boot(ctx context.Context, index int, options vmm.Options) (*
 
 func (s *vmService) restore(ctx context.Context, index int, options vmm.Options) (*vmm.Machine, error) {
 	r, began := s.Restore, time.Now()
-	machine, repair, err := vmm.Restore(ctx, s.hypervisor, r.Snapshot, vmm.RestoreConfig{
-		Options: options, VPs: r.VPs, EntropyOptional: r.EntropyOptional, SkipRepair: r.SkipRepair,
-	})
+	config := vmm.RestoreConfig{Options: options, VPs: r.VPs, EntropyOptional: r.EntropyOptional, SkipRepair: r.SkipRepair}
+	if index < len(r.NICs) {
+		config.NICs = r.NICs[index : index+1]
+	}
+	machine, repair, err := vmm.Restore(ctx, s.hypervisor, r.Snapshot, config)
 	if failure, ok := errors.AsType[*vmm.Error](err); ok && failure.WorkloadMayHaveRun && errors.Is(err, vmm.ErrPoweredOff) {
 		// The clone was repaired and released, and its workload finished before the agent could say so.
 		return nil, failure.Undo
@@ -162,6 +164,12 @@ func (s *vmService) restore(ctx context.Context, index int, options vmm.Options)
 		detail = ", not repaired"
 	} else if !repair.Seeded {
 		detail += ", entropy left out"
+	}
+	for _, nic := range repair.NICs {
+		detail += ", MAC " + nic.MAC.String()
+		for _, address := range nic.Addresses {
+			detail += ", address " + address.String()
+		}
 	}
 	s.adopt(index, machine)
 	s.ready(index, machine, began, detail)

@@ -21,7 +21,7 @@ func deviceCapabilities() (claims []adapter.Capability) {
 	for _, kind := range slices.Sorted(maps.Keys(devices)) {
 		claims = append(claims, adapter.DeviceCapability(kind))
 	}
-	return append(claims, adapter.DiskCopies, adapter.DiskRate)
+	return append(claims, adapter.DiskCopies, adapter.DiskRate, adapter.NetworkIdentity)
 }
 
 func attachDevices(options *vmm.Options, machine adapter.Machine) {

@@ -164,7 +164,7 @@ func (t *Target) Boot(ctx context.Context, r adapter.BootRequest) error {
 // Restore implements adapter.Target.
 func (t *Target) Restore(ctx context.Context, r adapter.RestoreRequest) (result adapter.RestoreResult, err error) {
 	config := vmm.RestoreConfig{
-		VPs: r.VPs, Identity: r.Identity, Entropy: adapter.SocketSource(r.Controls.EntropySource),
+		VPs: r.VPs, Identity: r.Identity, NICs: r.NICs, Entropy: adapter.SocketSource(r.Controls.EntropySource),
 		EntropyOptional: r.EntropyOptional, Require: r.Require, SkipRepair: r.SkipRepair,
 	}
 	config.ClockPolicy = contract.ClockPolicy(r.ClockPolicy)

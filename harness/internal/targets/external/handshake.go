@@ -21,12 +21,13 @@ func draw(ctx context.Context, r adapter.RestoreRequest, clone *protocol.Clone) 
 	if r.SkipRepair {
 		return nil
 	}
+	clone.Order = protocol.Order{Identity: r.Identity, NICs: r.NICs}
 	if err := clone.Check(nil, r.EntropyOptional); errors.Is(err, protocol.ErrUnprepared) {
 		return err // The case's mistake, not the VMM's.
 	} else if err != nil {
 		return &adapter.Error{Message: err.Error(), Cause: adapter.CauseCapability}
 	}
-	clone.Order = protocol.Order{Identity: r.Identity, VPs: clone.Guest.OnlineVPs}
+	clone.Order.VPs = clone.Guest.OnlineVPs
 	if r.VPs != nil {
 		clone.Order.VPs = *r.VPs
 	}

@@ -2,6 +2,7 @@ package external
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -11,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/internal/child"
 	"github.com/clonecheck/clonecheck/harness/internal/tap"
@@ -22,6 +24,17 @@ const LinkDescriptor = child.SocketDescriptor
 // TapName names the tap of a NIC. It differs from link to link, so a VMM that keeps its source's tap reaches none.
 func TapName(nic adapter.Device) string {
 	return fmt.Sprintf("tap%08x", crc32.ChecksumIEEE([]byte(nic.Path)))
+}
+
+// MAC returns the address that a host would configure for the VM's NIC: the one that its repair gives, or else one that
+// differs from link to link.
+func (l Launch) MAC() protocol.MAC {
+	if l.Restore != nil && len(l.Restore.NICs) > 0 && !l.Restore.NICs[0].MAC.IsZero() {
+		return l.Restore.NICs[0].MAC
+	}
+	nic, _ := l.Device(adapter.NIC)
+	// The first byte makes it a locally administered unicast address.
+	return protocol.MAC(binary.BigEndian.AppendUint32([]byte{2, 0}, crc32.ChecksumIEEE([]byte(nic.Path))))
 }
 
 // link is the way from a VMM's NIC to the harness. The zero value is that of a VM without a NIC.

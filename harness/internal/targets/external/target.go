@@ -17,7 +17,7 @@ import (
 
 // provided is what the harness adds. Failing a restore and cancelling one are left out: with the harness on
 // both sides, their cases would say nothing of the VMM.
-var provided = []adapter.Capability{adapter.Repair, adapter.Entropy, adapter.InjectEntropy, adapter.VPTarget}
+var provided = []adapter.Capability{adapter.Repair, adapter.Entropy, adapter.InjectEntropy, adapter.VPTarget, adapter.NetworkIdentity}
 
 // Programs are the builds of a VMM that an adapter runs.
 type Programs struct {

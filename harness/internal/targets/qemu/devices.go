@@ -13,7 +13,8 @@ import (
 func deviceArgs(l external.Launch) (list []string) {
 	if _, found := l.Device(adapter.NIC); found {
 		// "-netdev stream" has the same framing, but came only with QEMU 7.2. The boot ROM is in a package of its own.
-		list = append(list, "-netdev", fmt.Sprintf("socket,id=link,fd=%d", external.LinkDescriptor), "-device", "virtio-net-pci,netdev=link,romfile=")
+		// After an incoming migration QEMU sends RARP from mac=, whose default is the same in every VM.
+		list = append(list, "-netdev", fmt.Sprintf("socket,id=link,fd=%d", external.LinkDescriptor), "-device", "virtio-net-pci,netdev=link,romfile=,mac="+l.MAC().String())
 	}
 	if _, found := l.Device(adapter.Balloon); found {
 		list = append(list, "-device", "virtio-balloon-pci,id=balloon,guest-stats-polling-interval=1")
