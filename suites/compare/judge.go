@@ -3,6 +3,7 @@ package compare
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -158,7 +159,8 @@ func recipe(kind, name string) string {
 	case slices.Contains(repaired, name):
 		return "Run the agent in the image, and `clonecheck guest repair` for each clone. If all clones may share it, give --allow."
 	}
-	return scan.FileRecipe(name, kind)
+	// A sealed file's label is no path, and such a name has the recipe for what a process holds.
+	return scan.FileRecipe(path.Join("/", name), kind)
 }
 
 // repaired has what the agent renews by itself.
