@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/u-root/u-root/pkg/ldd"
@@ -30,9 +31,10 @@ type Image struct {
 	base     string
 	baseSize Size
 	// baseKept bytes of the base are copied, and basePlain stands for the rest.
-	baseKept   int64
-	basePlain  []byte
-	modules    int
+	baseKept  int64
+	basePlain []byte
+	// modules has the files that AddModules has packed.
+	modules    []string
 	compressed bool
 	err        error
 }
@@ -69,11 +71,6 @@ func (i *Image) AddHostFile(path, hostPath string) error {
 // AddTree adds a host folder's files, folders and symbolic links beneath path, owned by root.
 func (i *Image) AddTree(path, hostDir string) error {
 	return i.keep(i.files.AddFolder(context.Background(), path, filetree.HostFolder{Path: hostDir}))
-}
-
-// Graft adds all of a tree beneath path, with its owners and times. An initramfs holds no extended attributes.
-func (i *Image) Graft(path string, tree *filetree.Tree) error {
-	return i.keep(i.files.Graft(path, tree))
 }
 
 // AddProgram adds an executable and, if it is linked dynamically, its interpreter and libraries at
@@ -116,16 +113,19 @@ func Libraries(hostPath string) ([]string, error) {
 // here, because that is slow in a guest.
 func (i *Image) AddModules(files []string) error {
 	for _, file := range files {
+		if slices.Contains(i.modules, file) {
+			continue
+		}
 		data, err := decompress.Module(file)
 		if err != nil {
 			return i.keep(err)
 		}
 		name, _, _ := strings.Cut(filepath.Base(file), ".ko")
-		packed := fmt.Sprintf("%s/%03d-%s.ko", early.ModuleDir, i.modules, name)
+		packed := fmt.Sprintf("%s/%03d-%s.ko", early.ModuleDir, len(i.modules), name)
 		if err := i.put(packed, &filetree.Node{Mode: unix.S_IFREG | 0o644, Data: data}); err != nil {
 			return err
 		}
-		i.modules++
+		i.modules = append(i.modules, file)
 	}
 	return nil
 }

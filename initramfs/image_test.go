@@ -21,8 +21,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/u-root/u-root/pkg/cpio"
 	"github.com/ulikunitz/xz"
-
-	"github.com/clonecheck/clonecheck/initramfs/filetree"
 )
 
 func hostFile(t testing.TB, name string, data []byte) string {
@@ -132,22 +130,6 @@ func containerExport(t testing.TB) []byte {
 	}
 	require.NoError(t, w.Close())
 	return out.Bytes()
-}
-
-func TestAGraftKeepsOwnersLinksAndTimes(t *testing.T) {
-	export := containerExport(t)
-	tree := filetree.New(filetree.Limit{})
-	require.NoError(t, tree.AddTar(t.Context(), filetree.Tar{
-		Stream: io.NewSectionReader(bytes.NewReader(export), 0, int64(len(export))), OnHost: filetree.Extent{Path: hostFile(t, "export.tar", export)},
-	}))
-	image := New()
-	require.NoError(t, image.Graft("/root", tree))
-	all := members(t, packed(t, image))
-	alias, tool := all["root/usr/alias"], all["root/usr/tool"]
-	assert.Equal(t, "tool", alias.contents+tool.contents)
-	assert.Equal(t, cpio.Info{Name: "root/usr/tool", Ino: alias.Ino, NLink: 2, Mode: cpio.S_IFREG | 0o4750, UID: 12, GID: 34, MTime: 56}, tool.Info)
-	assert.Equal(t, "/usr/lib", all["root/lib"].contents)
-	assert.Contains(t, all, "root/climber")
 }
 
 func mergedUsr(t testing.TB) []byte {

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/internal/sparse"
 )
 
 // Tar is an uncompressed tar file.
@@ -48,7 +50,7 @@ func notWhole(cause error) error { return fmt.Errorf("it is not a whole tar file
 func checkRest(ctx context.Context, rest io.Reader) error {
 	const magicAt, magic = 257, "ustar"
 	for chunk := make([]byte, 128*blockSize); ctx.Err() == nil; {
-		n, err := fill(rest, chunk)
+		n, err := sparse.Fill(rest, chunk)
 		for at := magicAt; at < n; at += blockSize {
 			if bytes.HasPrefix(chunk[at:n], []byte(magic)) {
 				return errors.New("it has more members after its end, which would be lost; join tar files with 'tar -A'")
@@ -61,16 +63,6 @@ func checkRest(ctx context.Context, rest io.Reader) error {
 		}
 	}
 	return context.Cause(ctx)
-}
-
-// fill is io.ReadFull, except that io.ErrUnexpectedEOF is always the reader's own.
-func fill(r io.Reader, p []byte) (n int, err error) {
-	for n < len(p) && err == nil {
-		var more int
-		more, err = r.Read(p[n:])
-		n += more
-	}
-	return n, err
 }
 
 // watched notes a read past the end. archive/tar reports that as it reports the end blocks.
@@ -141,9 +133,9 @@ func (t *Tree) readMember(ctx context.Context, archive Tar, header *tar.Header, 
 	if n.Is(unix.S_IFLNK) {
 		n.Data = []byte(m.target)
 	}
-	sparse, attributeBytes := header.Typeflag == tar.TypeGNUSparse, len(n.Data)
+	hasHoles, attributeBytes := header.Typeflag == tar.TypeGNUSparse, len(n.Data)
 	for key, value := range header.PAXRecords {
-		sparse = sparse || strings.HasPrefix(key, "GNU.sparse.")
+		hasHoles = hasHoles || strings.HasPrefix(key, "GNU.sparse.")
 		if name, isXattr := strings.CutPrefix(key, "SCHILY.xattr."); isXattr {
 			if n.Xattrs == nil {
 				n.Xattrs = map[string]string{}
@@ -158,7 +150,7 @@ func (t *Tree) readMember(ctx context.Context, archive Tar, header *tar.Header, 
 	if err := t.charge(header.Size, 0); err != nil {
 		return m, err
 	}
-	if section, inPlace := archive.Stream.(*io.SectionReader); inPlace && !sparse {
+	if section, inPlace := archive.Stream.(*io.SectionReader); inPlace && !hasHoles {
 		// The reader does not buffer, so this is the start of the contents.
 		offset, err := section.Seek(0, io.SeekCurrent)
 		n.OnHost = Extent{archive.OnHost.Path, archive.OnHost.Offset + offset, header.Size}

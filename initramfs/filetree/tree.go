@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 )
 
@@ -35,6 +36,8 @@ type Node struct {
 	// The contents are Data, or else OnHost. Those of a symbolic link are its target, in Data.
 	Data   []byte
 	OnHost Extent
+	// Runs, unless it is nil, takes the place of OnHost.Offset for contents that are not in one piece.
+	Runs []Run
 	// Implied marks a parent folder that nobody added by name.
 	Implied bool
 
@@ -60,6 +63,9 @@ func (n *Node) Read(use func(*io.SectionReader) error) error {
 		return err
 	}
 	defer file.Close()
+	if n.Runs != nil {
+		return use(io.NewSectionReader(scattered{file, n.Runs}, 0, n.OnHost.Size))
+	}
 	return use(io.NewSectionReader(file, n.OnHost.Offset, n.OnHost.Size))
 }
 
@@ -90,7 +96,9 @@ func (t *Tree) charge(size int64, names int) error {
 	return nil
 }
 
-func tooLarge(limit int64) error { return fmt.Errorf("the files pass the limit of %d MiB", limit>>20) }
+func tooLarge(limit int64) error {
+	return fmt.Errorf("the files pass the limit of %s", humanize.IBytes(uint64(limit)))
+}
 
 // Put gives a node a name, and makes the folders on the way. A folder that is there keeps what it holds, and takes
 // the attributes of a new folder. Anything else is replaced.
@@ -120,23 +128,19 @@ func (t *Tree) Put(name string, n *Node) error {
 	return nil
 }
 
-// Graft puts all of another tree at name. The two share their nodes from then on.
-func (t *Tree) Graft(name string, other *Tree) error {
-	at, err := t.find(name, makeParents)
-	if err == nil {
-		at.set(other.root)
+// Add is Put for a name that counts towards the limit.
+func (t *Tree) Add(name string, n *Node) error {
+	if err := t.charge(0, 1); err != nil {
+		return err
 	}
-	return err
-}
-
-// MakeParents makes the folders in which name could be created, also if it is a link that leads nowhere yet.
-func (t *Tree) MakeParents(name string) error {
-	_, err := t.find(name, makeParents|followLast)
-	return err
+	return t.Put(name, n)
 }
 
 // MakeFolder is mkdir -p, which also makes what a dangling link leads to.
-func (t *Tree) MakeFolder(name string) error { return t.MakeParents(path.Join("/", name, "child")) }
+func (t *Tree) MakeFolder(name string) error {
+	_, err := t.find(path.Join("/", name, "child"), makeParents|followLast)
+	return err
+}
 
 // Stat returns the node that name leads to, or nil.
 func (t *Tree) Stat(name string) *Node {

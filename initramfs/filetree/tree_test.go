@@ -52,12 +52,12 @@ func TestAFolderInALayerTakesNewAttributes(t *testing.T) {
 
 func TestFoldersAreMadeWhereDanglingLinksLead(t *testing.T) {
 	tree := New(Limit{})
-	require.NoError(t, tree.Put("/etc/machine-id", Symlink("../var/run/dbus/id")))
+	require.NoError(t, tree.Put("/etc/dbus", Symlink("../var/run/dbus")))
 	require.NoError(t, tree.Put("/var/run", Symlink("/../run")))
 	require.NoError(t, tree.Put("/work", Symlink("srv/work/")))
-	require.NoError(t, tree.MakeParents("/etc/machine-id"))
+	require.NoError(t, tree.MakeFolder("/etc/dbus"))
 	require.NoError(t, tree.MakeFolder("/work"))
-	assert.ElementsMatch(t, []string{"/etc", "/etc/machine-id", "/run", "/run/dbus", "/srv", "/srv/work", "/var", "/var/run", "/work"},
+	assert.ElementsMatch(t, []string{"/etc", "/etc/dbus", "/run", "/run/dbus", "/srv", "/srv/work", "/var", "/var/run", "/work"},
 		slices.Collect(maps.Keys(maps.Collect(tree.All))))
 }
 

@@ -56,8 +56,17 @@ var LabDrivers = slices.Concat(bootDrivers, []Driver{
 	{Option: "PACKET", Module: "af_packet", Purpose: "tap devices in the lab", Optional: true},
 })
 
-// ServerDrivers are what ordinary servers expect, and some distributions build as modules. A guest has no modprobe.
-var ServerDrivers = []Driver{
+// RootDrivers are what a guest needs to run the user's own root file system.
+var RootDrivers = []Driver{
+	{Option: "BLK_DEV_DM", Module: "dm-mod", Purpose: "the writable layer of an audit's root"},
+	{Option: "DM_SNAPSHOT", Module: "dm-snapshot", Purpose: "the writable layer of an audit's root"},
+	{Option: "DM_ZERO", Module: "dm-zero", Purpose: "free space in an audit's root"},
+	{Option: "CRYPTO_CRC32C", Module: "crc32c_generic", Purpose: "ext4's checksums", Optional: true},
+	{Option: "QFMT_V2", Module: "quota_v2", Purpose: "ext4's quotas", Optional: true},
+	{Option: "EXT4_FS", Module: "ext4", Purpose: "an audit's root"},
+	{Option: "FANOTIFY", Purpose: "finding the files that an audit's guest writes"},
+	// Ordinary servers expect the rest, which some distributions build as modules. A guest has no modprobe.
+	{Option: "OVERLAY_FS", Module: "overlay", Purpose: "container engines", Optional: true},
 	{Option: "UNIX", Module: "unix", Purpose: "Unix sockets", Optional: true},
 	{Option: "IPV6", Module: "ipv6", Purpose: "listening on [::]", Optional: true},
 	{Option: "PACKET", Module: "af_packet", Purpose: "packet sockets", Optional: true},

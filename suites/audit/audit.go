@@ -67,7 +67,7 @@ func Run(ctx context.Context, session *harness.Session, plan Plan, progress func
 	return a.answer, nil
 }
 
-// clone says whether all went well. It keeps one snapshot at a time, since each is as large as the image.
+// clone says whether all went well. It keeps one snapshot at a time, since the lab holds it in RAM.
 func (a *auditor) clone(ctx context.Context, into *boot, repair bool, progress func(string)) bool {
 	folder, how := "no-repair", "without repair"
 	if repair {
@@ -176,10 +176,15 @@ func (a *auditor) start(t *harness.T) *rig.VM {
 		cmdline += " clonecheck.restart=" + strings.Join(a.Restart, ",")
 	}
 	if a.OwnInit {
-		// The guest has no disks to wait for, and a login prompt would take the console from the agent.
+		// The root is mounted, and the other disks in the image's fstab are not there to wait for,
+		// and a login prompt would take the console from the agent.
 		cmdline += " fstab=no systemd.getty_auto=no"
 	}
-	source := rig.Boot(t, rig.Guest{VPs: 1, Cmdline: cmdline, BootTimeout: a.timeout(t)})
+	var devices []string
+	if t.Guest.RootDisk != "" {
+		devices = []string{adapter.ReadOnlyDisk, adapter.Disk}
+	}
+	source := rig.Boot(t, rig.Guest{VPs: 1, Devices: devices, Cmdline: cmdline, BootTimeout: a.timeout(t)})
 	stopped := func() bool { return source.Status().State == adapter.Stopped }
 	if !rig.Eventually(t, t.Patience(time.Minute), func() bool { return strings.Contains(source.Console(), a.Until) || stopped() }) {
 		a.failf(t, "the workload never wrote the text of --until; its output is a pipe, so it may have to flush")

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
+	"github.com/prometheus/procfs"
 
 	"github.com/clonecheck/clonecheck/internal/scan"
 )
@@ -59,6 +60,9 @@ type reader struct {
 	budget int
 	// mapped has the files that were written through a mapping, which leaves their times as they were.
 	mapped map[fileID]bool
+	// writable has the files that are open for writing.
+	writable map[fileID]bool
+	changes
 }
 
 func newReader(plan Plan, times ...time.Time) *reader {
@@ -69,7 +73,10 @@ func newReader(plan Plan, times ...time.Time) *reader {
 		_, _ = hash.Write(content) // It takes every write.
 		return hash.Sum64()
 	}
-	return &reader{Plan: plan, Scanner: scan.Scanner{Hash: keyed, Times: times}, budget: maxFields, mapped: map[fileID]bool{}}
+	return &reader{
+		Plan: plan, Scanner: scan.Scanner{Hash: keyed, Times: times}, budget: maxFields,
+		mapped: map[fileID]bool{}, writable: map[fileID]bool{}, changes: changes{events: map[fileID]uint64{}, inRAM: map[uint64]bool{}},
+	}
 }
 
 // Read makes a report, which is shrunk by that of the source if this is a clone. It changes the root directory and the namespaces of the calling thread, which must be locked and
@@ -80,6 +87,7 @@ func (t *Tracer) Read(plan Plan) (report Report, err error) {
 		return report, err
 	}
 	r := newReader(plan, t.started, time.Now())
+	r.booting, r.disk = t.booting, t.diary.device
 	if !past {
 		t.hostname, _ = os.Hostname()
 	}
@@ -96,14 +104,21 @@ func (t *Tracer) Read(plan Plan) (report Report, err error) {
 		// The kernel draws it at the first reading, so one in the source would make it repeat.
 		report.KernelBootID = r.kernelBootID()
 	}
-	report.Files, report.Unread = r.readPlaces(report.Processes, t.unpacked)
+	report.Files, report.Unread = r.readPlaces(report.Processes)
 	t.mu.Lock()
 	report.Compat = slices.Sorted(maps.Keys(t.compat))
 	t.mu.Unlock()
-	if err := enterRoot(); err != nil {
+	mounts, err := procfs.GetProcMounts(1)
+	if err == nil {
+		err = enterRoot()
+	}
+	if err == nil {
+		err = r.locate(t.diary, mounts)
+	}
+	if err != nil {
 		return report, err
 	}
-	files, err := r.readFiles("/", t.unpacked)
+	files, err := r.readFiles()
 	if err != nil {
 		return report, err
 	}

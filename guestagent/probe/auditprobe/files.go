@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-	"time"
 
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sys/unix"
@@ -59,28 +58,18 @@ func idOf(info fs.FileInfo) fileID {
 	return fileID{stat.Dev, stat.Ino}
 }
 
-func (r *reader) isWritten(info fs.FileInfo, unpacked span) bool {
-	return r.mapped[idOf(info)] || !unpacked.has(time.Unix(info.Sys().(*syscall.Stat_t).Ctim.Unix()))
-}
-
-// span is a stretch of wall-clock time.
-type span struct{ from, to time.Time }
-
-func (s span) has(t time.Time) bool { return !t.Before(s.from) && t.Before(s.to) }
-
-// readFiles reads what the patterns match, and what has changed under root outside the time of unpacking.
-func (r *reader) readFiles(root string, unpacked span) (files []File, err error) {
+// readFiles reads what the patterns match, and what the guest has written.
+func (r *reader) readFiles() (files []File, err error) {
 	indexes := map[string]int{}
 	add := func(name string, info fs.FileInfo, pattern int) error {
 		index, known := indexes[name]
 		if !known {
-			written := r.isWritten(info, unpacked)
+			written := r.isWritten(info)
 			if pattern < 0 && !written {
 				return nil
 			}
 			file := r.readEntry(name, name, info, pattern >= 0, written)
-			read := time.Unix(info.Sys().(*syscall.Stat_t).Atim.Unix())
-			file.Opened = read.After(unpacked.to) && !read.Equal(info.ModTime())
+			file.Opened = r.isOpened(info)
 			if pattern < 0 && file.isBlank() {
 				return nil
 			}
@@ -108,7 +97,7 @@ func (r *reader) readFiles(root string, unpacked span) (files []File, err error)
 			return nil, fmt.Errorf("%s: %w", pattern, err)
 		}
 	}
-	err = walk(root, os.Lstat, nil, func(name string, info fs.FileInfo) error { return add(name, info, -1) })
+	err = r.eachCandidate(func(name string, info fs.FileInfo) error { return add(name, info, -1) })
 	return files, err
 }
 

@@ -27,8 +27,9 @@ func makeTree(t *testing.T, files, links map[string]string) string {
 	return root
 }
 
-func byName(t *testing.T, r *reader, root string, unpacked span) map[string]File {
-	files, err := r.readFiles(root, unpacked)
+func byName(t *testing.T, r *reader, root string, booting span) map[string]File {
+	r.booting, r.mounts = booting, []string{root}
+	files, err := r.readFiles()
 	require.NoError(t, err)
 	found := map[string]File{}
 	for _, file := range files {

@@ -18,17 +18,16 @@ import (
 // places finds the content that has no name under the root.
 type places struct {
 	*reader
-	unpacked span
-	files    []File
-	unread   []string
+	files  []File
+	unread []string
 	// seen has files, and namespaces by their files in /proc. devices has the file systems that are covered.
 	seen    map[fileID]bool
 	devices map[string]bool
 }
 
 // readPlaces leaves the thread in its namespaces.
-func (r *reader) readPlaces(processes []Process, unpacked span) (files []File, unread []string) {
-	p := &places{reader: r, unpacked: unpacked, seen: map[fileID]bool{}, devices: map[string]bool{}}
+func (r *reader) readPlaces(processes []Process) (files []File, unread []string) {
+	p := &places{reader: r, seen: map[fileID]bool{}, devices: map[string]bool{}}
 	p.mounts(1, "")
 	p.isNew(thread(1).file("ns/uts"))
 	for _, process := range processes {
@@ -71,7 +70,7 @@ func (p *places) addFile(path, name, holder string) {
 func (p *places) addDeleted(link, holder string) {
 	target, _ := os.Readlink(link)
 	info, err := os.Stat(link)
-	if err != nil || !info.Mode().IsRegular() || !strings.HasSuffix(target, " (deleted)") || !p.isWritten(info, p.unpacked) || !p.isNew(link) {
+	if err != nil || !info.Mode().IsRegular() || !strings.HasSuffix(target, " (deleted)") || !p.isNew(link) {
 		return
 	}
 	switch name := strings.TrimSuffix(target, " (deleted)"); {
@@ -104,6 +103,10 @@ func (p *places) descriptors(of thread, holder string) {
 			p.search(&file, peekSocket(of.leader(), fd))
 			p.add(file, holder)
 		default:
+			// The link has the mode of the descriptor.
+			if descriptor, err := entry.Info(); err == nil && descriptor.Mode()&0o200 != 0 {
+				p.writable[idOf(info)] = true
+			}
 			p.addDeleted(link, holder)
 		}
 	}
@@ -178,6 +181,7 @@ func (p *places) mounts(of thread, holder string) {
 	root := of.file("root")
 	for _, mount := range mounts {
 		point := root + scan.UnescapeMount(mount.MountPoint)
+		p.noteMount(mount)
 		covered := p.devices[mount.MajorMinorVer]
 		p.devices[mount.MajorMinorVer] = true
 		top, err := os.Stat(point)
@@ -192,7 +196,7 @@ func (p *places) mounts(of thread, holder string) {
 			return info, nil
 		}
 		err = walk(point, onDevice, nil, func(name string, info fs.FileInfo) error {
-			if p.isWritten(info, p.unpacked) {
+			if p.isWritten(info) {
 				p.add(p.readEntry(name, strings.TrimPrefix(name, root), info, false, true), holder)
 			}
 			return nil

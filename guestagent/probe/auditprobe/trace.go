@@ -70,8 +70,9 @@ func Filter() []seccomp.Rule {
 
 // Tracer records who reads randomness or identity. It must be made before the workload starts.
 type Tracer struct {
-	started  time.Time
-	unpacked span
+	started time.Time
+	booting span
+	diary   *diary
 	// own is the program of the probe, the agent and the probe's workload, whose calls do not count.
 	own    os.FileInfo
 	events *events
@@ -101,11 +102,14 @@ func NewTracer() (*Tracer, error) {
 	// Files get a coarser time. The workload starts well after the probe.
 	const tick = 10 * time.Millisecond
 	t := &Tracer{
-		started: now, unpacked: span{now.Add(-sinceBoot() - time.Minute), now.Add(-tick)},
+		started: now, booting: span{now.Add(-sinceBoot() - time.Minute), now.Add(-tick)},
 		tasks: map[int]*task{}, deaths: map[invocation]death{}, compat: map[string]bool{}, cold: map[string]bool{},
 	}
 	var err error
 	if t.own, err = os.Stat("/proc/self/exe"); err != nil {
+		return nil, err
+	}
+	if t.diary, err = openDiary(RootPath); err != nil {
 		return nil, err
 	}
 	if t.events, err = openEvents(); err != nil {

@@ -20,9 +20,9 @@ type auditFlags struct {
 func auditCommand() *cobra.Command {
 	var f auditFlags
 	cmd := &cobra.Command{
-		Use:   "audit --image ARCHIVE | --rootfs TAR|DIR [flags] [-- COMMAND [ARG]...]",
+		Use:   "audit --image ARCHIVE | --rootfs EXT4|TAR|DIR [flags] [-- COMMAND [ARG]...]",
 		Short: "Find what repeats in clones of your own image",
-		Long: `Boots your image twice, from RAM, and clones it with and without repair. It finds the keys,
+		Long: `Boots your image twice, from a disk, and clones it with and without repair. It finds the keys,
 secrets and IDs in files that repeat, and the processes that keep random state or an identity
 from before the snapshot. Each finding has a recipe.
 
@@ -31,16 +31,16 @@ boot, hook or restore, or a check that proves nothing; 3 this host cannot run th
 		Example: `  docker save myimage > image.tar
   clonecheck audit --image image.tar
   clonecheck audit --image image.tar --hooks hooks --check 'app token' --out out/audit
-  clonecheck audit --rootfs debian --init`,
+  clonecheck audit --rootfs debian.ext4 --init`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			f.Image.Workload, f.SpareMiB = args, 256
+			f.Image.Workload = args
 			return f.execute(cmd)
 		},
 	}
 	f.register(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&f.plan.Image, "image", "", "your container image: the archive of docker save, or an OCI archive or layout")
-	flags.StringVar(&f.plan.RootFS, "rootfs", "", "your root file system: a folder, or a tar file, which may be compressed")
+	flags.StringVar(&f.plan.RootFS, "rootfs", "", "your root file system: a folder, or a raw ext4 image or a tar file, which may be compressed; it is only read")
 	flags.BoolVar(&f.plan.OwnInit, "init", false, "boot the image's /sbin/init, or COMMAND, as PID 1")
 	flags.StringVar(&f.Image.Hooks, "hooks", "", "a folder of hooks to add to it")
 	flags.StringSliceVar((*[]string)(&f.plan.Restart), "restart", nil, "what the agent restarts in each clone: workload, workload:notify or NAME.service; may be repeated")
@@ -54,7 +54,7 @@ boot, hook or restore, or a check that proves nothing; 3 this host cannot run th
 	flags.DurationVar(&f.plan.Timeout, "timeout", 0, "the time for the whole audit (default: no limit but each step's own)")
 	flags.DurationVar(&f.plan.HookTimeout, "hook-timeout", 0, "the time for the hooks of one event (default: 45s, or 3m under emulation)")
 	flags.StringVar(&f.plan.Out, "out", "", "a folder for audit.json, junit.xml, audit.html and the logs")
-	flags.Lookup("memory").Usage = "RAM in MiB (default: room for the files, and 256 more)"
+	flags.Lookup("memory").Usage = "RAM in MiB (default 512)"
 	_ = flags.MarkHidden("initramfs")
 	_ = flags.MarkHidden("agent")
 	return cmd
@@ -63,7 +63,7 @@ boot, hook or restore, or a check that proves nothing; 3 this host cannot run th
 func (f *auditFlags) execute(cmd *cobra.Command) error {
 	switch {
 	case (f.plan.RootFS == "") == (f.plan.Image == ""):
-		return errors.New("name either your image or your files: clonecheck audit --image ARCHIVE, or clonecheck audit --rootfs TAR|DIR -- COMMAND")
+		return errors.New("name either your image or your files: clonecheck audit --image ARCHIVE, or clonecheck audit --rootfs EXT4|TAR|DIR -- COMMAND")
 	case f.Image.Initramfs != "" || f.Image.Agent != "":
 		return errors.New("an audit uses the reference agent; to test --initramfs or --agent, use `clonecheck run`")
 	}

@@ -106,7 +106,7 @@ func (p *auditPlan) openRoot(ctx context.Context, scratch string) (err error) {
 		guest.Workload = slices.Concat(root.Entrypoint, guest.Workload)
 	}
 	if len(guest.Workload) == 0 {
-		return errors.New("name a command that keeps running, after --, or give --init: clonecheck audit --rootfs TAR|DIR -- COMMAND")
+		return errors.New("name a command that keeps running, after --, or give --init: clonecheck audit --rootfs EXT4|TAR|DIR -- COMMAND")
 	}
 	if guest.OwnInit = p.OwnInit; p.OwnInit {
 		// The reference kernel lacks much that an init needs.
@@ -127,8 +127,6 @@ func (p auditPlan) run(ctx, overdue context.Context, place *setup.Setup) (answer
 	}
 	if err = during(ctx, "packing the guest", err); err == nil {
 		defer place.Close()
-		// The lab holds the archive, one guest and its snapshot, of which each takes under half of the guest's RAM.
-		place.SizeLab(3 * place.Guest.MemoryMiB / 2)
 		answer, err = p.call(overdue, place)
 		err = during(ctx, "running the VMM", err)
 	}

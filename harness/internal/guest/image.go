@@ -74,8 +74,10 @@ func (c Config) AgentName() string {
 
 // Image is a guest's files but for its kernel's modules.
 type Image struct {
-	files   *initramfs.Image
-	hasRoot bool
+	files *initramfs.Image
+	start plan
+	// root is nil unless the user has brought one.
+	root *rootfs.Root
 }
 
 // Assemble checks the user's files and lists them. It writes nothing.
@@ -102,21 +104,17 @@ func Assemble(config Config) (_ *Image, err error) {
 		start.Init, start.Agent = "", agentPath
 	}
 	if config.Hooks != "" {
-		if config.Root != nil {
-			err = config.Root.Files.AddFolder(context.Background(), guestagent.HookDir, filetree.HostFolder{Path: config.Hooks})
-		} else {
-			err = image.AddTree(guestagent.HookDir, config.Hooks)
-		}
-		if err != nil {
+		if err := image.AddTree(guestagent.HookDir, config.Hooks); err != nil {
 			return nil, fmt.Errorf("--hooks: %w", err)
 		}
 	}
 	if root := config.Root; root != nil {
-		if start.Root, err = furnish(root, config.OwnInit); err != nil {
-			return nil, err
-		}
-		if err := image.Graft(rootPath, root.Files); err != nil {
-			return nil, err
+		start.Root = &rootPlan{OwnInit: config.OwnInit, Env: root.Env, Volumes: root.Volumes, Dir: root.Dir, User: root.User}
+		// The guest copies the hooks into its root. They are listed too, so that an audit searches them as it does the rest.
+		if config.Hooks != "" {
+			if err := root.Files.AddFolder(context.Background(), guestagent.HookDir, filetree.HostFolder{Path: config.Hooks}); err != nil {
+				return nil, fmt.Errorf("--hooks: %w", err)
+			}
 		}
 	}
 	if config.Host != nil {
@@ -124,11 +122,33 @@ func Assemble(config Config) (_ *Image, err error) {
 			return nil, err
 		}
 	}
-	planText, err := json.Marshal(start)
+	return &Image{image, start, config.Root}, image.AddProgram(initPath, "/proc/self/exe")
+}
+
+// PackRoot puts the user's root into the initramfs, for a target that takes no disks. Its disk is made in dir, unless Write has made it.
+func (i *Image) PackRoot(ctx context.Context, dir string) error {
+	// Linux takes an initramfs only below 2 GiB.
+	const mostMiB = 1900
+	disk, err := i.root.Disk(ctx, dir)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return &Image{image, config.Root != nil}, errors.Join(image.AddFile(planPath, planText, 0o644), image.AddProgram(initPath, "/proc/self/exe"))
+	if disk.Bytes>>20 > mostMiB {
+		return fmt.Errorf("its %d MiB are more than the %d that a guest can hold in RAM", disk.Bytes>>20, mostMiB)
+	}
+	i.start.Root.Disk.Packed = true
+	return i.files.AddHostFile(packedDiskPath, disk.Path)
+}
+
+// Drivers lists what the guest needs of its kernel.
+func (i *Image) Drivers() []kernel.Driver {
+	switch {
+	case i.root == nil:
+		return kernel.GuestDrivers
+	case i.start.Root.Disk.Packed:
+		return slices.Concat(kernel.GuestDrivers, kernel.RootDrivers, []kernel.Driver{{Option: "BLK_DEV_LOOP", Module: "loop", Purpose: "an audit's root in RAM"}})
+	}
+	return slices.Concat(kernel.GuestDrivers, kernel.RootDrivers, []kernel.Driver{{Option: "VIRTIO_BLK", Module: "virtio_blk", Purpose: "an audit's disks"}})
 }
 
 // LeastMemoryMiB estimates the RAM in which the guest can boot. Linux holds the archive while it unpacks it,
@@ -141,23 +161,30 @@ func (i *Image) LeastMemoryMiB() int {
 
 // Write packs the image for a kernel into dir, and returns the guest and the image's digest.
 func (i *Image) Write(ctx context.Context, k *kernel.Kernel, dir string) (guest harness.Guest, digest string, err error) {
-	drivers := kernel.GuestDrivers
-	if i.hasRoot {
-		drivers = slices.Concat(drivers, kernel.ServerDrivers)
-	}
-	modules, err := k.Modules(drivers...)
+	modules, err := k.Modules(i.Drivers()...)
 	if err != nil {
 		return guest, "", err
 	}
-	_ = i.files.AddModules(modules) // WriteFile repeats its error.
-	// The host holds a large root's archive twice, as a file and in the guest's RAM.
-	const large = 128 << 20
-	if i.hasRoot && i.files.Size().Packed > large {
-		if _, lacking := k.Modules(kernel.Driver{Option: "RD_ZSTD"}); lacking == nil {
+	guest = harness.Guest{Kernel: k.ELF, BzImage: k.BzImage, Initramfs: filepath.Join(dir, "guest.cpio"), Cmdline: cmdline}
+	if i.root != nil {
+		disk, err := i.root.Disk(ctx, dir)
+		if err != nil {
+			return guest, "", err
+		}
+		plan := &i.start.Root.Disk
+		if plan.Superblock, plan.Bytes = disk.Superblock, disk.Bytes; !plan.Packed {
+			guest.RootDisk, guest.LayerBytes = disk.Path, plan.layerBytes()
+		} else if _, lacking := k.Modules(kernel.Driver{Option: "RD_ZSTD"}); lacking == nil && disk.Bytes > 128<<20 {
+			// The host holds a large archive twice, as a file and in the guest's RAM.
 			i.files.Compress()
 		}
 	}
-	guest = harness.Guest{Kernel: k.ELF, BzImage: k.BzImage, Initramfs: filepath.Join(dir, "guest.cpio"), Cmdline: cmdline}
+	planText, err := json.Marshal(i.start)
+	if err != nil {
+		return guest, "", err
+	}
+	// WriteFile repeats their errors.
+	_, _ = i.files.AddFile(planPath, planText, 0o644), i.files.AddModules(modules)
 	if digest, err = i.files.WriteFile(ctx, guest.Initramfs); err != nil {
 		return guest, "", fmt.Errorf("packing the guest: %w; if the disk is at fault, point TMPDIR at a folder with free space", err)
 	}

@@ -56,10 +56,15 @@ func run(options func() guestagent.Options) error {
 			return fmt.Errorf("turning on the console's flow control: %w", err)
 		}
 	}
-	if err := start.Root.setXattrs(); err != nil {
-		return err
-	}
 	wipeArchive()
+	if start.Root != nil {
+		if err := start.Root.Disk.mount(); err != nil {
+			return err
+		}
+		if err := start.Root.furnish(); err != nil {
+			return err
+		}
+	}
 	if err := probe.Start(); err != nil {
 		return err
 	}

@@ -7,26 +7,26 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/clonecheck/clonecheck/guestagent/probe/auditprobe"
 	"github.com/clonecheck/clonecheck/initramfs/early"
 )
 
 // rootPath holds the user's root file system, where our libraries cannot replace theirs.
-const rootPath = "/.clonecheck/root"
+const rootPath = auditprobe.RootPath
 
 // rootPlan says how to run in the user's root.
 type rootPlan struct {
 	// OwnInit makes the workload PID 1.
-	OwnInit bool
-	// NamesItself says that this init has a host name of its own to set.
-	NamesItself bool
-	Env         []string
-	Dir, User   string
-	Xattrs      []xattr
+	OwnInit      bool
+	Env, Volumes []string
+	Dir, User    string
+	Disk         diskPlan
 
+	// namesItself says that this init has a host name of its own to set.
+	namesItself bool
 	// alias is the workload's $HOSTNAME, a second name of this boot alone. The host name itself would then be in the
 	// memory of every process, and an audit could not tell which of them had asked for it.
 	alias string
@@ -46,26 +46,13 @@ func wipeArchive() {
 	}
 }
 
-// setXattrs must come before the probe starts, which takes each file that changes later for one that the guest wrote.
-func (r *rootPlan) setXattrs() error {
-	if r == nil || len(r.Xattrs) == 0 {
-		return nil
-	}
-	for _, x := range r.Xattrs {
-		// tmpfs takes user.* only since Linux 6.6. Docker too leaves out what the file system cannot hold.
-		err := unix.Lsetxattr(rootPath+string(x.Path), string(x.Name), x.Value, 0)
-		if err != nil && (!errors.Is(err, unix.ENOTSUP) || !strings.HasPrefix(string(x.Name), "user.")) {
-			return fmt.Errorf("giving %q its attribute %q, for which the kernel needs CONFIG_TMPFS_XATTR and CONFIG_TMPFS_POSIX_ACL: %w", x.Path, x.Name, err)
-		}
-	}
-	// The probe allows for one tick of the clock that stamps files.
-	time.Sleep(20 * time.Millisecond)
-	return nil
-}
-
 // enter moves this process into the user's root. The agent then repairs the files that the workload
 // reads, and runs hooks with the user's own shell.
 func (r *rootPlan) enter() error {
+	// The probe's filter holds this call until the probe watches the root.
+	if err := unix.Uname(new(unix.Utsname)); err != nil {
+		return os.NewSyscallError("uname", err)
+	}
 	// The root must be the top mount: an init makes mount namespaces, and programs look for / in /proc/mounts.
 	if err := errors.Join(unix.Mount(rootPath, rootPath, "", unix.MS_BIND, ""), unix.Chdir(rootPath), unix.Mount(".", "/", "", unix.MS_MOVE, "")); err != nil {
 		return fmt.Errorf("switching to the root file system: %w", err)
@@ -83,7 +70,7 @@ func (r *rootPlan) enter() error {
 	if err := errors.Join(early.Setup(), nameTemplate(names[0])); err != nil {
 		return err
 	}
-	if !r.NamesItself {
+	if !r.namesItself {
 		if err := publishName(names); err != nil {
 			return err
 		}

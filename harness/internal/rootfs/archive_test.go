@@ -74,12 +74,12 @@ func TestNoMemberOfATarIsLostInSilence(t *testing.T) {
 
 func TestTooMuchIsRefusedByItsHeader(t *testing.T) {
 	var header bytes.Buffer
-	require.NoError(t, tar.NewWriter(&header).WriteHeader(&tar.Header{Name: "huge", Size: 3 << 30}))
+	require.NoError(t, tar.NewWriter(&header).WriteHeader(&tar.Header{Name: "huge", Size: 3 << 40}))
 	start := append(header.Bytes(), make([]byte, 512)...)
 	_, err := Open(t.Context(), save(t, inTwoStreams(t, start)), t.TempDir())
-	require.ErrorContains(t, err, "limit of 1800 MiB")
+	require.ErrorContains(t, err, "limit of 1.0 TiB")
 	_, err = OpenImage(t.Context(), save(t, saved(t, asIs, start)), t.TempDir())
-	assert.ErrorContains(t, err, "limit of 1800 MiB")
+	assert.ErrorContains(t, err, "limit of 1.0 TiB")
 }
 
 func TestASparseMemberIsNotHeldInMemory(t *testing.T) {

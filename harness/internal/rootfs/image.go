@@ -28,8 +28,10 @@ func OpenImage(ctx context.Context, path, scratch string) (root *Root, err error
 	}
 	if !info.IsDir() {
 		// The limit on bytes is for the layers of one image, and the archive may have other platforms too.
-		files := filetree.New(filetree.Limit{Names: MaxNames})
-		from, err = inTree(files), addArchive(ctx, files, path, scratch)
+		files := filetree.New(filetree.Limit{Names: maxNames})
+		from, err = inTree(files), addArchive(ctx, files, path, scratch, func(io.Reader) error {
+			return errors.New("it is an ext4 file system, and no container image; give it to --rootfs")
+		})
 	}
 	if err == nil {
 		root, err = flatten(ctx, from, scratch)

@@ -1,4 +1,4 @@
-// Package rootfs reads the user's root file system from a folder, a tar file or a container image.
+// Package rootfs reads the user's root file system from a folder, a tar file, an ext4 image or a container image.
 package rootfs
 
 import (
@@ -7,16 +7,20 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/clonecheck/clonecheck/harness/internal/ext4"
 	"github.com/clonecheck/clonecheck/initramfs/filetree"
+	"github.com/clonecheck/clonecheck/internal/sparse"
 )
 
-// The limits of a root. Linux takes an initramfs only below 2 GiB.
+// The limits of a root. The bytes, with holes, bound the time for which an archive is unpacked. The names bound the host's memory.
 const (
-	MaxMiB   = 1800
-	MaxNames = 500_000
+	maxBytes = 1 << 40
+	maxNames = 5_000_000
 )
 
 // Root is a file system, and what its image says about running it.
@@ -24,32 +28,68 @@ type Root struct {
 	Files                             *filetree.Tree
 	Entrypoint, Command, Env, Volumes []string
 	Dir, User                         string
+
+	// disk is nil until Disk is called, unless the user has brought it.
+	disk *ext4.Image
+}
+
+// Disk returns the root as an image, which it makes in scratch unless the user has brought one.
+func (r *Root) Disk(ctx context.Context, scratch string) (_ *ext4.Image, err error) {
+	if r.disk == nil {
+		if r.disk, err = ext4.Write(ctx, r.Files, scratch); err != nil {
+			return nil, fmt.Errorf("making the guest's disk: %w%s", err, adviseOnSpace(err))
+		}
+	}
+	return r.disk, nil
+}
+
+// adviseOnSpace goes by the text, which is all that e2fsprogs gives.
+func adviseOnSpace(err error) string {
+	if !strings.Contains(strings.ToLower(err.Error()), unix.ENOSPC.Error()) {
+		return ""
+	}
+	return "; point TMPDIR at a folder with free space"
 }
 
 func newTree() *filetree.Tree {
-	return filetree.New(filetree.Limit{Bytes: MaxMiB << 20, Names: MaxNames})
+	return filetree.New(filetree.Limit{Bytes: maxBytes, Names: maxNames})
 }
 
-// Open reads a folder, but for the files and folders in except, or a tar file or pipe. The root needs the files that
-// this leaves in the scratch folder.
+// Open reads a folder, but for the files and folders in except, or else a tar file or an ext4 image, which may be compressed
+// and may come through a pipe. The root needs the files that this leaves in the scratch folder.
 func Open(ctx context.Context, path, scratch string, except ...string) (*Root, error) {
-	files := newTree()
+	root := &Root{Files: newTree()}
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
 	}
 	if info.IsDir() {
-		err = files.AddFolder(ctx, "/", filetree.HostFolder{Path: path, Attributes: true, Except: except})
+		err = root.Files.AddFolder(ctx, "/", filetree.HostFolder{Path: path, Attributes: true, Except: except})
 	} else {
-		err = addArchive(ctx, files, path, scratch)
+		err = addArchive(ctx, root.Files, path, scratch, func(copied io.Reader) error { return root.openDisk(ctx, path, copied, scratch) })
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	if from := inTree(files); from.isLayout() || from.isDockerArchive() {
+	if from := inTree(root.Files); from.isLayout() || from.isDockerArchive() {
 		return nil, fmt.Errorf("%s is a container image with layers, and no root file system; give it to --image", path)
 	}
-	return &Root{Files: files}, nil
+	return root, nil
+}
+
+// openDisk uses the file at path where it lies, unless its contents come as a stream.
+func (r *Root) openDisk(ctx context.Context, path string, stream io.Reader, scratch string) (err error) {
+	if stream != nil {
+		path = filepath.Join(scratch, "unpacked.ext4")
+		err = sparse.Save(ctx, path, io.LimitReader(stream, maxBytes))
+	}
+	if err == nil {
+		r.disk, err = ext4.Open(ctx, path, scratch)
+	}
+	if err != nil {
+		return fmt.Errorf("%w%s", err, adviseOnSpace(err))
+	}
+	return r.disk.List(ctx, r.Files)
 }
 
 // store finds a regular file of an image's archive or folder.

@@ -92,7 +92,7 @@ func TestHardLinksCountOnceAndTooMuchIsRefused(t *testing.T) {
 	dir := t.TempDir()
 	sparse := func(name string) {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), nil, 0o644))
-		require.NoError(t, os.Truncate(filepath.Join(dir, name), 1000<<20))
+		require.NoError(t, os.Truncate(filepath.Join(dir, name), 600<<30))
 	}
 	sparse("a")
 	require.NoError(t, os.Link(filepath.Join(dir, "a"), filepath.Join(dir, "b")))
@@ -101,7 +101,7 @@ func TestHardLinksCountOnceAndTooMuchIsRefused(t *testing.T) {
 	assert.Same(t, root.Files.Stat("a"), root.Files.Stat("b"))
 	sparse("c")
 	_, err = Open(t.Context(), dir, t.TempDir())
-	assert.ErrorContains(t, err, "limit of 1800 MiB")
+	assert.ErrorContains(t, err, "limit of 1.0 TiB")
 }
 
 func layered(t *testing.T, architecture string) v1.Image {

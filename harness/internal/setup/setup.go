@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/internal/exit"
 	"github.com/clonecheck/clonecheck/harness/internal/guest"
 	"github.com/clonecheck/clonecheck/harness/internal/scratch"
@@ -37,8 +38,8 @@ type Options struct {
 	Image  guest.Config
 	// NoGuest is for a command that only restores.
 	NoGuest bool
-	// MemoryMiB is the guest's RAM. Zero means the usual amount, or as much more as leaves SpareMiB beside the files.
-	MemoryMiB, SpareMiB int
+	// MemoryMiB is the guest's RAM. Zero means the usual amount, or as much more as the files in its initramfs need.
+	MemoryMiB int
 	// Progress is told of downloads, and of the use of the lab.
 	Progress io.Writer
 	// SelfArgs is as for worker.Place.
@@ -57,6 +58,7 @@ type Setup struct {
 
 	options           Options
 	image             *guest.Image
+	memoryMiB         int
 	kernel, labKernel *kernel.Kernel
 	emulator          lab.Emulator
 	scratch           *scratch.Dir
@@ -114,11 +116,23 @@ func (s *Setup) assemble() (err error) {
 	if s.image, err = guest.Assemble(s.options.Image); err != nil {
 		return err
 	}
+	return s.sizeGuest()
+}
+
+// rootMemoryMiB is the usual RAM of a guest with the user's own root.
+const rootMemoryMiB = 512
+
+func (s *Setup) sizeGuest() error {
 	const most = snapshot.MaxMemoryBytes >> 20
+	usual, spare := harness.DefaultMemoryMiB, harness.DefaultMemoryMiB/4
+	if s.options.Image.Root != nil {
+		usual, spare = rootMemoryMiB, rootMemoryMiB/2
+	}
+	s.memoryMiB = s.options.MemoryMiB
 	switch asked, least := s.options.MemoryMiB, s.image.LeastMemoryMiB(); {
 	case asked == 0:
 		// An even number, since some VMMs take no other.
-		s.options.MemoryMiB = max(harness.DefaultMemoryMiB, least+cmp.Or(s.options.SpareMiB, harness.DefaultMemoryMiB/4)) &^ 1
+		s.memoryMiB = max(usual, least+spare) &^ 1
 	case asked < 0 || asked > most:
 		return fmt.Errorf("--memory is %d; give 1 to %d MiB", asked, most)
 	case asked < least:
@@ -132,7 +146,7 @@ func (s *Setup) needsKernel() bool { return !s.options.NoGuest || s.Target.InLab
 func (s *Setup) findKernel(ctx context.Context) (err error) {
 	s.kernel, err = kernel.Find(ctx, kernel.Options{Path: s.options.Kernel, Fetch: true, Progress: s.options.Progress})
 	if err == nil && !s.options.NoGuest {
-		_, err = s.kernel.Modules(slices.Concat(kernel.GuestDrivers, s.Target.Drivers)...)
+		_, err = s.kernel.Modules(slices.Concat(s.image.Drivers(), s.Target.Drivers)...)
 	}
 	return err
 }
@@ -162,17 +176,33 @@ func (s *Setup) Prepare(ctx context.Context) (err error) {
 		return err
 	}
 	s.Place = worker.Place{Scratch: s.scratch.Path, SelfArgs: s.options.SelfArgs}
+	if err = s.pack(ctx); err != nil {
+		s.Close()
+	}
+	return err
+}
+
+func (s *Setup) pack(ctx context.Context) (err error) {
 	if !s.options.NoGuest {
 		s.Guest, s.GuestInfo.Image, err = s.image.Write(ctx, s.kernel, s.scratch.Path)
-		s.Guest.MemoryMiB, s.GuestInfo.Kernel = s.options.MemoryMiB, s.kernel.Release
+		s.Guest.MemoryMiB, s.GuestInfo.Kernel = s.memoryMiB, s.kernel.Release
 	}
 	if err == nil && s.Target.InLab() {
 		err = s.configureLab(ctx)
 	}
-	if err != nil {
-		s.Close()
-	}
 	return err
+}
+
+// packRoot packs the guest again, with the user's root in its initramfs, for a target that lacks a kind of disk.
+func (s *Setup) packRoot(ctx context.Context, lacks adapter.Capability) error {
+	fmt.Fprintf(s.options.Progress, "The image goes into the guest's RAM, since %s.\n", lacks.Unclaimed())
+	if err := s.image.PackRoot(ctx, s.scratch.Path); err != nil {
+		return exit.Unavailable.Wrap(fmt.Errorf("%s, and the image cannot go into the guest's RAM: %w", lacks.Unclaimed(), err))
+	}
+	if err := s.sizeGuest(); err != nil {
+		return err
+	}
+	return s.pack(ctx)
 }
 
 // findLabKernel takes the one that was named, or else the guest's if that can host guests too.
@@ -202,9 +232,15 @@ func (s *Setup) configureLab(ctx context.Context) error {
 	files := slices.Concat(s.Target.Files, []string{s.Guest.Kernel, s.Guest.BzImage, s.Guest.Initramfs})
 	s.Place.Lab = &lab.Config{
 		Kernel: s.labKernel, Cmdline: s.options.LabCmdline, Emulator: s.emulator.Fetch(ctx, s.options.Progress), CPU: s.options.LabCPU, Programs: s.Target.Programs,
-		Files: slices.DeleteFunc(files, func(path string) bool { return path == "" }),
+		Disk: s.Guest.RootDisk, Files: slices.DeleteFunc(files, func(path string) bool { return path == "" }),
 	}
-	s.SizeLab(harness.GuestsAtOnce * max(s.Guest.MemoryMiB, harness.DefaultMemoryMiB))
+	if s.options.Image.Root != nil {
+		// An audit keeps one guest and one snapshot at a time, each with its layer.
+		const layersMiB = 1024
+		s.SizeLab(2*s.Guest.MemoryMiB + layersMiB)
+	} else {
+		s.SizeLab(harness.GuestsAtOnce * max(s.Guest.MemoryMiB, harness.DefaultMemoryMiB))
+	}
 	// Each lab takes one core.
 	s.Workers = min(runtime.NumCPU(), 2)
 	return nil
@@ -277,6 +313,15 @@ func (s *Setup) AttachAvailable(ctx context.Context) (*worker.Client, worker.Hel
 	if d.Unavailable != "" {
 		client.Stop()
 		return nil, hello, exit.Unavailable.New(d.Unavailable)
+	}
+	for _, need := range []adapter.Capability{adapter.HasReadOnlyDisk, adapter.HasDisk} {
+		if s.Guest.RootDisk != "" && !d.Has(need) {
+			client.Stop()
+			if err := s.packRoot(ctx, need); err != nil {
+				return nil, hello, err
+			}
+			return s.AttachAvailable(ctx)
+		}
 	}
 	fmt.Fprintln(s.options.Progress, reports.Printable(fmt.Sprintf("Cloning Linux %s on %s (%s).", s.GuestInfo.Kernel, d.Name, d.Backend)))
 	return client, hello, nil

@@ -1,7 +1,8 @@
 package setup
 
 import (
-	"os"
+	"cmp"
+	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -15,24 +16,34 @@ import (
 	"github.com/clonecheck/clonecheck/harness/lab"
 )
 
-func TestTheGuestIsSizedForItsFiles(t *testing.T) {
+func TestAGuestIsSizedForItsImageOnlyIfThatIsInItsRAM(t *testing.T) {
 	options := Options{Target: targets.Choice{Name: "kvm", Lab: lab.Always}}
 	s, err := Resolve(t.Context(), options)
 	require.NoError(t, err)
-	assert.Equal(t, harness.DefaultMemoryMiB, s.options.MemoryMiB)
+	assert.Equal(t, harness.DefaultMemoryMiB, s.memoryMiB)
 
-	big := filepath.Join(t.TempDir(), "big")
-	require.NoError(t, os.WriteFile(big, nil, 0o644))
-	require.NoError(t, os.Truncate(big, 115<<20))
-	options.Image.Root, err = rootfs.Open(t.Context(), filepath.Dir(big), t.TempDir())
+	image := filepath.Join(t.TempDir(), "root.ext4")
+	resolve := func(size string) (*Setup, error) {
+		require.NoError(t, exec.Command("/sbin/mkfs.ext4", "-F", "-O", "^has_journal", image, size).Run())
+		options.Image.Root, err = rootfs.Open(t.Context(), image, t.TempDir())
+		require.NoError(t, err)
+		s, err = Resolve(t.Context(), options)
+		require.NoError(t, err)
+		assert.Equal(t, cmp.Or(options.MemoryMiB, rootMemoryMiB), s.memoryMiB)
+		if err := s.image.PackRoot(t.Context(), t.TempDir()); err != nil {
+			return nil, err
+		}
+		return s, s.sizeGuest()
+	}
+	s, err = resolve("200M")
 	require.NoError(t, err)
-	s, err = Resolve(t.Context(), options)
-	require.NoError(t, err)
-	assert.Greater(t, s.options.MemoryMiB, s.image.LeastMemoryMiB())
+	assert.Greater(t, s.memoryMiB, 3*200+rootMemoryMiB/2)
 
-	options.MemoryMiB = harness.DefaultMemoryMiB
-	_, err = Resolve(t.Context(), options)
-	require.ErrorContains(t, err, "do not fit in 256 MiB; give --memory at least")
+	options.MemoryMiB = rootMemoryMiB
+	_, err = resolve("200M")
+	require.ErrorContains(t, err, "do not fit in 512 MiB; give --memory at least")
+	_, err = resolve("10G")
+	require.ErrorContains(t, err, "its 10240 MiB are more than the 1900")
 }
 
 func TestOnlyAnAdapterThatMayNeedKVMGetsAdviceAboutIt(t *testing.T) {
