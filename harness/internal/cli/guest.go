@@ -217,7 +217,8 @@ func (f *guestFlags) execute(cmd *cobra.Command, step func(context.Context, *pro
 	host := &protocol.Host{Dial: f.dial}
 	defer host.Close()
 	result, err := step(ctx, host)
-	if result.Warning != "" {
+	// Scripts keep a prepare's output to read it back, some with its standard error.
+	if result.Warning != "" && result.Outcome != handshake.Prepared {
 		fmt.Fprintln(interrupt.Writer(ctx, cmd.ErrOrStderr()), "clonecheck: warning:", result.Warning)
 	}
 	if err != nil || result.Outcome == handshake.Prepared {
