@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	guestnet "github.com/clonecheck/clonecheck/guestagent/internal/network"
 	"github.com/clonecheck/clonecheck/guestagent/internal/sshd"
 	"github.com/clonecheck/clonecheck/guestagent/internal/systemd"
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
@@ -25,6 +26,7 @@ type restarts struct {
 	fromParams string
 	workload   *supervisor
 	manager    systemd.Manager
+	network    *guestnet.Guest
 	// ssh plans nothing, and so does nothing, if keepsKeys is set.
 	ssh       sshd.Host
 	keepsKeys bool
@@ -77,7 +79,12 @@ func (r *restarts) kill(ctx context.Context) error {
 	return r.ssh.Reload(r.manager.Killed)
 }
 
-func (r *restarts) startServices(ctx context.Context) error { return r.manager.Start(ctx) }
+func (r *restarts) startServices(ctx context.Context) error {
+	if r.network.HandsOver() {
+		return r.manager.Start(ctx, r.network.HandOver)
+	}
+	return r.manager.Start(ctx, nil)
+}
 
 func (r *restarts) awaitSSH(ctx context.Context) error { return r.ssh.AwaitReload(ctx) }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/internal/cgroup"
 	"github.com/clonecheck/clonecheck/guestagent/internal/linux"
+	guestnet "github.com/clonecheck/clonecheck/guestagent/internal/network"
 	"github.com/clonecheck/clonecheck/guestagent/internal/systemd"
 	"github.com/clonecheck/clonecheck/guestagent/internal/transport"
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
@@ -78,7 +79,7 @@ func Run(options Options) error {
 		return err
 	}
 	child := &supervisor{group: group, command: options.Workload, adjust: options.Adjust}
-	restarts := &restarts{fromParams: params["restart"], workload: child, keepsKeys: sshKeys == "keep"}
+	restarts := &restarts{fromParams: params["restart"], workload: child, network: guestnet.New(machine.Generation), keepsKeys: sshKeys == "keep"}
 	programs := within(hookTimeout, repair.DirectoryHook(HookDir))
 	hooks := slices.Concat([]repair.Hook{machine.identityHook, updateNotices, restarts.hook}, options.Hooks, []repair.Hook{programs})
 	if holdsAll {
@@ -86,7 +87,7 @@ func Run(options Options) error {
 		hooks = append(hooks, awaitBoot)
 	}
 	agent := New(system, hooks...)
-	var nics repair.Network
+	var nics repair.Network = restarts.network
 	if options.WrapNetwork != nil {
 		nics = options.WrapNetwork(nics)
 	}

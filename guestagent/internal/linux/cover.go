@@ -36,6 +36,30 @@ func Replace(path, content string) error {
 	return mountCover(path, content)
 }
 
+// Write is Replace for a file that may be missing. It is then made, with its folders, under the given mode.
+func Write(path, content string, mode fs.FileMode) error {
+	if _, err := os.Stat(path); err == nil {
+		return Replace(path, content)
+	}
+	// A link may lead into a folder that its daemon has not made.
+	if target, err := os.Readlink(path); err == nil {
+		if !filepath.IsAbs(target) {
+			target = filepath.Join(filepath.Dir(path), target)
+		}
+		path = target
+	}
+	// The chmod undoes the umask.
+	return errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(content), mode), os.Chmod(path, mode))
+}
+
+// MakeReadOnly mounts a file over itself, so that it can be neither written nor renamed over. Replace still works.
+func MakeReadOnly(path string) error {
+	if err := unix.Mount(path, path, "", unix.MS_BIND, ""); err != nil {
+		return &fs.PathError{Op: "mount", Path: path, Err: err}
+	}
+	return os.NewSyscallError("mount", unix.Mount("", path, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, ""))
+}
+
 func mountCover(path, content string) error {
 	// systemd mounts /run/machine-id read-only over /etc/machine-id, so a write to the one serves both.
 	if path != BootIDFile && readSmall(path) == content {

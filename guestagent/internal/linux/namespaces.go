@@ -122,7 +122,7 @@ func (n *namespaces) close() {
 // setIdentity replaces the source's identity wherever it still shows. A container's own stays.
 func (n *namespaces) setIdentity(identity protocol.Identity) error {
 	for _, view := range n.names {
-		if err := onSpareThread(func() error { return view.rename(n.hostname, identity.Hostname) }); err != nil {
+		if err := OnSpareThread(func() error { return view.rename(n.hostname, identity.Hostname) }); err != nil {
 			return fmt.Errorf("in the UTS namespace of process %d: %w", view.pid, err)
 		}
 	}
@@ -158,8 +158,8 @@ func (v fileView) enter() error {
 	return unix.Chroot(".")
 }
 
-// onSpareThread runs work on a thread that ends with it.
-func onSpareThread(work func() error) error {
+// OnSpareThread runs work on a thread that ends with it.
+func OnSpareThread(work func() error) error {
 	done := make(chan error, 1)
 	go func() {
 		runtime.LockOSThread()
@@ -169,7 +169,7 @@ func onSpareThread(work func() error) error {
 		}
 		// The first thread cannot end, and /proc/self shows its namespaces.
 		defer runtime.UnlockOSThread()
-		done <- onSpareThread(work)
+		done <- OnSpareThread(work)
 	}()
 	return <-done
 }

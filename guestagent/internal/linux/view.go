@@ -107,7 +107,7 @@ func (v fileView) mountOver(path, cover string) error {
 }
 
 func (v fileView) inside(work func() error) error {
-	return onSpareThread(func() error {
+	return OnSpareThread(func() error {
 		if err := v.enter(); err != nil {
 			return fmt.Errorf("entering it: %w", err)
 		}

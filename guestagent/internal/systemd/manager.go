@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -54,6 +55,35 @@ func AwaitBoot(ctx context.Context) error {
 var ownDaemons = []string{
 	"systemd-journald.service", "systemd-journald@*.service", "systemd-udevd.service", "systemd-logind.service",
 	"systemd-hostnamed.service", "systemd-networkd.service", "systemd-resolved.service", "systemd-timesyncd.service",
+	"NetworkManager.service",
+}
+
+// IsOwnDaemon says whether a Manager restarts a service without being told to.
+func IsOwnDaemon(service string) bool {
+	return slices.ContainsFunc(ownDaemons, func(pattern string) bool {
+		matches, _ := path.Match(pattern, service)
+		return matches
+	})
+}
+
+// ServiceLedBy returns the service whose main process has this ID, or "".
+func ServiceLedBy(ctx context.Context, pid int) (string, error) {
+	if !isInit() {
+		return "", nil
+	}
+	var m Manager
+	if err := m.locate(); err != nil {
+		return "", err
+	}
+	service := m.serviceOf(pid)
+	if service == "" || IsOwnDaemon(service) {
+		return service, nil
+	}
+	units, err := show(ctx, []string{service}, "MainPID")
+	if err != nil || len(units) == 0 || units[0]["MainPID"] != strconv.Itoa(pid) {
+		return "", err
+	}
+	return service, nil
 }
 
 // Manager is PID 1. Plan is for the source, and Repair, Kill and Start, in that order, for each clone. They do
@@ -83,7 +113,7 @@ func (m *Manager) Plan(ctx context.Context, services []string) (err error) {
 	if err := checkRoom("/run/systemd"); err != nil {
 		return err
 	}
-	if m.hierarchy, m.top, err = findHierarchy(func(controller string) string { return process.CgroupIn(controller, 1) }); err != nil {
+	if err := m.locate(); err != nil {
 		return err
 	}
 	if err := m.resolve(ctx, services); err != nil {
@@ -107,6 +137,11 @@ func checkRoom(dir string) error {
 			"free some, or enlarge it with `mount -o remount,size=64M /run`", dir, free>>20, neededRoom>>20)
 	}
 	return nil
+}
+
+func (m *Manager) locate() (err error) {
+	m.hierarchy, m.top, err = findHierarchy(func(controller string) string { return process.CgroupIn(controller, 1) })
+	return err
 }
 
 // findHierarchy takes PID 1's cgroup for each controller. In its legacy mode systemd uses no cgroup v2, though the agent
@@ -204,11 +239,7 @@ func (m *Manager) Kill(ctx context.Context) error {
 	var bus []int
 	for _, pid := range pids {
 		service := m.serviceOf(pid)
-		isOwn := slices.ContainsFunc(ownDaemons, func(pattern string) bool {
-			matches, _ := path.Match(pattern, service)
-			return matches
-		})
-		if isOwn && !slices.Contains(m.restarting, service) {
+		if IsOwnDaemon(service) && !slices.Contains(m.restarting, service) {
 			m.restarting = append(m.restarting, service)
 		}
 		if slices.Contains(m.restarting, service) {
@@ -248,8 +279,9 @@ func announceDeaths(ctx context.Context, pids []int) error {
 // Killed says whether Kill ended a process.
 func (m *Manager) Killed(pid int) bool { return slices.Contains(m.killed, pid) }
 
-// Start returns once systemd counts each of those services as started.
-func (m *Manager) Start(ctx context.Context) error {
+// Start returns once systemd counts each of those services as started. awaitNetwork, if set, comes between systemd's own
+// daemons and the user's services.
+func (m *Manager) Start(ctx context.Context, awaitNetwork func(context.Context) error) error {
 	if !m.present {
 		return nil
 	}
@@ -268,13 +300,28 @@ func (m *Manager) Start(ctx context.Context) error {
 	if m.before.Runs() {
 		return errors.Join(errors.New("systemd refused to execute itself again, and keeps its source's identity"), checkRoom("/run/systemd"))
 	}
-	if len(m.restarting) == 0 {
+	if awaitNetwork == nil {
+		return Restart(ctx, m.restarting...)
+	}
+	isFirst := func(service string) bool { return IsOwnDaemon(service) || service == m.bus }
+	if err := Restart(ctx, slices.DeleteFunc(slices.Clone(m.restarting), func(service string) bool { return !isFirst(service) })...); err != nil {
+		return err
+	}
+	if err := awaitNetwork(ctx); err != nil {
+		return err
+	}
+	return Restart(ctx, slices.DeleteFunc(slices.Clone(m.restarting), isFirst)...)
+}
+
+// Restart returns once systemd counts each service as started.
+func Restart(ctx context.Context, services ...string) error {
+	if len(services) == 0 {
 		return nil
 	}
 	// This clears the limit on starts, which a line of clones would reach. It fails for a unit that is not loaded.
-	_, _ = systemctl(ctx, append([]string{"reset-failed", "--"}, m.restarting...)...)
-	if _, err := systemctl(ctx, append([]string{"restart", "--"}, m.restarting...)...); err != nil {
-		return fmt.Errorf("restarting %s: %w", strings.Join(m.restarting, ", "), err)
+	_, _ = systemctl(ctx, append([]string{"reset-failed", "--"}, services...)...)
+	if _, err := systemctl(ctx, append([]string{"restart", "--"}, services...)...); err != nil {
+		return fmt.Errorf("restarting %s: %w", strings.Join(services, ", "), err)
 	}
 	return nil
 }

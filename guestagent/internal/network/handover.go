@@ -1,0 +1,144 @@
+package network
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/insomniacslk/dhcp/dhcpv4"
+	"github.com/insomniacslk/dhcp/dhcpv4/nclient4"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/guestagent/internal/network/client"
+)
+
+func clientsName(link netlink.Link) client.Link {
+	return client.Link{Name: link.Attrs().Name, Index: link.Attrs().Index}
+}
+
+// adopt picks the daemons that serve the port.
+func (p *port) adopt(daemons []*client.Daemon) {
+	for _, daemon := range daemons {
+		if p.active && slices.ContainsFunc(p.links, func(link netlink.Link) bool { return daemon.Serves(clientsName(link)) }) {
+			p.clients = append(p.clients, daemon)
+		}
+	}
+}
+
+func (p *port) findClient(fits func(*client.Daemon) bool) *client.Daemon {
+	if at := slices.IndexFunc(p.clients, fits); at >= 0 {
+		return p.clients[at]
+	}
+	return nil
+}
+
+func (p *port) stranger() *client.Daemon { return p.findClient((*client.Daemon).IsStranger) }
+func (p *port) manager() *client.Daemon  { return p.findClient((*client.Daemon).IsManager) }
+
+func (p *port) leaseKeeper() *client.Daemon {
+	return p.findClient(func(daemon *client.Daemon) bool { return daemon.DoesIPv4() && daemon.Serves(clientsName(p.top())) })
+}
+
+// instructClients has each daemon take up the port as it is now, once it starts again.
+func (p *port) instructClients() error {
+	if len(p.clients) == 0 {
+		return nil
+	}
+	now, err := readState(p.top())
+	if err != nil {
+		return err
+	}
+	for _, link := range p.links {
+		settings := client.Settings{Link: clientsName(link), Member: link != p.top()}
+		if !settings.Member {
+			if p.follower {
+				continue
+			}
+			p.fill(&settings, now)
+		}
+		for _, daemon := range p.clients {
+			if daemon.Serves(settings.Link) {
+				if err := daemon.Instruct(settings); err != nil {
+					return fmt.Errorf("configuring %s: %w", daemon, err)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func (p *port) fill(settings *client.Settings, now state) {
+	settings.Lease, settings.DNS = p.lease.address.Addr(), p.order.DNS
+	if p.isGiven(netlink.FAMILY_V4) && len(settings.DNS) == 0 {
+		settings.UsualDNS = nameservers()
+	}
+	for family, into := range map[int]*client.Family{netlink.FAMILY_V4: &settings.IPv4, netlink.FAMILY_V6: &settings.IPv6} {
+		into.Given = p.isGiven(family)
+		for _, address := range now.addresses {
+			ip := addrOf(address.IP)
+			isOrdered := slices.ContainsFunc(p.order.Addresses, func(given netip.Prefix) bool { return given.Addr() == ip })
+			if familyOf(ip) == family && (isOrdered || contains(p.kept, ip)) {
+				into.Addresses = append(into.Addresses, prefixOf(address.IPNet))
+			}
+		}
+		if route := now.defaultRoute(family); route != nil && route.Protocol != unix.RTPROT_RA {
+			into.Gateway, into.Metric, into.OnLink = addrOf(route.Gw), route.Priority, route.Flags&unix.RTNH_F_ONLINK != 0
+		}
+	}
+}
+
+// watchLease listens for the server's answer to the client that starts after the thaw. All four clients show that alike.
+func (p *port) watchLease() error {
+	if keeper := p.leaseKeeper(); p.leased == nil || keeper == nil || !keeper.Restarts() {
+		return nil
+	}
+	conn, err := listenDHCP(p.top())
+	if err != nil {
+		return err
+	}
+	confirmed, mac := make(chan netip.Addr, 1), p.mac()
+	p.confirmed = confirmed
+	go func() {
+		defer conn.Close()
+		for buffer := make([]byte, nclient4.MaxMessageSize); ; {
+			n, _, err := conn.ReadFrom(buffer)
+			if err != nil {
+				return
+			}
+			message, err := dhcpv4.FromBytes(buffer[:n])
+			if err == nil && message.MessageType() == dhcpv4.MessageTypeAck && bytes.Equal(message.ClientHWAddr, mac) {
+				confirmed <- addrOf(message.YourIPAddr)
+				return
+			}
+		}
+	}()
+	return nil
+}
+
+func (p *port) awaitClient(ctx context.Context) error {
+	if p.confirmed == nil {
+		return nil
+	}
+	keeper, address := p.leaseKeeper(), p.lease.address.Addr()
+	select {
+	case granted := <-p.confirmed:
+		if granted != address {
+			return fmt.Errorf("%s was granted %s, and not the clone's %s: have it send the MAC as its client identifier", keeper, granted, address)
+		}
+	case <-ctx.Done():
+		return fmt.Errorf("%s did not take over the lease of %s: %w", keeper, address, context.Cause(ctx))
+	}
+	p.confirmed = nil
+	return p.await(ctx, func(now state) string {
+		switch {
+		case !keeper.HasApplied(clientsName(p.top())), !contains(now.addresses, address):
+			return fmt.Sprintf("the address %s, which %s was granted", address, keeper)
+		case p.gateway(netlink.FAMILY_V4).IsValid() && now.defaultRoute(netlink.FAMILY_V4) == nil:
+			return fmt.Sprintf("the gateway that %s was granted", keeper)
+		}
+		return ""
+	})
+}
