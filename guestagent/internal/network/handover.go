@@ -77,6 +77,7 @@ func (p *port) fill(settings *client.Settings, now state) {
 	}
 	for family, into := range map[int]*client.Family{netlink.FAMILY_V4: &settings.IPv4, netlink.FAMILY_V6: &settings.IPv6} {
 		into.Given = p.isGiven(family)
+		into.GatewayGiven = slices.Contains(p.order.Gateways, p.gateway(family))
 		for _, address := range now.addresses {
 			ip := addrOf(address.IP)
 			isOrdered := slices.ContainsFunc(p.order.Addresses, func(given netip.Prefix) bool { return given.Addr() == ip })

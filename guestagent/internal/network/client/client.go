@@ -39,12 +39,12 @@ type Settings struct {
 
 // Family is an interface's static addresses of one family, and its default route.
 type Family struct {
-	// Given is set if they replace those that the daemon's configuration has.
-	Given     bool
-	Addresses []netip.Prefix
-	Gateway   netip.Addr
-	Metric    int
-	OnLink    bool
+	// Given is set if they replace those that the daemon's configuration has, and GatewayGiven if the route does.
+	Given, GatewayGiven bool
+	Addresses           []netip.Prefix
+	Gateway             netip.Addr
+	Metric              int
+	OnLink              bool
 }
 
 // wantsDHCP is also true for an interface that is still without an address.

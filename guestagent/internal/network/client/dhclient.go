@@ -106,6 +106,9 @@ func renewDhclientConf(text string, settings Settings) string {
 	if servers := slices.DeleteFunc(slices.Clone(settings.DNS), netip.Addr.Is6); len(servers) > 0 {
 		fmt.Fprintf(&result, " supersede domain-name-servers %s;", join(servers, ", "))
 	}
+	if settings.IPv4.GatewayGiven {
+		fmt.Fprintf(&result, " supersede routers %s;", settings.IPv4.Gateway)
+	}
 	return result.String() + " }" + mark
 }
 

@@ -104,14 +104,19 @@ func renewNetwork(file ini, settings Settings) ini {
 }
 
 func replaceFamily(file ini, family Family, ipv6 bool) ini {
-	if !family.Given {
+	if !family.Given && !family.GatewayGiven {
 		return file
 	}
 	matches := func(value string) bool {
 		return value != "" && (strings.Contains(value, ":") || value == "_ipv6ra") == ipv6
 	}
 	file.drop("Network", func(e entry) bool { return (e.key == "Address" || e.key == "Gateway") && matches(e.value) })
-	file.drop("Route", func(e entry) bool { return e.key == "PreferredSource" && matches(e.value) })
+	file.drop("Route", func(e entry) bool { return family.Given && e.key == "PreferredSource" && matches(e.value) })
+	if family.GatewayGiven && ipv6 {
+		file.set("IPv6AcceptRA", "UseGateway", "no")
+	} else if family.GatewayGiven {
+		file.set("DHCPv4", "UseGateway", "no")
+	}
 	file = slices.DeleteFunc(file, func(s *section) bool {
 		get := func(key string) string { return ini{s}.get(s.name, key) }
 		isDefault := (get("Destination") == "" || strings.HasSuffix(get("Destination"), "/0")) && get("Table") == ""

@@ -143,8 +143,12 @@ func renewProfile(profile ini, settings Settings) ini {
 		if profile.get(name, "method") == "" {
 			profile.set(name, "method", "auto")
 		}
-		if family.Given {
+		if family.Given || family.GatewayGiven && len(family.Addresses) > 0 {
 			replaceAddresses(&profile, name, family)
+		} else if family.GatewayGiven {
+			// The key "gateway" needs an address, and "never-default" keeps DHCP's router out.
+			profile.set(name, "never-default", "true")
+			profile.set(name, "route999", fmt.Sprintf("%s,%s,%d", netip.PrefixFrom(family.Gateway, 0).Masked(), family.Gateway, family.Metric))
 		}
 		// A family without addresses may have no servers.
 		if method := profile.get(name, "method"); method != "auto" && method != "manual" && method != "dhcp" {
@@ -163,7 +167,7 @@ func renewProfile(profile ini, settings Settings) ini {
 
 func replaceAddresses(profile *ini, name string, family Family) {
 	// Router advertisements go on beside given IPv6 addresses.
-	if name == "ipv4" || profile.get(name, "method") != "auto" {
+	if family.Given && (name == "ipv4" || profile.get(name, "method") != "auto") {
 		profile.set(name, "method", "manual")
 	}
 	profile.drop(name, func(e entry) bool {
@@ -173,7 +177,7 @@ func replaceAddresses(profile *ini, name string, family Family) {
 		profile.set(name, "address"+strconv.Itoa(i+1), address.String())
 	}
 	if family.Gateway.IsValid() {
-		profile.drop(name, keys("never-default"))
+		profile.drop(name, keys("never-default", "route999"))
 		profile.set(name, "gateway", family.Gateway.String())
 		profile.set(name, "route-metric", strconv.Itoa(family.Metric))
 	}

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"errors"
 	"os"
 	"slices"
 	"strings"
@@ -93,6 +94,9 @@ func (u *udhcpc) instruct(settings Settings) error {
 		return err
 	}
 	u.renew(settings, hostname)
+	if settings.IPv4.GatewayGiven && !u.idle && !u.ipv6 {
+		return errors.New("its script would replace the given gateway with the lease's, so give an address too")
+	}
 	// No option keeps its script from writing the lease's servers.
 	if len(settings.DNS) > 0 && !u.idle {
 		return linux.MakeReadOnly(ResolvConf)
