@@ -2,7 +2,7 @@ package external
 
 import (
 	"context"
-	"encoding/binary"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -26,15 +26,15 @@ func TapName(nic adapter.Device) string {
 	return fmt.Sprintf("tap%08x", crc32.ChecksumIEEE([]byte(nic.Path)))
 }
 
-// MAC returns the address that a host would configure for the VM's NIC: the one that its repair gives, or else one that
-// differs from link to link.
+// MAC returns the address that a host would configure for the VM's NIC: the one that its repair gives, or else a new one.
 func (l Launch) MAC() protocol.MAC {
 	if l.Restore != nil && len(l.Restore.NICs) > 0 && !l.Restore.NICs[0].MAC.IsZero() {
 		return l.Restore.NICs[0].MAC
 	}
-	nic, _ := l.Device(adapter.NIC)
 	// The first byte makes it a locally administered unicast address.
-	return protocol.MAC(binary.BigEndian.AppendUint32([]byte{2, 0}, crc32.ChecksumIEEE([]byte(nic.Path))))
+	mac := protocol.MAC{2}
+	rand.Read(mac[1:])
+	return mac
 }
 
 // link is the way from a VMM's NIC to the harness. The zero value is that of a VM without a NIC.
