@@ -203,6 +203,11 @@ var requirements = []harness.Requirement{
 		Harm: harness.Major("The guest loses its network."),
 	},
 	{
+		ID: "NET-2", Level: reports.Extended, Title: "The network identity is the clone's own",
+		Text: "At readiness a clone has the MAC and IP addresses that the host gave it, has announced them, and has sent nothing from its source's. Given none, it has a MAC of its own, and a lease of its own if its source had one. Its TCP connections from before the boundary have ended, and it has forgotten its source's neighbours. A source that carries on keeps its addresses and connections.",
+		Harm: harness.Major("Clones pass for their source on the network, and take each other's traffic."),
+	},
+	{
 		ID: "DEV-1", Level: reports.Extended, Title: "A balloon and an entropy device keep working",
 		Text: "A balloon and an entropy device work after a restore, also if they were busy at the boundary. Pages that come back from the balloon are usable.",
 		Harm: harness.Major("The guest loses the use of the device."),

@@ -3,12 +3,12 @@ package probe
 import (
 	"errors"
 	"os"
-	"path/filepath"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/clonecheck/clonecheck/internal/lease"
 	"github.com/clonecheck/clonecheck/internal/netif"
 )
 
@@ -39,13 +39,11 @@ type Sending struct {
 
 // OpenNIC brings the NIC up and starts to count what arrives. The other operations on the NIC must follow it.
 var OpenNIC = define("open-nic", func(s *server, _ None) (_ None, err error) {
-	// Only an interface with hardware behind it has a device.
-	devices, _ := filepath.Glob("/sys/class/net/*/device")
-	if len(devices) == 0 {
-		return None{}, errors.New("the guest has no NIC; its kernel needs CONFIG_VIRTIO_NET")
-	}
 	n := &s.nic
-	n.name, n.ordered.L = filepath.Base(filepath.Dir(devices[0])), &n.mu
+	if n.name, err = lease.NIC(); err != nil {
+		return None{}, err
+	}
+	n.ordered.L = &n.mu
 	if n.socket, err = netif.Open(n.name, netif.None); err != nil {
 		return None{}, err
 	}

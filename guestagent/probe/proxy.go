@@ -40,6 +40,8 @@ type handshakeProxy struct {
 	// taken is what the ProxyTake with the token takenBy got.
 	taken   *Frame
 	takenBy string
+	// declared is the capabilities of the latest prepare.
+	declared []protocol.Step
 }
 
 func (s *server) relay(address string) error {
@@ -77,11 +79,11 @@ func (s *server) pump(from, to net.Conn, fromHost bool) {
 		next := Frame{FromHost: fromHost, Payload: slices.Clone(payload)}
 		t := &s.proxy
 		t.mu.Lock()
-		switch next.Message().Type {
+		switch message := next.Message(); message.Type {
 		case protocol.Prepared:
 			// Work that waits across the boundary is the first thing that the workload does after it.
 			_ = s.workload.ask(runAndMark)
-			t.passing = false
+			t.passing, t.declared = false, message.Capabilities
 		case protocol.Repair:
 			t.holding = !t.passing
 		}
@@ -165,3 +167,6 @@ func (t *handshakeProxy) release(first []Frame) (None, error) {
 	t.holding, t.held = false, nil
 	return None{}, errors.Join(errs...)
 }
+
+// ProxyDeclared returns the capabilities in the agent's latest answer to a prepare.
+var ProxyDeclared = onProxy("proxy-declared", func(t *handshakeProxy, _ None) ([]protocol.Step, error) { return t.declared, nil })

@@ -47,9 +47,10 @@ type Mutant struct {
 	HostFlags []string
 
 	// These make the change. Most mutants set one of them.
-	vm     func(*machine)
-	target func(*target)
-	agent  func(*system)
+	vm      func(*machine)
+	target  func(*target)
+	agent   func(*system)
+	network func(*network)
 	// cloneArgs edits the command line of each clone of the VMM that On names.
 	cloneArgs func([]string) []string
 	// ownTemplates is set if the change reaches the boot, the capture or the snapshot's files.
@@ -59,7 +60,7 @@ type Mutant struct {
 // All returns every mutant, grouped like the cases.
 func All() []Mutant {
 	all := slices.Concat(generationMutants, vmclockMutants, vpMutants, cpuMutants, clockMutants, timerMutants, lifecycleMutants, memoryMutants,
-		deviceMutants, livenessMutants, snapshotMutants, storageMutants, diskMutants, nicMutants, pagingMutants, diffMutants,
+		deviceMutants, livenessMutants, snapshotMutants, storageMutants, diskMutants, nicMutants, networkMutants, pagingMutants, diffMutants,
 		buildMutants, timeAndLifecycleVariants, entropyMutants, repairMutants, lyingAdapters, qemuMutants)
 	return slices.Concat(all, fromOutside(all))
 }
@@ -83,10 +84,17 @@ func Find(id string) (Mutant, error) {
 }
 
 // NeedsOwnTemplates says whether the fault is in the snapshots that cases share, and not only in their clones.
-func (m Mutant) NeedsOwnTemplates() bool { return m.ownTemplates || m.agent != nil }
+func (m Mutant) NeedsOwnTemplates() bool { return m.ownTemplates || m.agent != nil || m.network != nil }
 
 // Agent returns the options of the mutant's agent.
 func (m Mutant) Agent() guestagent.Options {
+	if m.network != nil {
+		return guestagent.Options{WrapNetwork: func(inner repair.Network) repair.Network {
+			wrapped := &network{Network: inner}
+			m.network(wrapped)
+			return wrapped
+		}}
+	}
 	if m.agent == nil {
 		return guestagent.Options{}
 	}

@@ -8,11 +8,14 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/internal/netstream"
+	"github.com/clonecheck/clonecheck/suites/internal/lan"
 )
 
-// Link is the harness's end of one VM's NIC. It counts the frames that arrive, and sends those that a case orders.
+// Link is the harness's end of one VM's NIC. It counts the numbered frames that arrive, and sends those that a case
+// orders. Peer answers the guest's own.
 type Link struct {
 	probe.Tally
+	Peer    lan.Peer
 	workers sync.WaitGroup
 
 	mu      sync.Mutex
@@ -88,6 +91,9 @@ func (l *Link) receive(conn net.Conn) {
 			return
 		}
 		l.Add(frame)
+		if reply := l.Peer.Receive(frame); reply != nil {
+			write(conn, reply)
+		}
 	}
 }
 
@@ -102,8 +108,7 @@ func (l *Link) send() {
 		conn, order, number = l.conns[len(l.conns)-1], l.order, l.state.Next
 		return number < order.End
 	}) {
-		// A frame for a target that has hung up is lost, as on a pulled cable.
-		_, _ = conn.Write(netstream.Append(nil, probe.NumberedFrame(order.Flow, number)))
+		write(conn, probe.NumberedFrame(order.Flow, number))
 		l.change(func() {
 			if l.state.FirstSent.IsZero() {
 				l.state.FirstSent = time.Now()
@@ -112,6 +117,19 @@ func (l *Link) send() {
 				l.state.Next++
 			}
 		})
+	}
+}
+
+// write loses a frame for a target that has hung up, as a pulled cable does.
+func write(conn net.Conn, frame []byte) { _, _ = conn.Write(netstream.Append(nil, frame)) }
+
+// Put sends a few frames, if the target has connected.
+func (l *Link) Put(frames ...[]byte) {
+	l.mu.Lock()
+	conns := l.conns
+	l.mu.Unlock()
+	for i := 0; i < len(frames) && len(conns) > 0; i++ {
+		write(conns[len(conns)-1], frames[i])
 	}
 }
 

@@ -17,7 +17,8 @@ echo serving
 read -r request
 echo 0x1003 > /sys/class/net/eth0/flags
 while read -r frames < /sys/class/net/eth0/statistics/rx_packets && [ "$frames" = 0 ]; do :; done
-echo "a frame came back"
+read -r mac < /sys/class/net/eth0/address
+echo "a frame came back as $mac"
 `
 
 // reflectFrames listens on a socket, and sends each frame back to where it came from.
@@ -47,13 +48,18 @@ func TestEachCloneConnectsToItsOwnLink(t *testing.T) {
 	assert.Contains(t, run(t, 2, "vm", "restore", "snap", "--clones", "2", "--link", "a.sock"), "one for each VM")
 
 	run(t, 0, "vm", "snapshot", "snap", "--link", "a.sock", "--until", "serving", "--", "./server")
-	assert.Equal(t, 2, strings.Count(ask(t, "snap", "--clones", "2", "--link", "a.sock", "--link", "b.sock"), "a frame came back"))
+	output := ask(t, "snap", "--clones", "2", "--link", "a.sock", "--mac", "02:00:00:00:00:0a", "--link", "b.sock", "--mac", "02:00:00:00:00:0b")
+	assert.Equal(t, 2, strings.Count(output, "a frame came back"))
+	assert.Regexp(t, `(?m)^\W*1\W.* as 02:00:00:00:00:0a`, output)
+	assert.Regexp(t, `(?m)^\W*2\W.* as 02:00:00:00:00:0b`, output)
+	assert.Contains(t, run(t, 2, "vm", "restore", "snap", "--mac", "02:00:00:00:00:0a"), "need a --link")
 	assert.Contains(t, run(t, 1, "vm", "restore", "snap"), "the snapshot has a NIC")
 }
 
 func TestQEMUKeepsItsNICBalloonAndEntropyDevice(t *testing.T) {
 	s := newSite(t)
-	s.start("--target", "qemu", "--run", "NET-1|DEV-1").passes(
+	s.start("--target", "qemu", "--run", "NET-1|NET-2|DEV-1").passes(
 		"net/idle-queues", "net/arriving-frames", "net/full-receive-queue", "net/full-transmit-queue", "net/own-link",
+		"net/given-identity", "net/default-identity", "net/source-keeps-identity",
 		"dev/inflated-balloon", "dev/inflating-balloon", "dev/idle-rng", "dev/busy-rng")
 }

@@ -8,6 +8,8 @@ import (
 
 var (
 	needsNIC     = []adapter.Capability{adapter.HasNIC}
+	needsRepair  = []adapter.Capability{adapter.HasNIC, adapter.Repair}
+	needsGiven   = []adapter.Capability{adapter.HasNIC, adapter.Repair, adapter.NetworkIdentity}
 	needsBalloon = []adapter.Capability{adapter.HasBalloon}
 	needsRNG     = []adapter.Capability{adapter.HasRNG}
 )
@@ -33,6 +35,18 @@ var Cases = []harness.Case{
 	{
 		ID: "net/own-link", Title: "Each clone's frames stay on its own link",
 		Requirements: []string{net1}, Needs: needsNIC, Run: ownLink,
+	},
+	{
+		ID: "net/given-identity", Title: "A clone has the MAC and addresses that the host gave it, announces them, and sends nothing as its source",
+		Requirements: []string{net2}, Needs: needsGiven, Run: givenIdentity,
+	},
+	{
+		ID: "net/default-identity", Title: "A clone that is given nothing has a MAC and a lease of its own, and sends nothing as its source",
+		Requirements: []string{net2}, Needs: needsRepair, Run: defaultIdentity,
+	},
+	{
+		ID: "net/source-keeps-identity", Title: "A source that is resumed keeps its addresses and its TCP connection",
+		Requirements: []string{net2}, Needs: needsGiven, Run: sourceKeepsIdentity,
 	},
 	{
 		ID: "dev/inflated-balloon", Title: "An inflated balloon keeps its size, deflates, and gives back usable pages",
