@@ -180,9 +180,9 @@ func (a *auditor) start(t *harness.T) *rig.VM {
 		// and a login prompt would take the console from the agent.
 		cmdline += " fstab=no systemd.getty_auto=no"
 	}
-	var devices []string
+	devices := nicOf(t)
 	if t.Guest.RootDisk != "" {
-		devices = []string{adapter.ReadOnlyDisk, adapter.Disk}
+		devices = append(devices, adapter.ReadOnlyDisk, adapter.Disk)
 	}
 	source := rig.Boot(t, rig.Guest{VPs: 1, Devices: devices, Cmdline: cmdline, BootTimeout: a.timeout(t)})
 	stopped := func() bool { return source.Status().State == adapter.Stopped }
@@ -229,6 +229,7 @@ func (a *auditor) read(vm *rig.VM, request auditprobe.Plan, source auditprobe.Re
 	}
 	t.Try(probe.Unpack(packed, &report))
 	t.Try(report.Expand(source))
+	addLease(&report.Network, vm, source.Network)
 	return report
 }
 

@@ -142,7 +142,7 @@ func (j *judgement) fileRow(name, kind string) row {
 	r := row{Kind: kind, Name: name, Recipe: scan.FileRecipe(name, kind)}
 	found := j.repaired.compareFile(name)
 	r.Raw, r.Repaired, r.Detail = j.raw.compareFile(name).verdict, found.verdict, found.reason
-	if found.unsure && !j.repaired.files[1][name].Log && !isSystemdFile(name) && !strings.HasPrefix(name, "/run/udev/data/") {
+	if found.unsure && !j.repaired.files[1][name].Log && !isSystemdFile(name) && !isLeaseFile(name) && !strings.HasPrefix(name, "/run/udev/data/") {
 		j.unsure = append(j.unsure, name)
 	}
 	source, files := j.repaired.files[0][name], j.repaired.files[1:]
@@ -159,6 +159,8 @@ func (j *judgement) fileRow(name, kind string) row {
 		r.Repaired, r.Detail = auditreport.Note, "It is a log, and has IDs from before the snapshot."
 	case strings.HasPrefix(name, "/tmp/hsperfdata_"):
 		r.Repaired, r.Detail = auditreport.Note, "It has a JVM's counters."
+	case isLeaseFile(name):
+		r.Repaired, r.Detail = auditreport.Note, "It has a record of the source's DHCP lease."
 	case isSystemdFile(name):
 		r.Repaired, r.Detail = auditreport.Note, "It has systemd's IDs of what ran before the snapshot."
 	}

@@ -99,13 +99,14 @@ func (p *Plan) judge(raw, repaired *boot, restless bool) auditreport.Result {
 	j.raw.indexFiles()
 	j.repaired.indexFiles()
 	j.result.NotExamined = []string{
-		"what the workload does only with a network, a disk or requests, or later than the snapshot",
+		"what the workload does only when other hosts answer it, on requests, or later than the snapshot",
 		"values in memory that are shorter than 16 bytes or do not look random, unless they are a draw itself or belong to a runtime that the audit knows",
 		"what only the kernel holds, such as keyrings and the names of abstract sockets",
 		"secrets that are built into the image, except private keys in a file that is no program or archive",
 	}
 	j.judgeFiles()
 	j.judgeBootID()
+	j.judgeNetwork()
 	j.judgeProcesses()
 	j.judgeDeaths()
 	j.judgeCommands()

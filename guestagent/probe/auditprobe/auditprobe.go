@@ -44,6 +44,7 @@ type Report struct {
 	Deaths []Death
 	// KernelBootID is what a new mount of /proc shows in a clone.
 	KernelBootID scan.Digest
+	Network      Network
 	// Unread names what holds data that cannot be read without taking it.
 	Unread []string
 	// Compat names the processes, living or not, that made calls in a 32-bit ABI. Those are not examined.
@@ -103,6 +104,9 @@ func (t *Tracer) Read(plan Plan) (report Report, err error) {
 	if past {
 		// The kernel draws it at the first reading, so one in the source would make it repeat.
 		report.KernelBootID = r.kernelBootID()
+	}
+	if report.Network, err = r.readNetwork(report.Processes, past); err != nil {
+		return report, err
 	}
 	report.Files, report.Unread = r.readPlaces(report.Processes)
 	t.mu.Lock()

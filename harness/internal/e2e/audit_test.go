@@ -109,6 +109,8 @@ func TestAuditFindsWhatRepeatsWithoutBeingTold(t *testing.T) {
 	assertRows(t, output, "REPEATS +differs", "/etc/hostname", "/etc/machine-id", "/proc/sys/kernel/hostname", "/proc/sys/kernel/random/boot_id", "/run/clonecheck/seed")
 	assertRows(t, output, "REPEATS +REPEATS", "/tmp/session", `/var/lib/kubelet/caf\xe9[1]`)
 	assertRows(t, output, "REPEATS +note", "/tmp/app.log")
+	assertRows(t, output, "REPEATS +differs", "MAC address", "IPv4 address", "IPv6 address", "DHCP client identifier")
+	assert.Regexp(t, "the kernel's TCP secrets: .*different offsets", output)
 	assertRows(t, output, "- +REPEATS", "server:Go", "server:$SESSION", "app:machine ID")
 	assertRows(t, output, "- +SUSPECT", "app:uuid")
 	assertRows(t, output, "- +note", "hardening")
@@ -178,7 +180,8 @@ func TestAuditBootsAnImagesOwnInit(t *testing.T) {
 	write(t, "hooks/held", "#!/bin/sh\n[ \"$1\" = post-restore ] || exit 0\n"+
 		"{ read -r populated; read -r frozen; } < /run/clonecheck/cgroup/workload/init/cgroup.events\n[ \"$populated $frozen\" = 'populated 1 frozen 1' ]\n")
 	output := audit(t, 0, "--rootfs", "root", "--init", "--hooks", "hooks", "--kernel", guestKernel.Image)
-	assertRows(t, output, "REPEATS +differs", "/etc/machine-id")
+	assertRows(t, output, "REPEATS +differs", "/etc/machine-id", "MAC address")
+	assert.Contains(t, output, "Not examined: the guest's DHCP lease")
 }
 
 func TestAnAuditThatBreaksIsNoFinding(t *testing.T) {

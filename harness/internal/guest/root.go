@@ -83,5 +83,5 @@ func (r *rootPlan) enter() error {
 			}
 		}
 	}
-	return errors.Join(provideDevices(), provideNetwork())
+	return errors.Join(provideDevices(), provideNetwork(), r.provideLease())
 }
