@@ -71,9 +71,9 @@ func mirror(t *testing.T, file []byte) string {
 }
 
 func pin(t *testing.T, deb []byte, paths ...string) pinnedPackage {
-	pinned, server := pinnedPackage{size: int64(len(deb)), sha256: fmt.Sprintf("%x", sha256.Sum256(deb))}, mirror(t, deb)
+	pinned, server := pinnedPackage{Size: int64(len(deb)), SHA256: fmt.Sprintf("%x", sha256.Sum256(deb))}, mirror(t, deb)
 	for _, path := range paths {
-		pinned.urls = append(pinned.urls, server+path)
+		pinned.URLs = append(pinned.URLs, server+path)
 	}
 	return pinned
 }
