@@ -5,7 +5,7 @@ export CGO_ENABLED := 0
 test: export CGO_ENABLED := $(if $(RACE),1,0)
 
 # These reach the scripts as typed, through the environment: a regular expression may hold $ and quotes.
-$(foreach name,TARGET RUN LAB REQUIRE FAIL_ON KNOWN_FAILING OUT KERNEL INITRAMFS KERNEL_SOURCE KERNEL_MIRROR, \
+$(foreach name,TARGET RUN LAB LAB_HOST REQUIRE FAIL_ON KNOWN_FAILING OUT KERNEL INITRAMFS KERNEL_SOURCE KERNEL_MIRROR, \
   $(eval override $(name) := $$(value $(name))) $(eval export $(name)))
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
@@ -32,17 +32,17 @@ agent: ## Put the static agent, its unit, its udev rule and an example hook into
 	GOOS=linux GOARCH=amd64 go build -trimpath $(stamp) -o bin/agent/clonecheck-agent ./guestagent/cmd/clonecheck-agent
 	cp -r guestagent/packaging/. bin/agent
 
-conformance: build ## Run the suite; takes TARGET, RUN, LAB, REQUIRE, FAIL_ON, KNOWN_FAILING, OUT, KERNEL and INITRAMFS
+conformance: build ## Run the suite; takes TARGET, RUN, LAB, LAB_HOST, REQUIRE, FAIL_ON, KNOWN_FAILING, OUT, KERNEL and INITRAMFS
 	@harness/scripts/conformance bin/clonecheck
 
-selftest: build ## Check that the suite catches every mutant; takes LAB, OUT and KERNEL
-	@! harness/scripts/uses-lab || $(need) "the lab" qemu-system-x86_64=qemu-system-x86
-	bin/clonecheck selftest --out "$${OUT:-out}/selftest" $${LAB:+--lab "$$LAB"} $${KERNEL:+--kernel "$$KERNEL"}
+selftest: build ## Check that the suite catches every mutant; takes LAB, LAB_HOST, OUT and KERNEL
+	@! harness/scripts/uses-lab || harness/scripts/need-lab
+	bin/clonecheck selftest --out "$${OUT:-out}/selftest" $${LAB:+--lab "$$LAB"} $${LAB_HOST:+--lab-host "$$LAB_HOST"} $${KERNEL:+--kernel "$$KERNEL"}
 	@$(need) "the mutants of QEMU" qemu-system-x86_64=qemu-system-x86
 	bin/clonecheck selftest --target qemu --out "$${OUT:-out}/selftest-qemu" $${KERNEL:+--kernel "$$KERNEL"}
 
 test: bin/gotestsum ## Run the tests; takes PACKAGES, JOBS and RACE=1
-	@$(need) "make test" qemu-system-x86_64=qemu-system-x86 gcc=gcc /usr/include/stdio.h=libc6-dev \
+	@$(need) "make test" qemu-system-x86_64=qemu-system-x86 gcc=gcc g++=g++ patch=patch /usr/include/stdio.h=libc6-dev \
 	  /usr/include/linux/kvm.h=linux-libc-dev iasl=acpica-tools chromium=chromium python3=python3 curl=curl \
 	  mmdebstrap=mmdebstrap socat=socat zstd=zstd /sbin/mkfs.ext4=e2fsprogs
 	@vmm/backend/mshv/fetch-header >/dev/null

@@ -27,8 +27,8 @@ type Session struct {
 	// Self is the command that starts a program with the role observer.Role. Without it, no case can observe.
 	Self     []string
 	Observer ObserverMode
-	// HasSecondHost says that the caller can run the second half of a case; see Case.Moved.
-	HasSecondHost bool
+	// SecondHosts are those on which the caller can run the second half of a case; see Case.Moved.
+	SecondHosts []platform.Difference
 
 	target      *targetProcess
 	description adapter.Description

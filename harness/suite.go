@@ -60,9 +60,10 @@ type Case struct {
 	// Outside, if set, takes Run's place for a target that lacks a test control in Needs. It supplies the controls
 	// with T.Observe.
 	Outside func(*T)
-	// Moved, if set, follows a Run that has passed, on a second host whose CPU is another and lesser model. It finds
-	// there what Run has put into T.TransferDir.
+	// Moved, if set, follows a Run that has passed, on a second host. It finds there what Run has put into T.TransferDir.
 	Moved func(*T)
+	// MovedTo is how that host differs. By default its CPU is a lesser model.
+	MovedTo platform.Difference
 }
 
 // Result returns the case's entry in a report, for an outcome that was reached without running it.

@@ -51,8 +51,8 @@ func (s *Session) ruledOut(c Case, obstacle string) *ending {
 	if c.HostFlag != "" && !slices.Contains(platform.Local().Flags, c.HostFlag) {
 		return &ending{reports.Unavailable, reports.LacksHost, fmt.Sprintf("this host's CPU has no %s", c.HostFlag)}
 	}
-	if c.Moved != nil && !s.HasSecondHost {
-		return &ending{reports.Unavailable, reports.LacksHost, "the case needs a second host with another CPU, which only a run in the lab has"}
+	if c.Moved != nil && !slices.Contains(s.SecondHosts, c.MovedTo) {
+		return &ending{reports.Unavailable, reports.LacksHost, whyNoSecondHost(c.MovedTo)}
 	}
 	return nil
 }

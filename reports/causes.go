@@ -247,8 +247,10 @@ func (r *Report) bugReport(c Case, causes []causeView) string {
 // rerunAdvice says what a case's command needs, and how often it showed the fault.
 func (r *Report) rerunAdvice(c Case, causes []causeView) string {
 	advice := fmt.Sprintf("The command needs %s, on PATH unless it names the program.", strings.TrimSpace(r.Target.Name+" "+r.Target.Version))
-	// A report that names no emulator is from before Host.Lab.
-	if r.Host.Lab || r.Host.Emulator == "" && r.Host.Environment == Emulated && r.Target.Backend != "tcg" {
+	if r.Host.Lab && r.Host.Emulator == "bochs" {
+		advice += " This run was in the Intel lab, an emulated KVM host. Its first use builds Bochs, with g++, make and patch."
+	} else if r.Host.Lab || r.Host.Emulator == "" && r.Host.Environment == Emulated && r.Target.Backend != "tcg" {
+		// A report that names no emulator is from before Host.Lab.
 		advice += " This run was in the lab, an emulated KVM host: add --lab always to use it where there is KVM. The lab needs QEMU 10 or later."
 	}
 	switch {

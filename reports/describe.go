@@ -45,6 +45,7 @@ func (r *Report) facts() []fact {
 		{"VMM settings", r.Target.Settings},
 		{"Backend", r.Target.Backend},
 		{"Environment", string(r.Host.Environment)},
+		{"Emulator", r.Host.Emulator},
 		{"CPU", r.Host.CPU},
 		{"Host kernel", r.Host.Kernel},
 		{"Guest kernel", r.Guest.Kernel},

@@ -28,6 +28,23 @@ func (m Mode) Validate() error {
 	return nil
 }
 
+// On returns the mode for a user who may have named a host. That asks for the lab, since this machine's own KVM may be of the other vendor.
+func (m Mode) On(host string) (Mode, error) {
+	if host == "" {
+		return m, nil
+	}
+	if _, err := EmulatorOf(host); err != nil {
+		return m, err
+	}
+	switch m {
+	case Never:
+		return m, errors.New("it asks for the lab, whose mode is never; leave out one of the two")
+	case Auto:
+		return Always, nil
+	}
+	return m, nil
+}
+
 // Choose decides whether work that needs KVM runs in the lab. OpenKVM tries this host's KVM, and problem is
 // why that will not do. A problem outside the lab means that the work cannot run.
 func (m Mode) Choose(openKVM func() error) (inLab bool, problem error) {

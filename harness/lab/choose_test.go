@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/clonecheck/clonecheck/harness/lab"
 	"github.com/clonecheck/clonecheck/vmm/backend"
@@ -27,4 +28,16 @@ func TestTheLabStandsInOnlyForAnAbsentKVM(t *testing.T) {
 		assert.Equal(t, c.inLab, inLab, "%+v", c)
 		assert.ErrorIs(t, problem, c.problem, "%+v", c)
 	}
+}
+
+func TestNamingAHostAsksForTheLab(t *testing.T) {
+	for host, want := range map[string]lab.Mode{"": lab.Auto, lab.AMD: lab.Always, lab.Intel: lab.Always} {
+		mode, err := lab.Auto.On(host)
+		require.NoError(t, err)
+		assert.Equal(t, want, mode, host)
+	}
+	_, err := lab.Never.On(lab.Intel)
+	require.ErrorContains(t, err, "never")
+	_, err = lab.Always.On("Intel ")
+	require.ErrorContains(t, err, "use amd or intel")
 }

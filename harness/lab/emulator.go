@@ -1,7 +1,10 @@
 package lab
 
 import (
+	"cmp"
+	"context"
 	"fmt"
+	"io"
 	"runtime"
 
 	"github.com/clonecheck/clonecheck/harness/lab/internal/emulator"
@@ -16,10 +19,30 @@ const DefaultCPU = emulator.DefaultCPU
 // emulators goes by Platform.Emulator. Each adds itself, in a file for the architectures that it runs on.
 var emulators = map[string]Emulator{}
 
-// DefaultEmulator returns the QEMU on PATH.
-func DefaultEmulator() (Emulator, error) {
-	if e, ok := emulators["qemu"]; ok {
-		return e, nil
+// The values of --lab-host.
+const (
+	AMD   = "amd"
+	Intel = "intel"
+)
+
+// EmulatorOf returns the emulator of a host. The default host is AMD.
+func EmulatorOf(host string) (Emulator, error) {
+	for _, e := range emulators {
+		if e.Spec().Host == cmp.Or(host, AMD) {
+			return e, nil
+		}
 	}
-	return nil, fmt.Errorf("there is no lab on %s", runtime.GOARCH)
+	if len(emulators) == 0 {
+		return nil, fmt.Errorf("there is no lab on %s", runtime.GOARCH)
+	}
+	return nil, fmt.Errorf("there is no lab host %q; use %s or %s", host, AMD, Intel)
+}
+
+// Fetch returns the emulator of a host, ready for Config. It may first download or build it into the cache.
+func Fetch(ctx context.Context, host string, progress io.Writer) (Emulator, error) {
+	e, err := EmulatorOf(host)
+	if err != nil {
+		return nil, err
+	}
+	return e.Fetch(ctx, progress)
 }

@@ -25,7 +25,7 @@ var mainCalled atomic.Bool
 func Main() {
 	mainCalled.Store(true)
 	isInit := early.Role() == role
-	if platform.Declared().Has(platform.SingleCPU) {
+	if platform.Declared().Lab {
 		// Every wake-up of this process would interrupt a guest.
 		early.CalmRuntime()
 	}

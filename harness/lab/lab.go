@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/yamux"
+	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/harness/internal/rundelay"
 	"github.com/clonecheck/clonecheck/harness/lab/internal/emulator"
@@ -35,7 +36,7 @@ var ErrDied = errors.New("the lab died")
 // Config describes a lab. Only Kernel is required.
 type Config struct {
 	Kernel *kernel.Kernel
-	// Emulator defaults to DefaultEmulator.
+	// Emulator is one that Fetch has returned. The default is the QEMU on PATH.
 	Emulator Emulator
 	// CPU is a model in the emulator's own notation, such as QEMU's -cpu. The default is DefaultCPU.
 	CPU string
@@ -77,6 +78,8 @@ var kernelParameters = []string{
 	"mitigations=off", "init_on_alloc=0", "cryptomgr.notests", "nowatchdog", "audit=0",
 	// Huge pages spare a booting guest most of its faults. Anywhere else they would touch unused memory.
 	"transparent_hugepage=madvise",
+	// The emulated CRC32 instruction is so slow that a Go program which imports zstd would take 25 ms more to start.
+	"GODEBUG=cpu.sse42=off",
 	// A VMM may reserve a guest that is larger than the lab, of which little is used.
 	"sysctl.vm.overcommit_memory=1",
 }
@@ -95,11 +98,18 @@ func Start(ctx context.Context, config Config) (_ *Lab, err error) {
 		return nil, errors.New("call lab.Main first in main or TestMain")
 	}
 	if config.Emulator == nil {
-		if config.Emulator, err = DefaultEmulator(); err != nil {
+		if config.Emulator, err = EmulatorOf(""); err != nil {
 			return nil, err
 		}
 	}
+	config.MemoryMiB = cmp.Or(config.MemoryMiB, 4096)
 	if config.Disk != "" && config.Emulator.Spec().DiskDevice == "" {
+		// It then takes RAM, of which files get nine tenths.
+		var file unix.Stat_t
+		if err := unix.Stat(config.Disk, &file); err != nil {
+			return nil, fmt.Errorf("%s: %w", config.Disk, err)
+		}
+		config.MemoryMiB += int(file.Blocks*512>>20) * 10 / 9
 		config.Files, config.Disk = append(slices.Clone(config.Files), config.Disk), ""
 	}
 	// A packed file would take its size three times: in the emulator, in the lab's archive, and unpacked.
@@ -116,7 +126,7 @@ func Start(ctx context.Context, config Config) (_ *Lab, err error) {
 	l := &Lab{emulator: config.Emulator.Spec().Name, console: &tail{log: config.Console}, channel: &watchedConn{}, ended: make(chan struct{})}
 	l.process, l.channel.Conn, err = config.Emulator.Start(emulator.Boot{
 		Kernel: config.Kernel, Cmdline: strings.Join(kernelParameters, " ") + " " + config.Cmdline, Pack: config.pack,
-		CPU: cmp.Or(config.CPU, DefaultCPU), MemoryMiB: cmp.Or(config.MemoryMiB, 4096), Console: l.console, Disk: config.Disk,
+		CPU: cmp.Or(config.CPU, DefaultCPU), MemoryMiB: config.MemoryMiB, Console: l.console, Disk: config.Disk,
 	})
 	if err != nil {
 		return nil, err
@@ -135,7 +145,9 @@ func Start(ctx context.Context, config Config) (_ *Lab, err error) {
 			return nil, err
 		}
 	}
-	l.watching.Go(l.reportRunDelay)
+	if _, counts := l.process.(emulator.Counter); !counts {
+		l.watching.Go(l.reportRunDelay)
+	}
 	for _, path := range large {
 		if err := l.CopyIn(ctx, path, path); err != nil {
 			_ = l.Close()

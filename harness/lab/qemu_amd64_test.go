@@ -23,9 +23,9 @@ func TestALabOnTheChosenEmulator(t *testing.T) {
 	require.NoError(t, os.WriteFile(large, []byte("first line\n"), 0o644))
 	require.NoError(t, os.Truncate(large, 129<<20))
 	config := testConfig(t)
-	emulator, err := DefaultEmulator()
+	emulator, err := Fetch(t.Context(), AMD, os.Stderr)
 	require.NoError(t, err)
-	config.Emulator, config.Files = emulator.Fetch(t.Context(), os.Stderr), []string{large}
+	config.Emulator, config.Files = emulator, []string{large}
 	l := boot(t, config)
 
 	assert.Regexp(t, `cpu family\s+: 15\nmodel\s+: 107\n`, output(t, l, shell("cat /proc/cpuinfo")), "stored snapshots have this CPU")

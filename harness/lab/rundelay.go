@@ -1,11 +1,13 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"time"
 
 	"github.com/clonecheck/clonecheck/harness/internal/rundelay"
+	"github.com/clonecheck/clonecheck/harness/lab/internal/emulator"
 )
 
 // Each report interrupts the lab's guests, so a lab that has its core to itself gets almost none.
@@ -49,8 +51,29 @@ func serveRunDelay(s *stream) {
 	}
 }
 
-// sleep reports whether d passed, excluding run-queue delay, before ctx ended.
+// WithTimeout is rundelay.Meter.WithTimeout for a wait on the lab. Where the lab counts its time in instructions,
+// so does d, and no load on this host ends the wait.
+func (l *Lab) WithTimeout(parent context.Context, d time.Duration, cause error) (context.Context, context.CancelFunc) {
+	counter, counts := l.process.(emulator.Counter)
+	if !counts {
+		return l.delay.WithTimeout(parent, d, cause)
+	}
+	start, delayed, counted := time.Now(), l.delay(), counter.Time()
+	ctx, cancel := context.WithCancelCause(parent)
+	go func() {
+		rundelay.Sleep(ctx, d, d, func() time.Duration {
+			// The second term ends the wait for an emulator that has stopped counting.
+			return max(counter.Time()-counted, (time.Since(start)-(l.delay()-delayed))/rundelay.MaxStretch)
+		})
+		cancel(cmp.Or[error](cause, rundelay.TimeoutError(d)))
+	}()
+	return ctx, func() { cancel(nil) }
+}
+
+// sleep reports whether d passed, as WithTimeout counts it, before ctx ended.
 func (l *Lab) sleep(ctx context.Context, d time.Duration) bool {
-	rundelay.Sleep(ctx, d, d, l.delay.Stopwatch())
+	timer, cancel := l.WithTimeout(ctx, d, nil)
+	defer cancel()
+	<-timer.Done()
 	return ctx.Err() == nil
 }

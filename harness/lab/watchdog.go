@@ -44,12 +44,12 @@ func (c *watchedConn) Write(p []byte) (int, error) {
 	return n, err
 }
 
-// watch ends the lab when the emulator exits or the lab falls silent. A beat excludes run-queue delay.
+// watch ends the lab when the emulator exits or the lab falls silent. A beat is as WithTimeout counts it.
 // It counts beats, so a host that was suspended does not take the lab for frozen.
 func (l *Lab) watch(beat time.Duration) {
 	var lastHeard int64
 	for silent := 0; silent < maxSilentBeats; {
-		timer, cancel := l.delay.WithTimeout(context.Background(), beat, nil)
+		timer, cancel := l.WithTimeout(context.Background(), beat, nil)
 		select {
 		case <-l.session.CloseChan():
 			cancel()

@@ -18,8 +18,9 @@ func CPUVirtualizes() bool {
 	return err != nil || virtualizationFlag().Match(cpus)
 }
 
-// withCPU adds what /proc/cpuinfo shows. Only a clear hypervisor bit (CPUID 1, ECX bit 31) is proof of bare metal.
-func (p Platform) withCPU() Platform {
+// withCPU adds what /proc/cpuinfo shows. Only a clear hypervisor bit (CPUID 1, ECX bit 31) is proof of bare metal,
+// and only if the firmware is not that of Bochs, which never sets the bit.
+func (p Platform) withCPU(firmware string) Platform {
 	switch {
 	case p.Emulator != "":
 		if !slices.Contains(p.Flags, "xsave") {
@@ -28,6 +29,9 @@ func (p Platform) withCPU() Platform {
 	case strings.Contains(p.CPU, "QEMU TCG"):
 		return p.ForBackend(TCG)
 	case len(p.Flags) > 0 && !slices.Contains(p.Flags, "hypervisor"):
+		if strings.Contains(firmware, "Bochs") {
+			return p.OnBochs()
+		}
 		p.Environment = reports.BareMetal
 	}
 	return p

@@ -6,4 +6,4 @@ package platform
 func CPUVirtualizes() bool { return true }
 
 // withCPU never claims bare metal, since /proc/cpuinfo does not show a hypervisor here.
-func (p Platform) withCPU() Platform { return p }
+func (p Platform) withCPU(string) Platform { return p }

@@ -38,5 +38,8 @@ var Local = sync.OnceValue(func() Platform {
 			p.CPU, p.Vendor, p.Flags = cpus[0].ModelName, cpus[0].VendorID, cpus[0].Flags
 		}
 	}
-	return p.withCPU()
+	// Bochs's own BIOS names it in the first of these, and SeaBIOS in the second.
+	bios, _ := os.ReadFile("/sys/class/dmi/id/bios_vendor")
+	system, _ := os.ReadFile("/sys/class/dmi/id/sys_vendor")
+	return p.withCPU(string(bios) + string(system))
 })

@@ -61,6 +61,13 @@ func (p Platform) OnTCG() Platform {
 	return p.With(NoConstantTSC)
 }
 
+// OnBochs returns p with the properties of Bochs. Its time is a count of instructions, which the real machine's
+// load does not change, but it runs fewer in a second than hardware does.
+func (p Platform) OnBochs() Platform {
+	p.Environment, p.Emulator, p.Slowdown, p.Bounds = reports.Emulated, "bochs", 4, HardwareBounds
+	return p
+}
+
 // ForBackend returns the platform of a guest on an adapter's backend. TCG is an emulator on any host, and may be old.
 func (p Platform) ForBackend(backend string) Platform {
 	if backend == TCG {
@@ -68,3 +75,16 @@ func (p Platform) ForBackend(backend string) Platform {
 	}
 	return p
 }
+
+// Difference is how a second host differs from the one on which a snapshot was taken.
+type Difference string
+
+// The differences. The zero value is LesserModel.
+const (
+	// LesserModel is an older CPU of the same vendor, which has x86-64-v2 and not v3.
+	LesserModel Difference = ""
+	// OtherTSCRate is the same CPU with a faster TSC.
+	OtherTSCRate Difference = "TSC rate"
+	// OtherVendor is a CPU of another vendor.
+	OtherVendor Difference = "vendor"
+)

@@ -27,7 +27,7 @@ func newHost(t *testing.T) host {
 		require.NoError(t, os.Symlink(path, filepath.Join(h.dir, name)))
 	}
 	// Go's test cache notices only the files that the test itself looks at.
-	for _, path := range []string{"need", "conformance", "uses-lab", "../../Makefile"} {
+	for _, path := range []string{"need", "need-lab", "conformance", "uses-lab", "../../Makefile"} {
 		require.FileExists(t, path)
 	}
 	return h
@@ -89,14 +89,15 @@ func TestMakeConformance(t *testing.T) {
 	for want, variables := range map[string][]string{
 		"<kvm> <--out> <out/kvm> <--lab> <always> <--require> <all> <--fail-on> <note>":        {"LAB=always"},
 		"<kvm> <--out> <out/kvm> <--run> <" + pattern + "> <--lab> <never> <--fail-on> <note>": {"TARGET=kvm", "LAB=never", "RUN=" + pattern},
+		"<kvm> <--out> <out/kvm> <--lab-host> <intel> <--require> <all> <--fail-on> <note>":    {"LAB_HOST=intel"},
 		"<mshv> <--out> <a b/mshv> <--require> <core> <--fail-on> <major>":                     {"TARGET=mshv", "OUT=a b", "REQUIRE=core", "FAIL_ON=major"},
 		"<exec:./a> <--out> <out/exec-.-a> <--kernel> <k> <--initramfs> <i i>":                 {"TARGET=exec:./a", "KERNEL=k", "INITRAMFS=i i"},
 	} {
 		h := newHost(t)
 		require.NoError(t, errors.Join(os.Mkdir(filepath.Join(h.dir, "bin"), 0o700), os.Symlink(root+"/harness", h.dir+"/harness")))
 		h.has("bin/clonecheck", "exit 1")
-		if variables[0] == "LAB=always" {
-			h.has("qemu-system-x86_64", "")
+		for _, tool := range map[string][]string{"LAB=always": {"qemu-system-x86_64"}, "LAB_HOST=intel": {"g++", "patch"}}[variables[0]] {
+			h.has(tool, "")
 		}
 		code, said, log := h.run(append([]string{program, "-C", h.dir, "-f", root + "/Makefile", "-o", "build", "conformance"}, variables...)...)
 		assert.Equal(t, "clonecheck <run> <--target> "+want+"\n", log, said)

@@ -32,7 +32,7 @@ import (
 )
 
 // Options are the flags of `clonecheck run` that have their names. The zero value runs every case on the
-// in-tree VMM. CLONECHECK_LAB and CLONECHECK_KERNEL stand for --lab and --kernel.
+// in-tree VMM. CLONECHECK_LAB, CLONECHECK_LAB_HOST and CLONECHECK_KERNEL stand for --lab, --lab-host and --kernel.
 type Options struct {
 	Target, Mode string
 	// NewTarget, if set, takes the place of Target. It is called in the adapter's process, which runs in the
@@ -120,7 +120,7 @@ func (o Options) plan(t *testing.T, suite harness.Suite) runner.Plan {
 		Suite: suite, Run: o.Run, Skip: o.Skip, Require: o.Require, FailOn: o.FailOn, KnownFailing: o.KnownFailing, Repeat: 1,
 		Out: cmp.Or(o.Out, t.ArtifactDir()), Progress: t.Output(),
 		Setup: setup.Options{
-			Target: choice, Kernel: os.Getenv("CLONECHECK_KERNEL"), Progress: t.Output(),
+			Target: choice, LabHost: os.Getenv("CLONECHECK_LAB_HOST"), Kernel: os.Getenv("CLONECHECK_KERNEL"), Progress: t.Output(),
 			SelfArgs: []string{"-test.run=" + thisTest, roleMark},
 		},
 		Rerun: func(caseID string) string {

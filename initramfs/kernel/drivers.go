@@ -48,15 +48,23 @@ var GuestDrivers = slices.Concat(bootDrivers, []Driver{
 	{Option: "MAGIC_SYSRQ", Purpose: "reading debug and control registers"},
 })
 
-// LabDrivers are what the lab's emulated host needs.
-var LabDrivers = slices.Concat(bootDrivers, []Driver{
+var anyLabDrivers = slices.Concat(bootDrivers, []Driver{
 	{Option: "TMPFS", Purpose: "the lab's files"},
-	{Option: "VIRTIO_PCI", Module: "virtio_pci", Purpose: "the channel to the lab"},
-	{Option: "VIRTIO_CONSOLE", Module: "virtio_console", Purpose: "the channel to the lab"},
 	{Option: "UNIX", Module: "unix", Purpose: "sockets in the lab"},
-	{Option: "KVM_AMD", Module: "kvm_amd", Purpose: "/dev/kvm in the lab"},
 	{Option: "TUN", Module: "tun", Purpose: "tap devices in the lab", Optional: true},
 	{Option: "PACKET", Module: "af_packet", Purpose: "tap devices in the lab", Optional: true},
+})
+
+// LabDrivers are what the lab's emulated AMD host needs.
+var LabDrivers = slices.Concat(anyLabDrivers, []Driver{
+	{Option: "VIRTIO_PCI", Module: "virtio_pci", Purpose: "the channel to the lab"},
+	{Option: "VIRTIO_CONSOLE", Module: "virtio_console", Purpose: "the channel to the lab"},
+	{Option: "KVM_AMD", Module: "kvm_amd", Purpose: "/dev/kvm in the lab"},
+})
+
+// IntelLabDrivers are what the lab's emulated Intel host needs.
+var IntelLabDrivers = slices.Concat(anyLabDrivers, []Driver{
+	{Option: "KVM_INTEL", Module: "kvm_intel", Purpose: "/dev/kvm in the Intel lab"},
 })
 
 // RootDrivers are what a guest needs to run the user's own root file system.

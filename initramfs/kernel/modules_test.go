@@ -102,7 +102,7 @@ func TestReferenceConfigHasEveryDriver(t *testing.T) {
 	text, err := os.ReadFile("reference.config")
 	require.NoError(t, err)
 	config := parseConfig(string(text))
-	for _, driver := range slices.Concat(GuestDrivers, LabDrivers) {
+	for _, driver := range slices.Concat(GuestDrivers, LabDrivers, IntelLabDrivers) {
 		assert.Equal(t, "y", config[driver.Option], driver.Option)
 	}
 }

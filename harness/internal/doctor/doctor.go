@@ -60,6 +60,7 @@ func (h Host) Examine(ctx context.Context, out io.Writer, logs Archive) bool {
 	hasMSHV := e.mshv(ctx)
 	needsLab := errors.Is(kvmErr, backend.ErrAbsent)
 	hasLab := e.lab(ctx, needsLab)
+	e.intelLab()
 	hasScratch := e.scratch()
 	e.room("cache", cache.Location(), "CLONECHECK_CACHE", cacheMiB)
 	hasKernel := e.kernel(ctx)
@@ -116,13 +117,13 @@ func (e examination) mshv(ctx context.Context) bool {
 }
 
 func (e examination) lab(ctx context.Context, needed bool) bool {
-	emulator, err := lab.DefaultEmulator()
+	emulator, err := lab.EmulatorOf(lab.AMD)
 	if err != nil {
 		e.say(lacking, "lab", "%v", err)
 		return false
 	}
 	spec := emulator.Spec()
-	found, err := describeProgram(ctx, spec.Program)
+	found, err := describeProgram(ctx, spec.Programs[0])
 	if err == nil {
 		e.say(good, "lab", "%s", found)
 		return true
@@ -133,6 +134,19 @@ func (e examination) lab(ctx context.Context, needed bool) bool {
 	}
 	e.say(mark, "lab", "%v\nInstall %s. %s", err, spec.Name, spec.Install)
 	return false
+}
+
+func (e examination) intelLab() {
+	emulator, err := lab.EmulatorOf(lab.Intel)
+	if err != nil {
+		return
+	}
+	spec := emulator.Spec()
+	if missing := spec.Missing(); missing != nil {
+		e.say(lacking, "Intel lab", "--lab-host intel builds %s once, and needs %s for that\n%s", spec.Name, strings.Join(missing, ", "), spec.Install)
+	} else {
+		e.say(good, "Intel lab", "--lab-host intel builds %s once, with %s", spec.Name, strings.Join(spec.Programs, ", "))
+	}
 }
 
 func (e examination) externalVMMs(ctx context.Context) {

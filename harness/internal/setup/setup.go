@@ -27,8 +27,8 @@ import (
 // Options are the user's choices.
 type Options struct {
 	Target targets.Choice
-	// LabCPU is QEMU's -cpu for the lab, or empty.
-	LabCPU string
+	// LabHost, if set, is the vendor of the lab's CPU, and asks for the lab. LabCPU is in the notation of that host's emulator, or empty.
+	LabHost, LabCPU string
 	// LabKernel, if set, is the lab's own kernel, as for Kernel. LabCmdline is added to its command line.
 	LabKernel, LabCmdline string
 	// Observer is empty for its default.
@@ -79,14 +79,20 @@ func Resolve(ctx context.Context, options Options) (_ *Setup, err error) {
 	if err := options.Observer.Validate(); err != nil {
 		return nil, fmt.Errorf("--observer %w", err)
 	}
+	if options.Target.Lab, err = options.Target.Lab.On(options.LabHost); err != nil {
+		return nil, fmt.Errorf("--lab-host: %w", err)
+	}
 	s := &Setup{options: options, Workers: 1, GuestInfo: reports.Guest{Agent: options.Image.AgentName()}}
 	if s.Target, err = targets.Resolve(ctx, options.Target); err != nil {
 		return nil, err
 	}
-	if s.emulator, err = lab.DefaultEmulator(); err != nil && (s.Target.InLab() || options.LabKernel != "") {
+	if s.emulator, err = lab.EmulatorOf(options.LabHost); err != nil && (s.Target.InLab() || options.LabKernel != "") {
 		return nil, err
 	}
 	if s.Target.InLab() {
+		if options.LabHost != "" {
+			s.Target.LabNotice = fmt.Sprintf("Using the lab, an emulated KVM host, as --lab-host %s asks.", options.LabHost)
+		}
 		if err := s.emulator.CheckCPU(ctx, options.LabCPU); err != nil {
 			return nil, fmt.Errorf("--lab-cpu %s: %w", options.LabCPU, err)
 		}
@@ -229,9 +235,13 @@ func (s *Setup) configureLab(ctx context.Context) error {
 			return err
 		}
 	}
+	emulator, err := s.emulator.Fetch(ctx, s.options.Progress)
+	if err != nil {
+		return err
+	}
 	files := slices.Concat(s.Target.Files, []string{s.Guest.Kernel, s.Guest.BzImage, s.Guest.Initramfs})
 	s.Place.Lab = &lab.Config{
-		Kernel: s.labKernel, Cmdline: s.options.LabCmdline, Emulator: s.emulator.Fetch(ctx, s.options.Progress), CPU: s.options.LabCPU, Programs: s.Target.Programs,
+		Kernel: s.labKernel, Cmdline: s.options.LabCmdline, Emulator: emulator, CPU: s.options.LabCPU, Programs: s.Target.Programs,
 		Disk: s.Guest.RootDisk, Files: slices.DeleteFunc(files, func(path string) bool { return path == "" }),
 	}
 	if s.options.Image.Root != nil {
@@ -241,6 +251,7 @@ func (s *Setup) configureLab(ctx context.Context) error {
 	} else {
 		s.SizeLab(harness.GuestsAtOnce * max(s.Guest.MemoryMiB, harness.DefaultMemoryMiB))
 	}
+	s.Place.SecondHosts = s.secondHosts()
 	// Each lab takes one core.
 	s.Workers = min(runtime.NumCPU(), 2)
 	return nil
@@ -268,26 +279,6 @@ func (s *Setup) Close() {
 // Attach starts a worker with the target's adapter. The caller must stop it.
 func (s *Setup) Attach(ctx context.Context) (*worker.Client, worker.Hello, error) {
 	return s.attachAt(ctx, s.Place)
-}
-
-// RunCase runs a job on a worker from Attach, and its second half, if it has one, in a lab with a lesser CPU.
-func (s *Setup) RunCase(ctx context.Context, client *worker.Client, job worker.Job) (worker.Result, error) {
-	first, err := client.RunCase(ctx, job)
-	if err != nil || first.TransferDir == "" {
-		return first, err
-	}
-	place, lesser := s.Place, *s.Place.Lab
-	place.Lab, lesser.CPU = &lesser, s.emulator.Spec().LesserCPU
-	second, _, err := s.attachAt(ctx, place)
-	if err != nil {
-		return worker.Result{}, fmt.Errorf("on the second host: %w", err)
-	}
-	defer second.Stop()
-	if err := client.Carry(ctx, first.TransferDir, second, s.Place.Scratch); err != nil {
-		return worker.Result{}, err
-	}
-	job.First = &first.Case
-	return second.RunCase(ctx, job)
 }
 
 func (s *Setup) attachAt(ctx context.Context, place worker.Place) (*worker.Client, worker.Hello, error) {

@@ -153,7 +153,7 @@ func (c Choice) resolve(ctx context.Context) (*Target, error) {
 
 func (c Choice) refuseLab() error {
 	if c.Lab == lab.Always {
-		return fmt.Errorf("--target %s cannot run in the lab; leave out --lab always", c.Name)
+		return fmt.Errorf("--target %s cannot run in the lab; leave out --lab always and --lab-host", c.Name)
 	}
 	return nil
 }

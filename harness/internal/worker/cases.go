@@ -31,9 +31,9 @@ type attachParams struct {
 	Guest   harness.Guest
 	Dir     string
 	// Self starts the worker's own program.
-	Self          []string
-	Observer      harness.ObserverMode
-	HasSecondHost bool
+	Self        []string
+	Observer    harness.ObserverMode
+	SecondHosts []platform.Difference
 }
 
 // Hello describes a worker's target and host.
@@ -81,6 +81,7 @@ type Result struct {
 	Logs map[string][]byte
 	// TransferDir, if set, says that the case is only half done. It is the folder to take to the second host.
 	TransferDir string
+	MovedTo     platform.Difference
 }
 
 // Attach starts the adapter. It must come before any case or command.
@@ -90,7 +91,7 @@ func (c *Client) Attach(ctx context.Context, command []string, mode string, gues
 	}
 	ctx, _, cancel := c.watchForHang(ctx)
 	defer cancel()
-	hello, err := call(ctx, c, attachMethod, attachParams{Adapter: command, Mode: mode, Guest: guest, Dir: c.dir, Self: c.self, Observer: observer, HasSecondHost: c.lab != nil})
+	hello, err := call(ctx, c, attachMethod, attachParams{Adapter: command, Mode: mode, Guest: guest, Dir: c.dir, Self: c.self, Observer: observer, SecondHosts: c.secondHosts})
 	c.platform = hello.Platform
 	return hello, err
 }
@@ -184,7 +185,7 @@ func (s *caseService) runCase(ctx context.Context, job Job) (result Result, err 
 		return result, err
 	}
 	if result.Case, result.Logs = session.Run(ctx, c); c.Moved != nil && result.Case.Outcome == reports.Pass {
-		result.TransferDir = session.TransferDir()
+		result.TransferDir, result.MovedTo = session.TransferDir(), c.MovedTo
 	}
 	return result, nil
 }
@@ -208,7 +209,7 @@ func (s *caseService) sessionFor(job Job) (*harness.Session, error) {
 		session = &s.own
 	}
 	session.Adapter = slices.Concat(s.Adapter, job.Variant.AdapterArgs)
-	session.Mode, session.Self, session.Observer, session.HasSecondHost = s.Mode, s.Self, s.Observer, s.HasSecondHost
+	session.Mode, session.Self, session.Observer, session.SecondHosts = s.Mode, s.Self, s.Observer, s.SecondHosts
 	if job.Variant.Outside {
 		session.Observer = harness.ObserveAlways
 	}

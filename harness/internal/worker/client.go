@@ -28,6 +28,8 @@ const verboseArg = "verbose"
 type Place struct {
 	// Lab, if set, puts each worker in a lab of its own.
 	Lab *lab.Config
+	// SecondHosts are those to which the caller can move a case from there.
+	SecondHosts []platform.Difference
 	// Scratch is a directory on this host that outlives the workers.
 	Scratch string
 	// SelfArgs come before the role whenever this program starts itself. A test binary needs them.
@@ -40,7 +42,8 @@ type Client struct {
 	// lab is nil for a worker on this host.
 	lab *lab.Lab
 	// platform is known from Attach on.
-	platform platform.Platform
+	platform    platform.Platform
+	secondHosts []platform.Difference
 	// self is the command that starts this program, and dir a directory for the worker, both on its host.
 	self []string
 	dir  string
@@ -56,7 +59,7 @@ type Client struct {
 
 // Start starts a worker. If debug logging is on, the worker's log goes to standard error.
 func Start(ctx context.Context, place Place) (*Client, error) {
-	c := &Client{}
+	c := &Client{secondHosts: place.SecondHosts}
 	args, stderr := append(slices.Clone(place.SelfArgs), Role), io.Writer(&c.log)
 	if slog.Default().Enabled(ctx, slog.LevelDebug) {
 		args, stderr = append(args, verboseArg), teeToStderr{&c.log}

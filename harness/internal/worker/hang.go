@@ -13,15 +13,15 @@ import (
 // own, so it ends only a worker that is itself stuck. Calls of alive must not overlap.
 func (c *Client) watchForHang(parent context.Context) (_ context.Context, alive, cancel func()) {
 	answerTimeout := max(c.platform.Scale(harness.CaseTimeout), 12*time.Minute) + 3*time.Minute
-	meter := rundelay.Host
+	withTimeout := rundelay.Host.WithTimeout
 	if c.lab != nil {
-		meter = c.lab.RunDelay
+		withTimeout = c.lab.WithTimeout
 	}
 	ctx, end := context.WithCancelCause(parent)
 	disarm := func() {}
 	alive = func() {
 		disarm()
-		timer, stopTimer := meter.WithTimeout(ctx, answerTimeout, nil)
+		timer, stopTimer := withTimeout(ctx, answerTimeout, nil)
 		unhook := context.AfterFunc(timer, func() { end(fmt.Errorf("the worker gave no answer in %v", answerTimeout)) })
 		disarm = func() {
 			unhook()

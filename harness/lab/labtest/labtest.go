@@ -12,6 +12,7 @@
 //
 //	CLONECHECK_LAB        auto (the default), always or never
 //	CLONECHECK_KERNEL     a kernel's path, "reference" or "distribution"
+//	CLONECHECK_LAB_HOST   amd or intel, which also asks for the lab
 //	CLONECHECK_LAB_FILES  more files, folders and programs to carry in, separated by colons
 //
 // Every variable that starts with CLONECHECK_ or RAPID_ is passed in.
@@ -140,6 +141,10 @@ func labNeeded() (bool, error) {
 	mode := lab.Mode(strings.ToLower(cmp.Or(os.Getenv("CLONECHECK_LAB"), string(lab.Auto))))
 	if err := mode.Validate(); err != nil {
 		return false, fmt.Errorf("CLONECHECK_LAB %w", err)
+	}
+	mode, err := mode.On(os.Getenv("CLONECHECK_LAB_HOST"))
+	if err != nil {
+		return false, fmt.Errorf("CLONECHECK_LAB_HOST: %w", err)
 	}
 	// The KVM backend's own tests use this package, so it cannot open that backend.
 	needed, err := mode.Choose(func() error {

@@ -45,17 +45,17 @@ func startSession(files []string) (*session, error) {
 		}
 	}
 	// The lab has KVM, and must not start another. The last setting of a variable wins.
-	s.env = append(s.env, "CLONECHECK_LAB="+string(lab.Never))
+	s.env = append(s.env, "CLONECHECK_LAB="+string(lab.Never), "CLONECHECK_LAB_HOST=")
 	if s.dir, err = os.Getwd(); err != nil {
 		return nil, err
 	}
 
-	emulator, err := lab.DefaultEmulator()
+	emulator, err := lab.Fetch(context.Background(), os.Getenv("CLONECHECK_LAB_HOST"), os.Stderr)
 	if err != nil {
 		return nil, err
 	}
 	config := lab.Config{
-		Kernel: &found.Kernel, Emulator: emulator.Fetch(context.Background(), os.Stderr), Files: append([]string{found.Kernel.ELF}, found.Modules...),
+		Kernel: &found.Kernel, Emulator: emulator, Files: append([]string{found.Kernel.ELF}, found.Modules...),
 	}
 	if found.Kernel.BzImage != "" {
 		config.Files = append(config.Files, found.Kernel.BzImage)

@@ -3,12 +3,17 @@ package emulator
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
+	"os/exec"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/harness/internal/child"
 	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/initramfs/kernel"
 )
@@ -16,10 +21,12 @@ import (
 // Emulator boots Linux on a software CPU that can run KVM.
 type Emulator interface {
 	Spec() Spec
-	// Fetch returns the build to run, which it may first download into the cache.
-	Fetch(ctx context.Context, progress io.Writer) Emulator
+	// Fetch returns the build to run, which it may first download or build into the cache.
+	Fetch(ctx context.Context, progress io.Writer) (Emulator, error)
 	// CheckCPU returns the emulator's complaint about a value for Boot.CPU. Start reports a missing emulator.
 	CheckCPU(ctx context.Context, cpu string) error
+	// OtherCPU returns a value for Boot.CPU that differs from cpu in that way, or nothing if the emulator has none.
+	OtherCPU(cpu string, difference platform.Difference) string
 	// Start returns the emulator's process and the host's end of a byte stream to the lab's init.
 	Start(Boot) (Process, net.Conn, error)
 	// Connect runs in the lab's init. It returns that end of the stream once KVM can run guests.
@@ -28,15 +35,26 @@ type Emulator interface {
 
 // Spec is what is known of an emulator without running it.
 type Spec struct {
-	// Name is for messages, Program is looked for on PATH, and Install says how to get it.
-	Name, Program, Install string
+	// Name is for messages, and Host is the CPU's vendor, as --lab-host names it.
+	Name, Host string
+	// Programs must be on PATH: the emulator, or else the tools that build it. Install says how to get them.
+	Programs []string
+	Install  string
 	// Drivers are what the lab's kernel needs.
 	Drivers []kernel.Driver
-	// LesserCPU is another model of DefaultCPU's vendor, with fewer features.
-	LesserCPU string
 	// DiskDevice is where the lab has Boot.Disk, with DiskDrivers. It is empty if the emulator attaches none.
 	DiskDevice  string
 	DiskDrivers []kernel.Driver
+}
+
+// Missing returns those of Programs that are not on PATH.
+func (s Spec) Missing() (missing []string) {
+	for _, program := range s.Programs {
+		if _, err := exec.LookPath(program); err != nil {
+			missing = append(missing, program)
+		}
+	}
+	return missing
 }
 
 // DefaultCPU stands for an emulator's most capable CPU.
@@ -63,6 +81,35 @@ type Process interface {
 	Kill()
 	Exited() <-chan struct{}
 	Ending() string
+}
+
+// Counter is a Process whose lab counts time in instructions, and so is never late on a busy host.
+type Counter interface {
+	// Time returns the time that has passed in the lab.
+	Time() time.Duration
+}
+
+// Launch runs cmd with the emulator's end of the channel as descriptor 3, before its other files. It returns the other end.
+func Launch(cmd *exec.Cmd, console io.Writer, start func() (release func(), err error)) (*child.Group, net.Conn, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, fmt.Errorf("create the channel: %w", err)
+	}
+	ours, theirs := os.NewFile(uintptr(pair[0]), "channel"), os.NewFile(uintptr(pair[1]), "channel")
+	defer ours.Close()
+	defer theirs.Close()
+	channel, err := net.FileConn(ours)
+	if err != nil {
+		return nil, nil, fmt.Errorf("create the channel: %w", err)
+	}
+	cmd.ExtraFiles = append([]*os.File{theirs}, cmd.ExtraFiles...)
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = console, console, 5*time.Second
+	// In its own process group the emulator misses a terminal's Ctrl-C, so the caller can still collect its results.
+	process, err := child.StartGroup(cmd, unix.SIGKILL, start)
+	if err != nil {
+		return nil, nil, errors.Join(err, channel.Close())
+	}
+	return process, channel, nil
 }
 
 // Await polls done in the lab's init. It has no timeout, because init cannot yet know the lab's run-queue delay. The

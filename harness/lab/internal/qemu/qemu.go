@@ -2,34 +2,19 @@
 package qemu
 
 import (
-	"errors"
-	"fmt"
 	"net"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/clonecheck/clonecheck/harness/internal/child"
 	"github.com/clonecheck/clonecheck/harness/lab/internal/emulator"
 )
 
 // start runs QEMU with a machine's own arguments, and those for memory, console, channel and initramfs.
 func (i install) start(boot emulator.Boot, initrd *os.File, args ...string) (emulator.Process, net.Conn, error) {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, nil, fmt.Errorf("create the channel: %w", err)
-	}
-	ours, theirs := os.NewFile(uintptr(pair[0]), "channel"), os.NewFile(uintptr(pair[1]), "channel")
-	defer ours.Close()
-	defer theirs.Close()
-	channel, err := net.FileConn(ours)
-	if err != nil {
-		return nil, nil, fmt.Errorf("create the channel: %w", err)
-	}
 	if boot.Disk != "" {
 		drive := "if=none,id=disk,format=raw,readonly=on,file=" + strings.ReplaceAll(boot.Disk, ",", ",,")
 		args = append(args, "-drive", drive, "-device", "virtio-blk-pci,drive=disk")
@@ -38,14 +23,8 @@ func (i install) start(boot emulator.Boot, initrd *os.File, args ...string) (emu
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
 		"-chardev", "socket,id=channel,fd=3",
 		"-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=channel")...)
-	cmd.ExtraFiles = []*os.File{theirs, initrd}
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = boot.Console, boot.Console, 5*time.Second
-	// In its own process group QEMU misses a terminal's Ctrl-C, so the caller can still collect its results.
-	process, err := child.StartGroup(cmd, unix.SIGKILL, func() (func(), error) { return startOnOneCore(cmd) })
-	if err != nil {
-		return nil, nil, errors.Join(err, channel.Close())
-	}
-	return process, channel, nil
+	cmd.ExtraFiles = []*os.File{initrd}
+	return emulator.Launch(cmd, boot.Console, func() (func(), error) { return startOnOneCore(cmd) })
 }
 
 // openPort opens the virtio-serial port, which the kernel adds and connects in the background.

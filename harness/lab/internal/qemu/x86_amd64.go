@@ -29,17 +29,24 @@ func NewX86() X86 {
 // Spec implements emulator.Emulator.
 func (q X86) Spec() emulator.Spec {
 	return emulator.Spec{
-		Name: "QEMU", Program: q.program, Drivers: kernel.LabDrivers,
+		Name: "QEMU", Host: "amd", Programs: []string{q.program}, Drivers: kernel.LabDrivers,
 		DiskDevice: "/dev/vda", DiskDrivers: []kernel.Driver{{Option: "VIRTIO_BLK", Module: "virtio_blk", Purpose: "a disk in the lab"}},
 		Install: "Debian and Ubuntu: apt-get install " + q.debianPackage + "; Fedora: dnf install qemu-system-x86-core",
-		// The features of AMD's family 15h: x86-64-v2, and not v3. QEMU's own model of it does not finish booting Linux.
-		LesserCPU: "max,family=21,model=1,avx2=off,fma=off,f16c=off,bmi1=off,bmi2=off,movbe=off,adx=off,vaes=off,pku=off",
 	}
 }
 
-// Fetch implements emulator.Emulator.
-func (q X86) Fetch(ctx context.Context, progress io.Writer) emulator.Emulator {
-	return X86{q.sound(ctx, progress)}
+// OtherCPU implements emulator.Emulator.
+func (X86) OtherCPU(_ string, difference platform.Difference) string {
+	if difference != platform.LesserModel {
+		return ""
+	}
+	// The features of AMD's family 15h. QEMU's own model of it does not finish booting Linux.
+	return "max,family=21,model=1,avx2=off,fma=off,f16c=off,bmi1=off,bmi2=off,movbe=off,adx=off,vaes=off,pku=off"
+}
+
+// Fetch implements emulator.Emulator. It never fails, since the QEMU on PATH will do.
+func (q X86) Fetch(ctx context.Context, progress io.Writer) (emulator.Emulator, error) {
+	return X86{q.sound(ctx, progress)}, nil
 }
 
 // CheckCPU implements emulator.Emulator for a value of -cpu.
@@ -84,8 +91,6 @@ func (q X86) Start(boot emulator.Boot) (emulator.Process, net.Conn, error) {
 		fmt.Sprintf("tsc_early_khz=%d", tscKHz()),
 		// The TSC is the host's own. The emulated timers that the clocksource watchdog compares it with are late under load.
 		"tsc=reliable", "no_timer_check",
-		// The emulated CRC32 instruction is so slow that a Go program which imports zstd would take 25 ms more to start.
-		"GODEBUG=cpu.sse42=off",
 		boot.Cmdline,
 	}
 	// TCG runs REP MOVSB byte by byte, and a fifth level of paging slows every nested walk. The caller's own features
