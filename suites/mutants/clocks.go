@@ -111,7 +111,7 @@ var clockMutants = []Mutant{
 		}),
 	},
 	{
-		ID: "tsc-not-scaled", Title: "A snapshot with another TSC rate is accepted, and runs at the host's", Requirements: of("CLK-1"), Aim: of("clk/scaled-tsc"),
+		ID: "tsc-not-scaled", Title: "A snapshot with another TSC rate is accepted, and runs at the host's", Requirements: of("CLK-1"), Aim: of("clk/scaled-tsc", "clk/other-rate"),
 		Also: of("CPU-2"),
 		vm: restoring(func(m *machine) {
 			var hostRate uint64

@@ -49,6 +49,22 @@ func liveRegistersMutant(id, title string, change func(int, *backend.Portable)) 
 	return mutant
 }
 
+// avx512Mutant loses one XSAVE component. Its place in the area differs between the vendors.
+func avx512Mutant(id, title string, component uint32) Mutant {
+	return Mutant{
+		ID: id, Title: title, Requirements: of("CPU-1"), Also: of("LIFE-5"), Aim: of("cpu/avx-512"),
+		vm: restoring(func(m *machine) {
+			m.editState(func(_ int, state *backend.VPState) {
+				for _, l := range m.saved.CPU.Leaves {
+					if l.Function == 0xd && l.Index == component {
+						clear(state.Portable.XSAVE[l.EBX:][:l.EAX])
+					}
+				}
+			})
+		}),
+	}
+}
+
 // inFlightMutant mishandles an interrupt in delivery, which any other case's snapshot may have by chance.
 func inFlightMutant(id, title string, change func(int, *backend.Portable)) Mutant {
 	mutant := liveRegistersMutant(id, title, change)
@@ -95,6 +111,12 @@ var cpuMutants = []Mutant{
 	{
 		ID: "amx-dropped", Title: "Only 4 KiB of the XSAVE area are restored", Requirements: of("CPU-1"), Aim: of("cpu/amx"),
 		vm: loading(func(_ int, s *backend.Portable) { clear(s.XSAVE[min(4096, len(s.XSAVE)):]) }),
+	},
+	avx512Mutant("avx-512-masks-dropped", "The mask registers of AVX-512 are not restored", 5),
+	avx512Mutant("avx-512-upper-registers-dropped", "Only the first 16 vector registers are restored", 7),
+	{
+		ID: "misc-enable-dropped", Title: "One of Intel's own MSRs is missing from a list", Requirements: of("CPU-1"), Aim: of("cpu/system-state"),
+		HostFlags: of("vmx"), vm: loading(withoutMSR(0x1a0)),
 	},
 	registersMutant("halted-state-dropped", "A halted VP's debug registers are taken to be dead", "cpu/system-state", func(_ int, s *backend.Portable) {
 		if s.Activity == backend.Halted {
@@ -232,7 +254,7 @@ var cpuMutants = []Mutant{
 		}
 	}),
 	{
-		ID: "no-compatibility-check", Title: "Any host is taken to honour the contract", Requirements: of("CPU-2"), Aim: of("cpu/each-mismatch", "cpu/lesser-host", "cpu/lesser-model"),
+		ID: "no-compatibility-check", Title: "Any host is taken to honour the contract", Requirements: of("CPU-2"), Aim: of("cpu/each-mismatch", "cpu/lesser-host", "cpu/lesser-model", "cpu/other-vendor"),
 		vm: restoring(func(m *machine) { m.onHost = func(host *contract.Host) { host.CPU = m.saved.CPU } }),
 	},
 	{
@@ -275,11 +297,11 @@ var cpuMutants = []Mutant{
 		},
 	},
 	{
-		ID: "model-must-match", Title: "A host of another CPU family is refused, although it meets the profile", Requirements: of("CPU-4"), Aim: of("cpu/other-model"),
+		ID: "model-must-match", Title: "A host of another CPU model is refused, although it meets the profile", Requirements: of("CPU-4"), Aim: of("cpu/other-model"),
 		vm: restoring(func(m *machine) {
 			m.onHost = func(host *contract.Host) {
-				const family = 0x0ff00f00
-				if leaf(&host.CPU, 1).EAX&family != leaf(&m.saved.CPU, 1).EAX&family {
+				const familyAndModel = 0x0fff0ff0
+				if leaf(&host.CPU, 1).EAX&familyAndModel != leaf(&m.saved.CPU, 1).EAX&familyAndModel {
 					host.CPU, _ = host.CPU.Without("sse4_2")
 				}
 			}

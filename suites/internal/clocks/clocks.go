@@ -4,6 +4,7 @@ package clocks
 import (
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/suites/internal/inject"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
@@ -21,6 +22,10 @@ var Cases = []harness.Case{
 	{
 		ID: "clk/scaled-tsc", Title: "On a host with another TSC rate, a clone's TSC keeps the snapshot's rate and its clock keeps time",
 		Requirements: []string{"CLK-1"}, Needs: []adapter.Capability{adapter.AlterSnapshot}, Optional: true, Run: scaledTSC,
+	},
+	{
+		ID: "clk/other-rate", Title: "On a second host whose TSC really is faster, a clone's TSC keeps the snapshot's rate and its clock keeps time",
+		Requirements: []string{"CLK-1"}, Optional: true, Run: leaveForOtherRate, Moved: keepsRateOnArrival, MovedTo: platform.OtherTSCRate,
 	},
 	{
 		ID: "clk/never-backwards", Title: "No clock goes back between two readings that have the boundary between them",

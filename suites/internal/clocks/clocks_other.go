@@ -9,6 +9,8 @@ import (
 
 var scaledTSC, synchronized, setFails, timerInCapture = needsTSC, needsTSC, needsTSC, needsTSC
 
+var leaveForOtherRate, keepsRateOnArrival = needsTSC, needsTSC
+
 func readBack(t *harness.T, _ inject.Start) { needsTSC(t) }
 
 func needsTSC(t *harness.T) { t.Unavailablef("the case is about the TSC, which only x86-64 has") }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/suites/internal/inject"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
@@ -47,12 +48,8 @@ func measure(vm *rig.VM) (s span) {
 // scaledTSC restores a snapshot that names a faster TSC than this host's, as one from another host would.
 func scaledTSC(t *harness.T) {
 	template, offered := sourcesTemplate(t)
-	source, policy := template.Source(rig.RestoreRequest{}), t.Description.ClockPolicies[0]
-	// The guest's kernel still takes the TSC for its old rate. The paravirtual clock has its rate from the VMM.
-	paravirtual := slices.Contains(offered.Available, "kvm-clock")
-	if paravirtual {
-		useSource(source, "kvm-clock")
-	}
+	source, paravirtual := sourceUnderKVMClock(template, offered)
+	policy := t.Description.ClockPolicies[0]
 	c := stop(source)
 	snapshot := inject.Altered(captureQuietly(source), adapter.AlterTSCRate)
 	var clone *rig.VM
@@ -70,10 +67,58 @@ func scaledTSC(t *harness.T) {
 	allowed.least = time.Duration(float64(allowed.least) / faster)
 	t.Check("the step of the raw TSC", outside(step, allowed) <= limit,
 		fmt.Sprintf("%v to %v, give or take %v", round(allowed.least), round(allowed.most), limit), round(step))
+	s.checkRates(t, rate, paravirtual)
+}
+
+// sourceUnderKVMClock returns a source that uses kvm-clock, if it has that. A guest's kernel takes its TSC for the
+// rate that it had at boot, and the paravirtual clock has its rate from the VMM.
+func sourceUnderKVMClock(template *rig.Snapshot, offered sources) (source *rig.VM, paravirtual bool) {
+	source = template.Source(rig.RestoreRequest{})
+	if paravirtual = slices.Contains(offered.Available, "kvm-clock"); paravirtual {
+		useSource(source, "kvm-clock")
+	}
+	return source, paravirtual
+}
+
+// checkRates takes the rate that the TSC must have, in ticks per second.
+func (s span) checkRates(t *harness.T, rate float64, paravirtual bool) {
 	kept, observed := s.keepsRate(rate)
 	t.Check("the rate of the raw TSC", kept, fmt.Sprintf("the snapshot's %.0f kHz", rate/1000), fmt.Sprintf("%.0f kHz", observed/1000))
 	if paravirtual {
 		passed, host := s.to.Raw-s.from.Raw, s.host()
 		t.Check("the time that passed on kvm-clock", outside(passed, host) == 0, fmt.Sprintf("%v to %v", round(host.least), round(host.most)), round(passed))
 	}
+}
+
+// origin is what a second host needs to know of a snapshot's clocks.
+type origin struct {
+	TSCRate     float64
+	Paravirtual bool
+}
+
+func leaveForOtherRate(t *harness.T) {
+	template, offered := sourcesTemplate(t)
+	source, paravirtual := sourceUnderKVMClock(template, offered)
+	rig.Depart(source.Snapshot(rig.CaptureForTransfer(t)), func(clone *rig.VM) origin {
+		// The rate is the guest's own measurement, and so must first hold here.
+		if kept, observed := measure(clone).keepsRate(offered.tscRate); !kept {
+			t.Brokenf("on the first host, the guest's TSC runs at %.0f kHz, and its kernel says %.0f kHz", observed/1000, offered.tscRate/1000)
+		}
+		return origin{offered.tscRate, paravirtual}
+	})
+}
+
+// keepsRateOnArrival needs no control of the adapter's, since the host's TSC really is another.
+func keepsRateOnArrival(t *harness.T) {
+	snapshot, from := rig.Arrive[origin](t)
+	if _, here := sourcesTemplate(t); here.tscRate < from.TSCRate*faster {
+		t.Unavailablef("a guest's TSC runs at %.0f kHz on the first host, and at %.0f kHz on the second", from.TSCRate/1000, here.tscRate/1000)
+	}
+	clone, failure := snapshot.Attempt(under(t.Description.ClockPolicies[0]))
+	if failure != nil {
+		// CPU-2 allows that.
+		t.Unsupportedf(reports.LacksFeature, "the target does not restore on a host with another TSC rate: %v", failure)
+	}
+	clone.AwaitReady()
+	measure(clone).checkRates(t, from.TSCRate, from.Paravirtual)
 }

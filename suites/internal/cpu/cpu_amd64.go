@@ -3,6 +3,7 @@ package cpu
 import (
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/suites/internal/inject"
 )
 
@@ -43,7 +44,11 @@ var Cases = []harness.Case{
 	},
 	{
 		ID: "cpu/amx", Title: "AMX tiles survive",
-		Requirements: []string{"CPU-1"}, HostFlag: "amx_tile", Run: amx,
+		Requirements: []string{"CPU-1"}, HostFlag: "amx_tile", Run: components("AMX configuration", "AMX tiles"),
+	},
+	{
+		ID: "cpu/avx-512", Title: "The masks and all 32 registers of AVX-512 survive",
+		Requirements: []string{"CPU-1"}, HostFlag: "avx512f", Run: components("AVX-512 masks", "AVX-512 upper halves", "AVX-512 upper registers"),
 	},
 	{
 		ID: "cpu/many-vps", Title: "Each of 16 VPs keeps its own state",
@@ -60,6 +65,10 @@ var Cases = []harness.Case{
 	{
 		ID: "cpu/lesser-model", Title: "A second host whose CPU really lacks features of the guest's is refused",
 		Requirements: []string{"CPU-2"}, Optional: true, Run: leaveWhole, Moved: refusedOnArrival,
+	},
+	{
+		ID: "cpu/other-vendor", Title: "A second host whose CPU is from another vendor is refused",
+		Requirements: []string{"CPU-2"}, Optional: true, Run: leaveWhole, Moved: refusedByOtherVendor, MovedTo: platform.OtherVendor,
 	},
 	foreignStateCase,
 	inject.Case(profile("x86-64-v2", levelTwo), harness.Case{

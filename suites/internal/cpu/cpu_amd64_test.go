@@ -84,7 +84,7 @@ func TestSteadyLeavesOutWhatMoves(t *testing.T) {
 func everyMSR() map[uint32]definedMSR {
 	return offeredMSRs(offer{probe.Leaves{
 		"1.0": {3: 1<<11 | 1<<12}, "80000001.0": {3: 1 << 27}, "40000000.0": {1: 0x4b4d564b}, "40000001.0": {0: 1 << 12},
-		"7.0": {3: 1 << 27}, "80000008.0": {1: 1 << 25},
+		"0.0": {1: 0x756e6547}, "7.0": {3: 1 << 27}, "80000008.0": {1: 1 << 25},
 	}, 0x508, 1 << 7})
 }
 

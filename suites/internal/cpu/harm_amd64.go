@@ -32,6 +32,7 @@ const decodeConfig = 0xc0011029
 var onlyStored = []msrFamily{
 	msrs("MTRRs", harness.Note("The guest reads other MTRRs. This hypervisor only stores them, so memory is cached as before."), mtrrs...),
 	msrs("DE_CFG", harness.Note("The guest reads another DE_CFG. This hypervisor only stores it, so LFENCE works as before."), one(decodeConfig)),
+	msrs("MISC_ENABLE", harness.Note("The guest reads another MISC_ENABLE. This hypervisor only stores it, so string instructions are as fast as before."), one(miscEnable)),
 }
 
 var (
@@ -75,6 +76,7 @@ var msrFamilies = []msrFamily{
 	msrs("PAT", harness.Minor("Write-combined mappings of device memory get another cache type."), one(0x277)),
 	msrs("machine-check registers", harness.Minor("The guest is not told of memory errors."), span{0x179, 0x17b}, span{0x280, 0x29f}, span{0x400, 0x47f}),
 	msrs("HWCR", harness.Minor("The guest cannot inject machine checks, and may warn about its TSC."), one(0xc0010015)),
+	msrs("MISC_ENABLE", harness.Minor("String instructions may become slow."), one(miscEnable)),
 	msrs("MISC_FEATURES_ENABLES", harness.Minor("CPUID stops faulting for a program that asked for that."), one(0x140)),
 	msrs("DEBUGCTL", lostDebugging, one(0x1d9)),
 	msrs("FEAT_CTL", lostNesting, one(0x3a)),

@@ -1,9 +1,6 @@
 package cpu
 
 import (
-	"encoding/json"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -16,86 +13,86 @@ import (
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
-// transfer is what the second host needs to know of a snapshot.
-type transfer struct {
-	Snapshot *rig.Snapshot
-	Vendor   string
-	Flags    []string
-	CPUID    probe.Leaves
+// origin is what the second host needs to know of a snapshot.
+type origin struct {
+	Vendor string
+	Flags  []string
+	CPUID  probe.Leaves
 }
 
-const transferFile = "transfer.json"
-
-// captureForTransfer returns a capture into the case's transfer directory.
-func captureForTransfer(t *harness.T) rig.Capture {
-	t.Try(os.Mkdir(t.TransferDir(), 0o700))
-	return rig.Capture{Last: true, Path: filepath.Join(t.TransferDir(), "snapshot")}
+func depart(snapshot *rig.Snapshot, cpuid probe.Leaves) {
+	rig.Depart(snapshot, func(clone *rig.VM) origin { return origin{clone.T.Platform.Vendor, guestFlags(clone), cpuid} })
 }
 
-// depart ends the first half with its positive control: the snapshot restores where it was made.
-func depart(t *harness.T, snapshot *rig.Snapshot, cpuid probe.Leaves) {
-	clone := snapshot.Raw()
-	flags := guestFlags(clone)
-	t.Check("on the first host: the restore works", true, "a guest that answers", "a guest that answers")
-	vendor := t.Platform.Vendor
-	text, err := json.Marshal(transfer{snapshot, vendor, flags, cpuid})
-	t.Try(err)
-	t.Try(os.WriteFile(filepath.Join(t.TransferDir(), transferFile), text, 0o600))
-}
-
-// arrive returns the transfer, and the guest's features that this host lacks.
-func arrive(t *harness.T) (arrived transfer, lacking []string) {
-	text, err := os.ReadFile(filepath.Join(t.TransferDir(), transferFile))
-	t.Try(err)
-	t.Try(json.Unmarshal(text, &arrived))
-	arrived.Snapshot = arrived.Snapshot.For(t)
-	flags, vendor := t.Platform.Flags, t.Platform.Vendor
-	if vendor != arrived.Vendor {
-		t.Unavailablef("the first host's CPU is from %s, and the second's from %s", arrived.Vendor, vendor)
+// arrive is for a second host of the same vendor. It also returns the guest's features that this host lacks.
+func arrive(t *harness.T) (snapshot *rig.Snapshot, from origin, lacking []string) {
+	snapshot, from = rig.Arrive[origin](t)
+	if t.Platform.Vendor != from.Vendor {
+		t.Unavailablef("the first host's CPU is from %s, and the second's from %s", from.Vendor, t.Platform.Vendor)
 	}
-	return arrived, among(among(slices.Concat(optional, among(levelThree, optional, false)), arrived.Flags, true), flags, false)
+	return snapshot, from, from.lackingOn(t)
+}
+
+func (o origin) lackingOn(t *harness.T) []string {
+	return among(among(slices.Concat(optional, among(levelThree, optional, false)), o.Flags, true), t.Platform.Flags, false)
 }
 
 func leaveWhole(t *harness.T) {
-	depart(t, rig.Template(t, rig.Plain).Source(rig.RestoreRequest{}).Snapshot(captureForTransfer(t)), nil)
+	depart(rig.Template(t, rig.Plain).Source(rig.RestoreRequest{}).Snapshot(rig.CaptureForTransfer(t)), nil)
 }
 
 func refusedOnArrival(t *harness.T) {
-	arrived, lacking := arrive(t)
+	snapshot, _, lacking := arrive(t)
 	if len(lacking) == 0 {
 		t.Unavailablef("the second host has every feature that the guest was given")
 	}
-	what := "a second host without " + strings.Join(lacking, ", ")
 	t.Weigh(missingInstruction)
+	checkRefusedHere(snapshot, "a second host without "+strings.Join(lacking, ", "), lacking)
+}
+
+func refusedByOtherVendor(t *harness.T) {
+	snapshot, from := rig.Arrive[origin](t)
+	if t.Platform.Vendor == from.Vendor {
+		t.Unavailablef("both hosts' CPUs are from %s", from.Vendor)
+	}
+	// A VMM that cannot run here at all would seem to refuse.
+	rig.Template(t, rig.Plain).Raw().Destroy()
+	t.Weigh(harness.Major("The clone's kernel goes on with another vendor's MSRs, mitigations and system calls, and crashes or is unprotected."))
+	// The hosts differ in more than their vendor, and an error may name any of that.
+	checkRefusedHere(snapshot, "a second host of another vendor", append(from.lackingOn(t), "vendor", "intel", "amd", "msr", "tsc"))
+}
+
+// checkRefusedHere takes words of which the VMM's error should have one.
+func checkRefusedHere(snapshot *rig.Snapshot, what string, words []string) {
+	t := snapshot.T
 	if !t.CanObserve() {
-		clone, failure := arrived.Snapshot.Attempt(rig.RestoreRequest{SkipRepair: true})
+		clone, failure := snapshot.Attempt(rig.RestoreRequest{SkipRepair: true})
 		clone.CheckFailed(what, failure, adapter.CauseCPU)
 		clone.CheckNoVPRan(what, failure)
 		return
 	}
-	o := rig.NewWatcher(t, observer.Host{}).Restore(arrived.Snapshot, observer.Faults{})
+	o := rig.NewWatcher(t, observer.Host{}).Restore(snapshot, observer.Faults{})
 	if o.Failure == nil && len(o.Entered) == 0 {
 		t.Unsupportedf(reports.LacksControl, "the observer sees no VP of a clone that was restored")
 	}
-	o.CheckRefused(what, append(lacking, "xsave", cpuidWord)...)
+	o.CheckRefused(what, append(words, "xsave", cpuidWord)...)
 }
 
 func leaveWithProfile(t *harness.T) {
-	snapshot, cpuid := captureProfile(t, "x86-64-v2", levelTwo, captureForTransfer(t))
-	depart(t, snapshot, cpuid)
+	depart(captureProfile(t, "x86-64-v2", levelTwo, rig.CaptureForTransfer(t)))
 }
 
 func restoredOnArrival(t *harness.T) {
-	arrived, lacking := arrive(t)
+	snapshot, from, lacking := arrive(t)
 	if len(lacking) > 0 {
 		t.Unavailablef("the second host is below the profile: it lacks %v", lacking)
 	}
 	const what = "on the second host"
-	clone, failure := arrived.Snapshot.Attempt(rig.RestoreRequest{})
+	clone, failure := snapshot.Attempt(rig.RestoreRequest{})
 	if failure != nil {
 		t.FromAdapter().Risking(needlessRefusal).Failf("the restore %s failed: %v", what, failure)
 	}
 	t.Must(clone.CheckWorking(t.Risking(rig.Death), what))
-	checkCPUID(clone, what, arrived.CPUID)
+	checkCPUID(clone, what, from.CPUID)
 	vps.CheckOnline(clone, what, 1)
 }

@@ -51,6 +51,7 @@ func formatSpans(verb string, spans []span) string {
 
 const (
 	mtrrCapabilities = 0xfe
+	miscEnable       = 0x1a0
 	taskPriority     = 0x808
 	lowRequests      = 0x821 // pending vectors 0x20 to 0x3f
 	selfIPI          = 0x83f
@@ -96,6 +97,15 @@ var definedMSRs = append([]definedMSR{
 		name: "SYSENTER", spans: []span{{0x174, 0x176}},
 		offered: func(o offer, _ uint32) bool { return o.cpuid["1.0"][3]&(1<<11) != 0 },
 		pattern: func(n, index, _ uint64) uint64 { return index&0xf<<12 | n<<4 },
+	},
+	{
+		name: "Intel's MISC_ENABLE", spans: []span{one(miscEnable)},
+		offered: func(o offer, _ uint32) bool {
+			const intelSignature = 0x756e6547 // "Genu"
+			return o.cpuid["0.0"][1] == intelSignature
+		},
+		// Automatic thermal control, which a guest does not have.
+		pattern: func(_, _, value uint64) uint64 { return value | 1<<3 },
 	},
 	{
 		name: "variable MTRRs", spans: []span{{0x200, 0x20f}}, keepsOwn: true,

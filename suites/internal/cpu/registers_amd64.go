@@ -168,13 +168,16 @@ func missingClasses(results []probe.PatternResult, wanted ...string) (missing []
 	return missing
 }
 
-func amx(t *harness.T) {
-	template, _ := mixedTemplate(t)
-	_, results := revive(template, "CPU-1")
-	if missing := missingClasses(results, "AMX configuration", "AMX tiles"); missing != nil {
-		t.Unsupportedf(reports.LacksFeature, "the target does not offer its guests %q", missing)
+// components returns a case that passes only if these XSAVE components held patterns.
+func components(wanted ...string) func(*harness.T) {
+	return func(t *harness.T) {
+		template, _ := mixedTemplate(t)
+		_, results := revive(template, "CPU-1")
+		if missing := missingClasses(results, wanted...); missing != nil {
+			t.Unsupportedf(reports.LacksFeature, "the target does not offer its guests %q", missing)
+		}
+		checkPatterns(t, only(true, results), 2)
 	}
-	checkPatterns(t, only(true, results), 2)
 }
 
 func systemState(t *harness.T) {
