@@ -43,7 +43,8 @@ func format(ctx context.Context, dir string, files *filetree.Tree, nodes map[*fi
 		blocks += need + int64(names-1)
 	}
 	inodes := int64(len(nodes)) + 64
-	blocks += 2*nameBytes/blockSize + inodes*inodeSize/blockSize
+	// The leaves of an index may be half empty.
+	blocks += 3*nameBytes/blockSize + inodes*inodeSize/blockSize
 	// The rest is for bitmaps and spare inodes, and for a last group that mke2fs drops as too small.
 	blocks += blocks/40 + 4096
 	if inodes > mostGroupInodes {

@@ -3,6 +3,7 @@ package ext4
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -23,8 +24,8 @@ import (
 )
 
 const (
-	// lostAndFound is the last inode that mke2fs uses. debugfs then takes the next free one each time.
-	lostAndFound = 11
+	// nurseryInode is the first that is not reserved. debugfs takes the next free one each time.
+	nurseryInode = 11
 	// maxLinks is EXT4_LINK_MAX.
 	maxLinks = 65000
 	// maxStaged bounds the bytes of the files that wait for debugfs, unless one is larger.
@@ -37,14 +38,15 @@ type writer struct {
 	ctx context.Context
 	dir string
 	*session
-	// names counts those of each node. inodes has the nodes that have several, and the folders.
+	// names counts those of each node, and inodes has the nodes with several.
 	names     map[*filetree.Node]int
 	inodes    map[*filetree.Node]uint32
+	folders   map[string]*folder
 	lastInode uint32
-	// folder is debugfs's working directory.
-	folder uint32
-	// room has the bytes that are sure to be free in each folder, for "ln", which does not extend one.
-	room        map[uint32]int
+	// nursery is a folder of the writer's own. A node whose name is hard to give is made there, and then moved.
+	nursery string
+	// workingDir is debugfs's own.
+	workingDir  uint32
 	stagedFiles int
 	stagedBytes *semaphore.Weighted
 	err         error
@@ -57,30 +59,45 @@ func Write(ctx context.Context, files *filetree.Tree, scratch string) (*Image, e
 		return nil, err
 	}
 	w := &writer{
-		ctx: ctx, dir: dir, names: map[*filetree.Node]int{}, inodes: map[*filetree.Node]uint32{}, lastInode: lostAndFound - 1,
-		room: map[uint32]int{}, stagedBytes: semaphore.NewWeighted(maxStaged),
+		ctx: ctx, dir: dir, names: map[*filetree.Node]int{}, inodes: map[*filetree.Node]uint32{}, folders: map[string]*folder{"/": {}},
+		lastInode: nurseryInode, nursery: rand.Text(), stagedBytes: semaphore.NewWeighted(maxStaged),
 	}
-	for _, n := range files.All {
+	for name, n := range files.All {
+		parent := w.folders[path.Dir(name)]
 		w.names[n]++
+		if parent.names++; n.Is(unix.S_IFDIR) {
+			w.folders[name] = &folder{}
+			parent.children++
+		}
 	}
 	if err := format(ctx, dir, files, w.names); err != nil {
 		return nil, err
 	}
-	root := files.Stat("/")
-	w.inodes[root] = rootInode
-	w.do("/", "rmdir lost+found")
-	w.setAttributes("/", root, rootInode)
-	for name, n := range files.All {
-		if w.failed() {
-			break
-		}
-		w.add(name, n, w.inodes[files.Stat(path.Dir(name))])
-	}
+	w.fill(files)
 	if w.closeSession(); w.err != nil {
 		return nil, w.err
 	}
 	image, _, err := describe(dir)
 	return image, err
+}
+
+func (w *writer) fill(files *filetree.Tree) {
+	w.do("/", "rmdir lost+found")
+	w.openFolder("/", w.folders["/"], rootInode)
+	w.folders["/"].room -= entryBytes(w.nursery)
+	w.do("/", "mkdir %s", w.nursery)
+	w.setAttributes("/", files.Stat("/"), rootInode)
+	for name, n := range files.All {
+		if w.failed() {
+			return
+		}
+		w.add(name, n, w.folders[path.Dir(name)])
+	}
+	w.enter("/", rootInode)
+	w.do("/", "rmdir %s", w.nursery)
+	for name, f := range w.folders {
+		w.closeFolder(name, f)
+	}
 }
 
 func (w *writer) failed() bool { return w.err != nil || w.session != nil && w.session.ctx.Err() != nil }
@@ -95,7 +112,7 @@ func (w *writer) closeSession() {
 	if w.session != nil {
 		w.err = cmp.Or(w.session.close(), w.err)
 	}
-	w.session, w.folder = nil, 0
+	w.session, w.workingDir = nil, 0
 }
 
 // submit runs a command that is about the file of a name. One that does not fit on a line gets a debugfs of its own.
@@ -121,60 +138,59 @@ func (w *writer) do(name, format string, args ...any) {
 	w.submit(name, request{line: fmt.Sprintf(format, args...), answered: complaint})
 }
 
-func (w *writer) add(name string, n *filetree.Node, parent uint32) {
-	base := path.Base(name)
+func (w *writer) enter(name string, folder uint32) {
+	if w.workingDir != folder {
+		w.do(name, "cd <%d>", folder)
+		w.workingDir = folder
+	}
+}
+
+func (w *writer) add(name string, n *filetree.Node, parent *folder) {
 	if inode, known := w.inodes[n]; known {
 		w.link(name, inode, parent)
 		return
 	}
+	w.lastInode++
+	inode, base := w.lastInode, path.Base(name)
 	if w.names[n] > maxLinks {
 		w.fail(name, fmt.Errorf("it has %d hard links, and ext4 allows %d", w.names[n], maxLinks))
-	}
-	w.lastInode++
-	inode := w.lastInode
-	if n.Is(unix.S_IFDIR) || w.names[n] > 1 {
+	} else if w.names[n] > 1 {
 		w.inodes[n] = inode
 	}
-	if n.Is(unix.S_IFDIR) {
-		w.room[inode] = blockSize - entryBytes(".") - entryBytes("..")
-	}
-	if fitsOnALine(base) {
-		w.create(name, base, n, inode, parent)
-	} else {
-		// mknod takes no path, and a debugfs of its own has no other working directory than the root.
-		temporary := fmt.Sprint(".clonecheck-", inode)
-		w.create(name, temporary, n, inode, parent)
+	moved := parent.isLarge() || !fitsOnALine(base) || n.Is(unix.S_IFLNK) && !fitsOnALine(symlinkLine(base, n))
+	if moved {
+		w.create(name, "new", n, inode, nurseryInode)
 		w.link(name, inode, parent)
-		w.do(name, "unlink <%d>/%s", parent, temporary)
+		w.do(name, "unlink <%d>/new", nurseryInode)
+	} else {
+		w.create(name, base, n, inode, parent.inode)
+		parent.room -= entryBytes(base)
+	}
+	if n.Is(unix.S_IFDIR) {
+		if moved {
+			w.adopt(name, inode, parent)
+		}
+		w.openFolder(name, w.folders[name], inode)
 	}
 	w.setAttributes(name, n, inode)
 }
 
-func (w *writer) link(name string, inode, parent uint32) {
-	need := entryBytes(path.Base(name))
-	if w.room[parent] < need {
-		w.do(name, "expand_dir <%d>", parent)
-		w.room[parent] = blockSize
-	}
-	w.room[parent] -= need
-	w.do(name, "ln <%d> %s", inode, quote(fmt.Sprintf("<%d>/%s", parent, path.Base(name))))
+func symlinkLine(name string, n *filetree.Node) string {
+	return "symlink " + quote(name) + " " + quote(string(n.Data))
 }
 
-// create makes a node under the name base in its parent.
+// create makes a node under the name base in a folder.
 func (w *writer) create(name, base string, n *filetree.Node, inode, parent uint32) {
-	if w.folder != parent {
-		w.do(name, "cd <%d>", parent)
-		w.folder = parent
-	}
-	w.room[parent] -= entryBytes(base)
+	w.enter(name, parent)
 	var line string
 	release := func() error { return nil }
 	switch n.Mode & unix.S_IFMT {
 	case unix.S_IFDIR:
 		line = "mkdir " + quote(base)
 	case unix.S_IFLNK:
-		if line = "symlink " + quote(base) + " " + quote(string(n.Data)); !fitsOnALine(line) {
-			line = "symlink " + quote(path.Dir(name)+"/"+base) + " " + quote(string(n.Data))
+		if line = symlinkLine(base, n); !fitsOnALine(line) {
+			// A debugfs of its own starts in the root.
+			line = symlinkLine(w.nursery+"/"+base, n)
 		}
 	case unix.S_IFIFO:
 		line = "mknod " + quote(base) + " p"
