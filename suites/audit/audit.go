@@ -116,9 +116,12 @@ func (a *auditor) step(ctx context.Context, folder, doing string, work func(*har
 		a.answer.Logs[path.Join(folder, path.Base(log))] = content
 	}
 	result := &a.answer.Result
+	console := a.answer.Logs[path.Join(folder, adapter.ConsoleFile)]
 	switch done.Outcome {
 	case reports.Pass:
-		return true
+		if !diskFault().Match(console) {
+			return true
+		}
 	case reports.Unsupported, reports.Unavailable:
 		result.Outcome, result.Error = auditreport.Unavailable, done.Reason
 		return false
@@ -130,7 +133,6 @@ func (a *auditor) step(ctx context.Context, folder, doing string, work func(*har
 		a.cause += fmt.Sprintf(", and the hook %.300s was still running", a.hook)
 	}
 	a.answer.Logs[path.Join(folder, "error.log")] = []byte(done.Reason + "\n")
-	console := a.answer.Logs[path.Join(folder, adapter.ConsoleFile)]
 	result.Outcome = auditreport.Broken
 	cause, said := failure{doing: doing, cause: a.cause, reason: done.Reason, console: string(console), ownInit: a.OwnInit}.explain()
 	result.Error, result.Said = cause, append(result.Said, said...)

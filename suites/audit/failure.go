@@ -20,9 +20,11 @@ type failure struct {
 
 var (
 	// guestEnd is what our init says before it powers off.
-	guestEnd  = lazy.Regexp(`clonecheck guest: ([^\r\n]*)`)
-	initEnd   = lazy.Regexp(`Kernel panic - not syncing: Attempted to kill init! exitcode=0x([0-9a-f]{8})`)
-	noMemory  = lazy.Regexp(`(?m)^\[[ \d.]+\] (Out of memory: Killed process|Kernel panic - not syncing: System is deadlocked on memory)`)
+	guestEnd = lazy.Regexp(`clonecheck guest: ([^\r\n]*)`)
+	initEnd  = lazy.Regexp(`Kernel panic - not syncing: Attempted to kill init! exitcode=0x([0-9a-f]{8})`)
+	noMemory = lazy.Regexp(`(?m)^\[[ \d.]+\] (Out of memory: Killed process|Kernel panic - not syncing: System is deadlocked on memory)`)
+	// diskFault is what Linux says when a read or a write of the root fails. A reading would then miss files.
+	diskFault = lazy.Regexp(`\[[ \d.]+\] (EXT4-fs error \(device dm-|I/O error, dev (vd|loop)|device-mapper: snapshots: Invalidating)`)
 	kernelLog = lazy.Regexp(`(?m)^\[ *\d+\.\d+\] .*\n?`)
 
 	// repairStep is the one quotation that is the agent's own.
@@ -41,6 +43,9 @@ func (f failure) explain() (cause string, said []string) {
 	reason := repairStep().ReplaceAllString(f.reason, "repair step $1")
 	unquoted, _, _ := strings.Cut(reason, `"`)
 	switch hook := hookFailure().FindStringIndex(unquoted); {
+	case diskFault().MatchString(f.console):
+		return f.doing + ": the guest's disk failed; check a copy of an ext4 image with e2fsck, and that TMPDIR has free space",
+			[]string{fmt.Sprintf("Linux said %.200q", strings.TrimSpace(kernelLog().FindString(f.console[diskFault().FindStringIndex(f.console)[0]:])))}
 	case ended != "":
 		cause = ended
 	case f.cause != "":

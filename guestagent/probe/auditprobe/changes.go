@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -75,9 +76,12 @@ func (c *changes) locate(d *diary, mounts []*procfs.MountInfo) error {
 	for _, mount := range mounts {
 		point := scan.UnescapeMount(mount.MountPoint)
 		c.noteMount(mount)
+		if isInKernelView(point) {
+			continue
+		}
 		// Another mount may cover this one.
 		switch info, _ := os.Lstat(point); {
-		case info == nil || isKernelView(point):
+		case info == nil:
 		case idOf(info).device != c.disk:
 			c.mounts = append(c.mounts, point)
 		default:
@@ -94,6 +98,11 @@ func (c *changes) locate(d *diary, mounts []*procfs.MountInfo) error {
 	}
 	slices.Sort(c.touched)
 	return nil
+}
+
+// isInKernelView also knows what is mounted in one, such as tracefs. It goes from the top, since statfs(2) would start an automount.
+func isInKernelView(name string) bool {
+	return name != "/" && (isInKernelView(filepath.Dir(name)) || isKernelView(name))
 }
 
 func (c *changes) addFolder(folder string, names map[string]uint64) {

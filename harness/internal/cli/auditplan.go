@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/clonecheck/clonecheck/harness/internal/exit"
 	"github.com/clonecheck/clonecheck/harness/internal/output"
 	"github.com/clonecheck/clonecheck/harness/internal/rootfs"
@@ -121,14 +123,15 @@ func (p auditPlan) run(ctx, overdue context.Context, place *setup.Setup) (answer
 	if place.Target.Unavailable != "" {
 		return audit.Answer{Result: auditreport.Result{Outcome: auditreport.Unavailable, Error: place.Target.Unavailable}}
 	}
-	err := p.FindKeys(ctx, p.Setup.Image.Root.Files)
+	defer place.Close()
+	// Each reads all of the image.
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.Go(func() error { return p.FindKeys(groupCtx, p.Setup.Image.Root.Files) })
+	group.Go(func() error { return place.Prepare(groupCtx) })
+	err := during(ctx, "packing the guest", group.Wait())
 	if err == nil {
-		err = place.Prepare(ctx)
-	}
-	if err = during(ctx, "packing the guest", err); err == nil {
-		defer place.Close()
 		answer, err = p.call(overdue, place)
-		err = during(ctx, "running the VMM", err)
+		err = cmp.Or(p.Setup.Image.Root.CheckUnchanged(), during(ctx, "running the VMM", err))
 	}
 	if err != nil {
 		answer.Result = auditreport.Result{Outcome: auditreport.Broken, Error: err.Error()}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/clonecheck/clonecheck/harness/internal/child"
+	"github.com/clonecheck/clonecheck/harness/internal/ext4"
 	"github.com/clonecheck/clonecheck/harness/internal/targets"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/harness/lab"
@@ -64,6 +65,9 @@ func (h Host) Examine(ctx context.Context, out io.Writer, logs Archive) bool {
 	hasScratch := e.scratch()
 	e.room("cache", cache.Location(), "CLONECHECK_CACHE", cacheMiB)
 	hasKernel := e.kernel(ctx)
+	if err := ext4.CheckTools(); err != nil {
+		e.say(lacking, "e2fsprogs", "%v\nOnly `clonecheck audit` needs it.", err)
+	}
 	e.externalVMMs(ctx)
 
 	if !hasScratch || !hasKernel {

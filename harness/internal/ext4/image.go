@@ -9,6 +9,7 @@ import (
 	"math/bits"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/clonecheck/clonecheck/internal/sparse"
 )
@@ -28,6 +29,7 @@ type Image struct {
 	Superblock []byte
 
 	blockSize int64
+	modified  time.Time
 }
 
 // superblock has fields of https://docs.kernel.org/filesystems/ext4/super.html.
@@ -60,10 +62,18 @@ func parseSuperblock(head []byte) (s superblock, ok bool) {
 	}, true
 }
 
-// Starts says whether a file with this start is ext2, ext3 or ext4.
-func Starts(head []byte) bool {
-	_, ok := parseSuperblock(head)
-	return ok
+// SizeOf returns the bytes of the ext2, ext3 or ext4 file system that a file starts with, or zero.
+func SizeOf(head []byte) int64 {
+	super, _ := parseSuperblock(head)
+	return super.bytes
+}
+
+// CheckUnchanged fails if the file was written since it was opened, as by a VM that runs from it. Guests then saw a torn file system.
+func (i *Image) CheckUnchanged() error {
+	if info, err := os.Stat(i.Path); err != nil || !info.ModTime().Equal(i.modified) {
+		return errors.New("the image changed during the audit; audit a copy that nothing else uses")
+	}
+	return nil
 }
 
 // Open checks an image or a block device, which it only reads. The Image needs the folder that this makes in scratch.
@@ -118,7 +128,8 @@ func describe(dir string) (_ *Image, super superblock, _ error) {
 	head := make([]byte, SuperblockAt+SuperblockSize)
 	_, readErr := file.ReadAt(head, 0)
 	size, err := file.Seek(0, io.SeekEnd)
-	if err := errors.Join(readErr, err); err != nil {
+	info, statErr := file.Stat()
+	if err := errors.Join(readErr, err, statErr); err != nil {
 		return nil, super, err
 	}
 	super, ok := parseSuperblock(head)
@@ -136,5 +147,5 @@ func describe(dir string) (_ *Image, super superblock, _ error) {
 	if err != nil {
 		return nil, super, err
 	}
-	return &Image{Path: file.Name(), Bytes: super.bytes, Superblock: head[SuperblockAt:], blockSize: super.blockSize}, super, nil
+	return &Image{Path: file.Name(), Bytes: super.bytes, Superblock: head[SuperblockAt:], blockSize: super.blockSize, modified: info.ModTime()}, super, nil
 }

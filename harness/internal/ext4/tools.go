@@ -29,6 +29,16 @@ func command(ctx context.Context, dir, tool string, args ...string) (*exec.Cmd, 
 	return nil, exit.Unavailable.New(tool + " is not on PATH or in /sbin; install the package e2fsprogs")
 }
 
+// CheckTools says how to get the programs, if one is missing.
+func CheckTools() error {
+	for _, tool := range []string{"mke2fs", "debugfs", "e2fsck"} {
+		if _, err := command(context.Background(), "", tool); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // run takes any exit status up to highest for a success, and returns the output.
 func run(ctx context.Context, dir string, highest int, tool string, args ...string) ([]byte, error) {
 	cmd, err := command(ctx, dir, tool, args...)

@@ -76,7 +76,8 @@ func (d diskPlan) mount() error {
 
 func (d diskPlan) extend() error {
 	var system unix.Statfs_t
-	if err := unix.Statfs(rootPath, &system); err != nil || int64(system.Bavail)*system.Bsize >= freeBytes {
+	const freeInodes = 10_000
+	if err := unix.Statfs(rootPath, &system); err != nil || int64(system.Bavail)*system.Bsize >= freeBytes && system.Ffree >= freeInodes {
 		return err
 	}
 	root, err := os.Open(rootPath)

@@ -5,9 +5,12 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
+
+	"github.com/dustin/go-humanize"
 
 	"github.com/clonecheck/clonecheck/harness/internal/ext4"
 	"github.com/clonecheck/clonecheck/initramfs/filetree"
@@ -32,9 +35,11 @@ func addArchive(ctx context.Context, files *filetree.Tree, path, scratch string,
 		case isTar(head):
 		case err != nil:
 			return err
-		case ext4.Starts(head) && inPlace:
+		case ext4.SizeOf(head) > maxBytes:
+			return fmt.Errorf("its ext4 file system passes the limit of %s", humanize.IBytes(maxBytes))
+		case ext4.SizeOf(head) > 0 && inPlace:
 			return onDisk(nil)
-		case ext4.Starts(head):
+		case ext4.SizeOf(head) > 0:
 			return onDisk(archive.Stream)
 		case otherFormat(head) != nil:
 			return otherFormat(head)

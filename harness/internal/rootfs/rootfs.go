@@ -43,6 +43,14 @@ func (r *Root) Disk(ctx context.Context, scratch string) (_ *ext4.Image, err err
 	return r.disk, nil
 }
 
+// CheckUnchanged is that of the disk, once there is one.
+func (r *Root) CheckUnchanged() error {
+	if r.disk == nil {
+		return nil
+	}
+	return r.disk.CheckUnchanged()
+}
+
 // adviseOnSpace goes by the text, which is all that e2fsprogs gives.
 func adviseOnSpace(err error) string {
 	if !strings.Contains(strings.ToLower(err.Error()), unix.ENOSPC.Error()) {
