@@ -109,7 +109,7 @@ type Item struct {
 // Lists returns all of its digests.
 func (i *Item) Lists() [][]Digest { return [][]Digest{i.Values, i.Keys, i.Draws, i.Tokens, i.Words} }
 
-// Fingerprint is one reading of a VM. Its schema comes first, also if a tool sorts the fields, so that Read finds its start.
+// Fingerprint is one reading of a VM.
 type Fingerprint struct {
 	Schema int `json:"clonecheck_fingerprint"`
 	// Key and Plan stand for the key and for what was asked. Only fingerprints that agree in both can be compared.
@@ -142,7 +142,7 @@ func (f Fingerprint) Write(output io.Writer) error {
 	return err
 }
 
-var opening = lazy.Regexp(`^\{\s*"clonecheck_fingerprint"\s*:\s*(\d{1,9})`)
+var schemaField = lazy.Regexp(`^"clonecheck_fingerprint"\s*:\s*(\d{1,9})`)
 
 // Read returns the one fingerprint in a text. It ignores what is around it, such as a prompt, and line breaks within it.
 func Read(input io.Reader) (*Fingerprint, error) {
@@ -155,20 +155,35 @@ func Read(input io.Reader) (*Fingerprint, error) {
 	if count := strings.Count(text, marker); count > 1 {
 		return nil, fmt.Errorf("it holds %d fingerprints; give each clone's in a file of its own", count)
 	}
-	text = text[max(0, strings.LastIndexByte(text[:max(0, strings.Index(text, marker))], '{')):]
-	switch found := opening().FindStringSubmatch(text); {
+	at := max(0, strings.Index(text, marker))
+	switch found := schemaField().FindStringSubmatch(text[at:]); {
 	case found == nil:
 		return nil, errors.New("it holds no fingerprint; save the standard output of `clonecheck-agent fingerprint`")
 	case found[1] != strconv.Itoa(Schema):
 		return nil, fmt.Errorf("the fingerprint has schema %s, and this release reads schema %d; use the clonecheck of the agent's release", found[1], Schema)
 	}
-	f, err := decode(text)
+	f, err := decode(text[opening(text[:at]):])
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		return nil, errors.New("the fingerprint is cut short; take it again")
 	} else if err != nil {
 		return nil, fmt.Errorf("the fingerprint is damaged, as by a message on its console; take it again: %w", err)
 	}
 	return f, nil
+}
+
+// opening finds the brace that is still open at the end of a text. No string of a fingerprint has a brace.
+func opening(text string) int {
+	for at, depth := len(text)-1, 0; at >= 0; at-- {
+		switch {
+		case text[at] == '}':
+			depth++
+		case text[at] == '{' && depth == 0:
+			return at
+		case text[at] == '{':
+			depth--
+		}
+	}
+	return 0
 }
 
 func decode(text string) (*Fingerprint, error) {

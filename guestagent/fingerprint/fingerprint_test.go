@@ -50,6 +50,7 @@ func TestAFingerprintSurvivesItsWayOut(t *testing.T) {
 		"a console":      "{\xff\x1b[0m# clonecheck-agent fingerprint\r\nKey: \r\n" + text + "# {\r\n",
 		"a log":          "[   12.5] init: " + text,
 		"a narrow shell": regexp.MustCompile(".{17}").ReplaceAllString(text, "$0\r\n"),
+		"another order":  "{" + text[strings.Index(text, ",")+1:len(text)-2] + `,"clonecheck_fingerprint":1}`,
 		"jq -S":          string(sorted),
 	} {
 		got, err := fingerprint.Read(strings.NewReader(changed))
