@@ -1,25 +1,22 @@
 package fingerprint
 
-import "net"
-
 // Fake is a guest in a folder.
 type Fake struct {
 	Root   string
 	Mounts map[string]bool
-	// Addresses has a MAC and then prefixes for each interface.
-	Addresses map[string][]string
+	// Network has a name and a value in each entry.
+	Network      [][2]string
+	NetworkError error
 }
 
 func (f Fake) Take(plan Plan, key *Key) (*Fingerprint, error) {
-	addresses := func(name string) (mac net.HardwareAddr, list []net.Addr, err error) {
-		for _, prefix := range f.Addresses[name][1:] {
-			ip, network, _ := net.ParseCIDR(prefix)
-			list = append(list, &net.IPNet{IP: ip, Mask: network.Mask})
+	network := func(add func(string, []byte)) error {
+		for _, entry := range f.Network {
+			add(entry[0], []byte(entry[1]))
 		}
-		mac, err = net.ParseMAC(f.Addresses[name][0])
-		return mac, list, err
+		return f.NetworkError
 	}
-	return take(guest{root: f.Root, mounts: f.Mounts, addresses: addresses, spareTimes: func() {}}, plan, key)
+	return take(guest{root: f.Root, mounts: f.Mounts, network: network, spareTimes: func() {}}, plan, key)
 }
 
 var LocalMounts = localMounts

@@ -123,7 +123,9 @@ func (t *taker) addFile(kind, name, label string, part Item) error {
 		item = t.add(kind, name)
 	}
 	if item == nil {
-		item = t.addOneOf(kind, label, name)
+		// Several files share a label.
+		item = t.addSealed(kind, label, name)
+		item.Name += fmt.Sprintf(" #%x", item.Sealed[:4])
 	}
 	t.files[name], item.Cut = item, cmp.Or(item.Cut, part.Cut)
 	item.Values, item.Keys, item.Tokens = append(item.Values, part.Values...), append(item.Keys, part.Keys...), append(item.Tokens, part.Tokens...)

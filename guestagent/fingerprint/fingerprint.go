@@ -84,8 +84,8 @@ var explanations = map[Problem]string{
 // Explain gives the cause and the remedy.
 func (p Problem) Explain() string { return explanations[p] }
 
-// Item is a file, an address or a check. The digests of two items are equal only if both are of the same pattern or
-// check, or are private keys, or are addresses.
+// Item is a file, a check or a sort of address. The digests of two items are equal only if both are of the same pattern,
+// check or sort of address, or are private keys.
 type Item struct {
 	Kind string `json:"kind"`
 	// Name has nothing of the user's. If the real name may have, Sealed holds that.

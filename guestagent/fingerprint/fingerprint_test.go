@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/clonecheck/clonecheck/guestagent/fingerprint"
+	"github.com/clonecheck/clonecheck/internal/scan"
 )
 
 // stored is a fingerprint of schema 1, of the guest and the plan in TestSchema1KeepsItsDigests.
@@ -24,9 +25,9 @@ func stored(t testing.TB) string {
 // If a digest changed within a schema, two releases of the agent would show clones as different.
 func TestSchema1KeepsItsDigests(t *testing.T) {
 	fake := clone(t, "one", files{
-		"/etc/machine-id": token("machine"), "/srv/site.key": privateKey("site"), "/app/config": "token=" + token("config"), "/sys/class/net/eth0/device": "",
+		"/etc/machine-id": token("machine"), "/srv/site.key": privateKey("site"), "/app/config": "token=" + token("config"),
 	})
-	fake.Addresses = map[string][]string{"eth0": {"52:54:00:00:00:01", "10.0.0.5/24"}}
+	fake.Network = [][2]string{{scan.MAC, "\x52\x54\x00\x00\x00\x01"}}
 	text := printed(t, fake, fingerprint.Plan{Files: []string{"/app/config"}, Checks: []string{"echo instance 4821-9930-1174", "false"}})
 	now, err := fingerprint.Read(strings.NewReader(text))
 	require.NoError(t, err)
@@ -73,10 +74,10 @@ func TestADamagedFingerprintIsRefused(t *testing.T) {
 		text + text:                 "holds 2 fingerprints",
 		written():                   "lacks the kernel's draws",
 		strings.Repeat(" ", 33<<20): "too large",
-		written(fingerprint.Item{Kind: "\x1b", Name: "a"}):                  "item 1 is not valid",
-		written(make([]fingerprint.Item, 5000)...):                          "too many items",
-		strings.Replace(text, ":1,", ":2,", 1):                              "has schema 2",
-		strings.Replace(text, "eth0", "[ 3.1] random: crng init done\n", 1): "its sum is wrong",
+		written(fingerprint.Item{Kind: "\x1b", Name: "a"}):                 "item 1 is not valid",
+		written(make([]fingerprint.Item, 5000)...):                         "too many items",
+		strings.Replace(text, ":1,", ":2,", 1):                             "has schema 2",
+		strings.Replace(text, "MAC", "[ 3.1] random: crng init done\n", 1): "its sum is wrong",
 	} {
 		_, err := fingerprint.Read(strings.NewReader(changed))
 		assert.ErrorContains(t, err, cause)

@@ -2,7 +2,6 @@ package fingerprint
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"runtime"
 	"slices"
@@ -20,8 +19,8 @@ type guest struct {
 	root string
 	// mounts says of each mount point whether it is local.
 	mounts map[string]bool
-	// addresses returns those of an interface.
-	addresses func(name string) (net.HardwareAddr, []net.Addr, error)
+	// network is scan.ReadNetwork.
+	network func(add func(name string, value []byte)) error
 	// spareTimes keeps the calling goroutine from changing access times.
 	spareTimes func()
 }
@@ -35,7 +34,7 @@ func thisGuest() (guest, error) {
 	if err != nil {
 		return guest{}, err
 	}
-	g := guest{mounts: localMounts(mounts, string(types)), addresses: addressesOf}
+	g := guest{mounts: localMounts(mounts, string(types)), network: scan.ReadNetwork}
 	g.spareTimes = func() { viewReadOnly(g.mounts) }
 	return g, nil
 }
@@ -70,13 +69,4 @@ func viewReadOnly(mounts map[string]bool) {
 			_ = unix.Mount("", point, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, "")
 		}
 	}
-}
-
-func addressesOf(name string) (net.HardwareAddr, []net.Addr, error) {
-	link, err := net.InterfaceByName(name)
-	if err != nil {
-		return nil, nil, err
-	}
-	addresses, err := link.Addrs()
-	return link.HardwareAddr, addresses, err
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"path"
 	"slices"
@@ -88,7 +89,7 @@ func take(machine guest, plan Plan, key *Key) (*Fingerprint, error) {
 	go func() {
 		defer close(done)
 		t.spareTimes()
-		t.readNICs()
+		t.readNetwork()
 		t.readFiles()
 	}()
 	const grace = 30 * time.Second
@@ -136,13 +137,6 @@ func (t *taker) addSealed(kind, label, name string) *Item {
 	return item
 }
 
-// addOneOf is addSealed for a label that several items share.
-func (t *taker) addOneOf(kind, label, name string) *Item {
-	item := t.addSealed(kind, label, name)
-	item.Name += fmt.Sprintf(" #%x", item.Sealed[:4])
-	return item
-}
-
 var (
 	errOverdue  = errors.New("time ran out")
 	errOverflow = errors.New("a limit was reached")
@@ -173,6 +167,30 @@ func (t *taker) readDraws() {
 			return
 		}
 		item.Values = append(item.Values, t.key.digest(KernelDraws, drawn))
+	}
+}
+
+// readNetwork has no interface's name, which may be its MAC.
+func (t *taker) readNetwork() {
+	items := map[string]*Item{}
+	err := t.network(func(name string, value []byte) {
+		if items[name] == nil {
+			items[name] = t.add(NetworkKind, name)
+		}
+		if t.budget--; t.budget < 0 {
+			t.fail(items[name], errOverflow)
+			return
+		}
+		items[name].Values = append(items[name].Values, t.key.digest(name, value))
+		switch name {
+		case scan.MAC:
+			t.noteIdentity([]byte(net.HardwareAddr(value).String()))
+		case scan.IPv4Address, scan.IPv6Address:
+			t.noteIdentity([]byte(net.IP(value).String()))
+		}
+	})
+	if err != nil {
+		t.fail(t.add(NetworkKind, "the addresses and secrets of the network"), err)
 	}
 }
 

@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/guestagent/fingerprint"
+	"github.com/clonecheck/clonecheck/internal/scan"
 	"github.com/clonecheck/clonecheck/reports/auditreport"
 	"github.com/clonecheck/clonecheck/suites/compare"
 )
@@ -48,7 +49,7 @@ type files = map[string]string
 // clone has its own draws and host name, and the files.
 func clone(t *testing.T, name string, more files) fingerprint.Fake {
 	fake := fingerprint.Fake{Root: t.TempDir(), Mounts: map[string]bool{"/": true, "/proc": false, "/sys": false, "/mnt/remote": false, "/dev": false, "/dev/shm": true}}
-	for _, set := range []files{{fingerprint.KernelDraws: token(name), "/proc/sys/kernel/hostname": name + "\n", "/sys/class/net/lo/mtu": ""}, more} {
+	for _, set := range []files{{fingerprint.KernelDraws: token(name), "/proc/sys/kernel/hostname": name + "\n"}, more} {
 		for path, content := range set {
 			require.NoError(t, os.MkdirAll(filepath.Dir(fake.Root+path), 0o755))
 			require.NoError(t, os.WriteFile(fake.Root+path, []byte(content), 0o644))
@@ -117,29 +118,28 @@ func TestFilesThatClonesShareAreFound(t *testing.T) {
 
 func TestWhatAnyTwoVMsShareIsNoFinding(t *testing.T) {
 	var texts []string
-	for i, name := range []string{"one", "two"} {
+	for _, name := range []string{"one", "two"} {
 		fake := clone(t, name, files{
 			"/etc/machine-id": "", "/var/lib/dbus/machine-id": "uninitialized\n", "/etc/hostname": "localhost\n",
 			"/usr/share/doc/a/key": privateKey("sample"), "/var/lib/dpkg/info/a.list": "/usr/share/doc/a/key\n",
-			"/sys/class/net/eth0/device": "", "/sys/class/net/docker0/lower_veth1": "", "/sys/class/net/veth1/mtu": "",
 		})
-		fake.Addresses = map[string][]string{"eth0": {fmt.Sprint("52:54:00:00:00:0", i), fmt.Sprintf("10.0.0.%d/24", i+1)}}
 		texts = append(texts, printed(t, fake, fingerprint.Plan{Search: []string{"/usr"}}))
 	}
 	outcome, got := compared(t, texts...)
 	assert.Equal(t, auditreport.Pass, outcome)
-	assert.Equal(t, verdicts{"/usr/share/doc/a/key": "note", "eth0:MAC": "differs", "eth0:IPv4": "differs"}, got)
+	assert.Equal(t, verdicts{"/usr/share/doc/a/key": "note"}, got)
 }
 
-func TestAnAddressRepeatsOnAnyInterfaceThatLeadsOut(t *testing.T) {
-	one := clone(t, "one", files{"/sys/class/net/eth0/device": "", "/sys/class/net/uplink/lower_eth0": ""})
-	one.Addresses = map[string][]string{"eth0": {"52:54:00:00:00:01"}, "uplink": {"52:54:00:00:00:01", "10.0.0.5/24", "fd00::1/64"}}
-	two := clone(t, "two", files{"/sys/class/net/ens3/device": ""})
-	two.Addresses = map[string][]string{"ens3": {"52:54:00:00:00:02", "10.0.0.5/16"}}
+func TestOneSharedAddressAmongSeveralRepeats(t *testing.T) {
+	one, two := clone(t, "one", nil), clone(t, "two", nil)
+	one.Network = [][2]string{{scan.MAC, "first"}, {scan.IPv4Address, "first"}, {scan.IPv4Address, "shared"}}
+	two.Network = [][2]string{{scan.MAC, "second"}, {scan.IPv4Address, "shared"}}
 	_, got := compared(t, printed(t, one, fingerprint.Plan{}), printed(t, two, fingerprint.Plan{}))
-	assert.Equal(t, verdicts{
-		"eth0:MAC": "differs", "uplink:MAC": "differs", "ens3:MAC": "differs", "uplink:IPv4": "REPEATS", "ens3:IPv4": "REPEATS", "uplink:IPv6": "differs",
-	}, got)
+	assert.Equal(t, verdicts{scan.MAC: "differs", scan.IPv4Address: "REPEATS"}, got)
+
+	two.Network, two.NetworkError = nil, fs.ErrPermission
+	outcome, _ := compared(t, printed(t, one, fingerprint.Plan{}), printed(t, two, fingerprint.Plan{}))
+	assert.Equal(t, auditreport.Incomplete, outcome)
 }
 
 func TestChecksAreJudgedWithoutASecondBoot(t *testing.T) {
@@ -192,7 +192,6 @@ func TestWhatWasNotReadIsNeverAPass(t *testing.T) {
 	}{
 		"a file that one clone lacks":   {plan: fingerprint.Plan{Files: []string{"/app/id"}}, remove: "/app/id"},
 		"a folder that one clone lacks": {plan: fingerprint.Plan{Search: []string{"/app"}}, remove: "/app"},
-		"no sysfs":                      {remove: "/sys"},
 		"no time":                       {plan: fingerprint.Plan{Timeout: 1}},
 		"too many files":                {plan: fingerprint.Plan{Files: []string{"/many"}}, files: many},
 	} {
@@ -220,8 +219,8 @@ func TestAFolderThatIsDeniedIsNotTakenForEmpty(t *testing.T) {
 }
 
 func TestAFingerprintHasNothingOfTheUsers(t *testing.T) {
-	fake := clone(t, "hunter2", files{"/etc/ssl/private/hunter2": "hunter2", "/hunter2/key": privateKey("a"), "/sys/class/net/hunter2/device": ""})
-	fake.Addresses = map[string][]string{"hunter2": {"52:54:00:00:00:01"}}
+	fake := clone(t, "hunter2", files{"/etc/ssl/private/hunter2": "hunter2", "/hunter2/key": privateKey("a")})
+	fake.Network = [][2]string{{scan.FastOpenKey, "hunter2"}}
 	plan := fingerprint.Plan{
 		Files: []string{"/etc/ssl/private/hunter2", "/no/hunter2"}, Search: []string{"/", "/no/hunter2"},
 		Checks: []string{"echo hunter2", "echo hunter2 >&2; false"}, Timeout: time.Minute,

@@ -55,7 +55,7 @@ func (b *boot) compareNetwork(name string) comparison {
 		return comparison{verdict: auditreport.Repeats, reason: "It is the same in both clones."}
 	case share(source, first) || share(source, second):
 		return comparison{verdict: auditreport.Repeats, reason: "One clone still has its source's."}
-	case name == auditprobe.IPv4Address && len(source) > 0 && min(len(first), len(second)) == 0:
+	case name == scan.IPv4Address && len(source) > 0 && min(len(first), len(second)) == 0:
 		return comparison{verdict: auditreport.Missing, reason: "The source had one, and a repaired clone has none."}
 	case len(first)+len(second) == 0:
 		return comparison{verdict: auditreport.Absent}
@@ -70,12 +70,12 @@ func (j *judgement) judgeNetwork() {
 		shared     = "Do not set it in a hook or a service that runs again. If all clones are meant to share it, give --allow."
 	)
 	for _, value := range []struct{ name, recipe string }{
-		{auditprobe.MAC, configured + "If your host gives each clone one with `guest repair --mac`, give --allow."},
-		{auditprobe.IPv4Address, configured + byHost},
-		{auditprobe.IPv6Address, configured + byHost},
+		{scan.MAC, configured + "If your host gives each clone one with `guest repair --mac`, give --allow."},
+		{scan.IPv4Address, configured + byHost},
+		{scan.IPv6Address, configured + byHost},
 		{dhcpClient, configured + "Have the client derive it from the MAC or the machine ID, or delete its stored DUID in a post-restore hook."},
-		{auditprobe.FastOpenKey, shared},
-		{auditprobe.StableSecret, shared},
+		{scan.FastOpenKey, shared},
+		{scan.StableSecret, shared},
 	} {
 		raw, found := j.raw.compareNetwork(value.name), j.repaired.compareNetwork(value.name)
 		if raw.verdict != auditreport.Absent || found.verdict != auditreport.Absent {
@@ -85,7 +85,7 @@ func (j *judgement) judgeNetwork() {
 	j.judgeSockets()
 	j.judgeTCPSecrets()
 	switch source := j.repaired.source.Network.Values; {
-	case len(source[auditprobe.MAC]) == 0:
+	case len(source[scan.MAC]) == 0:
 		j.result.NotExamined = append(j.result.NotExamined, "the guest's MAC, addresses and DHCP lease: the target attaches no NIC, or the kernel has no driver for it")
 	case len(source[dhcpClient]) == 0:
 		j.result.NotExamined = append(j.result.NotExamined, "the guest's DHCP lease: it had taken none on its virtio NIC before the snapshot")
@@ -95,7 +95,7 @@ func (j *judgement) judgeNetwork() {
 // judgeSockets finds the sockets that a repaired clone has kept on an address which it has given up.
 func (j *judgement) judgeSockets() {
 	addresses := func(report auditprobe.Report) []scan.Digest {
-		return slices.Concat(report.Network.Values[auditprobe.IPv4Address], report.Network.Values[auditprobe.IPv6Address])
+		return slices.Concat(report.Network.Values[scan.IPv4Address], report.Network.Values[scan.IPv6Address])
 	}
 	ports, old := map[string][]string{}, addresses(j.repaired.source)
 	for _, clone := range j.repaired.clones {

@@ -39,13 +39,13 @@ func TestAnAddressMustBeEachClonesOwn(t *testing.T) {
 		{1, 2, 1}: auditreport.Repeats,
 		{1, 2, 0}: auditreport.Missing,
 	} {
-		rows, _ := networkRows(online(auditprobe.IPv4Address, 9, 9, 9), online(auditprobe.IPv4Address, values[:]...))
+		rows, _ := networkRows(online(scan.IPv4Address, 9, 9, 9), online(scan.IPv4Address, values[:]...))
 		assert.Equal(t, []string{"IPv4 address: REPEATS " + string(want), "the kernel's TCP secrets: - note"}, rows, values)
 	}
 }
 
 func TestASocketOnTheSourcesAddressIsAFinding(t *testing.T) {
-	repaired := online(auditprobe.IPv4Address, 1, 2, 3)
+	repaired := online(scan.IPv4Address, 1, 2, 3)
 	repaired.clones[0].Network.Sockets = []auditprobe.Socket{
 		{Holder: "etcd", Port: "TCP port 2380", Address: 1}, {Holder: "rebound", Address: 2}, {Holder: "on a bridge", Address: 8},
 	}
@@ -64,6 +64,6 @@ func TestTheNoteOnTCPSecretsSaysWhatWasMeasured(t *testing.T) {
 func TestAMissingNICOrLeaseIsNotExamined(t *testing.T) {
 	_, result := networkRows(&boot{}, &boot{})
 	assert.Contains(t, fmt.Sprint(result.NotExamined), "attaches no NIC")
-	_, result = networkRows(&boot{}, online(auditprobe.MAC, 1, 2, 3))
+	_, result = networkRows(&boot{}, online(scan.MAC, 1, 2, 3))
 	assert.Contains(t, fmt.Sprint(result.NotExamined), "had taken none")
 }

@@ -101,7 +101,7 @@ func (c *Comparison) Result() auditreport.Result {
 		"secrets and IDs in files that no --file names, except private keys and the usual files",
 		"a plain word, or a value of under 8 characters, in a file or an output that differs elsewhere",
 		fmt.Sprintf("private keys in programs, archives, files over %d MiB and file systems that are not local", fingerprint.MaxSearched>>20),
-		"interfaces with no NIC beneath them, such as docker0 and tunnels, and the kernel's network secrets",
+		"interfaces with no Ethernet NIC beneath them, such as docker0 and tunnels; open connections; and the kernel's secrets that no sysctl shows",
 	}}
 	if c.first.Narrow {
 		result.NotExamined = append(result.NotExamined, "private keys outside the folders of --search")

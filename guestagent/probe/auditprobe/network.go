@@ -4,30 +4,20 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"slices"
-	"strings"
 
 	"github.com/prometheus/procfs"
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/internal/scan"
 )
 
-// The keys of Network.Values.
-const (
-	MAC          = "MAC address"
-	IPv4Address  = "IPv4 address"
-	IPv6Address  = "IPv6 address"
-	FastOpenKey  = "TCP Fast Open key"
-	StableSecret = "IPv6 stable_secret"
-	// TimestampOffset is what the kernel adds to the time stamps of one fixed connection. Only a clone has it.
-	TimestampOffset = "TCP time-stamp offset"
-)
+// TimestampOffset is what the kernel adds to the time stamps of one fixed connection. Only a clone has it.
+const TimestampOffset = "TCP time-stamp offset"
 
 // Network is a guest's identity on its links.
 type Network struct {
+	// Values has those of scan.ReadNetwork, and TimestampOffset.
 	Values map[string][]scan.Digest
 	// Sockets has those that are bound to one address.
 	Sockets []Socket
@@ -44,32 +34,10 @@ type Socket struct {
 func (r *reader) readNetwork(processes []Process, past bool) (Network, error) {
 	n := Network{Values: map[string][]scan.Digest{}}
 	add := func(name string, value []byte) { n.Values[name] = append(n.Values[name], r.Digest(value)) }
-	addSecret := func(name, sysctl string) {
-		// One that is not set cannot be read, or reads as zeros.
-		if text, _ := os.ReadFile("/proc/sys/net/" + sysctl); len(strings.Trim(string(text), "0-:,\n")) > 0 {
-			add(name, text)
-		}
-	}
-	links, err := netlink.LinkList()
+	err := scan.ReadNetwork(add)
 	if err != nil {
-		return n, fmt.Errorf("listing the network interfaces: %w", err)
+		return n, err
 	}
-	for _, link := range outwardLinks(links) {
-		addresses, err := netlink.AddrList(link, netlink.FAMILY_ALL)
-		if err != nil {
-			return n, fmt.Errorf("listing the network addresses: %w", err)
-		}
-		add(MAC, link.Attrs().HardwareAddr)
-		addSecret(StableSecret, "ipv6/conf/"+link.Attrs().Name+"/stable_secret")
-		for _, address := range addresses {
-			if address.IP.To4() != nil {
-				add(IPv4Address, address.IP.To16())
-			} else {
-				add(IPv6Address, address.IP)
-			}
-		}
-	}
-	addSecret(FastOpenKey, "ipv4/tcp_fastopen_key")
 	// The kernel draws the key at the first connection, so a reading of the source would make it repeat.
 	if past {
 		if offset := timestampOffset(); offset != 0 {
@@ -78,25 +46,6 @@ func (r *reader) readNetwork(processes []Process, past bool) (Network, error) {
 	}
 	n.Sockets, err = r.boundSockets(processes)
 	return n, err
-}
-
-// outwardLinks returns the NICs, and the bridges, bonds and VLANs on top of them. What stays inside the guest, as a
-// bridge for containers does, may be the same in every clone.
-func outwardLinks(all []netlink.Link) (outward []netlink.Link) {
-	for found := -1; found < len(outward); {
-		found = len(outward)
-		for _, link := range all {
-			attrs := link.Attrs()
-			onTop := slices.ContainsFunc(outward, func(lower netlink.Link) bool {
-				// The parent of a veth is its peer, in another namespace.
-				return lower.Attrs().MasterIndex == attrs.Index || lower.Attrs().Index == attrs.ParentIndex && link.Type() != "veth"
-			})
-			if (onTop || link.Type() == "device" && attrs.EncapType == "ether") && !slices.Contains(outward, link) {
-				outward = append(outward, link)
-			}
-		}
-	}
-	return outward
 }
 
 // timestampOffset is zero if there is no loopback address, or if the kernel adds no offset.
