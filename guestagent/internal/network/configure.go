@@ -37,7 +37,7 @@ func (g *Guest) sortAddresses(p *port) {
 		switch {
 		case p.foreign && is4(address):
 			p.kept = append(p.kept, address)
-		case isLinkLocal6(address), p.isGiven(familyOf(ip)):
+		case isLinkLocal6(address), p.isSLAAC(address), p.isGiven(familyOf(ip)):
 			p.dropped = append(p.dropped, address)
 		case isPermanent(address) && !g.origins[ip].leased:
 			p.kept = append(p.kept, address)
@@ -47,6 +47,19 @@ func (g *Guest) sortAddresses(p *port) {
 			}
 		}
 	}
+}
+
+// isSLAAC recognises an address from a prefix that never expires, which a network manager adds as a permanent one.
+func (p *port) isSLAAC(address netlink.Addr) bool {
+	if is4(address) || address.Flags&unix.IFA_F_NOPREFIXROUTE == 0 {
+		return false
+	}
+	isRoutedBy := func(protocol netlink.RouteProtocol) bool {
+		return slices.ContainsFunc(p.saved.routes, func(route netlink.Route) bool {
+			return route.Protocol == protocol && route.Dst != nil && prefixOf(route.Dst) == prefixOf(address.IPNet).Masked()
+		})
+	}
+	return address.Flags&unix.IFA_F_MANAGETEMPADDR != 0 || isRoutedBy(unix.RTPROT_RA) && !isRoutedBy(unix.RTPROT_KERNEL)
 }
 
 // configure gives a port that is up its addresses and routes.
@@ -139,7 +152,9 @@ func (p *port) planRoutes(addresses []netlink.Addr) (routes []netlink.Route) {
 				route = via(route, gateway)
 			}
 			if route.Src != nil && contains(p.dropped, addrOf(route.Src)) {
-				route.Src = nil
+				if route.Src = nil; family == netlink.FAMILY_V4 && p.leased != nil {
+					route.Src = p.lease.address.Addr().AsSlice()
+				}
 			}
 			// A network manager would remove a route of DHCP's that no lease stands behind.
 			if fromLease && p.leased == nil {

@@ -67,7 +67,7 @@ func (g *Guest) setDNS() error {
 	unmanaged := false
 	for _, p := range g.ports {
 		own := p.order.DNS
-		if len(own) == 0 && g.origins[p.lease.address.Addr()].setsDNS && p.leaseKeeper() == nil {
+		if len(own) == 0 && g.origins[p.lease.address.Addr()].setsDNS && p.keeper == nil {
 			own = p.lease.dns
 		}
 		for _, server := range own {

@@ -26,6 +26,7 @@ func (p *port) adopt(daemons []*client.Daemon) {
 			p.clients = append(p.clients, daemon)
 		}
 	}
+	p.keeper = p.findClient(func(daemon *client.Daemon) bool { return daemon.DoesIPv4() && daemon.Serves(clientsName(p.top())) })
 }
 
 func (p *port) findClient(fits func(*client.Daemon) bool) *client.Daemon {
@@ -37,10 +38,6 @@ func (p *port) findClient(fits func(*client.Daemon) bool) *client.Daemon {
 
 func (p *port) stranger() *client.Daemon { return p.findClient((*client.Daemon).IsStranger) }
 func (p *port) manager() *client.Daemon  { return p.findClient((*client.Daemon).IsManager) }
-
-func (p *port) leaseKeeper() *client.Daemon {
-	return p.findClient(func(daemon *client.Daemon) bool { return daemon.DoesIPv4() && daemon.Serves(clientsName(p.top())) })
-}
 
 // instructClients has each daemon take up the port as it is now, once it starts again.
 func (p *port) instructClients() error {
@@ -93,7 +90,7 @@ func (p *port) fill(settings *client.Settings, now state) {
 
 // watchLease listens for the server's answer to the client that starts after the thaw. All four clients show that alike.
 func (p *port) watchLease() error {
-	if keeper := p.leaseKeeper(); p.leased == nil || keeper == nil || !keeper.Restarts() {
+	if p.leased == nil || p.keeper == nil || !p.keeper.Restarts() {
 		return nil
 	}
 	conn, err := listenDHCP(p.top())
@@ -123,7 +120,7 @@ func (p *port) awaitClient(ctx context.Context) error {
 	if p.confirmed == nil {
 		return nil
 	}
-	keeper, address := p.leaseKeeper(), p.lease.address.Addr()
+	keeper, address := p.keeper, p.lease.address.Addr()
 	select {
 	case granted := <-p.confirmed:
 		if granted != address {

@@ -66,7 +66,7 @@ func (g *Guest) findLease(ctx context.Context, p *port) error {
 		}
 		return nil
 	}
-	hasClient := p.leaseKeeper() != nil
+	hasClient := p.keeper != nil
 	var offered lease
 	if !hasClient || len(unknown) > 1 {
 		var err error

@@ -170,7 +170,7 @@ func (g *Guest) assign(ctx context.Context, order []protocol.NIC) (err error) {
 				return fmt.Errorf("%s would put the source's lease back, and the agent cannot control it", stranger)
 			}
 			note(ctx, "%s keeps the source's MAC and lease, since the agent cannot control %s", p.name(), stranger)
-			p.clients, p.foreign = nil, true
+			p.clients, p.keeper, p.foreign = nil, nil, true
 		}
 		if p.follower && len(p.order.Addresses) > 0 {
 			return fmt.Errorf("its addresses are those of %s, so give them to that device's first NIC", p.top().Attrs().Name)

@@ -36,6 +36,8 @@ type port struct {
 	// The other fields are a clone's.
 	order   protocol.NIC
 	clients []*client.Daemon
+	// keeper is the one of clients that would keep an IPv4 lease.
+	keeper *client.Daemon
 	// foreign is set if a client that the agent cannot control keeps the port's identity.
 	foreign bool
 	// kept and dropped are the source's addresses, and leased is the one of dropped that DHCP is to replace.
