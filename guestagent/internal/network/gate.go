@@ -106,7 +106,7 @@ func (p *port) strip() error {
 			return fmt.Errorf("taking %s down: %w", link.Attrs().Name, err)
 		}
 	}
-	if err := p.removeQueue(); err != nil || p.follower {
+	if err := p.removeQueue(); err != nil || p.leader != nil {
 		return err
 	}
 	// A client that is not held may have changed them since the prepare.

@@ -51,7 +51,7 @@ func (p *port) instructClients() error {
 	for _, link := range p.links {
 		settings := client.Settings{Link: clientsName(link), Member: link != p.top()}
 		if !settings.Member {
-			if p.follower {
+			if p.leader != nil {
 				continue
 			}
 			p.fill(&settings, now)

@@ -57,7 +57,7 @@ func (g *Guest) renewMAC(ctx context.Context, p *port) error {
 	}
 	for i, link := range slices.Backward(p.links) {
 		// A bond gives its MAC to its members.
-		if i+1 < len(p.links) && p.links[i+1].Type() != "bridge" || p.follower && i+1 == len(p.links) {
+		if i+1 < len(p.links) && p.links[i+1].Type() != "bridge" || p.leader != nil && i+1 == len(p.links) {
 			continue
 		}
 		if err := setMAC(link, mac); err != nil {

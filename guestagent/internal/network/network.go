@@ -172,8 +172,8 @@ func (g *Guest) assign(ctx context.Context, order []protocol.NIC) (err error) {
 			note(ctx, "%s keeps the source's MAC and lease, since the agent cannot control %s", p.name(), stranger)
 			p.clients, p.keeper, p.foreign = nil, nil, true
 		}
-		if p.follower && len(p.order.Addresses) > 0 {
-			return fmt.Errorf("its addresses are those of %s, so give them to that device's first NIC", p.top().Attrs().Name)
+		if p.leader != nil && len(p.order.Addresses) > 0 {
+			return fmt.Errorf("its addresses are those of %s, so give them to %s", p.top().Attrs().Name, p.leader.name())
 		}
 		for _, daemon := range p.clients {
 			// It may not be held, and would answer the changes below with the source's lease.

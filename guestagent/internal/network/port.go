@@ -25,8 +25,8 @@ type port struct {
 	stacked []netlink.Link
 	// members is the indexes of the members of the last link.
 	members []int
-	// follower is set if an earlier port has the same last link.
-	follower bool
+	// leader is an earlier port with the same last link, if any, which then has the addresses.
+	leader *port
 	// active is set if the kernel can send on the NIC by itself.
 	active bool
 	saved  state
@@ -112,14 +112,18 @@ func arrange(links []netlink.Link) (ports []*port) {
 				p.members = append(p.members, at.Index)
 			}
 		}
-		p.follower = slices.ContainsFunc(ports, func(other *port) bool { return other.top() == p.top() })
+		for _, other := range ports {
+			if other.top() == p.top() && other.leader == nil {
+				p.leader = other
+			}
+		}
 		ports = append(ports, p)
 	}
 	return ports
 }
 
 // owns says whether the port has addresses to repair.
-func (p *port) owns() bool { return p.active && !p.follower }
+func (p *port) owns() bool { return p.active && p.leader == nil }
 
 // look reads the port afresh.
 func (p *port) look() (protocol.NIC, error) {
@@ -136,7 +140,7 @@ func (p *port) look() (protocol.NIC, error) {
 
 func (p *port) describe(s state) protocol.NIC {
 	nic := protocol.NIC{Name: p.name(), MAC: protocol.MAC(p.nic().Attrs().HardwareAddr)}
-	if p.follower {
+	if p.leader != nil {
 		return nic
 	}
 	for _, address := range s.addresses {
