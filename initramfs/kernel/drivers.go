@@ -35,7 +35,7 @@ var GuestDrivers = slices.Concat(bootDrivers, []Driver{
 	{Option: "VIRTIO_NET", Module: "virtio_net", Purpose: "a NIC", Optional: true},
 	{Option: "PACKET", Module: "af_packet", Purpose: "sending frames on a NIC", Optional: true},
 	{Option: "INET_DIAG", Module: "inet_diag", Purpose: "ending a source's connections", Optional: true},
-	{Option: "INET_TCP_DIAG", Module: "tcp_diag", Purpose: "ending a source's connections", Optional: true},
+	{Option: "INET_DIAG", Module: "tcp_diag", Purpose: "ending a source's connections", Optional: true},
 	{Option: "INET_UDP_DIAG", Module: "udp_diag", Purpose: "ending a source's connections", Optional: true},
 	{Option: "VIRTIO_BALLOON", Module: "virtio_balloon", Purpose: "a balloon", Optional: true},
 	{Option: "HW_RANDOM_VIRTIO", Module: "virtio-rng", Purpose: "an entropy device", Optional: true},
