@@ -2,6 +2,8 @@
 package auditreport
 
 import (
+	"cmp"
+	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -19,7 +21,7 @@ type Verdict string
 const (
 	Repeats Verdict = "REPEATS"
 	Suspect Verdict = "SUSPECT"
-	// Missing is a key that the source had and a clone lacks.
+	// Missing is a key or a process that the source had and a clone lacks.
 	Missing Verdict = "MISSING"
 	Differs Verdict = "differs"
 	// Renewed is what a process read again, or lost by ending.
@@ -62,8 +64,33 @@ type Row struct {
 	Evidence string `json:"evidence,omitempty"`
 	Detail   string `json:"detail,omitempty"`
 	Recipe   string `json:"recipe,omitempty"`
+	// Harm is set where Evidence is.
+	Harm Harm `json:"harm,omitempty"`
+	// CommandLines are those of its processes, with a "*" for all that may be a secret. Modules are Python's.
+	CommandLines []string `json:"command_lines,omitempty"`
+	Modules      []string `json:"modules,omitempty"`
 	// SharedBy is set in a comparison. It has each set of clones that share a value.
 	SharedBy [][]string `json:"shared_by,omitempty"`
+}
+
+// Workload is how the workload fared in the repaired clones.
+type Workload struct {
+	// Alive says that no process is lost which lives on without repair.
+	Alive bool `json:"alive"`
+	// Commands counts the checks and the warm-ups, and Working those that succeed in both clones.
+	Commands int `json:"commands"`
+	Working  int `json:"working"`
+}
+
+func (w Workload) String() string {
+	alive, commands := "The workload is alive in both repaired clones.", "No --check or --warm-up shows that it works."
+	if !w.Alive {
+		alive = "The workload has lost a process in a repaired clone."
+	}
+	if w.Commands > 0 {
+		commands = fmt.Sprintf("Checks and warm-ups that work in both: %d of %d.", w.Working, w.Commands)
+	}
+	return alive + " " + commands
 }
 
 // Result is an audit's findings.
@@ -75,6 +102,8 @@ type Result struct {
 	Outcome Outcome `json:"outcome"`
 	Error   string  `json:"error,omitempty"`
 	Rows    []Row   `json:"rows"`
+	// Workload is set by an audit that ran to its end.
+	Workload *Workload `json:"workload,omitempty"`
 	// Clones names the fingerprints of a comparison, which has no image, no target and no verdicts without repair.
 	Clones []string `json:"clones,omitempty"`
 	// NotAudited is what was asked for and could not be compared. NotExamined is what no audit of this guest saw.
@@ -98,6 +127,7 @@ func Allows(allowed []string, name string) bool {
 // Add applies --allow, for which the row also goes by the given names.
 func (r *Result) Add(row Row, allowed []string, names ...string) {
 	if row.Repaired.IsFinding() {
+		row.Harm = cmp.Or(row.Harm, usualHarm(row))
 		if row.Evidence = "proven"; row.Repaired == Suspect {
 			row.Evidence = "suspected"
 		}
@@ -105,13 +135,29 @@ func (r *Result) Add(row Row, allowed []string, names ...string) {
 			row.Repaired = Allowed
 		}
 	} else {
-		row.Recipe = ""
+		row.Recipe, row.Harm = "", ""
 	}
+	row.CommandLines, row.Modules = fewLines(row.CommandLines), fewLines(row.Modules)
 	row.Name, row.Detail = text.Line(row.Name), text.Line(row.Detail)
 	if row.Repaired == Fails || row.Repaired == Unproven {
 		r.NotAudited = append(r.NotAudited, row.Name+": "+row.Detail)
 	}
 	r.Rows = append(r.Rows, row)
+}
+
+// fewLines returns each text once, as an inert line.
+func fewLines(texts []string) (lines []string) {
+	const most, longest = 8, 300
+	texts = slices.Compact(slices.Sorted(slices.Values(texts)))
+	for i, line := range texts {
+		if i == most {
+			return append(lines, fmt.Sprintf("and %d more", len(texts)-most))
+		}
+		if line != "" {
+			lines = append(lines, text.Clip(text.Line(line), longest))
+		}
+	}
+	return lines
 }
 
 // List adds to what was not examined, with every name once.
@@ -126,8 +172,9 @@ func (r *Result) Findings() []Row {
 	return slices.DeleteFunc(slices.Clone(r.Rows), func(row Row) bool { return !row.Repaired.IsFinding() })
 }
 
-// Conclude sets the outcome of an audit that ran to its end.
+// Conclude sets the outcome of an audit that ran to its end, and puts its findings first, in order of harm.
 func (r *Result) Conclude() {
+	sortByHarm(r.Rows)
 	switch {
 	case len(r.Findings()) > 0:
 		r.Outcome = Findings

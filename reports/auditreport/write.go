@@ -2,6 +2,7 @@ package auditreport
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -81,6 +82,9 @@ func (r Result) junit() ([]byte, error) {
 		suite.Properties = []junit.Property{{Name: "image", Value: text.Line(r.Image)}, {Name: "target", Value: text.Line(r.Target)}}
 	}
 	whole := junit.Case{Name: name, Class: class, Time: suite.Time}
+	if r.Workload != nil {
+		whole.Output = r.Workload.String() + "\n"
+	}
 	for _, gap := range r.NotExamined {
 		whole.Output += "not examined: " + text.Line(gap) + "\n"
 	}
@@ -92,7 +96,7 @@ func (r Result) junit() ([]byte, error) {
 	suite.Cases = append(suite.Cases, whole)
 	for _, row := range r.Rows {
 		result := junit.Case{Name: text.Line(row.Name), Class: class + "." + row.Kind, Time: suite.Time}
-		problem := &junit.Problem{Message: text.Line(fmt.Sprintf("%s: %s", row.Repaired, row.Detail)), Detail: text.Line(row.Recipe)}
+		problem := &junit.Problem{Message: text.Line(fmt.Sprintf("%s: %s", row.Repaired, row.Detail)), Detail: strings.Join(append(row.origins(), text.Line(row.Recipe)), "\n")}
 		if row.Repaired.IsFinding() {
 			result.Failure = problem
 		} else if row.Repaired != Differs && row.Repaired != Renewed {
@@ -101,6 +105,17 @@ func (r Result) junit() ([]byte, error) {
 		suite.Cases = append(suite.Cases, result)
 	}
 	return junit.Marshal(suite)
+}
+
+// origins returns a line for each command line and each module.
+func (r Row) origins() (lines []string) {
+	for _, line := range r.CommandLines {
+		lines = append(lines, "Command line: "+text.Line(line))
+	}
+	for _, module := range r.Modules {
+		lines = append(lines, "Python module: "+text.Line(module))
+	}
+	return lines
 }
 
 // String returns a table, each finding with its recipe, and what was left out.
@@ -128,7 +143,10 @@ func (r Result) String() string {
 	// Neighbours with one recipe share it.
 	for i, row := range explained {
 		if row.Repaired.IsFinding() {
-			fmt.Fprintf(&b, "\n%s (%s): %s", text.Line(row.Name), row.Evidence, text.Line(row.Detail))
+			fmt.Fprintf(&b, "\n%s (%s; harm: %s): %s", text.Line(row.Name), row.Evidence, cmp.Or(row.Harm, usualHarm(row)), text.Line(row.Detail))
+			for _, origin := range row.origins() {
+				fmt.Fprint(&b, "\n    ", origin)
+			}
 			if i+1 == len(explained) || !explained[i+1].Repaired.IsFinding() || explained[i+1].Recipe != row.Recipe {
 				fmt.Fprintf(&b, "\n    Recipe: %s\n", text.Line(row.Recipe))
 			}
@@ -148,6 +166,9 @@ func (r Result) String() string {
 	}
 	for _, gap := range r.NotExamined {
 		fmt.Fprintln(&b, "Not examined:", text.Line(gap))
+	}
+	if r.Workload != nil {
+		fmt.Fprintln(&b, r.Workload)
 	}
 	return b.String()
 }

@@ -1,9 +1,11 @@
 package auditreport
 
 import (
+	"encoding/json"
 	"encoding/xml"
 	"os"
 	"path/filepath"
+	"regexp"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -75,4 +77,44 @@ func TestOnlyAnAuditsFilesAreItsOwn(t *testing.T) {
 		require.NoError(t, os.WriteFile(path, []byte(`<testsuite name="mine" tests="1"/>`), 0o644))
 		assert.False(t, Audit.Wrote(path), name)
 	}
+}
+
+func TestEveryOutputHasTheWorstFirst(t *testing.T) {
+	r := Result{Workload: &Workload{Alive: true, Commands: 2, Working: 1}}
+	for _, row := range []Row{
+		{Kind: "key", Name: "row-6", Repaired: Differs}, {Kind: "identity", Name: "row-5", Repaired: Repeats},
+		{Kind: "process", Name: "row-4", Repaired: Repeats, CommandLines: []string{"app <b>\x1b"}, Modules: []string{"tempfile"}},
+		{Kind: "process", Name: "row-3", Repaired: Missing}, {Kind: "credential", Name: "row-2", Repaired: Suspect}, {Kind: "key", Name: "row-1", Repaired: Repeats},
+	} {
+		r.Add(row, nil)
+	}
+	r.Conclude()
+	dir, html, _ := written(t, r)
+	outputs := []string{r.String()}
+	for _, name := range Audit.Files() {
+		content, err := os.ReadFile(filepath.Join(dir, name))
+		require.NoError(t, err)
+		outputs = append(outputs, string(content))
+	}
+	for _, output := range outputs {
+		assert.Equal(t, []string{"row-1", "row-2", "row-3", "row-4", "row-5"}, regexp.MustCompile(`row-\d`).FindAllString(output, 5))
+		assert.Regexp(t, `(?s)app .*x1b.*tempfile`, output)
+		assert.Regexp(t, `1 of 2|"working": 1`, output)
+	}
+	assert.NotContains(t, html, "app <b>")
+}
+
+// The fixture is an audit.json of the release before harms, command lines and the workload's state were added.
+func TestAnEarlierResultStillOpensWhole(t *testing.T) {
+	const fixture = "testdata/audit.json"
+	stored, err := os.ReadFile(fixture)
+	require.NoError(t, err)
+	var r Result
+	require.NoError(t, json.Unmarshal(stored, &r))
+	assert.True(t, Audit.Wrote(fixture))
+	assert.NotEmpty(t, r.Findings())
+	dir, _, _ := written(t, r)
+	again, err := os.ReadFile(filepath.Join(dir, "audit.json"))
+	require.NoError(t, err)
+	assert.JSONEq(t, string(stored), string(again))
 }
