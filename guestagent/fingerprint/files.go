@@ -52,7 +52,7 @@ func (t *taker) readPattern(kind, pattern, label string) (found bool, _ error) {
 		if err != nil {
 			return present(err)
 		}
-		if essence, ok := scan.CredentialKey(name, content); ok {
+		if essence, ok := scan.Essence(name, content); ok {
 			whole = essence
 		} else if kind == scan.IdentityKind {
 			if whole = bytes.TrimSpace(content); slices.Contains(placeholders, string(whole)) {

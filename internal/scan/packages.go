@@ -5,6 +5,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 // Tree is a guest's files.
@@ -13,27 +15,47 @@ type Tree interface {
 	Head(name string, limit int64) []byte
 }
 
-// FindSamples picks the keys that are public already: a package has installed them among its tests or manuals.
-// Keys is sorted.
-func FindSamples(files Tree, manifests, keys []string) map[string]bool {
-	samples := map[string]bool{}
-	keys = slices.DeleteFunc(slices.Clone(keys), func(name string) bool { return !hasSampleFolder(name) })
-	if len(keys) == 0 {
-		return nil
-	}
-	for _, name := range keys {
-		if root := packageRoot(files, name); root != "" && hasSampleFolder(strings.TrimPrefix(name, root)) {
-			samples[name] = true
+// Owned picks the names that a package has installed. It gives each its name within the package, or else its whole name.
+func Owned(files Tree, manifests, names []string) map[string]string {
+	owned, asked := map[string]string{}, map[string]bool{}
+	for _, name := range names {
+		if root := packageRoot(files, name); root != "" {
+			owned[name] = strings.TrimPrefix(name, root)
+		} else {
+			asked[name] = true
 		}
 	}
+	if len(asked) == 0 {
+		return owned
+	}
 	for _, manifest := range manifests {
+		if rpmDatabase().MatchString(manifest) {
+			// It is not read. Its packages have /usr, but for the folders that are left to the user.
+			for name := range asked {
+				if strings.HasPrefix(name, "/usr/") && !strings.HasPrefix(name, "/usr/local/") && !strings.HasPrefix(name, "/usr/src/") {
+					owned[name] = name
+				}
+			}
+			continue
+		}
 		for _, name := range installed(manifest, files.Head(manifest, MaxKeyFile)) {
 			// dpkg lists /lib for what lies in /usr/lib.
 			for _, name := range []string{name, "/usr" + name} {
-				if _, isKey := slices.BinarySearch(keys, name); isKey {
-					samples[name] = true
+				if asked[name] {
+					owned[name] = name
 				}
 			}
+		}
+	}
+	return owned
+}
+
+// FindSamples picks the keys that are public already: a package has installed them among its tests or manuals.
+func FindSamples(files Tree, manifests, keys []string) map[string]bool {
+	samples := map[string]bool{}
+	for name, within := range Owned(files, manifests, slices.DeleteFunc(slices.Clone(keys), func(name string) bool { return !hasSampleFolder(name) })) {
+		if hasSampleFolder(within) {
+			samples[name] = true
 		}
 	}
 	return samples
@@ -48,10 +70,26 @@ func hasSampleFolder(name string) bool {
 	return slices.ContainsFunc(strings.Split(path.Dir(name), "/"), func(folder string) bool { return slices.Contains(sampleFolders, folder) })
 }
 
-// IsManifest knows the lists of installed files of dpkg, apk and pip.
+var (
+	sampleName    = lazy.Regexp(`(?i)(^|[-_.])(tests?|spec|example|sample)[-_.]|\.(example|sample|md|mdx|rst|adoc)$|^readme`)
+	homeFolder    = lazy.Regexp(`^/home/[^/]+`)
+	packageFolder = lazy.Regexp(`^/usr/(lib|share|include)/|/(node_modules|site-packages|dist-packages|gems|vendor|pkg/mod)/`)
+	rpmDatabase   = lazy.Regexp(`^/(var/lib|usr/lib/sysimage)/rpm/(rpmdb\.sqlite|Packages(\.db)?)$`)
+)
+
+// IsSample says whether a file is named as a test, an example or a manual, or lies among such.
+func IsSample(name string) bool {
+	return sampleName().MatchString(path.Base(name)) || hasSampleFolder(homeFolder().ReplaceAllString(name, ""))
+}
+
+// MayBeOwned guesses by a file's name alone whether a package has installed it.
+func MayBeOwned(name string) bool { return packageFolder().MatchString(name) }
+
+// IsManifest knows the lists of installed files of dpkg, apk, RPM, pip and conda.
 func IsManifest(name string) bool {
-	return path.Dir(name) == "/var/lib/dpkg/info" && path.Ext(name) == ".list" ||
-		strings.HasSuffix(name, "/lib/apk/db/installed") || strings.HasSuffix(name, ".dist-info/RECORD")
+	dir := path.Dir(name)
+	return dir == "/var/lib/dpkg/info" && path.Ext(name) == ".list" || path.Base(dir) == "conda-meta" && path.Ext(name) == ".json" ||
+		strings.HasSuffix(name, "/lib/apk/db/installed") || strings.HasSuffix(name, ".dist-info/RECORD") || path.Base(dir) == "rpm" && rpmDatabase().MatchString(name)
 }
 
 // installed returns the absolute names in a manifest.
@@ -65,6 +103,9 @@ func installed(manifest string, content []byte) (names []string) {
 			names = append(names, path.Join(manifest, "../..", name))
 		case path.Ext(manifest) == ".list":
 			names = append(names, path.Join("/", text))
+		case path.Ext(manifest) == ".json":
+			// Each entry of conda's list "files" has a line of its own. Other lines give names that no file has.
+			names = append(names, path.Join(manifest, "../..", strings.Trim(text, ` ",`)))
 		case strings.HasPrefix(text, "F:"):
 			folder = text[2:]
 		case strings.HasPrefix(text, "R:"):
@@ -88,8 +129,10 @@ func packageRoot(files Tree, name string) string {
 			// These are not the interpreter's own, and have manifests.
 			return ""
 		case path.Base(parent) == "node_modules" && has(dir, "package.json"),
-			path.Base(parent) == "gems" && has(parent, "../specifications", base+".gemspec"),
+			path.Base(parent) == "gems" && (has(parent, "../specifications", base+".gemspec") || has(parent, "../specifications/default", base+".gemspec")),
 			strings.Contains(dir, "/pkg/mod/") && strings.Contains(base, "@v"),
+			strings.HasSuffix(path.Dir(parent), "/registry/src") && has(dir, "Cargo.toml"),
+			base == "vendor" && (has(dir, "modules.txt") || has(dir, "composer/installed.json")),
 			has(dir, "VERSION") && has(dir, "src/runtime/proc.go"),
 			strings.HasPrefix(base, "python") && has(dir, "os.py"):
 			return dir

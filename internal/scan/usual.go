@@ -12,6 +12,8 @@ const (
 	IdentityKind = "identity"
 	KeyKind      = "key"
 	SeedKind     = "seed"
+	// CredentialKind has a secret other than a private key, which was built into the image.
+	CredentialKind = "credential"
 	// NamedKind is what the user asked for, so that finding nothing is a mistake.
 	NamedKind = "file"
 )
@@ -25,6 +27,7 @@ var Usual = map[string][]string{
 		"/proc/sys/kernel/hostname", "/proc/sys/kernel/random/boot_id", "/etc/hostname", "/etc/machine-id",
 		"/var/lib/dbus/machine-id", "/etc/hostid", "/etc/iscsi/initiatorname.iscsi", "/etc/nvme/hostnqn",
 		"/etc/nvme/hostid", "/var/lib/cloud/data/instance-id",
+		"/var/lib/postgresql/*" + clusterControl, "/var/lib/postgresql/*/*" + clusterControl, "/var/lib/pgsql/*" + clusterControl, "/var/lib/pgsql/*/*" + clusterControl,
 	},
 	KeyKind: {
 		"/etc/ssh/ssh_host_*_key", "/etc/dropbear/*_host_key", "/etc/ssl/private", "/etc/pki/tls/private",
@@ -36,14 +39,28 @@ var Usual = map[string][]string{
 	},
 }
 
-// CredentialKey returns the key in a file that is a CredentialSecret. A repair rewrites the 16 bytes before it, which bind
-// it to the machine ID.
-func CredentialKey(name string, content []byte) (key []byte, ok bool) {
-	if !strings.HasSuffix(name, CredentialSecret) || len(content) <= 16 {
-		return nil, false
+// clusterControl ends the name of the file that starts with the system identifier of a PostgreSQL cluster.
+const clusterControl = "/global/pg_control"
+
+// IsClusterControl knows PostgreSQL's pg_control.
+func IsClusterControl(name string) bool { return strings.HasSuffix(name, clusterControl) }
+
+// Essence returns the part that counts of a file whose rest changes by itself.
+func Essence(name string, content []byte) (part []byte, ok bool) {
+	switch {
+	case len(content) <= 16:
+	case strings.HasSuffix(name, CredentialSecret):
+		// A repair rewrites the 16 bytes before the key, which bind it to the machine ID.
+		return content[16:], true
+	case IsClusterControl(name):
+		return content[:8], true
 	}
-	return content[16:], true
+	return nil, false
 }
+
+// PostgresRecipe mends what a running PostgreSQL keeps.
+const PostgresRecipe = "Restart PostgreSQL in each clone: name its service in /etc/clonecheck/restart, or run it in a loop and have a post-restore hook " +
+	"send the postmaster SIGINT. Have its clients connect again, since each open connection has generators of its own."
 
 // CommandRecipe mends a command whose output repeats.
 const CommandRecipe = "Mend the process or the file that gives this value. If it is a constant, leave it out of the command's output."
@@ -56,6 +73,14 @@ func FileRecipe(name, kind string) string {
 		return "Put ssh-keygen into the image, so that the agent makes new keys. If all clones are meant to share them, give --allow."
 	case name == CredentialSecret:
 		return "Delete it before the snapshot. If clones must decrypt the image's credentials, give --allow."
+	case IsClusterControl(name):
+		return "Run initdb in each clone. Or, to keep the data, stop PostgreSQL cleanly, overwrite this file's first 8 bytes from /dev/urandom, " +
+			"and run pg_resetwal -f, which loses data after any other stop. If clones never replicate or share a WAL archive, give --allow."
+	case strings.HasPrefix(name, "/dev/shm/PostgreSQL."), strings.HasSuffix(name, "/postmaster.pid"), strings.HasPrefix(name, "postgres:"):
+		return PostgresRecipe
+	case kind == CredentialKind:
+		return "Leave it out of the image, or take the snapshot before it is issued. Or replace or delete it in a post-restore hook, and have its user read it again. " +
+			"If it is no secret, or all clones are meant to share it, give --allow."
 	case name == "/var/lib/dbus/machine-id":
 		return fmt.Sprintf("Make %s a link to /etc/machine-id.", name)
 	case !strings.HasPrefix(name, "/"):

@@ -45,8 +45,16 @@ func (j *judgement) judgeCommands() {
 		if said := cmp.Or(j.repaired.clones[0].Outputs[i].Said, j.repaired.clones[1].Outputs[i].Said); said != "" {
 			j.result.Said = append(j.result.Said, reports.Printable(fmt.Sprintf("The check %s said: %s", command, said)))
 		}
+		cold := slices.Contains(j.repaired.source.Cold, command) || slices.Contains(j.raw.source.Cold, command)
+		if cold && r.Raw == auditreport.Fails && r.Repaired != auditreport.Fails {
+			// It needs what a repair brings.
+			j.result.List("what this check would make before the snapshot, where it fails", []string{command})
+		}
 		switch {
 		case r.Repaired != auditreport.Differs:
+		case cold && r.Raw != auditreport.Fails:
+			r.Repaired = auditreport.Unproven
+			r.Detail = "it failed before the snapshot and works later, so the snapshot lacks what it makes; give --until, or give it as a --warm-up too, which waits longer"
 		case !drawn && r.Raw != auditreport.Repeats:
 			r.Repaired, r.Detail = auditreport.Unproven, "it proves nothing, since only times, counters and short words differ in it; have it print a token"
 		case !drawn:

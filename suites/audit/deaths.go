@@ -33,6 +33,7 @@ func (j *judgement) judgeDeaths() {
 	}
 	for _, name := range sortedKeys(daemons) {
 		r := row{Kind: "process", Name: name + ":died", Raw: auditreport.NotCompared, Repaired: auditreport.Fails}
+		r.CommandLines = []string{daemons[name].Command}
 		r.Detail = fmt.Sprintf("it %s before the snapshot, so what it would keep was not seen; the console's log may say why", daemons[name].How)
 		if j.allows(name) || j.allows(r.Name) {
 			r.Repaired = auditreport.Allowed

@@ -20,7 +20,7 @@ const (
 	sampleKind = "sample"
 )
 
-var fileKinds = []string{scan.IdentityKind, scan.KeyKind, scan.SeedKind, scan.NamedKind, foundKind}
+var fileKinds = []string{scan.IdentityKind, scan.KeyKind, scan.SeedKind, scan.NamedKind, scan.CredentialKind, foundKind}
 
 type subject struct{ kind, pattern string }
 
@@ -38,6 +38,9 @@ func (p *Plan) subjects() (list []subject) {
 	for _, name := range p.SampleKeys {
 		list = append(list, subject{sampleKind, literal.Replace(name)})
 	}
+	for _, name := range p.Credentials {
+		list = append(list, subject{scan.CredentialKind, literal.Replace(name)})
+	}
 	for _, pattern := range p.Files {
 		list = append(list, subject{scan.NamedKind, pattern})
 	}
@@ -45,14 +48,16 @@ func (p *Plan) subjects() (list []subject) {
 }
 
 // compareFile gives the verdict on a file in the two clones, and its reason.
-func (s *side) compareFile(name string) comparison {
+func (s *side) compareFile(name, kind string) comparison {
 	a, b := s.files[1][name], s.files[2][name]
 	switch {
 	case a.Error != "" || b.Error != "":
 		return comparison{verdict: auditreport.Fails, reason: cmp.Or(a.Error, b.Error)}
 	case slices.ContainsFunc(a.Keys, func(key scan.Digest) bool { return slices.Contains(b.Keys, key) }):
 		return comparison{verdict: auditreport.Repeats, reason: "Both clones have the same private key in it."}
-	case a.Digest != 0 && a.Digest == b.Digest:
+	case a.Digest != 0 && a.Digest == b.Digest && scan.IsClusterControl(name):
+		return comparison{verdict: auditreport.Repeats, reason: "Both clones have the same system identifier of PostgreSQL in it."}
+	case a.Digest != 0 && a.Digest == b.Digest && kind != scan.CredentialKind:
 		return comparison{verdict: auditreport.Repeats, reason: "It is the same in both clones."}
 	case isEmpty(a) && isEmpty(b):
 		return comparison{verdict: auditreport.Absent}
@@ -69,7 +74,7 @@ func (s *side) compareFile(name string) comparison {
 }
 
 func isEmpty(file auditprobe.File) bool {
-	return file.Digest == 0 && len(file.Keys)+len(file.Fields) == 0 && file.Error == ""
+	return file.Digest == 0 && len(file.Keys)+len(file.Credentials)+len(file.Fields) == 0 && file.Error == ""
 }
 
 // classifyFiles gives each file that is worth a row its kind, and says which patterns led to one.
@@ -90,17 +95,23 @@ func (j *judgement) classifyFiles() (kinds map[string]string, matched map[int]bo
 				isSample := false
 				for _, pattern := range file.Patterns {
 					matched[pattern] = true
-					if kind := subjects[pattern].kind; kind != sampleKind {
-						propose(name, kind)
-					} else {
+					switch kind := subjects[pattern].kind; {
+					case kind == sampleKind:
 						isSample = !file.Opened
+					case kind != scan.CredentialKind || file.Opened || !scan.IsSample(name):
+						propose(name, kind)
 					}
 				}
 				switch {
 				case s == j.raw, isSample:
 				case len(file.Keys) > 0:
 					propose(name, scan.KeyKind)
+				case scan.IsClusterControl(name):
+					propose(name, scan.IdentityKind)
 				case strings.HasPrefix(name, "/run/clonecheck/"):
+				case len(file.Patterns) == 0 && !scan.IsSample(name) && len(s.builtIn(name)) > 0:
+					// The guest has written it from something of the image's.
+					propose(name, scan.CredentialKind)
 				case file.Error != "" || len(s.own(file.Fields, s.counterparts(name))) > 0:
 					propose(name, foundKind)
 				}
@@ -119,9 +130,14 @@ func (j *judgement) judgeFiles() {
 		// What a clone has made for itself, or has dropped, needs no row.
 		if r.Kind != foundKind || r.Repaired != auditreport.Absent && (r.Repaired != auditreport.Differs || r.Raw.IsFinding()) {
 			file := j.repaired.files[1][name]
+			if r.Kind == scan.CredentialKind {
+				// A session's file may be named after its token.
+				r.Name = scan.HideIDs(name)
+			}
 			j.add(r, file.Name, file.Holder)
 		}
 	}
+	j.judgeImageCredentials(kinds)
 	for i, s := range j.subjects() {
 		if s.kind == scan.NamedKind && !matched[i] {
 			j.add(row{Kind: s.kind, Name: s.pattern, Raw: auditreport.Absent, Repaired: auditreport.Unproven, Detail: "it gave nothing to compare in any clone"})
@@ -140,8 +156,14 @@ func (j *judgement) judgeFiles() {
 
 func (j *judgement) fileRow(name, kind string) row {
 	r := row{Kind: kind, Name: name, Recipe: scan.FileRecipe(name, kind)}
-	found := j.repaired.compareFile(name)
-	r.Raw, r.Repaired, r.Detail = j.raw.compareFile(name).verdict, found.verdict, found.reason
+	found := j.repaired.compareFile(name, kind)
+	r.Raw, r.Repaired, r.Detail = j.raw.compareFile(name, kind).verdict, found.verdict, found.reason
+	if holder := j.repaired.files[1][name].Holder; holder != "" {
+		r.CommandLines = j.commandLines(holder)
+	}
+	if kind != scan.IdentityKind && kind != scan.SeedKind {
+		j.suspectCredential(&r, name)
+	}
 	if found.unsure && !j.repaired.files[1][name].Log && !isSystemdFile(name) && !isLeaseFile(name) && !strings.HasPrefix(name, "/run/udev/data/") {
 		j.unsure = append(j.unsure, name)
 	}

@@ -3,6 +3,7 @@ package audit
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -10,6 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe/auditprobe"
+	"github.com/clonecheck/clonecheck/internal/scan"
+	"github.com/clonecheck/clonecheck/reports/auditreport"
 )
 
 // sign is what shows that a process has renewed something.
@@ -36,6 +39,25 @@ type holder struct {
 	recipe      string
 }
 
+// These are named after Python's modules.
+const pythonRandom, pythonTempfile, pythonNumpy = "random", "tempfile", "numpy"
+
+// formerNames has what --allow called a holder before it had a name of its own.
+var formerNames = map[string]string{pythonTempfile: pythonRandom, pythonNumpy: "16 bytes", "PostgreSQL": "OpenSSL"}
+
+// keyMakers are the runtimes that make keys or passwords from the generators that they keep.
+var keyMakers = []string{"Node.js", "JVM", "Redis", "OpenSSH", "PostgreSQL"}
+
+func (h holder) harm() auditreport.Harm {
+	switch {
+	case h.renewal == byReading:
+		return auditreport.Identity
+	case slices.Contains(keyMakers, h.name) || slices.Contains(slices.Collect(maps.Values(cryptoLibraries)), h.name):
+		return auditreport.Secret
+	}
+	return auditreport.Value
+}
+
 const restartIt = "Only a restart helps: name its service, or the agent's workload, in /etc/clonecheck/restart."
 
 // runtimes have generators that nothing can reseed, some of them seeded without a call that could be traced. The
@@ -52,6 +74,9 @@ var runtimes = []struct {
 	}},
 	{[]string{"redis-server", "redis-check-rdb", "valkey-server", "valkey-check-rdb"}, holder{
 		"Redis", "run_id, the replication ID, and the generator of later IDs and of ACL GENPASS", byRestart, restartIt,
+	}},
+	{[]string{"postgres"}, holder{
+		"PostgreSQL", "the generators of random(), gen_random_uuid() and the keys that cancel queries", byRestart, scan.PostgresRecipe,
 	}},
 	{[]string{"sshd"}, holder{"OpenSSH", "its generators and its host keys", byRestart, "Name its service in /etc/clonecheck/restart, or have a post-restore hook send it SIGHUP."}},
 	{[]string{"libcoreclr.so"}, holder{".NET", "the generators of System.Random", byRestart, restartIt}},
@@ -86,10 +111,6 @@ var cryptoLibraries = map[string]string{
 
 var hardening = holder{name: "hardening", keeps: "keys that harden malloc and hash tables", renewal: harmless}
 
-func isPython(library string) bool {
-	return strings.HasPrefix(strings.TrimPrefix(library, "lib"), "python")
-}
-
 // isSystemd knows systemd's own programs, and not those that only use its library.
 func isSystemd(program string) bool {
 	dir, name := path.Split(strings.TrimPrefix(strings.TrimSuffix(program, " (deleted)"), "/usr"))
@@ -104,7 +125,7 @@ func isHardening(process auditprobe.Process, use auditprobe.Use) bool {
 		return false
 	case use.Size == mallocKey && use.Flags == unix.GRND_NONBLOCK && (use.Ordinal == 1 || use.InLibc):
 		return true
-	case use.Size == pythonHashSecret && use.Flags == unix.GRND_NONBLOCK && isPython(stem):
+	case use.Size == pythonHashSecret && use.Flags == unix.GRND_NONBLOCK && auditprobe.IsPython(stem):
 		return true
 	case isRuby(stem):
 		// Its first draw salts its hashes. Random gets a later one, when it is first used.
@@ -130,15 +151,21 @@ var invocationIDs = holder{name: "invocation IDs", keeps: "systemd's IDs of what
 
 // holderOf says what keeps a reading. It returns false if nothing is likely to.
 func holderOf(process auditprobe.Process, reading auditprobe.Reading) (holder, bool) {
+	stem, _, _ := strings.Cut(reading.Library, ".so")
 	switch reading.Source {
 	case auditprobe.Seed:
 		return holder{}, false
 	case auditprobe.Uname, auditprobe.Hostname, auditprobe.MachineID, auditprobe.BootID:
-		return identityHolder(process, reading)
+		// OpenSSL asks for the kernel's version before it draws.
+		h, kept := identityHolder(process, reading)
+		return h, kept && (reading.Source != auditprobe.Uname || stem != "libcrypto" || reading.Held > 0)
 	}
-	stem, _, _ := strings.Cut(reading.Library, ".so")
+	// GnuTLS draws one byte when it is loaded, to see whether getrandom works.
+	if stem == "libgnutls" && reading.Size == 1 {
+		return holder{}, false
+	}
 	const twisterState = 624 * 4
-	isTwister := reading.Size == twisterState && (isPython(stem) || strings.HasPrefix(stem, "_random."))
+	isTwister := reading.Size == twisterState && (auditprobe.IsPython(stem) || strings.HasPrefix(stem, "_random."))
 	switch runtime := runtimeOf(process); {
 	case reading.Through != "":
 		// A child's own generator and its temporary names end with it.
@@ -151,26 +178,32 @@ func holderOf(process auditprobe.Process, reading auditprobe.Reading) (holder, b
 		return *runtime, true
 	case isSystemd(process.Program):
 		return invocationIDs, true
+	case isTwister && reading.Module == pythonTempfile:
+		return holder{
+			pythonTempfile, "the generator of tempfile's names, which random.seed() does not reach", byReseeding,
+			"Call tempfile._get_candidate_names().rng.seed() in a signal handler, and have a post-restore hook send that signal.",
+		}, true
+	case reading.Module == auditprobe.NumpyRandom:
+		return holder{
+			pythonNumpy, "numpy's global generator, or one from default_rng()", byDrawing,
+			"In a signal handler, call numpy.random.seed() and make each default_rng() again, and have a post-restore hook send that signal.",
+		}, true
 	case isTwister:
-		return holder{"random", "the generator of Python's random module", byReseeding, "Call seed() on the module and on each random.Random in a signal handler, and have a post-restore hook send that signal."}, true
+		return holder{pythonRandom, "the generator of Python's random module", byReseeding, "Call seed() on the module and on each random.Random in a signal handler, and have a post-restore hook send that signal."}, true
 	case cryptoLibraries[stem] != "":
 		return cryptoHolder(process, cryptoLibraries[stem]), true
 	}
-	drawn := holder{
+	return holder{
 		cmp.Or(sizeOf(reading.Use), path.Base(string(reading.Source))), "a key, an ID or a generator's seed, if it kept what it drew", byDrawing,
 		"Restart it. Or, on a signal from a post-restore hook, have it replace all that it made of each such draw, and free the old. " +
 			"If it keeps nothing of them, give --allow.",
-	}
-	if isPython(stem) && reading.Size == 16 && slices.ContainsFunc(process.Libraries, func(name string) bool { return strings.HasPrefix(name, "mtrand.") }) {
-		drawn.recipe += " numpy draws so for each generator: call numpy.random.seed(), and make each default_rng() again."
-	}
-	return drawn, true
+	}, true
 }
 
 func cryptoHolder(process auditprobe.Process, library string) holder {
 	h := holder{library, "the generator of " + library + ", and the keys that it has made", byDrawing, "Have it reseed " + library + " and make its keys again, or restart it."}
 	switch program := path.Base(process.Program); {
-	case isPython(program) && library == "OpenSSL":
+	case auditprobe.IsPython(program) && library == "OpenSSL":
 		h.keeps = "the generator of ssl.RAND_bytes and of TLS"
 		h.recipe = `In a handler of a signal from a post-restore hook, call ssl.RAND_add(b"clone", 0) and ssl.RAND_bytes(1), and then make ` +
 			`each SSLContext again, or one if there is none. If other threads use OpenSSL, restart it.`
@@ -190,6 +223,8 @@ func identityHolder(process auditprobe.Process, reading auditprobe.Reading) (hol
 	switch program := path.Base(process.Program); {
 	case strings.HasPrefix(program, "systemd"), strings.HasPrefix(program, "dbus-"):
 		h.recipe = restartIt
+	case auditprobe.IsPython(program) && what == string(auditprobe.Hostname):
+		h.recipe = "In a signal handler, call socket.gethostname() and replace all that came of the old name, and have a post-restore hook send that signal."
 	case reading.Source == auditprobe.Uname && reading.Through == "" && (program == "bash" || program == "agetty" || program == "busybox" && reading.Before == 1 && process.Name != "syslogd"):
 		h = holder{name: "prompt", keeps: "the source's host name, which it always reads for its prompt", renewal: harmless}
 	}

@@ -93,23 +93,36 @@ type judgement struct {
 // add applies --allow, for which the row also goes by the given names.
 func (j *judgement) add(r row, names ...string) { j.result.Add(r, j.Allowed, names...) }
 
+// commandLines returns those of the repaired clones' processes with the given names.
+func (j *judgement) commandLines(names ...string) (lines []string) {
+	for _, process := range slices.Concat(j.repaired.clones[0].Processes, j.repaired.clones[1].Processes) {
+		if slices.Contains(names, process.Name) {
+			lines = append(lines, process.Command)
+		}
+	}
+	return lines
+}
+
 func (p *Plan) judge(raw, repaired *boot, restless bool) auditreport.Result {
 	j := &judgement{Plan: p, raw: index(raw), repaired: index(repaired)}
 	j.raw.other, j.repaired.other = j.repaired, j.raw
 	j.raw.indexFiles()
 	j.repaired.indexFiles()
 	j.result.NotExamined = []string{
-		"what the workload does only when other hosts answer it, on requests, or later than the snapshot",
+		"what the workload does only when other hosts answer it, on requests that no --warm-up or --check sends, or later than the snapshot",
 		"values in memory that are shorter than 16 bytes or do not look random, unless they are a draw itself or belong to a runtime that the audit knows",
 		"what only the kernel holds, such as keyrings and the names of abstract sockets",
-		"secrets that are built into the image, except private keys in a file that is no program or archive",
+		"secrets that are built into programs, archives and databases",
+		fmt.Sprintf("credentials that look like words, that nothing marks as secret, or that are in a package's file or one of over %d MiB", scan.MaxCredentialFile>>20),
 	}
 	j.judgeFiles()
 	j.judgeBootID()
 	j.judgeNetwork()
 	j.judgeProcesses()
 	j.judgeDeaths()
+	j.judgeStrays()
 	j.judgeCommands()
+	j.judgeWorkload()
 	j.listLimits()
 	if restless {
 		j.result.NotExamined = append(j.result.NotExamined, "the guest at rest: it never became idle. If it was still starting, give --until or --settle")

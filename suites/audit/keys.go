@@ -5,22 +5,25 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/clonecheck/clonecheck/initramfs/filetree"
 	"github.com/clonecheck/clonecheck/internal/scan"
 )
 
-// maxKeys keeps a reading's plan within one message.
+// maxKeys bounds the files with keys and credentials, which keeps a reading's plan within one message.
 const maxKeys = 2000
 
 // BuiltIn is what FindKeys has found in the image.
 type BuiltIn struct {
 	Keys, SampleKeys, LargeFiles Names
+	// Credentials are in files that no package owns. UnreadCredentials are those for which a reading has no room.
+	Credentials, UnreadCredentials Names
 }
 
-// FindKeys lists the image's private keys. The guest would be slow to read every file.
+// FindKeys lists the image's private keys and credentials. The guest would be slow to read every file.
 func (p *Plan) FindKeys(ctx context.Context, files *filetree.Tree) error {
-	var keys, manifests []string
+	var keys, credentials, manifests []string
 	content := make([]byte, scan.MaxKeyFile)
 	err := files.EachFile(func(names []string, file *io.SectionReader) error {
 		if ctx.Err() != nil {
@@ -43,6 +46,11 @@ func (p *Plan) FindKeys(ctx context.Context, files *filetree.Tree) error {
 		case err != nil:
 			return fmt.Errorf("reading %s: %w", names[0], err)
 		case scan.Keys(content[:n]) == nil:
+			for _, name := range names {
+				if scan.Credentials(name, scan.IsPrivate(files.Stat(name).Mode), content[:n]) != nil {
+					credentials = append(credentials, name)
+				}
+			}
 		case len(keys)+len(names) > maxKeys:
 			return fmt.Errorf("the image has private keys in more than %d files, such as %s", maxKeys, names[0])
 		default:
@@ -59,5 +67,17 @@ func (p *Plan) FindKeys(ctx context.Context, files *filetree.Tree) error {
 			p.Keys = append(p.Keys, name)
 		}
 	}
+	p.keepCredentials(credentials, scan.Owned(files, manifests, credentials))
 	return err
+}
+
+// keepCredentials drops those of packages. A package's file in /etc is there to be edited, so it counts as the user's.
+func (b *BuiltIn) keepCredentials(names []string, owned map[string]string) {
+	names = slices.DeleteFunc(names, func(name string) bool { return owned[name] != "" && !strings.HasPrefix(name, "/etc/") })
+	slices.Sort(names)
+	// Samples are the first to go without a reading.
+	samples := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !scan.IsSample(name) })
+	names = append(slices.DeleteFunc(names, scan.IsSample), samples...)
+	room := min(len(names), maxKeys-len(b.Keys)-len(b.SampleKeys))
+	b.Credentials, b.UnreadCredentials = names[:room], names[room:]
 }

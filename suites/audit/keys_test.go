@@ -45,3 +45,20 @@ func TestOnlyAPackagesSampleKeysArePassedOver(t *testing.T) {
 	assert.ElementsMatch(t, samples, plan.SampleKeys)
 	assert.Equal(t, Names{"/large"}, plan.LargeFiles)
 }
+
+func TestOnlyAPackagesCredentialsArePassedOver(t *testing.T) {
+	own := Names{"/app/.env", "/app/node_modules/.env", "/etc/a.conf", "/usr/local/a.conf", "/app/tests/a.conf"}
+	files := filetree.New(filetree.Limit{})
+	for _, name := range append(Names{"/app/node_modules/a/a.conf", "/opt/a.conf", "/usr/share/a.conf", "/opt/conda/lib/a.conf"}, own...) {
+		require.NoError(t, files.Put(name, &filetree.Node{Mode: syscall.S_IFREG | 0o644, Data: []byte("token = q7Zx2VbN9kLp4RtY8wHs3JdF\n")}))
+	}
+	for name, content := range map[string]string{
+		"/app/node_modules/a/package.json": "{}", "/var/lib/dpkg/info/a.list": "/etc/a.conf\n/opt/a.conf\n", "/var/lib/rpm/rpmdb.sqlite": "#",
+		"/opt/conda/conda-meta/a.json": "{\n  \"files\": [\n    \"lib/a.conf\",\n",
+	} {
+		require.NoError(t, files.Put(name, &filetree.Node{Mode: syscall.S_IFREG, Data: []byte(content)}))
+	}
+	var plan Plan
+	require.NoError(t, plan.FindKeys(t.Context(), files))
+	assert.Equal(t, own, plan.Credentials)
+}

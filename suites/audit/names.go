@@ -89,6 +89,7 @@ var wiped = lazy.Regexp(`\x00+(?:(?:[-_+][[:alnum:]]{0,3})*[-_+]\x00+)*`)
 func merge(a, b auditprobe.File) auditprobe.File {
 	b.Patterns, b.Keys, b.Fields = append(a.Patterns, b.Patterns...), append(a.Keys, b.Keys...), append(a.Fields, b.Fields...)
 	b.Digest, b.Cut, b.Opened = a.Digest+b.Digest, a.Cut || b.Cut, a.Opened || b.Opened
+	b.Credentials = append(a.Credentials, b.Credentials...)
 	b.Log = b.Log && (a.Log || a.Name == "")
 	b.Error = cmp.Or(b.Error, a.Error)
 	return b

@@ -79,7 +79,11 @@ func (j *judgement) judgeNetwork() {
 	} {
 		raw, found := j.raw.compareNetwork(value.name), j.repaired.compareNetwork(value.name)
 		if raw.verdict != auditreport.Absent || found.verdict != auditreport.Absent {
-			j.add(row{Kind: networkKind, Name: value.name, Raw: raw.verdict, Repaired: found.verdict, Detail: found.reason, Recipe: value.recipe})
+			r := row{Kind: networkKind, Name: value.name, Raw: raw.verdict, Repaired: found.verdict, Detail: found.reason, Recipe: value.recipe}
+			if value.name == scan.FastOpenKey || value.name == scan.StableSecret {
+				r.Harm = auditreport.Secret
+			}
+			j.add(r)
 		}
 	}
 	j.judgeSockets()
@@ -108,7 +112,7 @@ func (j *judgement) judgeSockets() {
 	for _, holder := range sortedKeys(ports) {
 		list := slices.Compact(slices.Sorted(slices.Values(ports[holder])))
 		j.add(row{
-			Kind: networkKind, Name: holder + ":socket", Raw: auditreport.NotCompared, Repaired: auditreport.Repeats,
+			Kind: networkKind, Name: holder + ":socket", Raw: auditreport.NotCompared, Repaired: auditreport.Repeats, CommandLines: j.commandLines(holder),
 			Detail: "It is still bound to its source's address, which a repaired clone no longer has, on " + strings.Join(list[:min(len(list), 8)], ", ") + ".",
 			Recipe: "Have it listen on 0.0.0.0 or ::, bind again on a signal from a post-restore hook, or restart it.",
 		}, holder)

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,9 +15,11 @@ import (
 // holding is what one holder in one process has read.
 type holding struct {
 	holder
-	read []string
+	read, modules []string
 	// before and after count its readings on each side of the boundary, and held the old values that are in use.
 	before, after, held int
+	// again counts those that one run of the checks and warm-ups has caused in the clone.
+	again int
 }
 
 // holdingsOf returns those that began before the boundary, by name.
@@ -40,9 +43,19 @@ func holdingsOf(process auditprobe.Process) map[string]*holding {
 		}
 		h := all[kind.name]
 		h.before, h.after, h.held = h.before+reading.Before, h.after+reading.After, h.held+reading.Held
+		h.again += reading.Again
 		if reading.Before > 0 {
 			old[kind.name], h.read = h, append(h.read, describe(reading.Use))
+			if reading.From != "" {
+				h.modules = append(h.modules, reading.Module+", called from "+reading.From)
+			} else if reading.Module != "" {
+				h.modules = append(h.modules, reading.Module)
+			}
 		}
+	}
+	// A handler that seeds tempfile's generator draws for itself.
+	if names, others := old[pythonTempfile], all[pythonRandom]; names != nil && others != nil {
+		names.after += others.after
 	}
 	return old
 }
@@ -60,7 +73,11 @@ type evidence struct {
 }
 
 // doubt says why the holding may still be in use. It is empty only on evidence of renewal.
-func (h *holding) doubt(e evidence) string {
+func (h holding) doubt(e evidence) string {
+	// What a request reads for itself, the next one reads again. That accounts for the old readings only if it does for all.
+	if h.after+h.again >= h.before {
+		h.after += h.again
+	}
 	switch {
 	case h.held > 0 || h.renewal == byRestart || h.renewal == harmless || h.after == 0 && (!e.followsSeed || h.renewal == byReading):
 		return "no sign of renewal"
@@ -71,7 +88,7 @@ func (h *holding) doubt(e evidence) string {
 	case h.after < h.before && !e.routine && !e.followsSeed:
 		return fmt.Sprintf("only %d of its %d draws made again", h.after, h.before)
 	case e.leftOver != "":
-		return "random state in its memory that is the same in both clones, and may come from the old draw"
+		return "random state in its memory that is the same in both clones, and may come from the old draw or from another of its findings"
 	case e.moving:
 		return "random state that changes by itself, so that a renewal cannot be seen"
 	}
@@ -83,6 +100,8 @@ type group struct {
 	holder
 	process, doubt string
 	read           map[string]bool
+	// commands and modules are of the processes that are not renewed.
+	commands, modules []string
 	// pids has those that are not renewed.
 	pids map[int]bool
 	// held is for each clone.
@@ -123,6 +142,7 @@ func (j *judgement) groups() (groups map[string]*group, unexplained map[string][
 				e.routine, e.located = routine[process.Name+":"+name], inSource[name] != nil && inSource[name].held > 0
 				if doubt := h.doubt(e); i > 0 && doubt != "" {
 					g.doubt, g.held[i-1], g.pids[process.PID] = doubt, g.held[i-1] || h.held > 0, true
+					g.commands, g.modules = append(g.commands, process.Command), append(g.modules, h.modules...)
 					if h.renewal == byRestart || h.renewal == byDrawing {
 						suspects = append(suspects, process.Name+":"+name)
 					}
@@ -134,7 +154,7 @@ func (j *judgement) groups() (groups map[string]*group, unexplained map[string][
 				unexplained[process.Name] = append(unexplained[process.Name], suspects...)
 			default:
 				g := groupOf(process, memoryHolder(process, e.leftOver))
-				g.doubt, g.pids[process.PID] = "no sign of renewal", true
+				g.doubt, g.pids[process.PID], g.commands = "no sign of renewal", true, append(g.commands, process.Command)
 			}
 		}
 	}
@@ -147,7 +167,7 @@ func (j *judgement) judgeProcesses() {
 	for _, name := range sortedKeys(groups) {
 		g := groups[name]
 		if g.holder != hardening {
-			j.add(g.row(name), g.process)
+			j.add(g.row(name), g.process, g.process+":"+cmp.Or(formerNames[g.name], g.name))
 		} else if len(g.pids) > 0 {
 			hardened[g.process] = true
 		}
@@ -173,6 +193,7 @@ func (g *group) row(name string) row {
 	if len(g.pids) == 0 {
 		return r
 	}
+	r.Harm, r.CommandLines, r.Modules = g.harm(), g.commands, g.modules
 	r.Detail = fmt.Sprintf("It keeps %s.", g.keeps)
 	if len(g.read) > 0 {
 		r.Detail += fmt.Sprintf(" Before the snapshot it read %s.", strings.Join(sortedKeys(g.read), "; "))
@@ -223,7 +244,7 @@ func (j *judgement) judgeLaunches() {
 		switch found := compareValues(own, second[key]); {
 		case found.verdict.IsFinding():
 			j.add(row{
-				Kind: "process", Name: name, Raw: auditreport.NotCompared, Repaired: found.verdict,
+				Kind: "process", Name: name, Raw: auditreport.NotCompared, Repaired: found.verdict, CommandLines: j.commandLines(key[0]),
 				Detail: "A value in it differs between two boots, and is the same in both clones.",
 				Recipe: restartIt + " The value must be made anew on the way.",
 			}, key[0])

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe/auditprobe"
 	"github.com/clonecheck/clonecheck/internal/scan"
 	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/reports/auditreport"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
@@ -56,4 +58,26 @@ func (a *auditor) persist(source *rig.VM, command string, run, wait time.Duratio
 		}
 		rig.Sleep(t, pause)
 	}
+}
+
+// judgeWarmUps returns how many work in both repaired clones. One that fails without repair too may work only once.
+func (j *judgement) judgeWarmUps() (working int) {
+	for i, command := range j.WarmUps {
+		failed := cmp.Or(j.repaired.clones[0].WarmUps[i], j.repaired.clones[1].WarmUps[i])
+		r := row{Kind: "warm-up", Name: command, Raw: auditreport.NotCompared, Repaired: auditreport.Fails}
+		switch {
+		case failed.Error == "":
+			working++
+			continue
+		case j.raw.clones[0].WarmUps[i].Error+j.raw.clones[1].WarmUps[i].Error != "":
+			r.Raw, r.Repaired, r.Detail = auditreport.Fails, auditreport.Note, "It fails when it runs again, also without repair, so it says nothing of the repair."
+		default:
+			r.Detail = "it works in clones without repair, but in a repaired one: " + failed.Error
+			if failed.Said != "" {
+				j.result.Said = append(j.result.Said, reports.Printable(fmt.Sprintf("The warm-up %s said: %s", command, failed.Said)))
+			}
+		}
+		j.add(r)
+	}
+	return working
 }

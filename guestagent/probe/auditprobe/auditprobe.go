@@ -25,7 +25,7 @@ type Plan struct {
 	// Commands are for /bin/sh, or are split at spaces if there is none. They run in Dir, with Env added.
 	Commands, Env []string
 	Dir           string
-	// WarmUps run once more in a clone, before the commands.
+	// WarmUps run once more in a clone, after the commands.
 	WarmUps []string
 	// Patience bounds each run of a command, and WarmUpPatience that of a warm-up.
 	Patience, WarmUpPatience time.Duration
@@ -40,6 +40,10 @@ type Report struct {
 	// Outputs has one entry for each command.
 	Outputs   []scan.Output
 	Processes []Process
+	// WarmUps has one entry for each warm-up, in a clone. Cold has those, and the commands, that failed in the source.
+	WarmUps []Attempt
+	Cold    []string
+	Alive   []Live
 	// Deaths is empty before the boundary.
 	Deaths []Death
 	// KernelBootID is what a new mount of /proc shows in a clone.
@@ -61,6 +65,8 @@ type reader struct {
 	budget int
 	// mapped has the files that were written through a mapping, which leaves their times as they were.
 	mapped map[fileID]bool
+	// secrets has the end of each credential in the files that patterns match, and sought has those of the source.
+	secrets, sought map[scan.Digest][]byte
 	// writable has the files that are open for writing.
 	writable map[fileID]bool
 	changes
@@ -75,7 +81,8 @@ func newReader(plan Plan, times ...time.Time) *reader {
 		return hash.Sum64()
 	}
 	return &reader{
-		Plan: plan, Scanner: scan.Scanner{Hash: keyed, Times: times}, budget: maxFields,
+		secrets: map[scan.Digest][]byte{},
+		Plan:    plan, Scanner: scan.Scanner{Hash: keyed, Times: times}, budget: maxFields,
 		mapped: map[fileID]bool{}, writable: map[fileID]bool{}, changes: changes{events: map[fileID]uint64{}, inRAM: map[uint64]bool{}},
 	}
 }
@@ -83,6 +90,7 @@ func newReader(plan Plan, times ...time.Time) *reader {
 // Read makes a report, which is shrunk by that of the source if this is a clone. It changes the root directory and the namespaces of the calling thread, which must be locked and
 // must end afterwards.
 func (t *Tracer) Read(plan Plan) (report Report, err error) {
+	began := t.now()
 	tasks, deaths, past, err := t.living()
 	if err != nil {
 		return report, err
@@ -94,7 +102,7 @@ func (t *Tracer) Read(plan Plan) (report Report, err error) {
 	}
 	load, _ := os.ReadFile("/proc/loadavg")
 	r.LastPID, _ = strconv.Atoi(string(bytes.TrimSpace(load[bytes.LastIndexByte(load, ' ')+1:])))
-	r.hostname, r.Uptime, report.Deaths = t.hostname, sinceBoot(), deaths
+	r.hostname, r.Uptime, r.sought, report.Deaths = t.hostname, sinceBoot(), t.secrets, deaths
 	// Processes come first, because a command may make them draw.
 	for _, known := range tasks {
 		if process, ok := r.describe(known, past); ok {
@@ -110,7 +118,7 @@ func (t *Tracer) Read(plan Plan) (report Report, err error) {
 	}
 	report.Files, report.Unread = r.readPlaces(report.Processes)
 	t.mu.Lock()
-	report.Compat = slices.Sorted(maps.Keys(t.compat))
+	report.Compat, report.Cold = slices.Sorted(maps.Keys(t.compat)), slices.Sorted(maps.Keys(t.cold))
 	t.mu.Unlock()
 	mounts, err := procfs.GetProcMounts(1)
 	if err == nil {
@@ -127,13 +135,14 @@ func (t *Tracer) Read(plan Plan) (report Report, err error) {
 		return report, err
 	}
 	report.Files = append(report.Files, files...)
-	for _, command := range plan.Commands {
-		report.Outputs = append(report.Outputs, r.Sample(scan.Shell{Env: plan.Env, Dir: plan.Dir, Patience: plan.Patience}, command))
+	if past {
+		t.runCommands(r, &report)
 	}
+	report.Alive = t.alive(began)
 	report = report.Shrink(t.source)
 	if !past {
 		// Both sides must number the stretches alike.
-		t.source = report
+		t.source, t.secrets = report, r.secrets
 		t.source.Processes = slices.Clone(report.Processes)
 		err = t.source.Expand(Report{})
 	}

@@ -11,7 +11,8 @@ import (
 
 // Death is a process that failed before the boundary, and whose command neither succeeded nor lived on afterwards.
 type Death struct {
-	Name, Program string
+	// Command is as in a Process.
+	Name, Program, Command string
 	// How is such as "exited with status 1".
 	How string
 	// Detached says that nothing waited for it as for a command: it was a job, a service, an orphan or a group's leader.
@@ -30,6 +31,7 @@ type death struct {
 	Death
 	order  int
 	forked bool
+	task   *task
 }
 
 // noteEnd keeps the last failure of each command. The caller holds mu.
@@ -40,7 +42,7 @@ func (t *Tracer) noteEnd(process *task, last status) {
 		return
 	}
 	key := invocation{process.name, process.command}
-	d := death{Death{Name: cmp.Or(last.name, process.name), Program: process.program}, t.order, process.forked}
+	d := death{Death: Death{Name: cmp.Or(last.name, process.name), Program: process.program}, order: t.order, forked: process.forked}
 	d.Detached = process.background && !process.forked || parent.pid == 1 ||
 		last.pid != 0 && (last.group == last.pid || last.parent != parent.pid)
 	switch how := last.exit; {
@@ -62,7 +64,11 @@ func (t *Tracer) noteEnd(process *task, last status) {
 	default:
 		d.How = fmt.Sprintf("exited with status %d", how.ExitStatus())
 	}
-	t.deaths[key] = d
+	// The exit status of a warm-up speaks for the commands in it.
+	if d.Detached || !process.commanded {
+		d.task = process
+		t.deaths[key] = d
+	}
 }
 
 // unreplaced lists the deaths that no living process makes up for. The caller holds mu.
@@ -75,6 +81,9 @@ func (t *Tracer) unreplaced() (deaths []Death) {
 		}
 	}
 	for d := range maps.Values(t.deaths) {
+		if d.Detached {
+			d.Command = d.task.commandLine()
+		}
 		deaths = append(deaths, d.Death)
 	}
 	slices.SortFunc(deaths, func(a, b Death) int { return cmp.Compare(fmt.Sprint(a), fmt.Sprint(b)) })

@@ -34,10 +34,12 @@ type File struct {
 	Name string
 	// Holder names the process, if the file cannot be reached from the root.
 	Holder string
-	// Patterns has the indexes of those that led to it. Only such a file has a Digest, of all its content.
+	// Patterns has the indexes of those that led to it. Only such a file has a Digest of all its content.
 	Patterns []int
 	Digest   scan.Digest
 	Keys     []scan.Digest
+	// Credentials has what looks like one, be it the image's or an instance's own.
+	Credentials []Credential
 	// Fields is empty unless it was written since the boot. It covers the name, a link's target and extended attributes.
 	Fields []scan.Field
 	// Cut says that a limit left a part of it unsearched.
@@ -49,7 +51,9 @@ type File struct {
 	Unchanged bool
 }
 
-func (f File) isBlank() bool { return len(f.Keys)+len(f.Fields) == 0 && f.Error == "" && !f.Cut }
+func (f File) isBlank() bool {
+	return f.Digest == 0 && len(f.Keys)+len(f.Credentials)+len(f.Fields) == 0 && f.Error == "" && !f.Cut
+}
 
 type fileID struct{ device, inode uint64 }
 
@@ -153,9 +157,10 @@ func (r *reader) readEntry(path, name string, info fs.FileInfo, whole, written b
 			file.Error = cmp.Or(errors.Unwrap(err), err).Error()
 		}
 	}
-	if key, ok := scan.CredentialKey(name, content); ok && file.Digest != 0 {
-		file.Digest = r.Digest(key)
+	if part, ok := scan.Essence(name, content); ok {
+		file.Digest, content = r.Digest(part), nil
 	}
+	file.Credentials = r.credentials(name, info, content, whole)
 	for _, key := range scan.Keys(content) {
 		file.Keys = append(file.Keys, r.Digest(key))
 	}

@@ -23,8 +23,8 @@ type task struct {
 	forked, background bool
 	// old says that its memory is from before the boundary. A fork of an old process is old too.
 	old, ended bool
-	// own is the probe or the agent.
-	own bool
+	// own is the probe or the agent, and commanded is a warm-up, a check, or what one of those has started.
+	own, commanded bool
 	// records has what it has read, and what its parent had at the fork.
 	records map[Use]record
 	// feeds lists the ancestors, nearest first, of one that read while its output was a pipe.
@@ -63,6 +63,7 @@ func (t *Tracer) forked(pid, parentPID int) {
 		t.order++
 		child.pid, child.threads, child.parent, child.order = pid, 1, parent, t.order
 		child.forked, child.records, child.feeds = true, maps.Clone(parent.records), nil
+		child.commanded = parent.commanded || parentPID == os.Getpid()
 		t.tasks[pid] = &child
 	}
 }
@@ -109,6 +110,8 @@ func (t *Tracer) exited(pid int, last status) {
 		t.noteEnd(process, last)
 		process.name = cmp.Or(last.name, process.name)
 		process.bequeath()
+	} else if last.exit != 0 && !process.old && !process.forked && !process.commanded {
+		t.failed[process.name] = t.order + 1
 	}
 	process.records = nil
 }

@@ -50,6 +50,8 @@ type value struct {
 	content []byte
 	// inUse says that it was found outside freed memory.
 	inUse bool
+	// builtIn is a credential of the image. It was not looked for in the source, so it must stay in the stretches.
+	builtIn bool
 }
 
 // needle is eight bytes at an offset in a spelling of a value.
@@ -126,8 +128,8 @@ func (r *reader) readMemory(of thread, process *Process, records []record, known
 	stacks, release := of.hold()
 	defer release()
 	slices.Sort(stacks)
-	s := &scanner{reader: r, heap: heap{memory: memory, pools: map[uint64][]extent{}}, needles: map[uint64][]needle{}, known: known}
-	s.isPython = slices.ContainsFunc(process.Libraries, func(name string) bool { return strings.HasPrefix(strings.TrimPrefix(name, "lib"), "python") })
+	s := &scanner{reader: r, heap: heap{memory: memory, chunks: map[uint64][]extent{}, pools: map[uint64][]extent{}}, needles: map[uint64][]needle{}, known: known}
+	s.isPython = slices.ContainsFunc(process.Libraries, IsPython)
 	s.hasOpenSSL = slices.ContainsFunc(process.Libraries, func(name string) bool { return strings.HasPrefix(name, "libcrypto") })
 	s.readGuards(of)
 	var values []*value
@@ -140,6 +142,7 @@ func (r *reader) readMemory(of thread, process *Process, records []record, known
 			}
 		}
 	}
+	credentials := s.seekCredentials()
 	smaps, _ := os.ReadFile(of.file("smaps"))
 	regions := parseRegions(smaps)
 	s.regions = slices.Clone(regions)
@@ -163,6 +166,8 @@ func (r *reader) readMemory(of thread, process *Process, records []record, known
 		if at := slices.IndexFunc(stacks, region.has); at >= 0 && (region.name == "[stack]" || guarded && !process.IsGo) {
 			// Below the red zone, a stack has only what calls have left behind.
 			regions[i].start = max(region.start, (stacks[at]-128)&^7)
+		} else if top := region.end - pageSize; guarded && region.written && isEndedStack(of.read(top, pageSize), top) {
+			regions[i].written = false
 		}
 		if region.name == "[stack]" && s.isPython {
 			// The interpreter keeps its objects in the heap, and its frames have gaps with old content.
@@ -170,6 +175,7 @@ func (r *reader) readMemory(of thread, process *Process, records []record, known
 		}
 	}
 	process.Memory.Read, process.Memory.Cut = len(regions) > 0, !s.scanRegions(of, regions)
+	process.Credentials = credentials()
 	s.findTwisters(values)
 	for _, v := range values {
 		if v.old && v.inUse {
@@ -342,7 +348,9 @@ func (s *scanner) scan(content []byte, address uint64, in string) {
 						length++
 					}
 					n.of.inUse = n.of.inUse || !s.isFree(address+uint64(start+length-1))
-					found = append(found, extent{uint64(start), uint64(start + length)})
+					if !n.of.builtIn {
+						found = append(found, extent{uint64(start), uint64(start + length)})
+					}
 				}
 			}
 		}
@@ -399,8 +407,9 @@ func (s *scanner) scanToken(content []byte, at int, address uint64, in string) i
 	}
 	const ends = 12
 	token := content[start:end]
-	// systemd gives each service an ID for its log, and a server that sets its title moves its environment.
-	if len(token) < 16 || !s.IsToken(token) || bytes.HasSuffix(content[:start], []byte("INVOCATION_ID=")) ||
+	// A server that sets its title moves its environment, to which systemd adds an ID for its log, and Docker a HOSTNAME.
+	isGiven := bytes.HasSuffix(content[:start], []byte("INVOCATION_ID=")) || bytes.HasSuffix(content[:start], []byte("HOSTNAME="))
+	if len(token) < 16 || !s.IsToken(token) || isGiven ||
 		bytes.Contains(s.known, token[:ends]) || bytes.Contains(s.known, token[len(token)-ends:]) ||
 		len(s.hostname) >= 8 && bytes.Contains(token, []byte(s.hostname[len(s.hostname)-8:])) || s.isFree(address+uint64(end-1)) {
 		return end

@@ -19,7 +19,7 @@ func drawn(seed byte, size int) []byte {
 }
 
 func testScanner(memory []byte) *scanner {
-	return &scanner{reader: testReader(), heap: heap{memory: bytes.NewReader(memory), pools: map[uint64][]extent{}}, needles: map[uint64][]needle{}}
+	return &scanner{reader: testReader(), heap: heap{memory: bytes.NewReader(memory), chunks: map[uint64][]extent{}, pools: map[uint64][]extent{}}, needles: map[uint64][]needle{}}
 }
 
 func TestOnlyMemoryInUseHoldsAValue(t *testing.T) {

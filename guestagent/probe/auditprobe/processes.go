@@ -22,6 +22,8 @@ import (
 type Reading struct {
 	Use
 	Before, After int
+	// Again counts those that came later, during one run of each check and warm-up. Such a reading has no other count.
+	Again int
 	// Held counts the values from before the boundary that are in use: the process's memory has them, or a Mersenne
 	// Twister that Python has seeded from them.
 	Held int
@@ -35,6 +37,12 @@ type Process struct {
 	// Name is the kernel's, Program the path of its executable, and Libraries the names of its other code.
 	Name, Program string
 	Libraries     []string
+	// Command is the command line of its exec, with a "*" for all that may be a secret.
+	Command string
+	// Commanded says that a warm-up or a check has started it.
+	Commanded bool
+	// Credentials has those of the source's files that its memory has.
+	Credentials []scan.Digest
 	// IsRust is set only if a reading calls for it. Untraced says that it is a 32-bit program.
 	IsGo, IsRust, Untraced bool
 	// MapsSeed says that it sees the agent's seed change without a call.
@@ -70,6 +78,7 @@ func (r *reader) describe(known task, past bool) (Process, bool) {
 		return Process{}, false
 	}
 	process := Process{PID: known.pid, Old: known.old, Name: thread(known.pid).status().name, Environment: map[string][]scan.Field{}}
+	process.Command, process.Commanded = known.commandLine(), known.commanded
 	process.Program, _ = os.Readlink(of.file("exe"))
 	for _, m := range of.mappings() {
 		if m.Perms.Execute && path.IsAbs(m.Pathname) {

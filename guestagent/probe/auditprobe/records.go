@@ -15,6 +15,8 @@ type Use struct {
 	// Library is the name of the file whose code asked. InLibc says that it asked through more than a wrapper.
 	Library string
 	InLibc  bool
+	// Module is the Python module that asked, and From the user's file that led to it, if that is another.
+	Module, From string
 	// Size is in bytes, or zero if it is unknown. Flags are those of getrandom.
 	Size, Flags int
 	// Ordinal is 1, 2 or 3 for the first calls of getrandom since the exec, which a runtime makes for itself.
@@ -59,7 +61,7 @@ func (t *Tracer) noteCommand(caller thread) {
 	t.events.catchUp()
 	t.mu.Lock()
 	process := t.tasks[int(caller)]
-	unknown := process != nil && process.command == "" && !t.past
+	unknown := process != nil && process.command == ""
 	t.mu.Unlock()
 	if unknown {
 		arguments, _ := os.ReadFile(caller.file("cmdline"))
@@ -80,7 +82,9 @@ func (t *Tracer) record(call *seccomp.Call, use Use, value []byte) {
 	if !counts {
 		return
 	}
-	use.Library, use.InLibc = caller.caller(call.IP)
+	maps := caller.mappings()
+	use.Library, use.InLibc = caller.caller(maps, call.IP)
+	use.Module, use.From = caller.modules(maps)
 	feeds := process.pipedTo()
 
 	t.mu.Lock()
@@ -97,7 +101,7 @@ func (t *Tracer) record(call *seccomp.Call, use Use, value []byte) {
 		}
 	}
 	if _, known := process.records[use]; !known && len(process.records) >= maxUses {
-		use.Size = 0
+		use.Size, use.Module, use.From = 0, "", ""
 	}
 	entry := process.records[use]
 	if t.past {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
+	"iter"
 	"os"
 	"path"
 	"strconv"
@@ -12,6 +13,8 @@ import (
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/internal/scan"
 )
 
 // thread is a thread's ID, or a process's.
@@ -61,6 +64,8 @@ type status struct {
 	// ignored has a bit for each signal.
 	ignored uint64
 	exit    unix.WaitStatus
+	// stopped says that a signal has stopped it.
+	stopped bool
 }
 
 func (t thread) status() status {
@@ -84,6 +89,7 @@ func parseStatus(text []byte) status {
 	return status{
 		pid: number(string(text[:open])), parent: number(fields[parent]), group: number(fields[group]), threads: number(fields[threads]),
 		name: string(text[open+1 : end]), ignored: uint64(number(fields[ignored])), exit: unix.WaitStatus(number(fields[exit])),
+		stopped: fields[0] == "T",
 	}
 }
 
@@ -142,37 +148,59 @@ func (t thread) mappings() []*procfs.ProcMap {
 	return maps
 }
 
-// caller names the first file outside the C library whose code is on the stack of a thread in a system call.
-// InLibc says that the C library made the call for itself, or for another of its functions.
-func (t thread) caller(ip uint64) (library string, inLibc bool) {
-	maps := t.mappings()
-	codeAt := func(address uint64) string {
-		for _, m := range maps {
-			if m.Perms.Execute && uint64(m.StartAddr) <= address && address < uint64(m.EndAddr) && path.IsAbs(m.Pathname) {
-				return path.Base(m.Pathname)
+// codeAt returns the path of the file whose code lies at an address, or "".
+func codeAt(maps []*procfs.ProcMap, address uint64) string {
+	for _, m := range maps {
+		if m.Perms.Execute && uint64(m.StartAddr) <= address && address < uint64(m.EndAddr) && path.IsAbs(m.Pathname) {
+			return m.Pathname
+		}
+	}
+	return ""
+}
+
+// callers yields the file of each return address in the top bytes of the stack of a thread in a system call.
+func (t thread) callers(maps []*procfs.ProcMap, depth int) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		top, ok := t.stackPointer()
+		if !ok {
+			return
+		}
+		for stack := t.read(top, depth); len(stack) >= 8; stack = stack[8:] {
+			address := binary.LittleEndian.Uint64(stack)
+			if name := codeAt(maps, address); name != "" && followsCall(t.read(address-7, 7)) && !yield(name) {
+				return
 			}
 		}
-		return ""
 	}
+}
+
+// caller names the first file outside the C library whose code is on the stack of a thread in a system call.
+// InLibc says that the C library made the call for itself, or for another of its functions.
+func (t thread) caller(maps []*procfs.ProcMap, ip uint64) (library string, inLibc bool) {
 	isLibc := func(name string) bool {
 		return strings.HasPrefix(name, "libc.so") || strings.HasPrefix(name, "libc-") || strings.HasPrefix(name, "ld-")
 	}
-	if library = codeAt(ip); !isLibc(library) {
+	if _, library = path.Split(codeAt(maps, ip)); !isLibc(library) {
 		return library, false
 	}
-	top, ok := t.stackPointer()
-	if !ok {
-		return library, false
-	}
-	for stack := t.read(top, 2048); len(stack) >= 8; stack = stack[8:] {
-		address := binary.LittleEndian.Uint64(stack)
-		switch name := codeAt(address); {
-		case name == "" || !followsCall(t.read(address-7, 7)):
-		case isLibc(name):
-			inLibc = true
-		default:
-			return name, inLibc
+	for file := range t.callers(maps, 2048) {
+		if !isLibc(path.Base(file)) {
+			return path.Base(file), inLibc
 		}
+		inLibc = true
 	}
 	return library, true
+}
+
+// modules is pythonModules for a thread in a system call, without the IDs that a path may have.
+func (t thread) modules(maps []*procfs.ProcMap) (module, from string) {
+	module, from = pythonModules(t.pythonFrames(maps), func() bool {
+		for file := range t.callers(maps, 4096) {
+			if strings.Contains(file, "/numpy/random/") {
+				return true
+			}
+		}
+		return false
+	})
+	return scan.HideIDs(module), scan.HideIDs(from)
 }

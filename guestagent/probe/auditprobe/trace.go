@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/guestagent/workload"
+	"github.com/clonecheck/clonecheck/internal/scan"
 	"github.com/clonecheck/clonecheck/internal/seccomp"
 )
 
@@ -76,9 +77,10 @@ type Tracer struct {
 	// own is the program of the probe, the agent and the probe's workload, whose calls do not count.
 	own    os.FileInfo
 	events *events
-	// hostname is the source's, and source its report.
+	// hostname is the source's, source its report, and secrets the credentials in its files.
 	hostname string
 	source   Report
+	secrets  map[scan.Digest][]byte
 
 	mu    sync.Mutex
 	tasks map[int]*task
@@ -87,6 +89,8 @@ type Tracer struct {
 	past   bool
 	deaths map[invocation]death
 	died   []Death
+	// failed has, for each name, an order that follows the last failure of such a process that started in the clone.
+	failed map[string]int
 	// lost says that the ring of events has overflowed.
 	lost bool
 	// compat has the names of the processes that made a traced call in a 32-bit ABI.
@@ -103,7 +107,7 @@ func NewTracer() (*Tracer, error) {
 	const tick = 10 * time.Millisecond
 	t := &Tracer{
 		started: now, booting: span{now.Add(-sinceBoot() - time.Minute), now.Add(-tick)},
-		tasks: map[int]*task{}, deaths: map[invocation]death{}, compat: map[string]bool{}, cold: map[string]bool{},
+		tasks: map[int]*task{}, deaths: map[invocation]death{}, compat: map[string]bool{}, cold: map[string]bool{}, failed: map[string]int{},
 	}
 	var err error
 	if t.own, err = os.Stat("/proc/self/exe"); err != nil {

@@ -2,6 +2,7 @@ package auditprobe
 
 import (
 	"errors"
+	"maps"
 	"os"
 	"os/exec"
 
@@ -29,10 +30,7 @@ func (t *Tracer) WarmUp(w WarmUp) (Attempt, error) {
 	if err := enterRoot(); err != nil {
 		return Attempt{}, err
 	}
-	t.events.catchUp()
-	t.mu.Lock()
-	before := t.order
-	t.mu.Unlock()
+	before := t.now()
 	attempt := try(w.Shell, w.Command)
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -64,4 +62,49 @@ func enterRoot() error {
 		return os.NewSyscallError("unshare", err)
 	}
 	return os.NewSyscallError("chroot", errors.Join(unix.Chroot("/proc/1/root"), unix.Chdir("/")))
+}
+
+// runCommands samples each check in a clone, and then runs each warm-up. The source has had one run of each, so
+// it counts what the processes read during one run of each here.
+func (t *Tracer) runCommands(r *reader, report *Report) {
+	shell := scan.Shell{Env: r.Env, Dir: r.Dir, Patience: r.Patience}
+	var firsts []scan.Run
+	t.countAgain(report.Processes, func() {
+		for _, command := range r.Commands {
+			firsts = append(firsts, shell.Run(command))
+		}
+	})
+	for i, command := range r.Commands {
+		report.Outputs = append(report.Outputs, r.Sample(shell, command, firsts[i]))
+	}
+	shell.Patience = r.WarmUpPatience
+	t.countAgain(report.Processes, func() {
+		for _, command := range r.WarmUps {
+			report.WarmUps = append(report.WarmUps, try(shell, command))
+		}
+	})
+}
+
+// countAgain adds what each process reads during work to its readings.
+func (t *Tracer) countAgain(processes []Process, work func()) {
+	records := func() (all []map[Use]record) {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		all = make([]map[Use]record, len(processes))
+		for i, process := range processes {
+			if known := t.tasks[process.PID]; known != nil {
+				all[i] = maps.Clone(known.records)
+			}
+		}
+		return all
+	}
+	before := records()
+	work()
+	for i, after := range records() {
+		for use, entry := range after {
+			if count := entry.after - before[i][use].after; count > 0 {
+				processes[i].Readings = append(processes[i].Readings, Reading{Use: use, Again: count})
+			}
+		}
+	}
 }

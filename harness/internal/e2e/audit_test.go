@@ -32,7 +32,14 @@ func makeRoot(t *testing.T) {
 	said, err := build.CombinedOutput()
 	require.NoError(t, err, "%s", said)
 	t.Chdir(dir)
-	for _, program := range []string{"/bin/sh", "/bin/sleep", "/bin/rm"} {
+	addPrograms(t, "/bin/sh", "/bin/sleep", "/bin/rm")
+	write(t, "root/etc/hostname", "builder\n")
+	write(t, "root/etc/passwd", "www:x:33:33::/home/www:/bin/sh\n")
+}
+
+// addPrograms copies programs of this host into the root, with their libraries.
+func addPrograms(t *testing.T, programs ...string) {
+	for _, program := range programs {
 		libraries, err := ldd.List(program)
 		require.NoError(t, err)
 		for _, file := range append(libraries, program) {
@@ -41,8 +48,6 @@ func makeRoot(t *testing.T) {
 			write(t, filepath.Join("root", file), string(content))
 		}
 	}
-	write(t, "root/etc/hostname", "builder\n")
-	write(t, "root/etc/passwd", "www:x:33:33::/home/www:/bin/sh\n")
 }
 
 // writeKey returns the text of the key.
