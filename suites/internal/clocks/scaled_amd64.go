@@ -114,8 +114,9 @@ func keepsRateOnArrival(t *harness.T) {
 	if _, here := sourcesTemplate(t); here.tscRate < from.TSCRate*faster {
 		t.Unavailablef("a guest's TSC runs at %.0f kHz on the first host, and at %.0f kHz on the second", from.TSCRate/1000, here.tscRate/1000)
 	}
-	clone, failure := snapshot.Attempt(under(t.Description.ClockPolicies[0]))
-	if failure != nil {
+	// Without the repair, a failure is the VMM's own word, and a guest that dies of the move cannot pass for a refusal.
+	clone, failure := snapshot.Staked("CLK-1", rig.Death).Attempt(rig.RestoreRequest{SkipRepair: true})
+	if failure != nil && failure.Cause != adapter.CauseDeadline {
 		// CPU-2 allows that.
 		t.Unsupportedf(reports.LacksFeature, "the target does not restore on a host with another TSC rate: %v", failure)
 	}
