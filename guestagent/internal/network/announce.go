@@ -1,12 +1,14 @@
 package network
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"os"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/mdlayher/packet"
@@ -16,7 +18,7 @@ import (
 
 // probeTime is the least that a clone waits for another machine to claim its static address. RFC 5227's seconds are for
 // physical links.
-const probeTime = 20 * time.Millisecond
+const probeTime = 100 * time.Millisecond
 
 // arpStart is the header of an ARP packet for IPv4 over Ethernet, up to its operation. See RFC 826.
 const arpStart = "\x00\x01\x08\x00\x06\x04"
@@ -87,6 +89,32 @@ func (p *port) advertise(address netip.Addr) error {
 	return unix.Sendto(fd, message, 0, &unix.SockaddrInet6{Addr: netip.IPv6LinkLocalAllNodes().As16(), ZoneId: zone})
 }
 
+// addKept has the kernel ask whether another machine has an IPv6 address that the clone keeps, and waits for the answer.
+func (p *port) addKept(ctx context.Context) error {
+	// Without a carrier the kernel would never finish.
+	detect := p.nic().Attrs().Flags&net.FlagRunning != 0 && slices.ContainsFunc(p.kept, func(address netlink.Addr) bool { return !is4(address) })
+	if name := p.top().Attrs().Name; detect {
+		defer override("ipv6/conf/"+name+"/router_solicitation_delay", "0")()
+		defer override("ipv6/neigh/"+name+"/retrans_time_ms", strconv.FormatInt(probeTime.Milliseconds(), 10))()
+	}
+	for _, address := range p.kept {
+		if err := addAddress(p.top(), address, detect); err != nil {
+			return err
+		}
+	}
+	if !detect {
+		return nil
+	}
+	return p.await(ctx, func(now state) string {
+		for _, address := range now.addresses {
+			if contains(p.kept, addrOf(address.IP)) && isTentative(address) && !isDuplicate(address) {
+				return "the use of " + address.IP.String()
+			}
+		}
+		return ""
+	})
+}
+
 // probeKept asks whether another machine has an IPv4 address that the clone keeps. Such a probe changes no cache.
 func (p *port) probeKept() (err error) {
 	if !slices.ContainsFunc(p.kept, is4) {
@@ -115,10 +143,15 @@ func (p *port) claim() error {
 	if err != nil {
 		return err
 	}
+	for _, address := range now.addresses {
+		if isDuplicate(address) && contains(p.kept, addrOf(address.IP)) {
+			return fmt.Errorf("it has the source's address %s, and so has another machine on its link: give the clone another", address.IP)
+		}
+	}
 	if p.probe != nil {
 		defer closeSoon(p.probe)
 		// A read after its deadline would not even return what has arrived.
-		if err := p.probe.SetReadDeadline(time.Now().Add(max(time.Until(p.probed.Add(probeTime)), probeTime/4))); err != nil {
+		if err := p.probe.SetReadDeadline(time.Now().Add(max(time.Until(p.probed.Add(probeTime)), probeTime/20))); err != nil {
 			return err
 		}
 		for buffer := make([]byte, 64); ; {

@@ -35,8 +35,6 @@ func (g *Guest) sortAddresses(p *port) {
 	for _, address := range p.saved.addresses {
 		ip := addrOf(address.IP)
 		switch {
-		case p.foreign && is4(address):
-			p.kept = append(p.kept, address)
 		case isLinkLocal6(address), p.isSLAAC(address), p.isGiven(familyOf(ip)):
 			p.dropped = append(p.dropped, address)
 		case isPermanent(address) && !g.origins[ip].leased:
@@ -86,13 +84,15 @@ func (g *Guest) configure(ctx context.Context, p *port) error {
 		was := g.origins[addrOf(p.leased.IP)]
 		g.origins[p.lease.address.Addr()] = origin{leased: true, setsDNS: was.setsDNS}
 	}
-	all := slices.Concat(fresh, p.kept)
-	for _, address := range all {
-		if err := addAddress(p.top(), address); err != nil {
+	for _, address := range fresh {
+		if err := addAddress(p.top(), address, false); err != nil {
 			return err
 		}
 	}
-	lost, err := addRoutes(p.planRoutes(all))
+	if err := p.addKept(ctx); err != nil {
+		return err
+	}
+	lost, err := addRoutes(p.planRoutes(slices.Concat(fresh, p.kept)))
 	if err != nil {
 		return err
 	}
@@ -103,12 +103,7 @@ func (g *Guest) configure(ctx context.Context, p *port) error {
 		note(ctx, "%s has lost its route to %s, which does not fit its new addresses", p.name(), route.Dst)
 	}
 	for _, address := range p.kept {
-		if !p.foreign {
-			note(ctx, "%s keeps the source's static address %s, which is right only if no other clone shares its link", p.name(), address.IPNet)
-		}
-	}
-	for _, link := range p.stacked {
-		note(ctx, "%s, a %s on %s, keeps the source's addresses", link.Attrs().Name, link.Type(), p.name())
+		note(ctx, "%s keeps the source's static address %s, which is right only if no other clone shares its link", p.name(), address.IPNet)
 	}
 	return errors.Join(p.saved.addNeighbours(), p.announce(fresh), p.probeKept())
 }
@@ -144,7 +139,7 @@ func (p *port) planRoutes(addresses []netlink.Addr) (routes []netlink.Route) {
 			routes = append(routes, via(netlink.Route{LinkIndex: index, Dst: everywhere, Table: unix.RT_TABLE_MAIN, Protocol: unix.RTPROT_STATIC}, gateway))
 		}
 		for _, route := range p.saved.routes {
-			fromLease := route.Protocol == unix.RTPROT_DHCP && !p.foreign
+			fromLease := route.Protocol == unix.RTPROT_DHCP
 			if route.Family != family || isAutomatic(route, p.kept) || route.Protocol == unix.RTPROT_RA || fromLease && !isDefault(route) {
 				continue
 			}

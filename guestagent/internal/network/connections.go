@@ -2,14 +2,11 @@ package network
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 
 	"github.com/vishvananda/netlink"
-
-	"github.com/clonecheck/clonecheck/guestagent/internal/process"
 )
 
 // inside is the addresses that a clone has in common with its source, in any of its namespaces.
@@ -36,24 +33,24 @@ func (in inside) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 
 // endConnections ends each connection that leaves the guest or uses an address that it has lost, in containers too.
 func (g *Guest) endConnections(ctx context.Context) error {
-	in, hasNIC := inside{}, slices.ContainsFunc(g.ports, isActive)
-	if !hasNIC && len(g.namespaces) == 1 {
+	if !slices.ContainsFunc(g.ports, isActive) {
 		return nil
 	}
+	in := inside{}
 	for _, p := range g.ports {
 		for _, address := range p.kept {
 			in[addrOf(address.IP)] = true
 		}
 	}
-	if err := g.everywhere(func(n namespace) error {
+	if err := g.everywhere(func(namespace) error {
 		addresses, err := dump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
 		for _, address := range addresses {
 			if address.IPNet != nil {
 				in[addrOf(address.IP)] = true
 			}
 		}
-		return errors.Join(err, g.noteExposed(ctx, n))
-	}); err != nil || !hasNIC {
+		return err
+	}); err != nil {
 		return err
 	}
 	return g.everywhere(func(namespace) error {
@@ -73,32 +70,8 @@ func (g *Guest) endConnections(ctx context.Context) error {
 	})
 }
 
-// noteExposed names a container that is on the link under a MAC of its own.
-func (g *Guest) noteExposed(ctx context.Context, n namespace) error {
-	if n.file == nil {
-		return nil
-	}
-	links, err := dump(netlink.LinkList)
-	for _, link := range links {
-		isExposed := isNIC(link) || slices.Contains([]string{"macvlan", "ipvlan", "vlan"}, link.Type())
-		if link.Type() == "veth" {
-			isExposed = g.isBridged(link.Attrs().ParentIndex)
-		}
-		if isExposed {
-			note(ctx, "%s keeps the source's MAC and addresses on its own %s", process.Describe(n.pid), link.Attrs().Name)
-		}
-	}
-	return err
-}
-
-// isBridged says whether an interface of the agent's namespace shares a bridge with a NIC.
-func (g *Guest) isBridged(index int) bool {
-	return slices.ContainsFunc(g.ports, func(p *port) bool { return slices.Contains(p.members, index) })
-}
-
 // noteStranded names the sockets that are bound to an address which the clone no longer has.
 func (g *Guest) noteStranded(ctx context.Context) {
-	const dhcpPort, dhcp6Port = 68, 546
 	if !slices.ContainsFunc(g.ports, isActive) {
 		return
 	}
@@ -106,7 +79,7 @@ func (g *Guest) noteStranded(ctx context.Context) {
 	addresses, _ := netlink.AddrList(nil, netlink.FAMILY_ALL)
 	for _, s := range sockets {
 		ip := s.local.Addr()
-		if s.isTCP() && s.isConnected() || s.local.Port() == dhcpPort || s.local.Port() == dhcp6Port || contains(addresses, ip) {
+		if s.isTCP() && s.isConnected() || isClientPort(s) || contains(addresses, ip) {
 			continue
 		}
 		if slices.ContainsFunc(g.ports, func(p *port) bool { return contains(p.dropped, ip) }) {

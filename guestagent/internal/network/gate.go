@@ -85,7 +85,7 @@ func (p *port) resume(ctx context.Context) error {
 		return err
 	}
 	for _, address := range p.saved.addresses {
-		if err := addAddress(p.top(), address); err != nil {
+		if err := addAddress(p.top(), address, false); err != nil {
 			return err
 		}
 	}
@@ -125,10 +125,7 @@ func (p *port) raise(ctx context.Context) error {
 		return nil
 	}
 	// That address comes from a MAC or a secret that is this VM's own, so it need not wait for duplicate address detection.
-	detection := "ipv6/conf/" + p.top().Attrs().Name + "/accept_dad"
-	if usual, err := readSysctl(detection); err == nil && writeSysctl(detection, "0") == nil {
-		defer func() { _ = writeSysctl(detection, usual) }()
-	}
+	defer override("ipv6/conf/"+p.top().Attrs().Name+"/accept_dad", "0")()
 	for _, link := range p.links {
 		if err := netlink.LinkSetUp(link); err != nil {
 			return fmt.Errorf("bringing %s up: %w", link.Attrs().Name, err)

@@ -19,13 +19,12 @@ func clientsName(link netlink.Link) client.Link {
 	return client.Link{Name: link.Attrs().Name, Index: link.Attrs().Index}
 }
 
-// adopt picks the daemons that serve the port.
+// adopt picks the daemons that serve the port. Any of them makes it active.
 func (p *port) adopt(daemons []*client.Daemon) {
-	for _, daemon := range daemons {
-		if p.active && slices.ContainsFunc(p.links, func(link netlink.Link) bool { return daemon.Serves(clientsName(link)) }) {
-			p.clients = append(p.clients, daemon)
-		}
-	}
+	p.clients = slices.DeleteFunc(slices.Clone(daemons), func(daemon *client.Daemon) bool {
+		return !mayHaveClient(p) || !slices.ContainsFunc(p.links, func(link netlink.Link) bool { return daemon.Serves(clientsName(link)) })
+	})
+	p.active = p.active || len(p.clients) > 0
 	p.keeper = p.findClient(func(daemon *client.Daemon) bool { return daemon.DoesIPv4() && daemon.Serves(clientsName(p.top())) })
 }
 
@@ -36,8 +35,7 @@ func (p *port) findClient(fits func(*client.Daemon) bool) *client.Daemon {
 	return nil
 }
 
-func (p *port) stranger() *client.Daemon { return p.findClient((*client.Daemon).IsStranger) }
-func (p *port) manager() *client.Daemon  { return p.findClient((*client.Daemon).IsManager) }
+func (p *port) manager() *client.Daemon { return p.findClient((*client.Daemon).IsManager) }
 
 // instructClients has each daemon take up the port as it is now, once it starts again.
 func (p *port) instructClients() error {
@@ -73,12 +71,16 @@ func (p *port) fill(settings *client.Settings, now state) {
 		settings.UsualDNS = nameservers()
 	}
 	for family, into := range map[int]*client.Family{netlink.FAMILY_V4: &settings.IPv4, netlink.FAMILY_V6: &settings.IPv6} {
-		into.Given = p.isGiven(family)
-		into.GatewayGiven = slices.Contains(p.order.Gateways, p.gateway(family))
+		// Plain assignments would compile to a SETGE to memory, which QEMU 7.2's TCG gets wrong if the store faults.
+		if p.isGiven(family) {
+			into.Given = true
+		}
+		if slices.Contains(p.order.Gateways, p.gateway(family)) {
+			into.GatewayGiven = true
+		}
 		for _, address := range now.addresses {
 			ip := addrOf(address.IP)
-			isOrdered := slices.ContainsFunc(p.order.Addresses, func(given netip.Prefix) bool { return given.Addr() == ip })
-			if familyOf(ip) == family && (isOrdered || contains(p.kept, ip)) {
+			if familyOf(ip) == family && (p.isOrdered(ip) || contains(p.kept, ip)) {
 				into.Addresses = append(into.Addresses, prefixOf(address.IPNet))
 			}
 		}

@@ -54,7 +54,7 @@ func (g *Guest) findLease(ctx context.Context, p *port) error {
 			unknown = append(unknown, address)
 		}
 	}
-	if !p.owns() || len(unknown) == 0 || p.stranger() != nil {
+	if !p.owns() || len(unknown) == 0 {
 		return nil
 	}
 	if p.manager() != nil {

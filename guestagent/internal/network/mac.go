@@ -48,9 +48,6 @@ func (g *Guest) chooseMAC(ctx context.Context, p *port) (net.HardwareAddr, error
 }
 
 func (g *Guest) renewMAC(ctx context.Context, p *port) error {
-	if p.foreign {
-		return nil
-	}
 	mac, err := g.chooseMAC(ctx, p)
 	if err != nil {
 		return err

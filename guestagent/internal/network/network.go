@@ -53,10 +53,13 @@ func (g *Guest) each(work func(*port) error) error {
 
 func isActive(p *port) bool { return p.active }
 
+// mayHaveClient is also true for a port whose client is still asking for its first address.
+func mayHaveClient(p *port) bool { return p.active || isUp(p.nic()) }
+
 // Plan implements repair.Network. It learns which addresses are leases, so that no clone waits to find out.
 func (g *Guest) Plan(ctx context.Context) error {
 	ports, err := findPorts()
-	if err != nil || !slices.ContainsFunc(ports, isActive) {
+	if err != nil || !slices.ContainsFunc(ports, mayHaveClient) {
 		return err
 	}
 	// This has the kernel load the modules that a clone needs.
@@ -86,6 +89,9 @@ func (g *Guest) Hold(context.Context) (nics []protocol.NIC, err error) {
 	}
 	closeAll(g.namespaces)
 	if g.namespaces, err = findNamespaces(); err != nil {
+		return nil, err
+	}
+	if err := g.checkLimits(); err != nil {
 		return nil, err
 	}
 	g.identity = g.readIdentity()
@@ -118,7 +124,7 @@ func (g *Guest) forget() {
 // Repair implements repair.Network. Every active NIC is down while the source's connections end, so that their resets
 // reach no peer.
 func (g *Guest) Repair(ctx context.Context, order []protocol.NIC) ([]protocol.NIC, error) {
-	if err := g.assign(ctx, order); err != nil {
+	if err := g.assign(order); err != nil {
 		return nil, err
 	}
 	if err := g.each((*port).strip); err != nil {
@@ -150,28 +156,18 @@ func (g *Guest) Repair(ctx context.Context, order []protocol.NIC) ([]protocol.NI
 }
 
 // assign gives each port its order and its clients, and decides which addresses it loses.
-func (g *Guest) assign(ctx context.Context, order []protocol.NIC) (err error) {
+func (g *Guest) assign(order []protocol.NIC) error {
 	for _, p := range g.ports {
 		if at := slices.IndexFunc(order, func(nic protocol.NIC) bool { return nic.Name == p.name() }); at >= 0 {
 			p.order = order[at]
 			p.active = p.active || len(p.order.Addresses) > 0
 		}
 	}
-	if !slices.ContainsFunc(g.ports, isActive) {
-		return nil
-	}
-	if g.clients, err = client.Find(g.homes); err != nil {
+	// A client that is not held may have started since the prepare.
+	if err := g.findClients(); err != nil {
 		return err
 	}
 	return g.each(func(p *port) error {
-		p.adopt(g.clients)
-		if stranger := p.stranger(); stranger != nil {
-			if !p.order.MAC.IsZero() || len(p.order.Addresses)+len(p.order.DNS) > 0 {
-				return fmt.Errorf("%s would put the source's lease back, and the agent cannot control it", stranger)
-			}
-			note(ctx, "%s keeps the source's MAC and lease, since the agent cannot control %s", p.name(), stranger)
-			p.clients, p.keeper, p.foreign = nil, nil, true
-		}
 		if p.leader != nil && len(p.order.Addresses) > 0 {
 			return fmt.Errorf("its addresses are those of %s, so give them to %s", p.top().Attrs().Name, p.leader.name())
 		}
@@ -225,11 +221,15 @@ func (g *Guest) Await(ctx context.Context) ([]protocol.NIC, error) {
 	return g.describe()
 }
 
+// describe returns the NICs as the kernel now has them, if they are the clone's own.
 func (g *Guest) describe() (nics []protocol.NIC, err error) {
 	err = g.each(func(p *port) error {
-		nic, err := p.look()
-		nics = append(nics, nic)
-		return err
+		now, err := p.look()
+		if err != nil {
+			return err
+		}
+		nics = append(nics, p.describe(now))
+		return g.verify(p, now)
 	})
 	return nics, err
 }

@@ -218,3 +218,40 @@ func FuzzBytes(f *testing.F) {
 		}
 	})
 }
+
+func TestACloneIsNotReadyWithItsSourcesIdentity(t *testing.T) {
+	const permanent = unix.IFA_F_PERMANENT
+	source, own := protocol.MAC{2, 0, 0, 0, 0, 1}, protocol.MAC{2, 0, 0, 0, 0, 2}
+	leased, static, linkLocal := address("10.0.0.5/24", 0), address("fd00::5/64", permanent), address("fe80::1:ff:fe00:1/64", permanent)
+	chosen := address("fe80::1/64", permanent)
+	for name, c := range map[string]struct {
+		mac    protocol.MAC
+		has    netlink.Addr
+		edit   func(*port)
+		refuse string
+	}{
+		"its own":                {own, address("10.0.0.6/24", 0), func(*port) {}, ""},
+		"the source's MAC":       {source, address("10.0.0.6/24", 0), func(*port) {}, "source's MAC 02:00:00:00:00:01"},
+		"that MAC, given":        {source, linkLocal, func(p *port) { p.order.MAC = source }, ""},
+		"the source's lease":     {own, leased, func(*port) {}, "source's address 10.0.0.5"},
+		"a port taken for idle":  {own, leased, func(p *port) { p.active = false }, "source's address 10.0.0.5"},
+		"that lease, granted":    {own, leased, func(p *port) { p.lease.address = prefixOf(leased.IPNet) }, ""},
+		"that address, given":    {own, leased, func(p *port) { p.order.Addresses = []netip.Prefix{prefixOf(leased.IPNet)} }, ""},
+		"a static one, kept":     {own, static, func(p *port) { p.kept = []netlink.Addr{static} }, ""},
+		"a static one, put back": {own, static, func(*port) {}, "source's address fd00::5"},
+		"its link-local address": {own, linkLocal, func(*port) {}, "source's address fe80::1:ff:fe00:1"},
+		"a chosen link-local":    {own, chosen, func(*port) {}, ""},
+	} {
+		nic := &netlink.Device{LinkAttrs: attributes("eth0", 2, 0, 0)}
+		nic.HardwareAddr, nic.Flags = source[:], net.FlagUp
+		g := &Guest{ports: arrange([]netlink.Link{nic})}
+		p := g.ports[0]
+		p.saved.addresses, p.active, nic.HardwareAddr = []netlink.Addr{leased, static, linkLocal, chosen}, true, c.mac[:]
+		c.edit(p)
+		if err := g.verify(p, state{addresses: []netlink.Addr{c.has}}); c.refuse == "" {
+			assert.NoError(t, err, name)
+		} else {
+			assert.ErrorContains(t, err, c.refuse, name)
+		}
+	}
+}

@@ -23,8 +23,10 @@ type port struct {
 	links []netlink.Link
 	// stacked is the VLANs and the like on any of links.
 	stacked []netlink.Link
-	// members is the indexes of the members of the last link.
-	members []int
+	// members belong to the last link.
+	members []netlink.Link
+	// sourceMACs has the MAC that each of links had at the prepare.
+	sourceMACs []net.HardwareAddr
 	// leader is an earlier port with the same last link, if any, which then has the addresses.
 	leader *port
 	// active is set if the kernel can send on the NIC by itself.
@@ -38,8 +40,6 @@ type port struct {
 	clients []*client.Daemon
 	// keeper is the one of clients that would keep an IPv4 lease.
 	keeper *client.Daemon
-	// foreign is set if a client that the agent cannot control keeps the port's identity.
-	foreign bool
 	// kept and dropped are the source's addresses, and leased is the one of dropped that DHCP is to replace.
 	kept, dropped []netlink.Addr
 	leased        *netlink.Addr
@@ -58,6 +58,11 @@ func (p *port) top() netlink.Link { return p.links[len(p.links)-1] }
 func (p *port) name() string      { return p.nic().Attrs().Name }
 
 func (p *port) mac() net.HardwareAddr { return p.top().Attrs().HardwareAddr }
+
+// has says whether an interface is the port's, or is stacked on it.
+func (p *port) has(index int) bool {
+	return slices.ContainsFunc(slices.Concat(p.links, p.stacked), func(link netlink.Link) bool { return link.Attrs().Index == index })
+}
 
 func isUp(link netlink.Link) bool { return link.Attrs().Flags&net.FlagUp != 0 }
 
@@ -109,8 +114,11 @@ func arrange(links []netlink.Link) (ports []*port) {
 			if at := upper.Attrs(); upper.Type() != "veth" && at.NetNsID < 0 && slices.Contains(p.links, byIndex[at.ParentIndex]) {
 				p.stacked = append(p.stacked, upper)
 			} else if at.MasterIndex == p.top().Attrs().Index {
-				p.members = append(p.members, at.Index)
+				p.members = append(p.members, upper)
 			}
+		}
+		for _, link := range p.links {
+			p.sourceMACs = append(p.sourceMACs, link.Attrs().HardwareAddr)
 		}
 		for _, other := range ports {
 			if other.top() == p.top() && other.leader == nil {
@@ -126,16 +134,15 @@ func arrange(links []netlink.Link) (ports []*port) {
 func (p *port) owns() bool { return p.active && p.leader == nil }
 
 // look reads the port afresh.
-func (p *port) look() (protocol.NIC, error) {
+func (p *port) look() (state, error) {
 	for i, link := range p.links {
 		now, err := netlink.LinkByIndex(link.Attrs().Index)
 		if err != nil {
-			return protocol.NIC{}, err
+			return state{}, err
 		}
 		p.links[i] = now
 	}
-	now, err := readState(p.top())
-	return p.describe(now), err
+	return readState(p.top())
 }
 
 func (p *port) describe(s state) protocol.NIC {

@@ -22,6 +22,15 @@ func writeSysctl(name, value string) error {
 	return os.WriteFile(filepath.Join(sysctlRoot, name), []byte(value), 0)
 }
 
+// override sets a sysctl, if the kernel has it, until undo is called.
+func override(name, value string) (undo func()) {
+	usual, err := readSysctl(name)
+	if err != nil || writeSysctl(name, value) != nil {
+		return func() {}
+	}
+	return func() { _ = writeSysctl(name, usual) }
+}
+
 // renewSecrets replaces the two that have a sysctl. The kernel draws the others once, with net_get_random_once.
 func (g *Guest) renewSecrets(ctx context.Context) error {
 	if slices.ContainsFunc(g.ports, isActive) {

@@ -78,17 +78,19 @@ func endSockets(outlives func(socket) bool) (left int, err error) {
 	if sockets, err = doomed(); err != nil {
 		return 0, err
 	}
-	owned := map[string]socket{}
 	for _, s := range sockets {
-		switch {
-		case s.inode != 0:
-			owned[fmt.Sprintf("socket:[%d]", s.inode)] = s
 		// In these states a socket only answers.
-		case s.state != netlink.TCP_TIME_WAIT && s.state != netlink.TCP_FIN_WAIT2:
+		if s.inode == 0 && s.state != netlink.TCP_TIME_WAIT && s.state != netlink.TCP_FIN_WAIT2 {
 			left++
 		}
 	}
-	return left, disconnectAll(owned)
+	return left, eachOwner(sockets, func(pid, number int, s socket) error {
+		// A process that is not held may have ended, or closed it.
+		if err := disconnect(pid, number, s.inode); err != nil && !errors.Is(err, unix.ESRCH) && !errors.Is(err, unix.EBADF) {
+			return fmt.Errorf("the kernel lacks CONFIG_INET_DIAG_DESTROY, and %s cannot be disconnected from %s: %w", process.Describe(pid), s.remote, err)
+		}
+		return nil
+	})
 }
 
 // destroy uses SOCK_DESTROY, which many kernels lack. So it reports nothing, and the caller looks at what is left.
@@ -126,9 +128,15 @@ func diagRequest(protocol uint8, s *netlink.Socket) []byte {
 	return request
 }
 
-// disconnectAll borrows each socket from a process that has it. The keys are the targets of the links in /proc/PID/fd.
-func disconnectAll(sockets map[string]socket) error {
-	if len(sockets) == 0 {
+// eachOwner visits each socket that a process has, once, with that process and its descriptor.
+func eachOwner(sockets []socket, visit func(pid, number int, s socket) error) error {
+	owned := map[string]socket{}
+	for _, s := range sockets {
+		if s.inode != 0 {
+			owned[fmt.Sprintf("socket:[%d]", s.inode)] = s
+		}
+	}
+	if len(owned) == 0 {
 		return nil
 	}
 	pids, err := process.Others()
@@ -136,21 +144,19 @@ func disconnectAll(sockets map[string]socket) error {
 		entries, _ := os.ReadDir(process.File(pid, "fd"))
 		for _, entry := range entries {
 			target, _ := os.Readlink(process.File(pid, "fd/"+entry.Name()))
-			s, found := sockets[target]
-			if !found {
-				continue
+			if s, found := owned[target]; found {
+				number, _ := strconv.Atoi(entry.Name())
+				if err := visit(pid, number, s); err != nil {
+					return err
+				}
+				delete(owned, target)
 			}
-			number, _ := strconv.Atoi(entry.Name())
-			// A process that is not held may have ended, or closed it.
-			if err := disconnect(pid, number, s.inode); err != nil && !errors.Is(err, unix.ESRCH) && !errors.Is(err, unix.EBADF) {
-				return fmt.Errorf("the kernel lacks CONFIG_INET_DIAG_DESTROY, and %s cannot be disconnected from %s: %w", process.Describe(pid), s.remote, err)
-			}
-			delete(sockets, target)
 		}
 	}
 	return err
 }
 
+// disconnect borrows the socket from its process.
 func disconnect(pid, number int, inode uint64) error {
 	owner, err := unix.PidfdOpen(pid, 0)
 	if err != nil {

@@ -64,6 +64,7 @@ func (s state) reindex(old, index int) {
 func is4(address netlink.Addr) bool         { return address.IP.To4() != nil }
 func isPermanent(address netlink.Addr) bool { return address.Flags&unix.IFA_F_PERMANENT != 0 }
 func isTentative(address netlink.Addr) bool { return address.Flags&unix.IFA_F_TENTATIVE != 0 }
+func isDuplicate(address netlink.Addr) bool { return address.Flags&unix.IFA_F_DADFAILED != 0 }
 func isLinkLocal6(address netlink.Addr) bool {
 	return !is4(address) && address.IP.IsLinkLocalUnicast()
 }
@@ -95,9 +96,9 @@ func (s state) defaultRoute(family int) *netlink.Route {
 	return nil
 }
 
-// addAddress skips duplicate address detection, which would keep an IPv6 address unusable for a second or two.
-func addAddress(link netlink.Link, address netlink.Addr) error {
-	if address.Flags &= unix.IFA_F_NOPREFIXROUTE | unix.IFA_F_MANAGETEMPADDR; !is4(address) {
+// addAddress skips duplicate address detection unless told otherwise, since an IPv6 address is unusable meanwhile.
+func addAddress(link netlink.Link, address netlink.Addr, detect bool) error {
+	if address.Flags &= unix.IFA_F_NOPREFIXROUTE | unix.IFA_F_MANAGETEMPADDR; !is4(address) && !detect {
 		address.Flags |= unix.IFA_F_NODAD
 	}
 	if err := netlink.AddrAdd(link, &address); err != nil && !errors.Is(err, unix.EEXIST) {

@@ -170,7 +170,11 @@ func recognise(command []string) *Daemon {
 		d.program, d.foreground, d.ipv6 = parsed, parsed.has("-d"), parsed.has("-6")
 	case "udhcpc", "udhcpc6":
 		parsed := parseUdhcpc(command[:first], command[first:], d.name == "udhcpc6")
-		d.program, d.foreground, d.ipv6 = parsed, parsed.has('f'), parsed.ipv6
+		d.program, d.ipv6 = parsed, parsed.ipv6
+		// A plain assignment would compile to a SETGE to memory, which QEMU 7.2's TCG gets wrong if the store faults.
+		if parsed.has('f') {
+			d.foreground = true
+		}
 	case "dhcpcd", "connmand", "wickedd-dhcp4":
 		d.program = stranger{}
 	default:
