@@ -40,7 +40,8 @@ var CheckZeros = define("check-zeros", func(s *server, count int) (wrong int, _ 
 // What WatchMemory writes to the console.
 const (
 	RightPage = "{+}"
-	WrongPage = "{wrong page}"
+	// WrongPage is one byte, ASCII's NAK, since the VMM may end the guest a moment later.
+	WrongPage = "\x15"
 )
 
 // WatchStride is the distance in pages from one reading of WatchMemory to the next, which is more than a huge page.

@@ -13,6 +13,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/internal/sparse"
 	"github.com/clonecheck/clonecheck/suites/internal/resources"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
@@ -82,8 +83,18 @@ func pageServerFails(t *harness.T) {
 		t.Unprovenf("a page server that cannot read: the target keeps nothing of a snapshot in its folder")
 		return
 	}
-	t.Try(os.Truncate(largest, 0))
-	checkStarved(clone, "a page server that cannot read", lap)
+	// A VMM that ends a starved clone may let it run for a moment first, and one clone often does not show that.
+	const tries = 8
+	whole := t.NewPath("memory")
+	t.Try(sparse.CopyTree(largest, whole))
+	for try := 1; ; try++ {
+		t.Try(os.Truncate(largest, 0))
+		if ended := checkStarved(clone, "a page server that cannot read", lap); !ended || try == tries {
+			return
+		}
+		t.Try(sparse.CopyTree(whole, largest))
+		clone = watchingClone(snapshot)
+	}
 }
 
 func readings(vm *rig.VM) int { return strings.Count(vm.Console(), probe.RightPage) }
@@ -112,7 +123,8 @@ func checkNoWrongPage(checker harness.Checker, vm *rig.VM, what string) bool {
 }
 
 // checkStarved lets a clone whose page server has failed read on until it waits or ends, and then destroys it.
-func checkStarved(clone *rig.VM, what string, lap int) {
+// It says whether the clone ended with no sign of a wrong page.
+func checkStarved(clone *rig.VM, what string, lap int) (ended bool) {
 	t := clone.T
 	start := readings(clone)
 	seen := start
@@ -120,7 +132,8 @@ func checkStarved(clone *rig.VM, what string, lap int) {
 		rig.Eventually(t, t.Patience(time.Second), func() bool { return readings(clone) > seen || signOfWrongPage(clone) != "" }) {
 		seen = readings(clone)
 	}
-	t.Notef("With %s, the clone read %d more pages, and was then %s.", what, seen-start, clone.Status().State)
+	state := clone.Status().State
+	t.Notef("With %s, the clone read %d more pages, and was then %s.", what, seen-start, state)
 
 	began := time.Now()
 	failure := rig.Failure(t, t.Target.Destroy(t.Context(), adapter.Request{VM: clone.Name}))
@@ -134,4 +147,5 @@ func checkStarved(clone *rig.VM, what string, lap int) {
 		stuck.FromAdapter().Failf("with %s, destroying the clone failed: %v", what, failure)
 	}
 	stuck.FromHost().Within(what+": the time to destroy the clone", rig.Teardown, took, began)
+	return held && failure == nil && state == adapter.Stopped
 }
