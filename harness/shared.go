@@ -45,6 +45,15 @@ func Shared[V any](t *T, key string, build func(dir string) V) V {
 	return value
 }
 
+// PerAdapter returns a value that lasts from case to case. Unlike those of Shared, no other adapter sees it.
+func PerAdapter[V any](t *T) *V {
+	key := fmt.Sprintf("%T of %q", (*V)(nil), t.session.Adapter)
+	if t.session.shared[key] == nil {
+		t.session.shared[key] = new(V)
+	}
+	return t.session.shared[key].(*V)
+}
+
 // setUpFailure is how the latest build of a shared value ended.
 type setUpFailure struct {
 	ending ending

@@ -133,6 +133,9 @@ func call[Argument, Result any](ctx context.Context, vm *VM, op probe.Op[Argumen
 		vm.Disconnect()
 	} else {
 		vm.lastAnswer = answer{op.String(), time.Now()}
+		if vm.hearing != nil {
+			vm.hearing.answered.Store(true)
+		}
 	}
 	return result, err
 }

@@ -120,6 +120,7 @@ func Boot(t *harness.T, g Guest) *VM {
 	if most, asked := t.Description.MaxMemoryMiB, cmp.Or(g.MemoryMiB, t.Guest.MemoryMiB); most > 0 && asked > most {
 		t.Unavailablef("the target allows a guest %d MiB on this host, and this case needs %d", most, asked)
 	}
+	settleDoubt(t)
 	history := bootsOf(t)
 	if !history.succeeded && len(history.failures) >= 2 {
 		t.Brokenf("%s (in two earlier cases)", history.failures[1])
@@ -215,6 +216,7 @@ func TemplateWith[Readings any](t *harness.T, name string, g Guest, setUp func(*
 		snapshot Snapshot
 		readings Readings
 	}
+	settleDoubt(t)
 	shared := harness.Shared(t, fmt.Sprintf("template %s %+v", name, g), func(dir string) template {
 		source := Boot(t, g)
 		before := source.Before()

@@ -11,7 +11,10 @@ import (
 
 // Begin starts a restore. The request's VM, directory and snapshot are filled in.
 func (s *Snapshot) Begin(request adapter.RestoreRequest) *VM {
+	hearing := hearingOf(s.T)
+	hearing.needClones(s.T)
 	vm := newVM(s.T, "clone", s.Guest)
+	vm.hearing = hearing
 	vm.From, vm.stake, vm.Timeout = s, s.stake, time.Duration(request.TimeoutMS)*time.Millisecond
 	vm.ordinary = reflect.ValueOf(request).IsZero()
 	request.VM, request.Dir, request.Snapshot = vm.Name, vm.Dir, s.Path

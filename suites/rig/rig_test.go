@@ -200,6 +200,31 @@ func TestAGuestThatNeverBootsIsTriedTwice(t *testing.T) {
 	}
 }
 
+func TestOnceClonesAreShownToBeDeafNoCaseWaitsForOne(t *testing.T) {
+	session := newSession(t, "deaf-clone")
+	for _, shown := range []bool{false, true, true} {
+		result := run(t, session, restores)
+		assert.Equal(t, reports.Blocked, result.Outcome)
+		assert.Equal(t, "LIFE-5 guest", blamed(result))
+		assert.Equal(t, shown, strings.Contains(result.Reason, "no clone has answered"), result.Reason)
+	}
+	assert.Equal(t, reports.Pass, run(t, session, func(t *harness.T) { rig.Boot(t, rig.Plain).Pause() }).Outcome, "it needs no clone")
+
+	session.StopTarget()
+	session.Adapter = session.Adapter[:2]
+	assert.Equal(t, reports.Pass, run(t, session, restores).Outcome, "another adapter")
+}
+
+func TestOneKindOfSilentCloneBlocksNoOtherCase(t *testing.T) {
+	session := newSession(t, "deaf-clone-of-busy")
+	assert.Equal(t, reports.Blocked, run(t, session, func(t *harness.T) {
+		vm := rig.Boot(t, rig.Plain)
+		rig.Ask(vm, probe.StartTickers, 1)
+		vm.Snapshot(rig.Capture{Last: true}).Clone().Look()
+	}).Outcome)
+	assert.Equal(t, reports.Pass, run(t, session, pauses).Outcome)
+}
+
 func TestAGuestThatIsTooSmallNamesTheFlag(t *testing.T) {
 	session := newSession(t, "large-image")
 	result := run(t, session, pauses)

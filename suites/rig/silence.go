@@ -30,6 +30,7 @@ func (vm *VM) SignsOfLife() string {
 		signs[0] = fmt.Sprintf("its last answer was to %s, %v ago", last.op, time.Since(last.at).Round(100*time.Millisecond))
 	} else if vm.From != nil {
 		signs[0] = "it has not answered since its restore"
+		vm.hearing.doubted.Store(true)
 	}
 	// This call also ends the case if the adapter has died.
 	switch status := vm.Status(); {

@@ -43,6 +43,8 @@ type VM struct {
 	Undelivered error
 
 	probe *probe.Client
+	// hearing is nil for a VM that was booted.
+	hearing *hearing
 	// lost says that the restore has failed.
 	lost      context.Context
 	destroyed bool
@@ -78,6 +80,9 @@ func (vm *VM) mustLive(doing string, err error) {
 	}
 }
 
+// goesSilent is the subject of any silence, since the first question to go unanswered varies from run to run.
+const goesSilent = "the guest goes silent"
+
 // Silentf ends the case because the guest does not answer or run. After a boundary that is a failed check, as
 // Blame says. Before any, it is an error: the contract says nothing of a guest that was only booted.
 func (vm *VM) Silentf(format string, args ...any) {
@@ -85,8 +90,7 @@ func (vm *VM) Silentf(format string, args ...any) {
 	if vm.From == nil && !vm.requested {
 		vm.T.Brokenf("before any pause or snapshot, %s", reason)
 	}
-	// Which question goes unanswered first varies from run to run.
-	vm.Blame().Concerning("the guest goes silent").Failf("%s", reason)
+	vm.Blame().Concerning(goesSilent).Failf("%s", reason)
 }
 
 // Request returns the request of an operation on the VM. With a timeout of zero, only a hang ends it.
