@@ -5,7 +5,7 @@ export CGO_ENABLED := 0
 test: export CGO_ENABLED := $(if $(RACE),1,0)
 
 # These reach the scripts as typed, through the environment: a regular expression may hold $ and quotes.
-$(foreach name,TARGET RUN LAB LAB_HOST REQUIRE FAIL_ON KNOWN_FAILING OUT KERNEL INITRAMFS KERNEL_SOURCE KERNEL_MIRROR, \
+$(foreach name,TARGET RUN LAB LAB_HOST REQUIRE FAIL_ON KNOWN_FAILING OUT KERNEL INITRAMFS VMM_PATH FLAGS KERNEL_SOURCE KERNEL_MIRROR, \
   $(eval override $(name) := $$(value $(name))) $(eval export $(name)))
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
@@ -32,7 +32,7 @@ agent: ## Put the static agent, its unit, its udev rule and an example hook into
 	GOOS=linux GOARCH=amd64 go build -trimpath $(stamp) -o bin/agent/clonecheck-agent ./guestagent/cmd/clonecheck-agent
 	cp -r guestagent/packaging/. bin/agent
 
-conformance: build ## Run the suite; takes TARGET, RUN, LAB, LAB_HOST, REQUIRE, FAIL_ON, KNOWN_FAILING, OUT, KERNEL and INITRAMFS
+conformance: build ## Run the suite; takes TARGET, RUN, LAB, LAB_HOST, REQUIRE, FAIL_ON, KNOWN_FAILING, OUT, KERNEL, INITRAMFS, VMM_PATH and FLAGS
 	@harness/scripts/conformance bin/clonecheck
 
 selftest: build ## Check that the suite catches every mutant; takes LAB, LAB_HOST, OUT and KERNEL

@@ -1,8 +1,8 @@
 # Runs the suite on your own runners or on one of GitHub's, merges the reports and publishes the matrix. See docs/running.md.
 name: conformance
 
-# Not on pull_request: that would run a stranger's code on your hosts.
 on:
+  pull_request:
   push:
     branches: [main]
   schedule:
@@ -23,49 +23,22 @@ jobs:
       matrix:
         # A repository variable with one entry per column of the matrix. `runner` is a label of your runners:
         #   [{"runner": "kvm-amd", "target": "kvm"}, {"runner": "kvm-amd", "target": "qemu", "known_failing": "qemu.txt"}]
-        # With "hosted": true, it is one of GitHub's.
-        include: ${{ fromJSON(vars.CONFORMANCE_JOBS || '[{"runner":"ubuntu-latest","hosted":true,"target":"kvm"}]') }}
+        # With "hosted": true, it is one of GitHub's. A pull request may be a stranger's, so it never gets your own.
+        include: ${{ fromJSON(github.event_name != 'pull_request' && vars.CONFORMANCE_JOBS || '[{"runner":"ubuntu-latest","hosted":true,"target":"kvm"}]') }}
     runs-on: ${{ matrix.hosted && matrix.runner || fromJSON(format('["self-hosted","linux","x64","{0}"]', matrix.runner)) }}
     timeout-minutes: 90
-    env:
-      TARGET: ${{ matrix.target }}
-      REQUIRE: ${{ matrix.require || 'core' }}
-      # A VMM that fails a requirement, or lacks a core feature, passes its job only with this list.
-      KNOWN_FAILING: ${{ matrix.known_failing }}
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - uses: actions/setup-go@v5
+      - uses: ./
         with:
-          go-version-file: go.mod
-          cache: false
-      # There /dev/kvm has mode 0660, and a job cannot log in again to join its group.
-      - name: Open /dev/kvm to the job
-        if: ${{ matrix.hosted }}
-        run: |
-          echo 'KERNEL=="kvm", MODE="0666"' | sudo tee /etc/udev/rules.d/99-kvm.rules
-          sudo udevadm control --reload
-          sudo udevadm trigger --settle --name-match=kvm
-      # The runner empties RUNNER_TEMP for each job, so an earlier job's report is never uploaded.
-      - name: Run the suite
-        # Shorter than the job's limit, so that the cases which finished are still uploaded.
-        timeout-minutes: 80
-        run: make conformance LAB=never TARGET="$TARGET" REQUIRE="$REQUIRE" KNOWN_FAILING="$KNOWN_FAILING" OUT="$RUNNER_TEMP/conformance"
-      - name: Write the job summary
-        if: ${{ !cancelled() }}
-        run: |
-          for summary in "$RUNNER_TEMP"/conformance/*/summary.md; do
-            if [ -f "$summary" ]; then cat "$summary" >>"$GITHUB_STEP_SUMMARY"; fi
-          done
-      - uses: actions/upload-artifact@v4
-        if: ${{ !cancelled() }}
-        with:
+          target: ${{ matrix.target }}
+          require: ${{ matrix.require || 'core' }}
+          # A VMM that fails a requirement, or lacks a core feature, passes its job only with this list.
+          known-failing: ${{ matrix.known_failing }}
           # A target such as exec:./adapter is no name for an artifact.
-          name: report-${{ strategy.job-index }}
-          path: ${{ runner.temp }}/conformance
-          if-no-files-found: error
-          overwrite: true
+          artifact: report-${{ strategy.job-index }}
 
   merge:
     needs: run

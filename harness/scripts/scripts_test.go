@@ -17,17 +17,18 @@ import (
 type host struct {
 	*testing.T
 	dir string
+	env []string
 }
 
 func newHost(t *testing.T) host {
-	h := host{t, t.TempDir()}
-	for _, name := range []string{"bash", "env", "dirname", "grep"} {
+	h := host{T: t, dir: t.TempDir()}
+	for _, name := range []string{"bash", "env", "dirname", "grep", "cat", "cp", "mkdir", "mktemp"} {
 		path, err := exec.LookPath(name)
 		require.NoError(t, err)
 		require.NoError(t, os.Symlink(path, filepath.Join(h.dir, name)))
 	}
 	// Go's test cache notices only the files that the test itself looks at.
-	for _, path := range []string{"need", "need-lab", "conformance", "uses-lab", "../../Makefile"} {
+	for _, path := range []string{"need", "need-lab", "conformance", "uses-lab", "action", "../../action.yml", "../../Makefile"} {
 		require.FileExists(t, path)
 	}
 	return h
@@ -41,7 +42,7 @@ func (h host) has(name, script string) {
 
 func (h host) run(command ...string) (code int, said, log string) {
 	cmd := exec.CommandContext(h.Context(), command[0], command[1:]...)
-	cmd.Env = []string{"PATH=" + h.dir}
+	cmd.Env = append([]string{"PATH=" + h.dir}, h.env...)
 	output, err := cmd.CombinedOutput()
 	if !errors.As(err, new(*exec.ExitError)) {
 		require.NoError(h, err)
@@ -91,6 +92,7 @@ func TestMakeConformance(t *testing.T) {
 		"<kvm> <--out> <out/kvm> <--run> <" + pattern + "> <--lab> <never> <--fail-on> <note>": {"TARGET=kvm", "LAB=never", "RUN=" + pattern},
 		"<kvm> <--out> <out/kvm> <--lab-host> <intel> <--require> <all> <--fail-on> <note>":    {"LAB_HOST=intel"},
 		"<mshv> <--out> <a b/mshv> <--require> <core> <--fail-on> <major>":                     {"TARGET=mshv", "OUT=a b", "REQUIRE=core", "FAIL_ON=major"},
+		"<exec:b> <--out> <out/exec-b> <--vmm-path> <v v> <--quick> <--skip> <a b|$> <*>":      {"TARGET=exec:b", "VMM_PATH=v v", "FLAGS=--quick --skip 'a b|$' *"},
 		"<exec:./a> <--out> <out/exec-.-a> <--kernel> <k> <--initramfs> <i i>":                 {"TARGET=exec:./a", "KERNEL=k", "INITRAMFS=i i"},
 	} {
 		h := newHost(t)
@@ -102,5 +104,38 @@ func TestMakeConformance(t *testing.T) {
 		code, said, log := h.run(append([]string{program, "-C", h.dir, "-f", root + "/Makefile", "-o", "build", "conformance"}, variables...)...)
 		assert.Equal(t, "clonecheck <run> <--target> "+want+"\n", log, said)
 		assert.NotZero(t, code, "the suite's failure is make's")
+	}
+}
+
+func TestAction(t *testing.T) {
+	for runner, wantsSudo := range map[string]bool{"github-hosted": true, "self-hosted": false} {
+		h := newHost(t)
+		// The run fails, and leaves a summary in the folder that its last argument names.
+		h.has("built", `for out; do :; done; mkdir "$out"; echo faults >"$out/summary.md"; exit 1`)
+		h.has("go", `until [ "$1" = -o ]; do shift; done; mkdir "${2%/*}"; cp "$PATH/built" "$2"`)
+		h.has("sudo", "exit 1")
+		file := func(name string) string {
+			text, _ := os.ReadFile(filepath.Join(h.dir, name))
+			return string(text)
+		}
+		temp := filepath.Join(h.dir, "a b")
+		require.NoError(t, os.Mkdir(temp, 0o700))
+		h.env = []string{"RUNNER_ENVIRONMENT=" + runner, "RUNNER_TEMP=" + temp, "RUN=the caller's"}
+		for _, name := range []string{"GITHUB_PATH", "GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"} {
+			h.env = append(h.env, name+"="+filepath.Join(h.dir, name))
+		}
+		code, said, _ := h.run("./action")
+		assert.NotZero(t, code)
+		assert.Contains(t, said, "needs the input target")
+
+		h.env = append(h.env, "TARGET=firecracker", "VMM_PATH=build/fc", "KNOWN_FAILING=known.txt", "REQUIRE=core", "LAB=never", "FLAGS=--quick # on each commit")
+		code, said, log := h.run("./action")
+		assert.Equal(t, 1, code, said)
+		reports, _ := strings.CutPrefix(strings.TrimSpace(file("GITHUB_OUTPUT")), "reports=")
+		assert.Contains(t, log, "<--lab> <never> <--require> <core> <--known-failing> <known.txt> <--vmm-path> <build/fc> <--quick> <--out> <"+reports+">\n")
+		assert.NotContains(t, log, "<--run>")
+		assert.Equal(t, "faults\n", file("GITHUB_STEP_SUMMARY"))
+		assert.FileExists(t, strings.TrimSpace(file("GITHUB_PATH"))+"/clonecheck")
+		assert.Equal(t, wantsSudo, strings.Contains(log, "sudo <tee> </etc/udev/rules.d/99-kvm.rules>"), log)
 	}
 }
