@@ -56,7 +56,9 @@ type Case struct {
 	Optional bool
 	// Long says that the case takes several times as long as most. It starts first, so that no worker ends alone.
 	Long bool
-	Run  func(*T)
+	// Quick puts the case into `run --quick`.
+	Quick bool
+	Run   func(*T)
 	// Outside, if set, takes Run's place for a target that lacks a test control in Needs. It supplies the controls
 	// with T.Observe.
 	Outside func(*T)
@@ -66,10 +68,13 @@ type Case struct {
 	MovedTo platform.Difference
 }
 
+// IsOptional says whether a requirement can pass without the case.
+func (c Case) IsOptional() bool { return c.Optional || c.HostFlag != "" }
+
 // Result returns the case's entry in a report, for an outcome that was reached without running it.
 func (c Case) Result(outcome reports.Outcome, reason string) reports.Case {
 	return reports.Case{
-		ID: c.ID, Title: c.Title, Requirements: c.Requirements, Optional: c.Optional || c.HostFlag != "",
+		ID: c.ID, Title: c.Title, Requirements: c.Requirements, Optional: c.IsOptional(),
 		Outcome: outcome, Reason: reason, ProvidedBy: reports.ByTarget,
 	}
 }

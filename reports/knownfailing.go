@@ -66,7 +66,7 @@ func (r *Report) KnownFailingList(policy Policy) []byte {
 	for _, id := range policy.required() {
 		q, _ := r.requirement(id)
 		for _, c := range r.deciding(q.ID) {
-			if !slices.Contains(policy.OtherShards, c.ID) {
+			if !slices.Contains(policy.Unselected, c.ID) {
 				add(c, r.shortfalls(c, q.ID))
 			}
 		}

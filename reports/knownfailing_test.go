@@ -126,7 +126,7 @@ func TestAWrongEntryNamesItsLine(t *testing.T) {
 }
 
 func TestAShardJudgesItsOwnCases(t *testing.T) {
-	policy := Policy{Require: []string{"A-1", "B-1"}, OtherShards: []string{"c/1", "c/2"}}
+	policy := Policy{Require: []string{"A-1", "B-1"}, Unselected: []string{"c/1", "c/2"}}
 	for cases, want := range map[string]int{
 		"pass A +A; skipped A; skipped B":                     0,
 		"unavailable A; skipped A; skipped B; pass X +X":      1,

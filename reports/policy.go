@@ -12,8 +12,8 @@ type Policy struct {
 	Require []string
 	// RequireCases is like Require, but accepts a requirement that is Partial only by what its cases left Unproven.
 	RequireCases []string
-	// OtherShards are the IDs of cases that another shard runs. Require does not apply to them.
-	OtherShards []string
+	// Unselected are the IDs of cases that the run leaves out on purpose. Require does not apply to them.
+	Unselected []string
 	// KnownFailing are lines of a known-failing list: what is expected to fail or to be unsupported.
 	KnownFailing []string
 	// FailOn is the lowest severity that fails the run. The zero value is Minor.
@@ -161,12 +161,12 @@ func describe(faults []fault) string {
 func (r *Report) meets(requirement string, policy Policy, known entries) bool {
 	cases := r.deciding(requirement)
 	if q, _ := r.requirement(requirement); q.Outcome == NotShown &&
-		!slices.ContainsFunc(cases, func(c Case) bool { return slices.Contains(policy.OtherShards, c.ID) }) {
+		!slices.ContainsFunc(cases, func(c Case) bool { return slices.Contains(policy.Unselected, c.ID) }) {
 		return false
 	}
 	return len(cases) > 0 && !slices.ContainsFunc(cases, func(c Case) bool {
 		switch outcome := c.outcomeFor(requirement); {
-		case outcome == Pass, outcome == NotApplicable, slices.Contains(policy.OtherShards, c.ID):
+		case outcome == Pass, outcome == NotApplicable, slices.Contains(policy.Unselected, c.ID):
 			return false
 		case (outcome == Partial || outcome == NotShown) && c.leavesUnproven(requirement):
 			return containsFold(policy.Require, requirement)

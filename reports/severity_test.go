@@ -61,7 +61,7 @@ func TestFailOn(t *testing.T) {
 		{"pass B +B; not_shown A ?A", Policy{RequireCases: []string{"A-1"}}, 1, "A-1 is required, but its outcome is not shown"},
 		{"pass A +A; not_shown A ?A", Policy{RequireCases: []string{"A-1"}}, 0, ""},
 		{"pass A +A; not_shown A ?A", Policy{Require: []string{"A-1"}}, 1, "partial"},
-		{"pass B +B; not_shown A ?A; skipped A", Policy{RequireCases: []string{"A-1"}, OtherShards: []string{"c/2"}}, 0, ""},
+		{"pass B +B; not_shown A ?A; skipped A", Policy{RequireCases: []string{"A-1"}, Unselected: []string{"c/2"}}, 0, ""},
 		{"pass B +B; not_shown A ?A", Policy{KnownFailing: []string{"c/1 A-1: A", "A-1", "c/1"}}, 0, ""},
 	} {
 		r := sketch(test.cases)

@@ -21,7 +21,7 @@ import (
 
 // All returns the whole suite. Groups that share guests are neighbours, which saves boots.
 func All() harness.Suite {
-	return harness.Suite{
+	suite := harness.Suite{
 		Requirements: slices.Clone(requirements),
 		Bounds:       slices.Clone(rig.Bounds),
 		Cases: slices.Concat(
@@ -29,4 +29,8 @@ func All() harness.Suite {
 			builds.Cases,
 		),
 	}
+	for i, c := range suite.Cases {
+		suite.Cases[i].Quick = slices.Contains(quick, c.ID)
+	}
+	return suite
 }

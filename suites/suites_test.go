@@ -1,8 +1,10 @@
 package suites_test
 
 import (
+	"maps"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -23,7 +25,7 @@ func mutantsOf(requirement string) []mutants.Mutant {
 
 func TestEachRequirementHasACaseThatAnyHostRunsAndAMutant(t *testing.T) {
 	for _, r := range suites.All().Requirements {
-		assert.True(t, slices.ContainsFunc(casesOf(r.ID), func(c harness.Case) bool { return c.HostFlag == "" && !c.Optional }), "cases of %s", r.ID)
+		assert.True(t, slices.ContainsFunc(casesOf(r.ID), func(c harness.Case) bool { return !c.IsOptional() }), "cases of %s", r.ID)
 		assert.True(t, slices.ContainsFunc(mutantsOf(r.ID), func(m mutants.Mutant) bool { return m.Kind == mutants.Fault }), "mutants of %s", r.ID)
 	}
 }
@@ -86,5 +88,38 @@ func TestEachRequirementHasAHarmThatFailsIt(t *testing.T) {
 	for _, r := range suites.All().Requirements {
 		assert.Contains(t, []reports.Severity{reports.Critical, reports.Major, reports.Minor}, r.Harm.Severity, r.ID)
 		assert.Regexp(t, `^[A-Z].{20,}\.$`, r.Harm.Effect, r.ID)
+	}
+}
+
+func TestTheQuickCasesCoverTheCoreAndMostOfItsMutants(t *testing.T) {
+	var quick []string
+	caught := map[string]bool{}
+	for _, c := range suites.All().Cases {
+		if c.Quick {
+			quick = append(quick, c.ID)
+		}
+	}
+	for _, r := range suites.All().Requirements {
+		if r.Level != reports.Core {
+			continue
+		}
+		assert.True(t, slices.ContainsFunc(casesOf(r.ID), func(c harness.Case) bool { return c.Quick && !c.IsOptional() }), r.ID)
+		for _, m := range mutantsOf(r.ID) {
+			if m.Kind == mutants.Fault && m.On == "" && m.HostFlags == nil {
+				// Which of several cases catches it is not declared, so it counts only if all of them are quick.
+				caught[m.ID] = !slices.ContainsFunc(m.Aim, func(id string) bool { return !slices.Contains(quick, id) })
+			}
+		}
+	}
+	all := len(caught)
+	maps.DeleteFunc(caught, func(_ string, is bool) bool { return !is })
+	assert.GreaterOrEqual(t, 5*len(caught), 4*all, "the quick cases aim at %d of %d mutants", len(caught), all)
+}
+
+func TestEachUsualTimeIsOfACase(t *testing.T) {
+	require.NotEmpty(t, suites.UsualTimes())
+	for id, usual := range suites.UsualTimes() {
+		assert.True(t, slices.ContainsFunc(suites.All().Cases, func(c harness.Case) bool { return c.ID == id }), id)
+		assert.GreaterOrEqual(t, usual, time.Millisecond, id)
 	}
 }

@@ -39,6 +39,7 @@ type Options struct {
 	// lab on a host without KVM. A result that is an io.Closer is closed in the end.
 	NewTarget func() adapter.Target
 	Run, Skip string
+	Quick     bool
 	Require   string
 	FailOn    reports.Severity
 	// KnownFailing and LabCarry name files.
@@ -117,7 +118,7 @@ func (o Options) plan(t *testing.T, suite harness.Suite) runner.Plan {
 		choice.Name, choice.Adapter = t.Name(), []string{worker.Self, targets.Role}
 	}
 	return runner.Plan{
-		Suite: suite, Run: o.Run, Skip: o.Skip, Require: o.Require, FailOn: o.FailOn, KnownFailing: o.KnownFailing, Repeat: 1,
+		Suite: suite, Selection: runner.Selection{Run: o.Run, Skip: o.Skip, Quick: o.Quick}, Require: o.Require, FailOn: o.FailOn, KnownFailing: o.KnownFailing, Repeat: 1,
 		Out: cmp.Or(o.Out, t.ArtifactDir()), Progress: t.Output(),
 		Setup: setup.Options{
 			Target: choice, LabHost: os.Getenv("CLONECHECK_LAB_HOST"), Kernel: os.Getenv("CLONECHECK_KERNEL"), Progress: t.Output(),

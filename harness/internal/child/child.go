@@ -40,6 +40,8 @@ type Options struct {
 	Socket *os.File
 	// Attributes may put the child into new namespaces.
 	Attributes *syscall.SysProcAttr
+
+	cpus []int
 }
 
 // SocketDescriptor is where a child finds Options.Socket.
@@ -51,9 +53,9 @@ func (o Options) Start(command []string, stderr io.Writer) (*Process, error) {
 }
 
 // StartKeeper runs a command that has children of its own to stop. Killing it would orphan their children,
-// so it outlives its parent, and must itself exit within KeeperGrace of the end of its input.
-func StartKeeper(command []string, stderr io.Writer) (*Process, error) {
-	return Options{}.start(command, stderr, 0, KeeperGrace)
+// so it outlives its parent, and must itself exit within KeeperGrace of the end of its input. Cpus is as for StartOn.
+func StartKeeper(command []string, cpus []int, stderr io.Writer) (*Process, error) {
+	return Options{cpus: cpus}.start(command, stderr, 0, KeeperGrace)
 }
 
 func (o Options) start(command []string, stderr io.Writer, orphaned syscall.Signal, grace time.Duration) (*Process, error) {
@@ -77,7 +79,7 @@ func (o Options) start(command []string, stderr io.Writer, orphaned syscall.Sign
 	cmd.ExtraFiles = []*os.File{o.Extra, o.Socket}
 
 	p := &Process{input: input, output: output, grace: grace}
-	if p.Group, err = StartGroup(cmd, orphaned, func() (func(), error) { return func() {}, cmd.Start() }); err != nil {
+	if p.Group, err = StartGroup(cmd, orphaned, func() (func(), error) { return func() {}, StartOn(cmd, o.cpus) }); err != nil {
 		p.Close()
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package child
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os/exec"
 	"runtime"
 	"syscall"
@@ -40,6 +41,24 @@ func StartGroup(cmd *exec.Cmd, orphaned syscall.Signal, start func() (release fu
 		close(g.exited)
 	}()
 	return g, <-started
+}
+
+// StartOn starts cmd with an affinity for some CPUs, or for all if there are none. The caller must have locked its
+// thread, whose affinity the child inherits.
+func StartOn(cmd *exec.Cmd, cpus []int) error {
+	if len(cpus) == 0 {
+		return cmd.Start()
+	}
+	var allowed, chosen unix.CPUSet
+	for _, cpu := range cpus {
+		chosen.Set(cpu)
+	}
+	if err := cmp.Or(unix.SchedGetaffinity(0, &allowed), unix.SchedSetaffinity(0, &chosen)); err != nil {
+		return fmt.Errorf("setting the affinity to CPUs %v: %w", cpus, err)
+	}
+	// Widening to a set that was allowed a moment ago fails only if its CPUs went offline.
+	defer func() { _ = unix.SchedSetaffinity(0, &allowed) }()
+	return cmd.Start()
 }
 
 // PID returns the child's process ID.

@@ -49,6 +49,7 @@ func (m *measurement) take(ctx context.Context, params bench.Params) {
 		m.client, m.Guest, m.Host = client, m.setup.GuestInfo, hello.Platform.Host
 		m.Target = reports.Target{Name: d.Name, Version: d.Version, Backend: d.Backend, Note: d.Note}
 	}
+	defer m.setup.Busy("measuring " + params.Part + " on " + m.setup.Target.Report.Name)()
 	samples, err := benchCall.Call(ctx, m.client, params, nil)
 	m.samples = append(m.samples, samples...)
 	m.note(params.Part, err)

@@ -67,6 +67,9 @@ func (p benchPlan) Execute(ctx context.Context) (*bench.Results, error) {
 	}
 	for _, part := range parts {
 		for round := range p.Rounds(part) {
+			if round%10 == 0 {
+				fmt.Fprintf(p.Setup.Progress, "Measuring %s, round %d of %d.\n", part, round+1, p.Rounds(part))
+			}
 			// The targets take turns, and another goes first in each round. So the host's drift hits them alike.
 			for i := range targets {
 				targets[(round+i)%len(targets)].take(ctx, bench.Params{Plan: p.Plan, Part: part})

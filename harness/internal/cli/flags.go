@@ -82,6 +82,10 @@ func (f *siteFlags) registerPlace(cmd *cobra.Command) {
 	_ = cmd.RegisterFlagCompletionFunc("lab-host", cobra.FixedCompletions([]string{lab.AMD, lab.Intel}, cobra.ShellCompDirectiveNoFileComp))
 }
 
+func (f *siteFlags) registerJobs(cmd *cobra.Command) {
+	cmd.Flags().IntVar(&f.Jobs, "jobs", 0, "run this many cases at once, each on CPUs of its own (default: one for every 4 CPUs, or under emulation for each)")
+}
+
 // options returns the parsed flags.
 func (f *siteFlags) options(cmd *cobra.Command) setup.Options {
 	options := f.Options

@@ -22,6 +22,7 @@ func listCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "list",
 		Short:   "List the requirements and their cases, and the targets' modes",
+		Long:    "Lists the requirements and their cases, and the targets' modes. A case's time is that of the in-tree VMM in the lab.",
 		Example: "  clonecheck list\n  clonecheck list --target firecracker\n  clonecheck list --json | jq -r '.cases[].id'",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -60,7 +61,7 @@ func listText(w io.Writer, suite harness.Suite, modes []targets.Mode) error {
 		fmt.Fprintf(table, "%s (%s): %s\n", requirement.ID, requirement.Level, requirement.Title)
 		for _, c := range suite.Cases {
 			if slices.Contains(c.Requirements, requirement.ID) {
-				fmt.Fprintf(table, "  %s\t%s\n", c.ID, c.Title)
+				fmt.Fprintf(table, "  %s\t%s\t%s\n", c.ID, cost(c), c.Title)
 			}
 		}
 	}
@@ -71,6 +72,18 @@ func listText(w io.Writer, suite harness.Suite, modes []targets.Mode) error {
 		fmt.Fprintf(table, "  %s\t%s\n", reports.Printable(mode.Name), mode.Summary)
 	}
 	return table.Flush()
+}
+
+// cost gives a case's usual time, and says whether --quick has it.
+func cost(c harness.Case) string {
+	text := "     ?"
+	if usual, known := suites.UsualTimes()[c.ID]; known {
+		text = fmt.Sprintf("%4.1f s", usual.Seconds())
+	}
+	if c.Quick {
+		text += " quick"
+	}
+	return text
 }
 
 func listJSON(w io.Writer, suite harness.Suite, modes []targets.Mode) error {
@@ -86,6 +99,8 @@ func listJSON(w io.Writer, suite harness.Suite, modes []targets.Mode) error {
 		Requirements []string             `json:"requirements"`
 		Needs        []adapter.Capability `json:"needs"`
 		Optional     bool                 `json:"optional"`
+		Quick        bool                 `json:"quick"`
+		UsualMS      int64                `json:"usual_ms,omitempty"`
 	}
 	var listing struct {
 		Requirements []requirement  `json:"requirements"`
@@ -97,7 +112,9 @@ func listJSON(w io.Writer, suite harness.Suite, modes []targets.Mode) error {
 		listing.Requirements = append(listing.Requirements, requirement{r.ID, r.Level, r.Title, r.Text})
 	}
 	for _, c := range suite.Cases {
-		listing.Cases = append(listing.Cases, entry{c.ID, c.Title, c.Requirements, append([]adapter.Capability{}, c.Needs...), c.HostFlag != ""})
+		listing.Cases = append(listing.Cases, entry{
+			c.ID, c.Title, c.Requirements, append([]adapter.Capability{}, c.Needs...), c.IsOptional(), c.Quick, suites.UsualTimes()[c.ID].Milliseconds(),
+		})
 	}
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", "  ")

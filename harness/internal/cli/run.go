@@ -24,6 +24,7 @@ func runCommand() *cobra.Command {
 		Use:   "run",
 		Short: "Run the conformance suite",
 		Example: `  clonecheck run --require all             # the in-tree VMM on KVM
+  clonecheck run --quick                   # for each commit
   clonecheck run --run 'GEN-|ent/'         # by requirement or case
   clonecheck run --target exec:./adapter   # your own VMM
   clonecheck run --lab never --out results # on a CI runner`,
@@ -38,6 +39,8 @@ func runCommand() *cobra.Command {
 	flags := cmd.Flags()
 	listVar(flags, &plan.Run, "run", "|", "run only the cases whose ID or requirement matches this regular expression")
 	listVar(flags, &plan.Skip, "skip", "|", "leave out the cases whose ID or requirement matches this one")
+	flags.BoolVar(&plan.Quick, "quick", false, "run only the quick cases, which cover every core requirement")
+	f.registerJobs(cmd)
 	flags.StringVar((*string)(&f.Observer), "observer", string(harness.ObserveAuto),
 		"supply test controls by tracing the VMM's KVM calls: auto (those that its adapter lacks), always or never")
 	flags.StringVar(&f.Target.RestoreVMMPath, "restore-vmm-path", "", "another build of the VMM, which restores what the one of --vmm-path captured")
@@ -71,7 +74,7 @@ func runSuite(cmd *cobra.Command, plan runner.Plan) error {
 func rerunCommand(cmd *cobra.Command, caseID string) string {
 	words := []string{shellQuote(os.Args[0]), "run"}
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
-		if !slices.Contains([]string{"run", "skip", "shard", "repeat", "out", "require", "fail-on", "known-failing", "write-known-failing", "verbose"}, flag.Name) {
+		if !slices.Contains([]string{"run", "skip", "quick", "jobs", "shard", "repeat", "out", "require", "fail-on", "known-failing", "write-known-failing", "verbose"}, flag.Name) {
 			words = append(words, "--"+flag.Name, shellQuote(flag.Value.String()))
 		}
 	})

@@ -38,6 +38,7 @@ requirement that the mutant does not break. Conforming variants must pass.`,
 	}
 	flags := cmd.Flags()
 	f.registerPlace(cmd)
+	f.registerJobs(cmd)
 	flags.StringVar(&f.Target.Name, "target", "kvm", "whose mutants to try: kvm, or qemu for what the in-tree VMM lacks")
 	listVar(flags, &run.Pattern, "run", "|", "try only the mutants whose ID or requirement matches this regular expression")
 	flags.StringVar(&run.Out, "out", "out/selftest", "the folder for selftest.json and logs")

@@ -27,9 +27,10 @@ var reportLayout = output.Layout{Results: reports.Files, Wrote: reports.Wrote, L
 type Plan struct {
 	Suite harness.Suite
 	Setup setup.Options
-	// Run, Skip and Shard are as for Select, and Require as for Required.
-	Run, Skip, Shard, Require string
-	Repeat                    int
+	Selection
+	// Require is as for Required.
+	Require string
+	Repeat  int
 	// FailOn is that of reports.Policy.
 	FailOn reports.Severity
 	// KnownFailing names the files of that list.
@@ -124,28 +125,26 @@ func (p Plan) check(ctx context.Context, run *Run) (_ *setup.Setup, err error) {
 	if p.Repeat < 1 || p.Repeat > 10000 {
 		return nil, fmt.Errorf("--repeat is %d; use 1 to 10000", p.Repeat)
 	}
-	if run.Selected, err = Select(p.Suite.Cases, p.Run, p.Skip, p.Shard); err != nil {
+	if run.Selected, err = p.Of(p.Suite.Cases); err != nil {
 		return nil, err
 	}
-	if run.Policy, err = Required(p.Suite.Requirements, p.Require); err != nil {
+	unsharded, err := Selection{Run: p.Run, Skip: p.Skip, Quick: p.Quick}.Of(p.Suite.Cases)
+	if err != nil {
+		return nil, err
+	}
+	if run.Policy, err = Required(p.Suite.Requirements, unsharded, p.Require); err != nil {
 		return nil, err
 	}
 	run.Policy.FailOn = cmp.Or(p.FailOn, reports.Minor)
 	if err := run.Policy.FailOn.Validate(); err != nil {
 		return nil, fmt.Errorf("--fail-on %w", err)
 	}
-	unsharded, err := Select(p.Suite.Cases, p.Run, p.Skip, "")
-	if err != nil {
-		return nil, err
-	}
-	for _, c := range unsharded {
-		if !slices.ContainsFunc(run.Selected, func(ours harness.Case) bool { return ours.ID == c.ID }) {
-			run.Policy.OtherShards = append(run.Policy.OtherShards, c.ID)
-		}
-	}
 	var ids []string
 	for _, c := range p.Suite.Cases {
 		ids = append(ids, c.ID)
+		if !slices.ContainsFunc(run.Selected, func(ours harness.Case) bool { return ours.ID == c.ID }) {
+			run.Policy.Unselected = append(run.Policy.Unselected, c.ID)
+		}
 	}
 	for _, requirement := range p.Suite.Requirements {
 		ids = append(ids, requirement.ID)

@@ -35,8 +35,9 @@ type Pool struct {
 func (p *Pool) Run(ctx context.Context, batches [][]worker.Job) error {
 	p.queue = batches
 	group, ctx := errgroup.WithContext(ctx)
-	for index := range min(p.Setup.Workers, len(batches)) {
-		group.Go(func() error { return p.work(ctx, index) })
+	count := min(p.Setup.Workers, len(batches))
+	for index := range count {
+		group.Go(func() error { return p.work(ctx, index, count) })
 	}
 	return group.Wait()
 }
@@ -67,7 +68,7 @@ func (p *Pool) isMoot(job worker.Job) bool {
 	return p.Moot != nil && p.Moot(job)
 }
 
-func (p *Pool) work(ctx context.Context, index int) error {
+func (p *Pool) work(ctx context.Context, index, count int) error {
 	var client *worker.Client
 	var hello worker.Hello
 	defer func() {
@@ -82,7 +83,7 @@ func (p *Pool) work(ctx context.Context, index int) error {
 			}
 			var err error
 			if client == nil {
-				if client, hello, err = p.Setup.Attach(ctx); err != nil {
+				if client, hello, err = p.Setup.AttachWorker(ctx, index, count); err != nil {
 					return err
 				}
 				if err := p.announce(hello); err != nil {

@@ -94,7 +94,7 @@ func execute(ctx context.Context, t *testing.T, run *Run, pattern string, worker
 	if run.Progress == nil {
 		run.Progress = io.Discard
 	}
-	run.Selected, err = Select(run.Suite.Cases, pattern, "", "")
+	run.Selected, err = Selection{Run: pattern}.Of(run.Suite.Cases)
 	require.NoError(t, err)
 	run.Output, err = output.Open(t.TempDir(), reportLayout)
 	require.NoError(t, err)

@@ -23,13 +23,19 @@ func Matcher(flag, pattern string) (func(id string, requirements []string) bool,
 	}, nil
 }
 
-// Select returns the cases that the --run, --skip and --shard flags choose. Each may be empty.
-func Select(cases []harness.Case, run, skip, shard string) ([]harness.Case, error) {
-	chosen := slices.Clone(cases)
+// Selection holds the flags that choose cases. The zero value chooses all.
+type Selection struct {
+	Run, Skip, Shard string
+	Quick            bool
+}
+
+// Of returns the chosen cases.
+func (s Selection) Of(cases []harness.Case) ([]harness.Case, error) {
+	chosen := slices.DeleteFunc(slices.Clone(cases), func(c harness.Case) bool { return s.Quick && !c.Quick })
 	for _, filter := range []struct {
 		flag, pattern string
 		keep          bool
-	}{{"--run", run, true}, {"--skip", skip, false}} {
+	}{{"--run", s.Run, true}, {"--skip", s.Skip, false}} {
 		if filter.pattern == "" {
 			continue
 		}
@@ -42,7 +48,7 @@ func Select(cases []harness.Case, run, skip, shard string) ([]harness.Case, erro
 		}
 		chosen = slices.DeleteFunc(chosen, func(c harness.Case) bool { return matches(c.ID, c.Requirements) != filter.keep })
 	}
-	if shard != "" {
+	if shard := s.Shard; shard != "" {
 		first, second, _ := strings.Cut(shard, "/")
 		index, _ := strconv.Atoi(first)
 		count, _ := strconv.Atoi(second)
@@ -53,25 +59,35 @@ func Select(cases []harness.Case, run, skip, shard string) ([]harness.Case, erro
 		chosen = chosen[(index-1)*len(chosen)/count : index*len(chosen)/count]
 	}
 	if len(chosen) == 0 {
-		return nil, errors.New("--run, --skip and --shard together leave no case; `clonecheck list` shows them")
+		return nil, errors.New("--run, --skip, --quick and --shard together leave no case; `clonecheck list` shows them")
 	}
 	return chosen, nil
 }
 
-// Required returns the policy of --require, which takes "core", "all" and IDs.
-func Required(requirements []harness.Requirement, flag string) (policy reports.Policy, err error) {
+// Required returns the policy of --require, which takes "core", "all" and IDs. It refuses a word that none of the
+// selected cases checks, since that would be met without a test.
+func Required(requirements []harness.Requirement, selected []harness.Case, flag string) (policy reports.Policy, err error) {
 	for word := range strings.FieldsFuncSeq(flag, func(r rune) bool { return r == ',' || r == ' ' }) {
-		known := false
+		known, checked := false, false
 		for _, r := range requirements {
 			switch {
 			case strings.EqualFold(word, r.ID):
-				policy.Require, known = append(policy.Require, r.ID), true
+				policy.Require = append(policy.Require, r.ID)
 			case strings.EqualFold(word, "all") || strings.EqualFold(word, "core") && r.Level == reports.Core:
-				policy.RequireCases, known = append(policy.RequireCases, r.ID), true
+				policy.RequireCases = append(policy.RequireCases, r.ID)
+			default:
+				continue
 			}
+			known = true
+			checked = checked || slices.ContainsFunc(selected, func(c harness.Case) bool {
+				return !c.IsOptional() && slices.Contains(c.Requirements, r.ID)
+			})
 		}
 		if !known {
 			return policy, fmt.Errorf("--require takes core, all or requirement IDs, and %q is none; `clonecheck list` shows them", word)
+		}
+		if !checked {
+			return policy, fmt.Errorf("--require names %s, and no selected case checks that, or only an optional one", word)
 		}
 	}
 	return policy, nil

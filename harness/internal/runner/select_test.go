@@ -14,19 +14,25 @@ import (
 
 var selectable = []harness.Case{
 	{ID: "gen/a", Requirements: []string{"GEN-1"}},
-	{ID: "gen/b", Requirements: []string{"GEN-2", "REP-1"}},
+	{ID: "gen/b", Requirements: []string{"GEN-2", "REP-1"}, Quick: true},
 	{ID: "rep/a", Requirements: []string{"REP-1"}},
-	{ID: "clk/a", Requirements: []string{"CLK-1"}},
+	{ID: "clk/a", Requirements: []string{"CLK-1"}, Quick: true},
 	{ID: "clk/b", Requirements: []string{"CLK-1"}},
 }
 
 func TestSelect(t *testing.T) {
-	for _, test := range []struct{ run, skip, shard, want, err string }{
+	for _, test := range []struct {
+		run, skip, shard, want, err string
+		quick                       bool
+	}{
 		{want: "gen/a gen/b rep/a clk/a clk/b"},
 		{run: "^gen/a$", want: "gen/a"},
 		{run: "rep-1", want: "gen/b rep/a"},
 		{run: "gen|rep", skip: "GEN-2", want: "gen/a rep/a"},
 		{run: "clk", shard: "2/2", want: "clk/b"},
+		{quick: true, want: "gen/b clk/a"},
+		{quick: true, shard: "2/2", want: "clk/a"},
+		{quick: true, run: "rep/", err: "leave no case"},
 		{run: "nothing", err: `--run "nothing" matches no case`},
 		{skip: "nothing", err: `--skip "nothing" matches no case`},
 		{run: "(", err: "not a regular expression"},
@@ -38,7 +44,7 @@ func TestSelect(t *testing.T) {
 		{shard: "1/2/3", err: "not I/N"},
 		{shard: "1/9223372036854775807", err: "not I/N"},
 	} {
-		chosen, err := Select(selectable, test.run, test.skip, test.shard)
+		chosen, err := Selection{test.run, test.skip, test.shard, test.quick}.Of(selectable)
 		if test.err != "" {
 			require.ErrorContains(t, err, test.err, "%+v", test)
 			continue
@@ -56,7 +62,7 @@ func TestShardsHoldEachCaseOnce(t *testing.T) {
 	for count := 1; count <= len(selectable); count++ {
 		var all []harness.Case
 		for index := range count {
-			chosen, err := Select(selectable, "", "", fmt.Sprintf("%d/%d", index+1, count))
+			chosen, err := Selection{Shard: fmt.Sprintf("%d/%d", index+1, count)}.Of(selectable)
 			require.NoError(t, err)
 			all = append(all, chosen...)
 		}
@@ -65,14 +71,18 @@ func TestShardsHoldEachCaseOnce(t *testing.T) {
 }
 
 func TestRequired(t *testing.T) {
-	requirements := []harness.Requirement{{ID: "GEN-1", Level: reports.Core}, {ID: "CLK-5", Level: reports.Extended}}
+	requirements := []harness.Requirement{{ID: "GEN-1", Level: reports.Core}, {ID: "CLK-1", Level: reports.Extended}}
 	for flag, want := range map[string]reports.Policy{
-		"": {}, "ALL": {RequireCases: []string{"GEN-1", "CLK-5"}}, "core, clk-5": {RequireCases: []string{"GEN-1"}, Require: []string{"CLK-5"}},
+		"": {}, "ALL": {RequireCases: []string{"GEN-1", "CLK-1"}}, "core, clk-1": {RequireCases: []string{"GEN-1"}, Require: []string{"CLK-1"}},
 	} {
-		policy, err := Required(requirements, flag)
+		policy, err := Required(requirements, selectable, flag)
 		require.NoError(t, err)
 		assert.Equal(t, want, policy, flag)
 	}
-	_, err := Required(requirements, "core,GEN-9")
-	assert.ErrorContains(t, err, `"GEN-9"`)
+	_, err := Required(requirements, selectable, "core,GEN-9")
+	require.ErrorContains(t, err, `"GEN-9"`)
+	for _, word := range []string{"core", "GEN-1"} {
+		_, err = Required(requirements, append(selectable[1:], harness.Case{Requirements: []string{"GEN-1"}, HostFlag: "amx"}), word)
+		assert.ErrorContains(t, err, "no selected case checks that")
+	}
 }

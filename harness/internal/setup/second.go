@@ -11,6 +11,7 @@ import (
 
 // RunCase runs a job on a worker from Attach, and its second half, if it has one, in another lab.
 func (s *Setup) RunCase(ctx context.Context, client *worker.Client, job worker.Job) (worker.Result, error) {
+	defer s.Busy("running " + job.Case)()
 	first, err := client.RunCase(ctx, job)
 	if err != nil || first.TransferDir == "" {
 		return first, err

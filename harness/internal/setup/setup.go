@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"runtime"
 	"slices"
 
 	"github.com/clonecheck/clonecheck/harness"
@@ -40,6 +39,8 @@ type Options struct {
 	NoGuest bool
 	// MemoryMiB is the guest's RAM. Zero means the usual amount, or as much more as the files in its initramfs need.
 	MemoryMiB int
+	// Jobs is the number of cases to run at once. Zero means as many as the host has room for.
+	Jobs int
 	// Progress is told of downloads, and of the use of the lab.
 	Progress io.Writer
 	// SelfArgs is as for worker.Place.
@@ -49,14 +50,15 @@ type Options struct {
 // Setup is a target with a guest and a place to run it.
 type Setup struct {
 	Target *targets.Target
+	// Workers is how many cases run at once.
+	Workers int
 	// Prepare sets the rest, unless the target is unavailable.
 	Guest     harness.Guest
 	GuestInfo reports.Guest
 	Place     worker.Place
-	// Workers is how many cases can run at once without disturbing each other.
-	Workers int
 
 	options           Options
+	capacity          capacity
 	image             *guest.Image
 	memoryMiB         int
 	kernel, labKernel *kernel.Kernel
@@ -82,7 +84,7 @@ func Resolve(ctx context.Context, options Options) (_ *Setup, err error) {
 	if options.Target.Lab, err = options.Target.Lab.On(options.LabHost); err != nil {
 		return nil, fmt.Errorf("--lab-host: %w", err)
 	}
-	s := &Setup{options: options, Workers: 1, GuestInfo: reports.Guest{Agent: options.Image.AgentName()}}
+	s := &Setup{options: options, GuestInfo: reports.Guest{Agent: options.Image.AgentName()}}
 	if s.Target, err = targets.Resolve(ctx, options.Target); err != nil {
 		return nil, err
 	}
@@ -109,6 +111,9 @@ func Resolve(ctx context.Context, options Options) (_ *Setup, err error) {
 		if err := s.assemble(); err != nil {
 			return nil, err
 		}
+	}
+	if err := s.planJobs(); err != nil {
+		return nil, err
 	}
 	if options.Kernel != "" && options.Kernel != "distribution" && s.needsKernel() {
 		if err := s.findKernel(ctx); err != nil {
@@ -252,15 +257,16 @@ func (s *Setup) configureLab(ctx context.Context) error {
 		s.SizeLab(harness.GuestsAtOnce * max(s.Guest.MemoryMiB, harness.DefaultMemoryMiB))
 	}
 	s.Place.SecondHosts = s.secondHosts()
-	// Each lab takes one core.
-	s.Workers = min(runtime.NumCPU(), 2)
 	return nil
 }
+
+// hostMemoryMiB is what a worker's host needs beside its guests.
+const hostMemoryMiB = 2048
 
 // SizeLab gives the lab, if there is one, room for guests and snapshots of this size in all.
 func (s *Setup) SizeLab(guestsMiB int) {
 	if s.Place.Lab != nil {
-		s.Place.Lab.MemoryMiB = 2048 + guestsMiB
+		s.Place.Lab.MemoryMiB = hostMemoryMiB + guestsMiB
 		if s.Target.HugePages {
 			s.Place.Lab.MemoryMiB += guestsMiB
 			s.Place.Lab.Cmdline = fmt.Sprintf("hugepages=%d %s", (guestsMiB+1)/2, s.options.LabCmdline)
@@ -281,7 +287,17 @@ func (s *Setup) Attach(ctx context.Context) (*worker.Client, worker.Hello, error
 	return s.attachAt(ctx, s.Place)
 }
 
+// AttachWorker is Attach for one of count workers, which gets CPUs of its own. A lab finds its own.
+func (s *Setup) AttachWorker(ctx context.Context, index, count int) (*worker.Client, worker.Hello, error) {
+	place := s.Place
+	if count > 1 {
+		place.CPUs = s.capacity.share(index, count)
+	}
+	return s.attachAt(ctx, place)
+}
+
 func (s *Setup) attachAt(ctx context.Context, place worker.Place) (*worker.Client, worker.Hello, error) {
+	defer s.Busy("starting " + s.Target.Report.Name)()
 	client, err := worker.Start(ctx, place)
 	if err != nil {
 		return nil, worker.Hello{}, err

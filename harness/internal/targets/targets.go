@@ -46,8 +46,8 @@ type Target struct {
 	Report reports.Target
 	// Adapter is the command that starts the adapter.
 	Adapter []string
-	// InTree says that it is this project's VMM.
-	InTree bool
+	// InTree says that it is this project's VMM, and ThirdParty that the adapter is not this project's.
+	InTree, ThirdParty bool
 	// Drivers are what its guests need beyond kernel.GuestDrivers.
 	Drivers []kernel.Driver
 	// Unavailable, if set, is why this host cannot run it.
@@ -125,7 +125,7 @@ func (c Choice) resolve(ctx context.Context) (*Target, error) {
 		return c.resolveInTree(config)
 	}
 	kind, path, _ := strings.Cut(c.Name, ":")
-	t := &Target{Report: reports.Target{Name: filepath.Base(path), Version: "unknown", Backend: "unknown"}}
+	t := &Target{Report: reports.Target{Name: filepath.Base(path), Version: "unknown", Backend: "unknown"}, ThirdParty: true}
 	switch {
 	case c.Adapter != nil:
 		t.Report.Name, t.Adapter = c.Name, c.Adapter

@@ -28,6 +28,8 @@ const verboseArg = "verbose"
 type Place struct {
 	// Lab, if set, puts each worker in a lab of its own.
 	Lab *lab.Config
+	// CPUs, if set, are the only ones on which a worker on this host and its VMs run.
+	CPUs []int
 	// SecondHosts are those to which the caller can move a case from there.
 	SecondHosts []platform.Difference
 	// Scratch is a directory on this host that outlives the workers.
@@ -93,7 +95,7 @@ func (c *Client) launchHere(_ context.Context, place Place, args []string, stder
 	if c.dir, err = os.MkdirTemp(place.Scratch, ""); err != nil {
 		return nil, err
 	}
-	process, err := child.StartKeeper(append([]string{self}, args...), stderr)
+	process, err := child.StartKeeper(append([]string{self}, args...), place.CPUs, stderr)
 	if err != nil {
 		return nil, err
 	}
