@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -34,6 +35,12 @@ func TestTheSystemdGuestBecomesTwoRepairedClones(t *testing.T) {
 	for i, value := range clones[0] {
 		assert.NotEqual(t, value, clones[1][i])
 	}
+	for _, line := range []string{
+		`"mac":"52:54:00:00:00:11","addresses":["10.0.2.16/24"`, `"mac":"52:54:00:00:00:12","addresses":["10.0.2.17/24"`,
+		"link: web-2 reached web-1 at 10.0.2.16", "link: web-1 answered 10.0.2.17",
+	} {
+		assert.Contains(t, output, line)
+	}
 	assert.Contains(t, output, "can show the source's boot ID")
 	for _, clone := range clones {
 		assert.Contains(t, output, `"machine_id":"`+clone[2]+`","boot_id":"`+clone[3]+`"`)
@@ -46,10 +53,22 @@ func TestTheSystemdGuestBecomesTwoRepairedClones(t *testing.T) {
 			t.Skip("this guest needs a static BusyBox")
 		}
 		executeIn(t, dir, "go", "build", "-buildvcs=false", "-o", dir+"/plain/root/bin/helper", "./testdata/plain/helper")
-		executeIn(t, dir, "sh", "-ec", `cp "$2" "$3" "$1/root/bin"; cp testdata/plain/init "$1/root"; cd "$1"; ln -s ../image/vmlinuz
-			truncate -s 1M disk; cd root; find . | busybox cpio -o -H newc >../initrd`, "-", dir+"/plain", busybox, checkout+"/bin/agent/clonecheck-agent")
+		executeIn(t, dir, "sh", "-ec", `cp "$2" "$3" "$1/root/bin"; cp testdata/plain/init testdata/plain/network "$4" "$1/root"; cd "$1"; ln -s ../image/vmlinuz
+			truncate -s 1M disk; cd root; mkdir modules
+			tar -xf ../../image/root.tar -C modules --transform 's,.*/,,' --wildcards '*failover.ko.xz' '*/virtio_net.ko.xz' '*/veth.ko.xz' \
+				'*/llc.ko.xz' '*/stp.ko.xz' '*/bridge.ko.xz'
+			find . | busybox cpio -o -H newc >../initrd`,
+			"-", dir+"/plain", busybox, checkout+"/bin/agent/clonecheck-agent", example+"root/etc/clonecheck/hooks/50-peer")
 		output := executeIn(t, dir, example+"clone-qemu", dir+"/plain", dir+"/vms-plain")
-		assert.Len(t, regexp.MustCompile(`this clone: name=web-\d boot=\S+; all is right`).FindAllString(output, -1), 2, output)
+		clones := regexp.MustCompile(`this clone: name=web-\d boot=\S+ network=(\S+); all is right`).FindAllStringSubmatch(output, -1)
+		require.Len(t, clones, 2, output)
+		for value := range strings.SplitSeq(clones[0][1], ",") {
+			assert.NotContains(t, clones[1][1], value)
+		}
+		assert.Contains(t, output, "link: web-2 reached web-1 at 10.0.2.16")
+		source, err := os.ReadFile(dir + "/vms-plain/source/console")
+		require.NoError(t, err)
+		assert.Contains(t, string(source), "the source: 1 route, 1 connection")
 		assert.Contains(t, output, "/etc/machine-id cannot be created")
 		assert.Contains(t, output, "(helper) watches for a fork")
 	})
