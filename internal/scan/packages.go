@@ -2,6 +2,11 @@ package scan
 
 import (
 	"bytes"
+	"crypto/md5"
+	"crypto/sha1"
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -15,7 +20,8 @@ type Tree interface {
 	Head(name string, limit int64) []byte
 }
 
-// Owned picks the names that a package has installed. It gives each its name within the package, or else its whole name.
+// Owned picks the names that a package has installed, and that are not known to have changed since. It gives each its name
+// within the package, or else its whole name.
 func Owned(files Tree, manifests, names []string) map[string]string {
 	owned, asked := map[string]string{}, map[string]bool{}
 	for _, name := range names {
@@ -38,10 +44,11 @@ func Owned(files Tree, manifests, names []string) map[string]string {
 			}
 			continue
 		}
-		for _, name := range installed(manifest, files.Head(manifest, MaxKeyFile)) {
+		content := files.Head(manifest, MaxKeyFile)
+		for _, name := range installed(manifest, content) {
 			// dpkg lists /lib for what lies in /usr/lib.
 			for _, name := range []string{name, "/usr" + name} {
-				if asked[name] {
+				if asked[name] && !isEdited(files, manifest, content, name) {
 					owned[name] = name
 				}
 			}
@@ -113,6 +120,24 @@ func installed(manifest string, content []byte) (names []string) {
 		}
 	}
 	return names
+}
+
+// isEdited says whether a manifest has digests, and lacks that of a file. dpkg leaves out those of the files that are there to be edited.
+func isEdited(files Tree, manifest string, content []byte, name string) bool {
+	file := files.Head(name, MaxKeyFile)
+	var mark, digest string
+	switch {
+	case path.Base(manifest) == "RECORD":
+		sum := sha256.Sum256(file)
+		mark, digest = ",sha256=", base64.RawURLEncoding.EncodeToString(sum[:])
+	case path.Ext(manifest) == ".list":
+		content = files.Head(strings.TrimSuffix(manifest, ".list")+".md5sums", MaxKeyFile)
+		mark, digest = "  ", fmt.Sprintf("%x", md5.Sum(file))
+	default:
+		sum := sha1.Sum(file)
+		mark, digest = "\nZ:Q1", base64.StdEncoding.EncodeToString(sum[:])
+	}
+	return bytes.Contains(content, []byte(mark)) && !bytes.Contains(content, []byte(digest))
 }
 
 // packageRoot returns the folder of the package that holds a file, for the installers that keep no list, or "".

@@ -21,6 +21,10 @@ func (s *side) builtIn(name string) []auditprobe.Credential {
 	})
 }
 
+func (s *side) sharesCredential(name string) bool {
+	return slices.ContainsFunc(s.files[1][name].Credentials, func(c auditprobe.Credential) bool { return hasCredential(s.files[2][name], c.Digest) })
+}
+
 // keptCredential says how both clones still have a credential that a file had built in. It is empty if they have none.
 // Holders names the processes that have it, if the file no longer does.
 func (s *side) keptCredential(name string) (reason string, holders []string) {
@@ -59,6 +63,10 @@ func describeCredential(line int, clue scan.Clue) string {
 func (j *judgement) suspectCredential(r *row, name string) {
 	if reason, _ := j.raw.keptCredential(name); reason != "" && !r.Raw.IsFinding() {
 		r.Raw = auditreport.Suspect
+	}
+	if j.repaired.sharesCredential(name) {
+		// It may have been issued at this boot.
+		r.Harm = auditreport.Secret
 	}
 	if reason, holders := j.repaired.keptCredential(name); reason != "" && !r.Repaired.IsFinding() && r.Repaired != auditreport.Fails {
 		r.Repaired, r.Detail, r.Harm = auditreport.Suspect, reason, auditreport.Secret

@@ -32,7 +32,7 @@ func TestOnlyAPackagesSampleKeysArePassedOver(t *testing.T) {
 		"/app/node_modules/a/package.json": "{}", "/app/node_modules/@b/c/package.json": "{}", "/app/node_modules/docs/package.json": "{}",
 		"/test/node_modules/a/package.json": "{}", "/usr/lib/python3.11/os.py": "#", "/usr/lib/ruby/specifications/d-1.gemspec": "#",
 		"/var/lib/dpkg/info/a.list":                              "/usr/share/doc/a\n/usr/share/doc/a/key\n/lib/a/examples/key\n/usr/share/a/site.key\n",
-		"/usr/lib/python3.11/site-packages/b-1.dist-info/RECORD": "b/tests/key,sha256=x,1\r\n",
+		"/usr/lib/python3.11/site-packages/b-1.dist-info/RECORD": "b/tests/key,,\r\n",
 		"/lib/apk/db/installed":                                  "P:c\nF:usr/share/c/examples\nR:key\n",
 		"/empty":                                                 "",
 	} {
@@ -61,4 +61,26 @@ func TestOnlyAPackagesCredentialsArePassedOver(t *testing.T) {
 	var plan Plan
 	require.NoError(t, plan.FindKeys(t.Context(), files))
 	assert.Equal(t, own, plan.Credentials)
+}
+
+func TestAPackagesFileIsTheUsersOnceItIsEdited(t *testing.T) {
+	const shipped = "token = q7Zx2VbN9kLp4RtY8wHs3JdF\n"
+	edited := Names{"/apk/edited", "/deb/conffile", "/deb/edited", "/pip/edited"}
+	contents := map[string]string{
+		"/deb/shipped": shipped, "/pip/shipped": shipped, "/apk/shipped": shipped,
+		"/var/lib/dpkg/info/a.list":    "/deb/shipped\n/deb/edited\n/deb/conffile\n",
+		"/var/lib/dpkg/info/a.md5sums": "10fa4f52754e389ac988f65efd7efffa  deb/shipped\nd41d8cd98f00b204e9800998ecf8427e  deb/edited\n",
+		"/pip/a-1.dist-info/RECORD":    "shipped,sha256=QrHhLU975CZ7-ST27tRPUsw6LyxX6qbik-u8-7No57M,33\nedited,sha256=x,0\n",
+		"/lib/apk/db/installed":        "F:apk\nR:shipped\nZ:Q1RoL53w4OcLu5LrMKS/E5i9fVD+M=\nR:edited\nZ:Q1x\n",
+	}
+	for _, name := range edited {
+		contents[name] = "token = Hn4cW8yTq2Lz6BvK0sXm5RgD\n"
+	}
+	files := filetree.New(filetree.Limit{})
+	for name, content := range contents {
+		require.NoError(t, files.Put(name, &filetree.Node{Mode: syscall.S_IFREG | 0o644, Data: []byte(content)}))
+	}
+	var plan Plan
+	require.NoError(t, plan.FindKeys(t.Context(), files))
+	assert.Equal(t, edited, plan.Credentials)
 }

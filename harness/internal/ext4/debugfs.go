@@ -80,7 +80,9 @@ func (s *session) close() error {
 
 func readAnswers(output *bufio.Reader, pending <-chan request) error {
 	greeting, err := readAnswer(output, nil)
-	if err := cmp.Or(complaint(afterBanner(greeting)), err); err != nil {
+	if said := afterBanner(greeting); complaint(said) != nil {
+		return damaged(string(said))
+	} else if err != nil {
 		return err
 	}
 	for r := range pending {

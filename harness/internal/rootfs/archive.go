@@ -43,8 +43,13 @@ func addArchive(ctx context.Context, files *filetree.Tree, path, scratch string,
 			return onDisk(archive.Stream)
 		case otherFormat(head) != nil:
 			return otherFormat(head)
+		case bytes.HasPrefix(head, make([]byte, ext4.SuperblockAt)):
+			return errors.New("it starts with zeros, so it is a tar file without files, or an ext4 image whose superblock is damaged")
 		}
-		return files.AddTar(ctx, archive)
+		if err = files.AddTar(ctx, archive); err != nil && !isTar(head) {
+			return fmt.Errorf("it has no ext4 superblock, and %w", err)
+		}
+		return err
 	}
 	if info, err := os.Stat(path); err == nil && info.Mode().Type()&^fs.ModeDevice == 0 {
 		file, err := os.Open(path)

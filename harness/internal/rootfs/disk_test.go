@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -46,6 +47,24 @@ func TestAnExt4ImageMayBeCompressedOrPiped(t *testing.T) {
 	binary.LittleEndian.PutUint32(image[1028:], 1<<31)
 	_, err = Open(t.Context(), save(t, image), t.TempDir())
 	assert.ErrorContains(t, err, "limit of 1.0 TiB")
+}
+
+func TestADamagedExt4ImageIsRefusedAsOne(t *testing.T) {
+	image := makeExt4(t)
+	with := func(at int, text string) []byte { return slices.Concat(image[:at], []byte(text), image[at+len(text):]) }
+	for _, c := range []struct {
+		content []byte
+		cause   string
+	}{
+		{image[:1500], "superblock is damaged"},
+		{with(1080, "xx"), "superblock is damaged"},
+		{with(0, strings.Repeat("x", 2048)), "no ext4 superblock"},
+		{with(1200, "x"), "check a copy with e2fsck"},
+		{with(2048, strings.Repeat("x", 64)), "check a copy with e2fsck"},
+	} {
+		_, err := Open(t.Context(), save(t, c.content), t.TempDir())
+		assert.ErrorContains(t, err, c.cause)
+	}
 }
 
 func TestAnImageThatIsWrittenMeanwhileIsNoticed(t *testing.T) {
