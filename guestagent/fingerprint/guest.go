@@ -50,7 +50,12 @@ func localMounts(mounts []*procfs.MountInfo, filesystems string) map[string]bool
 	}
 	local := map[string]bool{}
 	for _, mount := range mounts {
-		local[scan.UnescapeMount(mount.MountPoint)] = slices.Contains(types, mount.FSType)
+		// Storing the condition itself would be a SETcc to memory, which QEMU 7.2's TCG can get wrong.
+		if point := scan.UnescapeMount(mount.MountPoint); slices.Contains(types, mount.FSType) {
+			local[point] = true
+		} else {
+			local[point] = false
+		}
 	}
 	local["/"] = true
 	return local
