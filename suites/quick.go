@@ -34,10 +34,12 @@ var quick = []string{
 var usualMS []byte
 
 // UsualTimes returns the time of each case that was measured.
-var UsualTimes = sync.OnceValue(func() (times map[string]time.Duration) {
-	_ = json.Unmarshal(usualMS, &times) // A test reads it.
-	for id := range times {
-		times[id] *= time.Millisecond
+var UsualTimes = sync.OnceValue(func() map[string]time.Duration {
+	var measured map[string]int64
+	_ = json.Unmarshal(usualMS, &measured) // A test reads it.
+	times := map[string]time.Duration{}
+	for id, ms := range measured {
+		times[id] = time.Duration(ms) * time.Millisecond
 	}
 	return times
 })

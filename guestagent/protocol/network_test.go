@@ -23,7 +23,7 @@ func TestValidateNICs(t *testing.T) {
 		`{"addresses":["10.0.0.0/31","10.0.1.255/32","10.0.2.255/16","169.254.0.21/30"],"gateways":["192.0.2.1"]}`,
 		`{"name":"a","addresses":["fe80::1/64"]},{"name":"b","addresses":["fe80::1/64"]}`,
 	} {
-		assert.NoError(t, ValidateNICs(parseNICs(t, good)), good)
+		require.NoError(t, ValidateNICs(parseNICs(t, good)), good)
 	}
 	for bad, want := range map[string]string{
 		`{"name":"a/b"}`:                     "that name",

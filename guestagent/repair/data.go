@@ -40,7 +40,7 @@ func layData(data protocol.Data) (dir string, remove func() error, err error) {
 func overwrite(path string, size int) error {
 	var status syscall.Stat_t
 	if syscall.Lstat(path, &status) != nil || status.Mode&syscall.S_IFMT != syscall.S_IFREG || status.Nlink != 1 {
-		return nil
+		return nil //nolint:nilerr // The file has gone.
 	}
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {

@@ -3,6 +3,7 @@ package lab
 import (
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -71,7 +72,7 @@ func TestTheIntelLab(t *testing.T) {
 		require.NoError(t, l.CopyOut(t.Context(), "/copy", back))
 		got, err := os.ReadFile(back)
 		require.NoError(t, err)
-		assert.True(t, string(data) == string(got), "the copy differs")
+		assert.Equal(t, sha256.Sum256(data), sha256.Sum256(got), "the copy differs")
 	})
 
 	t.Run("idle time is at most a second ahead of real time", func(t *testing.T) {

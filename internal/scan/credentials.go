@@ -266,7 +266,7 @@ func (f *finder) valueAfter(start, end int) (from, to int) {
 	before := bytes.TrimRight(f.text[max(0, start-maxLabel):start], " \t")
 	line, _, _ := bytes.Cut(rest, []byte("\n"))
 	if line = bytes.TrimSpace(line); (len(before) == 0 || bytes.HasSuffix(before, []byte("\n")) || bytes.HasSuffix(before, []byte("export"))) &&
-		len(line) <= 128 && !bytes.ContainsAny(line, " \t\"'<,;[") && !(bytes.HasSuffix(line, []byte(")")) && len(gap) > 1) && bytes.HasPrefix(rest, line) {
+		len(line) <= 128 && !bytes.ContainsAny(line, " \t\"'<,;[") && (!bytes.HasSuffix(line, []byte(")")) || len(gap) == 1) && bytes.HasPrefix(rest, line) {
 		return from, from + len(line)
 	}
 	if to = f.span(from, tokenSigns+":"); to < len(f.text) && strings.IndexByte("([", f.text[to]) >= 0 {

@@ -52,7 +52,7 @@ func TestFingerprintsThatWouldDifferAnywayAreRefused(t *testing.T) {
 	} {
 		var c Comparison
 		require.NoError(t, c.Add("a", &fingerprint.Fingerprint{}))
-		assert.ErrorContains(t, c.Add("b", &second), cause)
+		require.ErrorContains(t, c.Add("b", &second), cause)
 	}
 	key, err := fingerprint.ReadKey(strings.NewReader("8f3a61c09be2475d1a7c53e8f40b96d2"))
 	require.NoError(t, err)

@@ -131,7 +131,7 @@ func readMMIO(name string) net.HardwareAddr {
 		mapped.Store(name, view)
 	}
 	var mac net.HardwareAddr
-	for _, value := range view.([]byte) { //nolint:staticcheck // One append would copy with wider loads.
+	for _, value := range view.([]byte) { // One append would copy with wider loads.
 		mac = append(mac, value)
 	}
 	return mac

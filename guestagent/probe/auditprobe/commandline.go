@@ -36,7 +36,7 @@ func commandLine(name string, arguments []string, stat func(string) (fs.FileInfo
 		label, value, assigns := strings.Cut(word, "=")
 		module := pythonName().FindStringSubmatch(word)
 		switch isValue := option().MatchString(previous) && secretOption().MatchString(previous); {
-		case isValue && !(path.IsAbs(word) && exists(word)):
+		case isValue && (!path.IsAbs(word) || !exists(word)):
 			word = "*"
 		case assigns && option().MatchString(label):
 			if !path.IsAbs(value) || !exists(value) {

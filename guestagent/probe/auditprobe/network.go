@@ -92,10 +92,10 @@ func (r *reader) boundSockets(processes []Process) (sockets []Socket, _ error) {
 	if err != nil {
 		return nil, err
 	}
-	tcp, noTCP := proc.NetTCP()
+	tcp, noTCP := proc.NetTCP() //nolint:staticcheck // Its successor needs CONFIG_INET_DIAG.
 	udp, noUDP := proc.NetUDP()
 	// The kernel may lack IPv6.
-	tcp6, _ := proc.NetTCP6()
+	tcp6, _ := proc.NetTCP6() //nolint:staticcheck // As above.
 	udp6, _ := proc.NetUDP6()
 	add := func(transport string, address net.IP, port, inode uint64) {
 		if holder := holders[fmt.Sprintf("socket:[%d]", inode)]; holder != "" && !address.IsUnspecified() && !address.IsLoopback() {

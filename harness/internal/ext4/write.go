@@ -110,7 +110,7 @@ func (w *writer) fail(name string, err error) {
 
 func (w *writer) closeSession() {
 	if w.session != nil {
-		w.err = cmp.Or(w.session.close(), w.err)
+		w.err = cmp.Or(w.close(), w.err)
 	}
 	w.session, w.workingDir = nil, 0
 }

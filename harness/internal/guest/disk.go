@@ -46,11 +46,11 @@ func (d diskPlan) mount() error {
 		open = d.openLoops
 	}
 	base, layer, err := open()
-	defer base.Close()
-	defer layer.Close()
 	if err != nil {
 		return err
 	}
+	defer base.Close()
+	defer layer.Close()
 	sectors, extended := d.Bytes/sectorSize, d.layerBytes()/sectorSize
 	origin, err := mapDevice("clonecheck-image", unix.DM_READONLY_FLAG, segment{sectors, "linear", base.Name() + " 0"}, segment{extended - sectors, "zero", ""})
 	if err != nil {
