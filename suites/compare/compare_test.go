@@ -56,7 +56,7 @@ func TestFingerprintsThatWouldDifferAnywayAreRefused(t *testing.T) {
 	}
 	key, err := fingerprint.ReadKey(strings.NewReader("8f3a61c09be2475d1a7c53e8f40b96d2"))
 	require.NoError(t, err)
-	assert.ErrorContains(t, (&Comparison{Key: key}).Add("a", &fingerprint.Fingerprint{}), "another key")
+	require.ErrorContains(t, (&Comparison{Key: key}).Add("a", &fingerprint.Fingerprint{}), "another key")
 	forged := fingerprint.Fingerprint{Key: key.ID(), Items: []fingerprint.Item{{Sealed: []byte("a")}}}
 	assert.ErrorContains(t, (&Comparison{Key: key}).Add("a", &forged), "does not open")
 }
