@@ -44,7 +44,7 @@ selftest: build ## Check that the suite catches every mutant; takes LAB, LAB_HOS
 test: bin/gotestsum ## Run the tests; takes PACKAGES, JOBS and RACE=1
 	@$(need) "make test" qemu-system-x86_64=qemu-system-x86 gcc=gcc g++=g++ patch=patch /usr/include/stdio.h=libc6-dev \
 	  /usr/include/linux/kvm.h=linux-libc-dev iasl=acpica-tools chromium=chromium python3=python3 curl=curl \
-	  mmdebstrap=mmdebstrap socat=socat zstd=zstd /sbin/mkfs.ext4=e2fsprogs busybox=busybox-static
+	  mmdebstrap=mmdebstrap socat=socat zstd=zstd /sbin/mkfs.ext4=e2fsprogs busybox=busybox-static ip=iproute2
 	@vmm/backend/mshv/fetch-header >/dev/null
 	bin/gotestsum --format pkgname --format-hide-empty-pkg -- -p $(JOBS) -timeout 30m $(if $(RACE),-race) $(PACKAGES)
 

@@ -35,12 +35,10 @@ func TestTheSystemdGuestBecomesTwoRepairedClones(t *testing.T) {
 	for i, value := range clones[0] {
 		assert.NotEqual(t, value, clones[1][i])
 	}
-	for _, line := range []string{
-		`"mac":"52:54:00:00:00:11","addresses":["10.0.2.16/24"`, `"mac":"52:54:00:00:00:12","addresses":["10.0.2.17/24"`,
-		"link: web-2 reached web-1 at 10.0.2.16", "link: web-1 answered 10.0.2.17",
-	} {
-		assert.Contains(t, output, line)
-	}
+	assert.Regexp(t, `(?s)"mac":"52:54:00:00:00:11".*"mac":"52:54:00:00:00:12"`, output, "each clone takes its device's MAC")
+	first, second := leases(t, output)
+	assert.Contains(t, output, "link: web-2 reached web-1 at "+first)
+	assert.Contains(t, output, "link: web-1 answered "+second)
 	assert.Contains(t, output, "can show the source's boot ID")
 	for _, clone := range clones {
 		assert.Contains(t, output, `"machine_id":"`+clone[2]+`","boot_id":"`+clone[3]+`"`)
@@ -65,13 +63,23 @@ func TestTheSystemdGuestBecomesTwoRepairedClones(t *testing.T) {
 		for value := range strings.SplitSeq(clones[0][1], ",") {
 			assert.NotContains(t, clones[1][1], value)
 		}
-		assert.Contains(t, output, "link: web-2 reached web-1 at 10.0.2.16")
+		first, _ := leases(t, output)
+		assert.Contains(t, output, "link: web-2 reached web-1 at "+first)
 		source, err := os.ReadFile(dir + "/vms-plain/source/console")
 		require.NoError(t, err)
 		assert.Contains(t, string(source), "the source: 1 route, 1 connection")
+		assert.Contains(t, output, "eth0 has a MAC that the agent made")
 		assert.Contains(t, output, "/etc/machine-id cannot be created")
 		assert.Contains(t, output, "(helper) watches for a fork")
 	})
+}
+
+// leases returns the addresses of the two clones.
+func leases(t *testing.T, output string) (first, second string) {
+	nics := regexp.MustCompile(`"addresses":\["(10\.0\.0\.\d+)/24"`).FindAllStringSubmatch(output, -1)
+	require.Len(t, nics, 2, output)
+	assert.NotEqual(t, nics[0][1], nics[1][1])
+	return nics[0][1], nics[1][1]
 }
 
 // executeIn finds programs in dir, and shows the consoles of the VMs there if the command fails.

@@ -8,12 +8,19 @@ import (
 	"os"
 	"time"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
 func main() {
-	if os.Args[1] == "fuse" {
+	switch os.Args[1] {
+	case "fuse":
 		log.Fatal(serveSlowly(os.Args[2]))
+	case "qdisc":
+		if err := showQdiscs(len(os.Args) > 2); err != nil {
+			log.Fatal(err)
+		}
+		return
 	}
 	// AWS-LC learns of a fork from such a page.
 	page, err := unix.Mmap(-1, 0, 4096, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
@@ -25,6 +32,23 @@ func main() {
 	}
 	fmt.Println("watching")
 	time.Sleep(24 * time.Hour)
+}
+
+// showQdiscs prints those of eth0. BusyBox's tc cannot add one.
+func showQdiscs(add bool) error {
+	link, err := netlink.LinkByName("eth0")
+	if err == nil && add {
+		at := netlink.QdiscAttrs{LinkIndex: link.Attrs().Index, Handle: netlink.MakeHandle(1, 0), Parent: netlink.HANDLE_ROOT}
+		err = netlink.QdiscAdd(&netlink.GenericQdisc{QdiscAttrs: at, QdiscType: "pfifo"})
+	}
+	if err != nil {
+		return err
+	}
+	qdiscs, err := netlink.QdiscList(link)
+	for _, qdisc := range qdiscs {
+		fmt.Println(qdisc.Type(), netlink.HandleStr(qdisc.Attrs().Handle))
+	}
+	return err
 }
 
 // serveSlowly mounts a file system that takes its time to refuse each request. See fuse(4).
