@@ -33,7 +33,7 @@ func TestARowSaysWhichClonesShareEachValue(t *testing.T) {
 	assert.Equal(t, auditreport.Findings, result.Outcome)
 	require.Len(t, result.Rows, 1)
 	assert.Equal(t, [][]string{{"a", "c"}, {"b", "e", "f"}}, result.Rows[0].SharedBy)
-	assert.Contains(t, result.String(), "/etc/machine-id (proven): It is the same in a and c; in b, e and f.")
+	assert.Contains(t, result.String(), "/etc/machine-id (proven; harm: identity): It is the same in a and c; in b, e and f.")
 }
 
 func TestAllowExcusesARepeatAndNoGap(t *testing.T) {

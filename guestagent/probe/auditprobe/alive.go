@@ -29,18 +29,21 @@ func (t *Tracer) alive(since int) (live []Live) {
 		var tasks []task
 		for _, pid := range slices.Sorted(maps.Keys(t.tasks)) {
 			p := t.tasks[pid]
-			if p.own || p.commanded || p.order > since && !p.forked && t.failed[p.name] > since {
+			if p.own || p.commanded {
 				continue
 			}
-			process := Live{PID: pid, Name: p.name, Old: p.old, Warm: t.warmFrom > 0 && p.order >= t.warmFrom}
+			process := Live{PID: pid, Old: p.old, Warm: t.warmFrom > 0 && p.order >= t.warmFrom}
 			if p.parent != nil {
 				process.Parent, process.Worker = p.parent.pid, p.forked && !p.parent.ended
 			}
 			live, tasks = append(live, process), append(tasks, *p)
 		}
+		failed := maps.Clone(t.failed)
 		t.mu.Unlock()
 		for i, p := range tasks {
-			if of := thread(p.pid).withMemory(); of != 0 && !of.status().stopped {
+			live[i].Name = p.nameAt(thread(p.pid).status())
+			crashes := p.order > since && !p.forked && failed[live[i].Name] > since
+			if of := thread(p.pid).withMemory(); of != 0 && !of.status().stopped && !crashes {
 				live[i].Program, _ = os.Readlink(of.file("exe"))
 				live[i].Command = p.commandLine()
 			}

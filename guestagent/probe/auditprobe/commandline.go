@@ -63,13 +63,17 @@ func isOperand(argument string) bool { return !strings.HasPrefix(argument, "-") 
 // commandLine takes the arguments of the process's exec. One that has ended has its names looked up under PID 1.
 func (p *task) commandLine() string {
 	of, arguments := thread(p.pid), strings.TrimPrefix(p.command, "\x00")
+	name := p.name
+	if !p.ended {
+		name = p.nameAt(of.status())
+	}
 	if p.ended {
 		of = 1
 	} else if p.command == "" {
 		now, _ := os.ReadFile(of.file("cmdline"))
 		arguments = string(now)
 	}
-	return commandLine(p.name, strings.Split(strings.TrimRight(arguments, "\x00"), "\x00"), func(name string) (fs.FileInfo, error) {
+	return commandLine(name, strings.Split(strings.TrimRight(arguments, "\x00"), "\x00"), func(name string) (fs.FileInfo, error) {
 		if path.IsAbs(name) {
 			return os.Lstat(of.file("root" + name))
 		}

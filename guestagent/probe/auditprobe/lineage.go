@@ -84,6 +84,14 @@ func (t *Tracer) executed(pid int, name, program string, own bool, now status) {
 	maps.DeleteFunc(process.records, func(use Use, entry record) bool { return use.Through == "" || entry.by != process || t.past })
 }
 
+// nameAt is the name of the exec, unless that says nothing: BusyBox starts its applets as /proc/self/exe, and then names them.
+func (p *task) nameAt(now status) string {
+	if p.name == "exe" || p.name == "busybox" {
+		return cmp.Or(now.name, p.name)
+	}
+	return p.name
+}
+
 var shells = []string{"sh", "ash", "bash", "busybox", "dash", "ksh", "mksh", "zsh"}
 
 // isJob knows what a shell starts with & by the signals that it must then ignore.
@@ -111,7 +119,7 @@ func (t *Tracer) exited(pid int, last status) {
 		process.name = cmp.Or(last.name, process.name)
 		process.bequeath()
 	} else if last.exit != 0 && !process.old && !process.forked && !process.commanded {
-		t.failed[process.name] = t.order + 1
+		t.failed[process.nameAt(last)] = t.order + 1
 	}
 	process.records = nil
 }

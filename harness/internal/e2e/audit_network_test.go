@@ -44,4 +44,6 @@ func TestAuditComparesTheNetworkOfAnImagesOwnInit(t *testing.T) {
 	assertRows(t, output, "- +REPEATS", "httpd:socket")
 	assert.Contains(t, output, "TCP port 80")
 	assert.NotContains(t, output, "resolv.conf")
+	assert.Contains(t, output, "The workload is alive", "the agent starts udhcpc again")
+	assert.Contains(t, output, "Command line: httpd -p")
 }

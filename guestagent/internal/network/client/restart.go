@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -50,6 +51,19 @@ type start struct {
 	environment []string
 }
 
+// byName prefers a link to the program that has the command's name. The kernel names a process after that, and pkill
+// would not find a udhcpc that was started as /bin/busybox.
+func byName(program, command string) string {
+	own, _ := os.Stat(program)
+	for _, dir := range []string{filepath.Dir(command), "/sbin", "/usr/sbin", "/bin", "/usr/bin"} {
+		link := filepath.Join(dir, filepath.Base(command))
+		if other, err := os.Stat(link); err == nil && filepath.IsAbs(link) && os.SameFile(own, other) {
+			return link
+		}
+	}
+	return program
+}
+
 // Pause stops the daemon, and kills the scripts that it runs, which hold the source's lease.
 func (d *Daemon) Pause() {
 	_ = unix.Kill(d.pid, unix.SIGSTOP) // It may have ended.
@@ -84,7 +98,8 @@ func (d *Daemon) Kill(ctx context.Context) error {
 			dir = "/"
 		}
 		// An upgrade may have replaced the program.
-		d.next = &start{strings.TrimSuffix(path, " (deleted)"), dir, strings.FieldsFunc(string(environment), func(r rune) bool { return r == 0 })}
+		path = byName(strings.TrimSuffix(path, " (deleted)"), d.original[0])
+		d.next = &start{path, dir, strings.FieldsFunc(string(environment), func(r rune) bool { return r == 0 })}
 	}
 	_ = unix.Kill(d.pid, unix.SIGKILL) // It may have ended.
 	if err := process.Await(ctx, func() bool { return process.HasEnded(d.pid) }); err != nil {
