@@ -96,21 +96,35 @@ func (p *port) resume(ctx context.Context) error {
 	return errors.Join(err, p.saved.addNeighbours())
 }
 
-// strip takes a clone's port down, which also flushes its neighbours, its routes with their cache, and its IPv6 addresses.
+// staysUp says whether taking the NIC down could hang the kernel. A VMM has a restored NIC announce itself, which takes the RTNL
+// lock in virtnet_config_changed_work. In Linux 6.12, virtnet_close holds that lock while it waits for the work.
+func (p *port) staysUp() bool { return p.gate == emptyQueue && p.device.announces }
+
+// strip leaves a clone's port with no routes, and with only the IPv4 addresses that it keeps. Its new MAC will flush its neighbours.
 func (p *port) strip() error {
 	if !p.active {
 		return nil
 	}
-	for _, link := range slices.Backward(p.links) {
-		if err := netlink.LinkSetDown(link); err != nil {
+	for i, link := range slices.Backward(p.links) {
+		if i == 0 && p.staysUp() {
+			for _, link := range append([]netlink.Link{link}, p.stacked...) {
+				p.enableIPv6 = append(p.enableIPv6, override("ipv6/conf/"+link.Attrs().Name+"/disable_ipv6", "1"))
+			}
+		} else if err := netlink.LinkSetDown(link); err != nil {
 			return fmt.Errorf("taking %s down: %w", link.Attrs().Name, err)
 		}
 	}
-	if err := p.removeQueue(); err != nil || p.leader != nil {
-		return err
+	if p.leader != nil {
+		return nil
 	}
 	// A client that is not held may have changed them since the prepare.
 	now, err := readState(p.top())
+	for _, route := range slices.Backward(now.routes) {
+		if route.Protocol != unix.RTPROT_KERNEL && route.MultiPath == nil {
+			route.Flags &= unix.RTNH_F_ONLINK
+			err = errors.Join(err, netlink.RouteDel(&route))
+		}
+	}
 	for _, address := range slices.Backward(now.addresses) {
 		if !contains(p.kept, addrOf(address.IP)) {
 			err = errors.Join(err, netlink.AddrDel(p.top(), &address))
@@ -126,6 +140,13 @@ func (p *port) raise(ctx context.Context) error {
 	}
 	// That address comes from a MAC or a secret that is this VM's own, so it need not wait for duplicate address detection.
 	defer override("ipv6/conf/"+p.top().Attrs().Name+"/accept_dad", "0")()
+	if err := p.removeQueue(); err != nil {
+		return err
+	}
+	for _, enable := range slices.Backward(p.enableIPv6) {
+		enable()
+	}
+	p.enableIPv6 = nil
 	for _, link := range p.links {
 		if err := netlink.LinkSetUp(link); err != nil {
 			return fmt.Errorf("bringing %s up: %w", link.Attrs().Name, err)

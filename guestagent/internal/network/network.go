@@ -121,7 +121,7 @@ func (g *Guest) forget() {
 	g.ports, g.namespaces, g.clients = nil, nil, nil
 }
 
-// Repair implements repair.Network. Every active NIC is down while the source's connections end, so that their resets
+// Repair implements repair.Network. Every active NIC is silent while the source's connections end, so that their resets
 // reach no peer.
 func (g *Guest) Repair(ctx context.Context, order []protocol.NIC) ([]protocol.NIC, error) {
 	if err := g.assign(order); err != nil {

@@ -44,6 +44,8 @@ type port struct {
 	kept, dropped []netlink.Addr
 	leased        *netlink.Addr
 	lease         lease
+	// enableIPv6 undoes what has stripped a NIC that stays up.
+	enableIPv6 []func()
 	// probe hears other machines that have one of kept.
 	probe  *packet.Conn
 	probed time.Time

@@ -112,7 +112,7 @@ func (p *port) resetDevice() error {
 	}
 	at := link.Attrs()
 	at.Name, at.Flags = old.Name, old.Flags&(net.FlagUp|net.FlagRunning)
-	p.links[0] = link
+	p.links[0], p.gate = link, open
 	p.saved.reindex(old.Index, at.Index)
 	return nil
 }

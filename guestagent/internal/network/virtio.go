@@ -24,16 +24,22 @@ type device struct {
 	mac net.HardwareAddr
 	// reset is nil unless the device shows a new MAC only after a reset.
 	reset *reset
+	// announces is VIRTIO_NET_F_GUEST_ANNOUNCE.
+	announces bool
 }
 
 func findDevice(p *port) device {
-	const featureMAC = 5
+	const featureMAC, featureAnnounce = 5, 21
 	path, _ := filepath.EvalSymlinks(filepath.Join("/sys/class/net", p.name(), "device"))
 	features, _ := os.ReadFile(filepath.Join(path, "features"))
-	if !strings.HasPrefix(filepath.Base(path), "virtio") || len(features) <= featureMAC || features[featureMAC] != '1' {
+	if !strings.HasPrefix(filepath.Base(path), "virtio") || len(features) <= featureAnnounce {
 		return device{}
 	}
-	return device{path, readConfigMAC(path), planReset(p)}
+	announces := features[featureAnnounce] == '1'
+	if features[featureMAC] != '1' {
+		return device{announces: announces}
+	}
+	return device{path, readConfigMAC(path), planReset(p), announces}
 }
 
 // readDevice returns the device's MAC, or nil if it has none that the source did not have.

@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"net"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -62,4 +63,13 @@ func TestQEMUKeepsItsNICBalloonAndEntropyDevice(t *testing.T) {
 		"net/idle-queues", "net/arriving-frames", "net/full-receive-queue", "net/full-transmit-queue", "net/own-link",
 		"net/given-identity", "net/default-identity", "net/source-keeps-identity",
 		"dev/inflated-balloon", "dev/inflating-balloon", "dev/idle-rng", "dev/busy-rng")
+}
+
+// An agent that takes the NIC down meanwhile hangs its kernel. By default QEMU announces five times, which does so only rarely.
+func TestARepairEndsWhileQEMUAnnouncesTheNIC(t *testing.T) {
+	program := filepath.Join(t.TempDir(), "qemu")
+	write(t, program, `#!/bin/sh
+exec qemu-system-x86_64 -global migration.announce-rounds=1000 -global migration.announce-initial=5 -global migration.announce-max=5 "$@"
+`)
+	newSite(t).start("--target", "qemu", "--vmm-path", program, "--run", "net/given-identity").passes("net/given-identity")
 }
