@@ -38,6 +38,18 @@ func (r *Report) FindKnownFaults() error {
 	return err
 }
 
+// AllCauses returns the causes in a report's folder, and then the published faults that the report met. Those may
+// have been traced after the run.
+func (r *Report) AllCauses(dir string) ([]Cause, error) {
+	causes, err := r.ReadCauses(dir)
+	if err != nil {
+		return nil, err
+	}
+	today := *r
+	err = today.FindKnownFaults()
+	return WithCauses(causes, today.KnownFaults...), err
+}
+
 func (r *Report) findKnownFaults(files []causesFile) {
 	r.KnownFaults = nil
 	for _, file := range files {

@@ -60,6 +60,21 @@ func TestACauseWithAModeExplainsOnlyRunsInThatMode(t *testing.T) {
 	assert.Equal(t, "X (in mode diff, traced in vmm 1.0)", r.KnownFaults[0].Name())
 }
 
+func TestAReportGetsThePublishedCausesThatItsRunDidNotKnow(t *testing.T) {
+	const dir = "published/openvmm-intel-lab"
+	r := mustRead(t, dir)
+	r.KnownFaults = nil
+	causes, err := r.AllCauses(dir)
+	require.NoError(t, err)
+	var titles []string
+	for _, cause := range causes {
+		titles = append(titles, cause.Title)
+	}
+	assert.Contains(t, titles, "The speculation controls are lost")
+	assert.NotContains(t, titles, "A clone writes into its snapshot", "its case did not run")
+	assert.Empty(t, r.KnownFaults, "the report stays as it is")
+}
+
 func TestACausesSeverityMustBeOne(t *testing.T) {
 	_, err := parseCauses(`[{"title": "t", "severity": "high", "seen": "s", "why": "w", "cases": ["c/0"]}]`)
 	require.EqualError(t, err, `the severity of cause 1 is "high"; use critical, major, minor or note`)

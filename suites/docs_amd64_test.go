@@ -58,8 +58,10 @@ func publishedFaults(t *testing.T) string {
 		require.NoError(t, err)
 		causes, err := report.ReadCauses(folder)
 		require.NoError(t, err)
+		all, err := report.AllCauses(folder)
+		require.NoError(t, err)
 		for _, c := range report.Cases {
-			explained := slices.ContainsFunc(causes, func(cause reports.Cause) bool { return cause.Explains(c) })
+			explained := slices.ContainsFunc(all, func(cause reports.Cause) bool { return cause.Explains(c) })
 			assert.Equal(t, c.Troubled() || len(c.Missed()) > 0, explained, "%s: a cause for %s", folder, c.ID)
 		}
 		if len(causes) > 0 {

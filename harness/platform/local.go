@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 
 	"github.com/prometheus/procfs"
@@ -23,6 +24,14 @@ func Declared() (p Platform) {
 		return p
 	}
 	return Platform{Host: reports.Host{Environment: reports.Virtualized, Slowdown: 1, Bounds: HardwareBounds}}
+}
+
+// PostsInterrupts reports whether this host's KVM lets the CPU deliver a guest's interrupts, with APICv or AVIC.
+func PostsInterrupts() bool {
+	return slices.ContainsFunc([]string{"kvm_intel/parameters/enable_apicv", "kvm_amd/parameters/avic"}, func(name string) bool {
+		value, _ := os.ReadFile("/sys/module/" + name) // It is absent with the other vendor's module.
+		return string(value) == "Y\n"
+	})
 }
 
 // Local returns the platform of this process.

@@ -29,7 +29,7 @@ func load(ctx context.Context, paths []string) ([]*run, error) {
 	parts, err := read(ctx, paths)
 	problems := []error{err}
 	for i, p := range parts {
-		parts[i].causes, err = p.ReadCauses(p.dir)
+		parts[i].causes, err = p.AllCauses(p.dir)
 		problems = append(problems, err)
 	}
 	// The same reports in another order make the same site.

@@ -55,7 +55,7 @@ var frontiers = []struct {
 	reachedBy func(*run) bool
 }{
 	{column{Name: "Bare metal", Details: []string{"any VMM"}}, func(r *run) bool { return r.environment() == reports.BareMetal }},
-	{column{Name: "Intel", Details: []string{"any VMM"}}, onIntel},
+	{column{Name: "Intel", Details: []string{"hardware, any VMM"}}, onIntel},
 	{column{Name: "MSHV", Details: []string{"any host"}}, onMSHV},
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/suites/internal/inject"
 	"github.com/clonecheck/clonecheck/suites/internal/vps"
 	"github.com/clonecheck/clonecheck/suites/rig"
@@ -291,7 +292,11 @@ func interruptInDelivery(t *harness.T) {
 	// In the lab, one pause in fifty catches a given vCPU in that state, so there are several.
 	vm, _ := vps.RestoreGrown(rig.Template(t, rig.Plain), rig.RestoreRequest{})
 	rig.Ask(vm, probe.StartTickers, time.Microsecond)
-	const mostPauses = 600
+	mostPauses := 600
+	if platform.PostsInterrupts() {
+		// The search is then in vain, unless KVM has turned that off for this VM.
+		mostPauses = 40
+	}
 	for pauses := 1; ; pauses++ {
 		if failure := rig.Failure(t, t.Target.Pause(t.Context(), inject.With(vm, adapter.Controls{ShowEvents: true}))); failure != nil {
 			t.FromAdapter().Failf("pausing %s failed: %v", vm.Name, failure)
