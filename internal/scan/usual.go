@@ -63,7 +63,7 @@ const PostgresRecipe = "Restart PostgreSQL in each clone: name its service in /e
 	"send the postmaster SIGINT. Have its clients connect again, since each open connection has generators of its own."
 
 // CommandRecipe mends a command whose output repeats.
-const CommandRecipe = "Mend the process or the file that gives this value. If it is a constant, leave it out of the command's output."
+const CommandRecipe = "Fix the process or the file that gives this value. If it is a constant, leave it out of the command's output."
 
 // FileRecipe says how to mend a file that repeats.
 func FileRecipe(name, kind string) string {
