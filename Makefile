@@ -16,7 +16,7 @@ JOBS ?= 2
 need := harness/scripts/need
 stamp = -buildvcs=false -ldflags='-s -w -X github.com/clonecheck/clonecheck/harness/internal/version.stamped=$(VERSION)'
 
-.PHONY: help build agent conformance selftest test lint kernel initramfs matrix dist clean
+.PHONY: help build twin agent conformance selftest test lint kernel initramfs matrix dist clean
 .DELETE_ON_ERROR:
 # Two targets at once would compete for apt's lock and for the labs' cores.
 .NOTPARALLEL:
@@ -27,19 +27,26 @@ help: ## Show this list
 build: ## Build bin/clonecheck
 	go build $(stamp) -o bin/clonecheck ./harness/cmd/clonecheck
 
-agent: ## Put the static agent, its unit, its udev rule and an example hook into bin/agent
+twin: ## Build bin/clonecheck-arm64, which runs in the lab of --lab-host arm64
+	GOARCH=arm64 go build $(stamp) -o bin/clonecheck-arm64 ./harness/cmd/clonecheck
+
+agent: ## Put the static agent, its unit, its udev rule and an example hook into bin/agent; takes GOARCH
 	@rm -rf bin/agent
-	GOOS=linux GOARCH=amd64 go build -trimpath $(stamp) -o bin/agent/clonecheck-agent ./guestagent/cmd/clonecheck-agent
+	GOOS=linux go build -trimpath $(stamp) -o bin/agent/clonecheck-agent ./guestagent/cmd/clonecheck-agent
 	cp -r guestagent/packaging/. bin/agent
 
-conformance: build ## Run the suite; takes TARGET, RUN, LAB, LAB_HOST, REQUIRE, FAIL_ON, KNOWN_FAILING, OUT, KERNEL, INITRAMFS, VMM_PATH and FLAGS
+conformance: build $(if $(filter arm64,$(LAB_HOST)),twin) ## Run the suite; takes TARGET, RUN, LAB, LAB_HOST, REQUIRE, FAIL_ON, KNOWN_FAILING, OUT, KERNEL, INITRAMFS, VMM_PATH and FLAGS
 	@harness/scripts/conformance bin/clonecheck
 
-selftest: build ## Check that the suite catches every mutant; takes LAB, LAB_HOST, OUT and KERNEL
+selftest: build $(if $(filter arm64,$(LAB_HOST)),twin) ## Check that the suite catches every mutant; takes LAB, LAB_HOST, OUT and KERNEL
+ifneq ($(filter arm64,$(LAB_HOST) $(shell go env GOHOSTARCH)),)
+	bin/clonecheck selftest --target qemu --out "$${OUT:-out}/selftest" $${LAB:+--lab "$$LAB"} $${LAB_HOST:+--lab-host "$$LAB_HOST"} $${KERNEL:+--kernel "$$KERNEL"}
+else
 	@! harness/scripts/uses-lab || harness/scripts/need-lab
 	bin/clonecheck selftest --out "$${OUT:-out}/selftest" $${LAB:+--lab "$$LAB"} $${LAB_HOST:+--lab-host "$$LAB_HOST"} $${KERNEL:+--kernel "$$KERNEL"}
 	@$(need) "the mutants of QEMU" qemu-system-x86_64=qemu-system-x86
 	bin/clonecheck selftest --target qemu --out "$${OUT:-out}/selftest-qemu" $${KERNEL:+--kernel "$$KERNEL"}
+endif
 
 test: bin/gotestsum ## Run the tests; takes PACKAGES, JOBS and RACE=1
 	@$(need) "make test" qemu-system-x86_64=qemu-system-x86 gcc=gcc g++=g++ patch=patch /usr/include/stdio.h=libc6-dev \
@@ -53,6 +60,7 @@ lint: bin/golangci-lint bin/actionlint ## Build, vet and lint everything
 	go vet ./...
 	GOARCH=arm64 go vet ./...
 	bin/golangci-lint run --allow-serial-runners ./...
+	GOARCH=arm64 bin/golangci-lint run --allow-serial-runners --disable unused,unparam $$(git ls-files '*_arm64.go' | sed 's|^|./|; s|/[^/]*$$||' | sort -u)
 	bin/actionlint
 
 kernel: ## Build the reference kernel into the cache; takes KERNEL_SOURCE and KERNEL_MIRROR
@@ -65,10 +73,13 @@ matrix: build ## Build the site of reports/published in out/matrix, and update d
 	bin/clonecheck matrix reports/published/*/ --out "$${OUT:-out}/matrix"
 	go test ./reports/matrix -run Published -update
 
-dist: agent kernel ## Pack the program, the agent and the reference kernel into dist/
-	GOOS=linux GOARCH=amd64 go build -trimpath $(stamp) -o dist/clonecheck ./harness/cmd/clonecheck
-	@harness/scripts/pack dist/clonecheck bin/agent "$$(harness/scripts/cache-dir)" "dist/clonecheck-$(or $(VERSION),devel)-linux-amd64"
-	@rm dist/clonecheck
+dist: kernel ## Pack the program and the agent for each architecture into dist/, on x86-64 with the reference kernel
+	@rm -rf dist/programs
+	for arch in arm64 amd64; do \
+	  GOOS=linux GOARCH=$$arch go build -trimpath $(stamp) -o dist/programs/clonecheck-$$arch ./harness/cmd/clonecheck && $(MAKE) agent GOARCH=$$arch && \
+	  harness/scripts/pack $$arch dist/programs bin/agent "$$(harness/scripts/cache-dir)" "dist/clonecheck-$(or $(VERSION),devel)-linux-$$arch" || exit; \
+	done
+	@rm -r dist/programs
 
 clean: ## Remove bin, dist and out; the cache of kernels stays
 	rm -rf bin dist out

@@ -70,7 +70,7 @@ func (t *T) Observe(host observer.Host) {
 		t.Unsupportedf(reports.LacksControl, "%s", obstacle)
 	}
 	s.StopTarget()
-	if _, err := s.start(t.ctx, slices.Concat(s.Self, observer.Args(host, s.Adapter)), true); err != nil {
+	if _, err := s.startObserved(t.ctx, host); err != nil {
 		// The case's end needs an adapter that answers. If none starts, the observer is not to blame.
 		t.RestartTarget()
 		if exit.Of(err) == exit.Unavailable {

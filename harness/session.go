@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/internal/exit"
 	"github.com/clonecheck/clonecheck/harness/internal/rundelay"
+	"github.com/clonecheck/clonecheck/harness/observer"
 	"github.com/clonecheck/clonecheck/harness/platform"
 )
 
@@ -27,6 +29,8 @@ type Session struct {
 	// Self is the command that starts a program with the role observer.Role. Without it, no case can observe.
 	Self     []string
 	Observer ObserverMode
+	// Tamper, if set, keeps the adapter under an observer that gives its VMM that fault.
+	Tamper observer.Tamper
 	// SecondHosts are those on which the caller can run the second half of a case; see Case.Moved.
 	SecondHosts []platform.Difference
 
@@ -43,7 +47,15 @@ func (s *Session) Describe(ctx context.Context) (adapter.Description, error) {
 	if s.target != nil {
 		return s.description, nil
 	}
+	if s.Tamper != "" {
+		return s.startObserved(ctx, observer.Host{})
+	}
 	return s.start(ctx, s.Adapter, false)
+}
+
+func (s *Session) startObserved(ctx context.Context, host observer.Host) (adapter.Description, error) {
+	host.Tamper = s.Tamper
+	return s.start(ctx, slices.Concat(s.Self, observer.Args(host, s.Adapter)), true)
 }
 
 func (s *Session) start(ctx context.Context, command []string, observed bool) (adapter.Description, error) {

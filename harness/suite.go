@@ -50,6 +50,8 @@ type Case struct {
 	// Needs is what the target must claim. A case never looks at the target's name. Without a device or diff
 	// snapshots that it needs, the case is not applicable.
 	Needs []adapter.Capability
+	// Architecture, if set, is the only GOARCH on which the case applies.
+	Architecture string
 	// HostFlag is a CPU flag, as in /proc/cpuinfo, that the host must have. It makes the case optional.
 	HostFlag string
 	// Optional says that the requirement can pass although this case is unsupported or unavailable.
@@ -70,6 +72,11 @@ type Case struct {
 
 // IsOptional says whether a requirement can pass without the case.
 func (c Case) IsOptional() bool { return c.Optional || c.HostFlag != "" }
+
+// AppliesOn says whether the case is about a VMM of that GOARCH.
+func (c Case) AppliesOn(architecture string) bool {
+	return c.Architecture == "" || c.Architecture == architecture
+}
 
 // Result returns the case's entry in a report, for an outcome that was reached without running it.
 func (c Case) Result(outcome reports.Outcome, reason string) reports.Case {

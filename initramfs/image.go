@@ -36,12 +36,16 @@ type Image struct {
 	// modules has the files that AddModules has packed.
 	modules    []string
 	compressed bool
+	foreign    *Foreign
 	err        error
 }
 
 // New returns an image that holds only /dev/console.
-func New() *Image {
-	image := &Image{files: filetree.New(filetree.Limit{})}
+func New() *Image { return NewFor(nil) }
+
+// NewFor is New for another architecture, or with nil for this host's.
+func NewFor(foreign *Foreign) *Image {
+	image := &Image{files: filetree.New(filetree.Limit{}), foreign: foreign}
 	image.addConsole()
 	return image
 }
@@ -76,6 +80,9 @@ func (i *Image) AddTree(path, hostDir string) error {
 // AddProgram adds an executable and, if it is linked dynamically, its interpreter and libraries at
 // their host paths. It runs that interpreter on the host to list them. hostPath may be /proc/self/exe.
 func (i *Image) AddProgram(path, hostPath string) error {
+	if i.foreign != nil {
+		return i.addForeignProgram(path, hostPath)
+	}
 	// To the interpreter, "self" would be the interpreter. Getpid would be wrong if /proc is another namespace's.
 	if pid, err := os.Readlink("/proc/self"); err == nil && hostPath == "/proc/self/exe" {
 		hostPath = "/proc/" + pid + "/exe"
@@ -94,7 +101,7 @@ func (i *Image) AddProgram(path, hostPath string) error {
 
 // Libraries lists the files that a program needs in order to start. A static one has none.
 func Libraries(hostPath string) ([]string, error) {
-	if dynamic, err := hasInterpreter(hostPath); err != nil || !dynamic {
+	if dynamic, err := HasInterpreter(hostPath, ""); err != nil || !dynamic {
 		return nil, err
 	}
 	libraries, err := ldd.List(hostPath)

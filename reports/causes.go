@@ -26,6 +26,8 @@ type Cause struct {
 	Severity Severity `json:"severity,omitempty"`
 	// Mode, if any, is the only --mode that has the fault.
 	Mode string `json:"mode,omitempty"`
+	// Portable says that it is in code which all architectures share. Others explain only runs on their file's.
+	Portable bool `json:"portable,omitempty"`
 	// Failures are what it explains in any run of the VMM, as lines of a known-failing list with a subject each.
 	Failures []string `json:"failures,omitempty"`
 	// Cases are those that it explains as a whole, but only in the report beside it.
@@ -74,10 +76,12 @@ func (cause Cause) Reason() string { return strings.TrimSpace(cause.Why + " " + 
 
 // causesFile is the content of CausesFile. A bare list of causes names no VMM, and so explains no other run.
 type causesFile struct {
-	VMM     string  `json:"vmm"`
-	Backend string  `json:"backend"`
-	Version string  `json:"version"`
-	Causes  []Cause `json:"causes"`
+	VMM     string `json:"vmm"`
+	Backend string `json:"backend"`
+	Version string `json:"version"`
+	// Architecture is a GOARCH, and by default amd64.
+	Architecture string  `json:"architecture"`
+	Causes       []Cause `json:"causes"`
 }
 
 func parseCauses(content string) (file causesFile, err error) {

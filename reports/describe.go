@@ -9,6 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/clonecheck/clonecheck/internal/arch"
 	"github.com/clonecheck/clonecheck/reports/internal/text"
 )
 
@@ -28,6 +29,9 @@ func (t Target) label() string {
 	return strings.Join(strings.Fields(label), " ")
 }
 
+// Arch returns the Architecture. A report that names none is from a release that had only x86-64.
+func (h Host) Arch() string { return cmp.Or(h.Architecture, arch.AMD64) }
+
 func (r *Report) title() string {
 	return r.Target.label() + " on " + cmp.Or(r.Target.Backend, "an unknown backend")
 }
@@ -44,6 +48,7 @@ func (r *Report) facts() []fact {
 		{"Mode", r.Target.Mode},
 		{"VMM settings", r.Target.Settings},
 		{"Backend", r.Target.Backend},
+		{"Architecture", r.Host.Architecture},
 		{"Environment", string(r.Host.Environment)},
 		{"Emulator", r.Host.Emulator},
 		{"CPU", r.Host.CPU},

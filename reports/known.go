@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"slices"
 	"sync"
+
+	"github.com/clonecheck/clonecheck/internal/arch"
 )
 
 //go:embed published/*/causes.json
@@ -56,10 +58,11 @@ func (r *Report) findKnownFaults(files []causesFile) {
 		if file.VMM != r.Target.Name || file.Backend != r.Target.Backend {
 			continue
 		}
+		sameArchitecture := cmp.Or(file.Architecture, arch.AMD64) == r.Host.Arch()
 		for _, cause := range file.Causes {
 			// In another run, the same case may fail for another reason.
 			cause.Cases, cause.Requirements, cause.TracedIn = nil, nil, cmp.Or(cause.TracedIn, file.VMM+" "+file.Version)
-			if (cause.Mode == "" || cause.Mode == r.Target.Mode) && slices.ContainsFunc(r.Cases, cause.Explains) {
+			if (sameArchitecture || cause.Portable) && (cause.Mode == "" || cause.Mode == r.Target.Mode) && slices.ContainsFunc(r.Cases, cause.Explains) {
 				r.KnownFaults = WithCauses(r.KnownFaults, cause)
 			}
 		}

@@ -60,6 +60,21 @@ func TestACauseWithAModeExplainsOnlyRunsInThatMode(t *testing.T) {
 	assert.Equal(t, "X (in mode diff, traced in vmm 1.0)", r.KnownFaults[0].Name())
 }
 
+func TestACauseExplainsAnotherArchitectureOnlyIfItIsPortable(t *testing.T) {
+	r := mustRead(t, "published/openvmm-intel-lab")
+	r.Host.Architecture = "arm64"
+	cause := Cause{Title: "X", Failures: []string{"cpu/system-state CPU-1: SPEC_CTRL"}}
+	for _, c := range []struct {
+		architecture string
+		portable     bool
+		want         int
+	}{{"", false, 0}, {"", true, 1}, {"arm64", false, 1}} {
+		cause.Portable = c.portable
+		r.findKnownFaults([]causesFile{{VMM: "openvmm", Backend: "kvm", Architecture: c.architecture, Causes: []Cause{cause}}})
+		assert.Len(t, r.KnownFaults, c.want, c)
+	}
+}
+
 func TestAReportGetsThePublishedCausesThatItsRunDidNotKnow(t *testing.T) {
 	const dir = "published/openvmm-intel-lab"
 	r := mustRead(t, dir)

@@ -25,7 +25,7 @@ func All() harness.Suite {
 		Requirements: slices.Clone(requirements),
 		Bounds:       slices.Clone(rig.Bounds),
 		Cases: slices.Concat(
-			generation.Cases, vps.Cases, cpu.Cases, clocks.Cases, lifecycle.Cases, disk.Cases, devices.Cases, memory.Cases, entropy.Cases, repair.Cases,
+			generation.Cases, vps.Cases, cpu.Marked(), clocks.Cases, lifecycle.Cases, disk.Cases, devices.Cases, memory.Cases, entropy.Cases, repair.Cases,
 			builds.Cases,
 		),
 	}

@@ -50,7 +50,7 @@ func TestEachCaseIsWellFormedAndAimedAt(t *testing.T) {
 
 func TestEachMutantAimsAtCasesOfItsOwnRequirements(t *testing.T) {
 	var seen []string
-	for _, m := range mutants.All() {
+	for _, m := range slices.Concat(mutants.All(), mutants.ARM64) {
 		assert.NotContains(t, seen, m.ID)
 		seen = append(seen, m.ID)
 		var own []string

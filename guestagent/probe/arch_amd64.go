@@ -10,5 +10,7 @@ type archState struct{ patterns *patternRun }
 
 func checkArch() error { return nil }
 
+func consoleDevice() string { return "/dev/ttyS0" }
+
 // readCounter executes RDTSC.
 func readCounter() uint64 { return x86.TSC() }

@@ -15,10 +15,8 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 )
 
-const consoleDevice = "/dev/ttyS0"
-
 func openConsole() (int, error) {
-	console, err := unix.Open(consoleDevice, unix.O_WRONLY|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+	console, err := unix.Open(consoleDevice(), unix.O_WRONLY|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return 0, fmt.Errorf("opening the console: %w", err)
 	}

@@ -103,7 +103,7 @@ var ConsoleInput = define("console-input", func(s *server, _ None) (string, erro
 	input.mu.Lock()
 	defer input.mu.Unlock()
 	if !input.reading {
-		console, err := transport.OpenRaw(consoleDevice)
+		console, err := transport.OpenRaw(consoleDevice())
 		if err != nil {
 			return "", err
 		}

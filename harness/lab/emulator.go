@@ -8,6 +8,7 @@ import (
 	"runtime"
 
 	"github.com/clonecheck/clonecheck/harness/lab/internal/emulator"
+	"github.com/clonecheck/clonecheck/internal/arch"
 )
 
 // Emulator runs the lab's machine.
@@ -23,19 +24,21 @@ var emulators = map[string]Emulator{}
 const (
 	AMD   = "amd"
 	Intel = "intel"
+	ARM64 = arch.ARM64
 )
 
-// EmulatorOf returns the emulator of a host. The default host is AMD.
+// EmulatorOf returns the emulator of a host. The default host is AMD, or on arm64 ARM64.
 func EmulatorOf(host string) (Emulator, error) {
+	usual, choices := AMD, AMD+" or "+Intel+", or "+ARM64
+	if runtime.GOARCH == arch.ARM64 {
+		usual, choices = ARM64, ARM64
+	}
 	for _, e := range emulators {
-		if e.Spec().Host == cmp.Or(host, AMD) {
+		if e.Spec().Host == cmp.Or(host, usual) {
 			return e, nil
 		}
 	}
-	if len(emulators) == 0 {
-		return nil, fmt.Errorf("there is no lab on %s", runtime.GOARCH)
-	}
-	return nil, fmt.Errorf("there is no lab host %q; use %s or %s", host, AMD, Intel)
+	return nil, fmt.Errorf("there is no lab host %q; use %s", host, choices)
 }
 
 // Fetch returns the emulator of a host, ready for Config. It may first download or build it into the cache.

@@ -24,6 +24,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness/internal/rundelay"
 	"github.com/clonecheck/clonecheck/harness/lab/internal/emulator"
+	"github.com/clonecheck/clonecheck/initramfs"
 	"github.com/clonecheck/clonecheck/initramfs/kernel"
 )
 
@@ -38,6 +39,8 @@ type Config struct {
 	Kernel *kernel.Kernel
 	// Emulator is one that Fetch has returned. The default is the QEMU on PATH.
 	Emulator Emulator
+	// Foreign is set for an emulator whose architecture is not this host's.
+	Foreign *initramfs.Foreign
 	// CPU is a model in the emulator's own notation, such as QEMU's -cpu. The default is DefaultCPU.
 	CPU string
 	// Cmdline is added to the kernel's command line. Linux passes an unknown NAME=VALUE on to the environment.

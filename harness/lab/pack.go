@@ -22,7 +22,7 @@ func (config Config) pack(host platform.Platform) (*os.File, error) {
 		return nil, err
 	}
 	// Stream reports the first error of any Add.
-	image := initramfs.New()
+	image := initramfs.NewFor(config.Foreign)
 	_ = image.AddProgram(Self, "/proc/self/exe")
 	host.Lab = true
 	declared, _ := json.Marshal(host) // It holds only strings and numbers.

@@ -9,6 +9,10 @@ import (
 
 func checkArch() error { return nil }
 
+type archState struct{}
+
+func (*pending) classify() {}
+
 // setResult sets what the thread's system call returns. With skip, the kernel does not make the call.
 func (t thread) setResult(result int64, skip bool) error {
 	var regs unix.PtraceRegs

@@ -22,7 +22,8 @@ const mostCalls = 2000
 type interposer struct {
 	host Host
 
-	mu    sync.Mutex
+	mu sync.Mutex
+	archState
 	watch *watch
 	// vps caches the VP of each thread's descriptor, until KVM next makes one.
 	vps map[descriptor]int
@@ -81,7 +82,7 @@ func (k *interposer) seen() (Record, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	record := k.watch.Record
-	record.AdapterEnded, record.Steps = k.ended, slices.Clone(record.Steps)
+	record.AdapterEnded, record.Calls, record.Steps = k.ended, slices.Clone(record.Calls), slices.Clone(record.Steps)
 	return record, k.missed
 }
 
@@ -130,6 +131,7 @@ func (k *interposer) decide(call ioctl) verdict {
 	}
 	k.adapterIsVMM = k.adapterIsVMM || k.host.Files && p.Effect == "" && p.belongsTo(k.adapter)
 	p.VP = k.vpOf(p)
+	p.classify()
 	if errno := k.watch.see(p); errno != 0 {
 		return verdict{fail: errno}
 	}
@@ -181,7 +183,10 @@ func (w *watch) see(p *pending) unix.Errno {
 	if p.Effect != Interrupts && (p.Effect != Runs || !p.Late) {
 		kind := Call{Request: p.Request, VP: p.VP}
 		w.counts[kind]++
-		if p.Nth = w.counts[kind]; len(w.Calls) < mostCalls {
+		if p.Nth = w.counts[kind]; p.Part != "" && p.Nth > 2 {
+			w.Calls = slices.DeleteFunc(w.Calls, func(c Call) bool { return c.Request == p.Request && c.VP == p.VP && c.Nth > 1 })
+		}
+		if len(w.Calls) < mostCalls {
 			w.Calls = append(w.Calls, p.Call)
 		}
 	}
@@ -203,7 +208,7 @@ func (w *watch) fails(p *pending, enters bool) bool {
 	if w.Failed || w.Fail == nil {
 		return w.Failed && w.KeepFailing
 	}
-	if p.Name == w.Fail.Name && p.VP == w.Fail.VP && p.Nth == w.Fail.Nth {
+	if p.Name == w.Fail.Name && p.Part == w.Fail.Part && p.VP == w.Fail.VP && p.Nth == w.Fail.Nth {
 		w.Failed, w.Live, w.lost = true, enters || p.Late, p.work()
 		w.Adjusts = p.Subject == "tsc" && slices.Contains(w.tscLoaded, p.VP)
 	}

@@ -22,6 +22,8 @@ type Host struct {
 	Offsets bool
 	// Files also stops the calls on files and Unix sockets, for Faults.Dir.
 	Files bool
+	// Tamper, if set, makes a mutant of the VMM.
+	Tamper Tamper
 }
 
 // Faults is what goes wrong during one watch.
@@ -36,6 +38,8 @@ type Faults struct {
 	KeepOut bool
 	// ExpireTimers has each VP's TSC deadline pass just after the VMM has read its local APIC. It needs Host.Clocks.
 	ExpireTimers bool
+	// FailCounter has each write of arm64's counter fail with ErrInjected.
+	FailCounter bool
 
 	// Dir, if set, has the VMM's file calls on it and beneath it recorded as steps. It needs Host.Files.
 	Dir string
@@ -51,7 +55,7 @@ type Call struct {
 	Request
 	// VP is KVM's ID of the vCPU, or NoVP.
 	VP int
-	// Nth counts the watch's calls with this name and VP, from 1.
+	// Nth counts the watch's calls with this title and VP, from 1.
 	Nth int
 	// Late marks a call that came after its VP was let in, or for NoVP after any was.
 	Late bool `json:",omitempty"`
@@ -59,7 +63,7 @@ type Call struct {
 
 // Record is what a watch has seen so far.
 type Record struct {
-	// Calls leaves out interrupts, and the runs of a VP that has been let in.
+	// Calls leaves out interrupts, and the runs of a VP that has been let in. Of each Part it has a VP's first and last call.
 	Calls []Call
 	// Entered lists the VPs that were let into the guest: those with a KVM_RUN that was not told to exit at once.
 	Entered []int
@@ -114,6 +118,16 @@ type Request struct {
 	Effect Effect `json:",omitempty"`
 	// Subject is the state that is saved or loaded. Requests that can stand in for each other share it.
 	Subject string `json:",omitempty"`
+	// Part is the class of register, where one request serves hundreds of them, each in a call of its own.
+	Part string `json:",omitempty"`
+}
+
+// Title tells requests apart.
+func (r Request) Title() string {
+	if r.Part == "" {
+		return r.Name
+	}
+	return r.Name + " (" + r.Part + ")"
 }
 
 // kvmType is the byte of an ioctl's number that marks it as KVM's.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/clonecheck/clonecheck/internal/arch"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
@@ -58,6 +59,9 @@ const TCG = "tcg"
 // OnTCG returns p with the properties that every version of QEMU's software CPU has.
 func (p Platform) OnTCG() Platform {
 	p.Environment, p.Emulator, p.Slowdown, p.Bounds = reports.Emulated, "qemu", 4, EmulatedBounds
+	if p.Architecture == arch.ARM64 {
+		return p
+	}
 	return p.With(NoConstantTSC)
 }
 
@@ -70,10 +74,13 @@ func (p Platform) OnBochs() Platform {
 
 // ForBackend returns the platform of a guest on an adapter's backend. TCG is an emulator on any host, and may be old.
 func (p Platform) ForBackend(backend string) Platform {
-	if backend == TCG {
-		return p.OnTCG().With(HidesXSAVE)
+	switch {
+	case backend != TCG:
+		return p
+	case p.Architecture == arch.ARM64:
+		return p.OnTCG()
 	}
-	return p
+	return p.OnTCG().With(HidesXSAVE)
 }
 
 // Difference is how a second host differs from the one on which a snapshot was taken.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/clonecheck/clonecheck/internal/arch"
 	"github.com/clonecheck/clonecheck/internal/decompress"
 )
 
@@ -16,13 +17,14 @@ type Driver struct {
 	Module   string // its module, or "" if it is of use only when built in
 	Purpose  string // what it is needed for, to complete "is needed for ..."
 	Optional bool   // loaded if the kernel has it, and no error if not
+	Only     string // the one architecture that needs it, if not all do
 }
 
 var bootDrivers = []Driver{
 	{Option: "BLK_DEV_INITRD", Purpose: "booting from an initramfs"},
 	{Option: "DEVTMPFS", Purpose: "the device nodes in /dev"},
 	{Option: "SERIAL_8250_CONSOLE", Purpose: "the console"},
-	{Option: "ACPI", Purpose: "finding devices"},
+	{Option: "ACPI", Purpose: "finding devices", Only: arch.AMD64},
 }
 
 // GuestDrivers are what a guest under test needs.
@@ -40,8 +42,8 @@ var GuestDrivers = slices.Concat(bootDrivers, []Driver{
 	{Option: "VIRTIO_BALLOON", Module: "virtio_balloon", Purpose: "a balloon", Optional: true},
 	{Option: "HW_RANDOM_VIRTIO", Module: "virtio-rng", Purpose: "an entropy device", Optional: true},
 	{Option: "VIRTIO_VSOCKETS", Module: "vmw_vsock_virtio_transport", Purpose: "talking to the agent"},
-	{Option: "X86_MSR", Module: "msr", Purpose: "reading MSRs"},
-	{Option: "X86_CPUID", Module: "cpuid", Purpose: "reading each VP's CPUID"},
+	{Option: "X86_MSR", Module: "msr", Purpose: "reading MSRs", Only: arch.AMD64},
+	{Option: "X86_CPUID", Module: "cpuid", Purpose: "reading each VP's CPUID", Only: arch.AMD64},
 	{Option: "DEVMEM", Purpose: "reading the generation ID"},
 	{Option: "CGROUPS", Purpose: "holding the workload"},
 	{Option: "SECCOMP_FILTER", Purpose: "tracing the agent"},
@@ -55,11 +57,12 @@ var anyLabDrivers = slices.Concat(bootDrivers, []Driver{
 	{Option: "PACKET", Module: "af_packet", Purpose: "tap devices in the lab", Optional: true},
 })
 
-// LabDrivers are what the lab's emulated AMD host needs.
+// LabDrivers are what a lab on QEMU needs.
 var LabDrivers = slices.Concat(anyLabDrivers, []Driver{
 	{Option: "VIRTIO_PCI", Module: "virtio_pci", Purpose: "the channel to the lab"},
 	{Option: "VIRTIO_CONSOLE", Module: "virtio_console", Purpose: "the channel to the lab"},
-	{Option: "KVM_AMD", Module: "kvm_amd", Purpose: "/dev/kvm in the lab"},
+	{Option: "KVM_AMD", Module: "kvm_amd", Purpose: "/dev/kvm in the lab", Only: arch.AMD64},
+	{Option: "KVM", Purpose: "/dev/kvm in the lab", Only: arch.ARM64},
 })
 
 // IntelLabDrivers are what the lab's emulated Intel host needs.
@@ -96,7 +99,7 @@ func (k *Kernel) config() map[string]string {
 	for _, name := range []string{"config-" + k.Release, "config", ".config"} {
 		if text, err := os.ReadFile(filepath.Join(k.dir(), name)); err == nil {
 			// Any program may have a file called config.
-			if options := parseConfig(string(text)); options["X86_64"] == "y" {
+			if options := parseConfig(string(text)); options["X86_64"] == "y" || options["ARM64"] == "y" {
 				return options
 			}
 		}

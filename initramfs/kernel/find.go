@@ -12,21 +12,25 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/clonecheck/clonecheck/internal/arch"
 	"github.com/clonecheck/clonecheck/internal/cache"
 )
 
-// Kernel is an x86-64 Linux kernel on this host.
+// Kernel is a Linux kernel on this host.
 type Kernel struct {
-	Image   string // the file that was given or found, as an absolute path
-	ELF     string // the uncompressed vmlinux, which boots much faster under emulation
-	BzImage string // "" if none is known
-	Release string // as uname -r prints it
+	Architecture string // a GOARCH
+	Image        string // the file that was given or found, as an absolute path
+	ELF          string // the uncompressed vmlinux, which boots much faster under emulation; on arm64, the uncompressed Image
+	BzImage      string // "" if none is known
+	Release      string // as uname -r prints it
 
 	extracted []byte // the vmlinux, if ELF is ""
 }
 
 // Options steer Find.
 type Options struct {
+	// Architecture is a GOARCH. The default is this program's.
+	Architecture string
 	// Path is a vmlinux or bzImage, or one of the words "reference" and "distribution".
 	Path string
 	// Fetch allows downloading the distribution's kernel into the cache. It needs no root.
@@ -38,13 +42,22 @@ type Options struct {
 }
 
 // otherKernel ends every message about a kernel that will not do.
-const otherKernel = "give --kernel an x86-64 vmlinux or bzImage with the needed drivers, or leave it out to have one found"
+func otherKernel(architecture string) string {
+	kind := "an x86-64 vmlinux or bzImage"
+	if arch.OrNative(architecture) == arch.ARM64 {
+		kind = "an arm64 Image"
+	}
+	return "give --kernel " + kind + " with the needed drivers, or leave it out to have one found"
+}
 
 // Find returns the first of: the given path; the reference kernel beside the executable, then in
 // the cache; a cached distribution kernel; a kernel in /boot that has the drivers; a download.
 func Find(ctx context.Context, options Options) (*Kernel, error) {
 	if options.Progress == nil {
 		options.Progress = io.Discard
+	}
+	if options.Architecture = arch.OrNative(options.Architecture); options.Architecture == arch.ARM64 {
+		return findARM64(ctx, options)
 	}
 	switch options.Path {
 	case "distribution":
@@ -111,7 +124,7 @@ func firstSuitable(ctx context.Context, root string, options Options) (found *Ke
 		if err == nil {
 			return k, reasons
 		}
-		reasons += fmt.Sprintf("Passed over: %s.\n", strings.TrimSuffix(err.Error(), "; "+otherKernel))
+		reasons += fmt.Sprintf("Passed over: %s.\n", strings.TrimSuffix(err.Error(), "; "+otherKernel(options.Architecture)))
 	}
 	return nil, reasons
 }

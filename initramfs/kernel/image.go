@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/clonecheck/clonecheck/internal/arch"
 	"github.com/clonecheck/clonecheck/internal/cache"
 	"github.com/clonecheck/clonecheck/internal/decompress"
 	"github.com/clonecheck/clonecheck/internal/lazy"
@@ -38,15 +39,15 @@ func open(ctx context.Context, path string, options Options) (*Kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	data, err := readImage(path)
+	data, err := readImage(path, arch.AMD64)
 	if err != nil {
 		return nil, err
 	}
 	wrong := func(why error) error {
-		return fmt.Errorf("%s is not an x86-64 Linux kernel (%w); %s", path, why, otherKernel)
+		return fmt.Errorf("%s is not an x86-64 Linux kernel (%w); %s", path, why, otherKernel(arch.AMD64))
 	}
 
-	k := &Kernel{Image: path, ELF: path}
+	k := &Kernel{Architecture: arch.AMD64, Image: path, ELF: path}
 	if isBzImage(data) {
 		k.BzImage = path
 		if data, err = k.unpack(ctx, data, options, wrong); err != nil {
@@ -58,7 +59,7 @@ func open(ctx context.Context, path string, options Options) (*Kernel, error) {
 	}
 	if k.BzImage == "" {
 		sibling := filepath.Join(filepath.Dir(path), "bzImage")
-		if data, err := readImage(sibling); err == nil && bzImageRelease(data) == k.Release {
+		if data, err := readImage(sibling, arch.AMD64); err == nil && bzImageRelease(data) == k.Release {
 			k.BzImage = sibling
 		}
 	}
@@ -110,17 +111,17 @@ func (k *Kernel) vmlinux() ([]byte, error) {
 	return os.ReadFile(k.ELF)
 }
 
-func readImage(path string) ([]byte, error) {
+func readImage(path, architecture string) ([]byte, error) {
 	info, err := os.Stat(path)
 	var data []byte
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, fmt.Errorf("the kernel %s does not exist; %s", path, otherKernel)
+		return nil, fmt.Errorf("the kernel %s does not exist; %s", path, otherKernel(architecture))
 	case err != nil:
 	case info.IsDir():
 		return nil, fmt.Errorf("the kernel %s is a folder; give --kernel the vmlinux or bzImage file itself", path)
 	case !info.Mode().IsRegular() || info.Size() > maxImage:
-		return nil, fmt.Errorf("the kernel %s is not a regular file of at most 2 GiB; %s", path, otherKernel)
+		return nil, fmt.Errorf("the kernel %s is not a regular file of at most 2 GiB; %s", path, otherKernel(architecture))
 	default:
 		data, err = os.ReadFile(path)
 	}

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/clonecheck/clonecheck/internal/arch"
 	"github.com/clonecheck/clonecheck/internal/decompress"
 	"github.com/clonecheck/clonecheck/internal/lazy"
 )
@@ -22,7 +23,7 @@ func (k *Kernel) Modules(needs ...Driver) ([]string, error) {
 	var missing []string
 	for _, driver := range needs {
 		setting := config[driver.Option]
-		if setting == "y" {
+		if setting == "y" || driver.Only != "" && driver.Only != arch.OrNative(k.Architecture) {
 			continue
 		}
 		tree.index()
@@ -35,13 +36,13 @@ func (k *Kernel) Modules(needs ...Driver) ([]string, error) {
 		case driver.Optional:
 		case setting == "m" && name != "":
 			return nil, fmt.Errorf("the kernel %s has CONFIG_%s as the module %s, which is needed for %s but is not in %s; "+
-				"install this kernel's modules there, or %s", k.Image, driver.Option, name, driver.Purpose, tree.dir, otherKernel)
+				"install this kernel's modules there, or %s", k.Image, driver.Option, name, driver.Purpose, tree.dir, otherKernel(k.Architecture))
 		case config != nil, name != "" && tree.builtin != nil && !tree.builtin[name]:
 			missing = append(missing, fmt.Sprintf("CONFIG_%s (needed for %s)", driver.Option, driver.Purpose))
 		}
 	}
 	if len(missing) > 0 {
-		return nil, fmt.Errorf("the kernel %s lacks %s; %s", k.Image, strings.Join(missing, ", "), otherKernel)
+		return nil, fmt.Errorf("the kernel %s lacks %s; %s", k.Image, strings.Join(missing, ", "), otherKernel(k.Architecture))
 	}
 	return tree.order, nil
 }

@@ -50,6 +50,24 @@ func (a *Archive) configure(settings string) error {
 	return os.WriteFile(filepath.Join(a.work, "apt.conf"), []byte(a.settings), 0o644)
 }
 
+// Debian returns the code name of the system's release, or nothing if it is not Debian or lacks apt.
+func Debian() string {
+	system, _ := os.ReadFile("/etc/os-release")
+	_, rest, _ := strings.Cut("\n"+string(system), "\nVERSION_CODENAME=")
+	if !strings.Contains("\n"+string(system), "\nID=debian\n") || Missing() != "" {
+		return ""
+	}
+	release, _, _ := strings.Cut(rest, "\n")
+	return release
+}
+
+// UseArchitecture has apt see an empty system of another architecture, so that it downloads every dependency. It comes before Update.
+func (a *Archive) UseArchitecture(architecture string) error {
+	return errors.Join(os.WriteFile(filepath.Join(a.work, "status"), nil, 0o644), a.configure(fmt.Sprintf(`#clear APT::Architectures;
+APT::Architecture "%[1]s"; APT::Architectures { "%[1]s"; }; Dir::State::status "%[2]s/status"; pkgCacheGen::Essential "none";
+`, architecture, a.work)))
+}
+
 // UseBackports replaces the sources by a Debian release and its backports, from the mirror that the system has for
 // that release. It comes before Update.
 func (a *Archive) UseBackports(ctx context.Context, release string) error {

@@ -65,7 +65,7 @@ func (r *run) onTCG() bool { return strings.EqualFold(r.Target.Backend, "tcg") }
 // neither host passed the other's cases.
 func identity(r *reports.Report) string {
 	return fmt.Sprintf("%q", []string{
-		r.Target.Name, r.Target.Backend, r.Target.Version, string(r.Host.Environment), r.Host.CPU, r.Host.Vendor,
+		r.Target.Name, r.Target.Backend, r.Target.Version, string(r.Host.Environment), r.Host.Arch(), r.Host.CPU, r.Host.Vendor,
 		r.Host.Kernel, r.Guest.Kernel, r.Guest.Image, r.Guest.Agent, r.Suite, r.Target.Note + r.Target.Binary + r.Target.Settings,
 		r.Target.Mode, r.Target.RestoreVersion, r.Target.RestoreBinary,
 	})

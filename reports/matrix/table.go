@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/clonecheck/clonecheck/internal/arch"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/reports/internal/text"
 )
@@ -128,6 +129,7 @@ func newColumn(r *run) column {
 		},
 		run: r,
 	}
+	c.Details[0] += ", " + text.Clip(arch.Title(r.Host.Arch()), headingLimit)
 	if r.Target.Mode != "" {
 		c.Details = append(c.Details, "mode "+text.Clip(r.Target.Mode, headingLimit))
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent"
 	"github.com/clonecheck/clonecheck/guestagent/repair"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/observer"
 	"github.com/clonecheck/clonecheck/harness/target/intree"
 )
 
@@ -43,6 +44,8 @@ type Mutant struct {
 	On string
 	// Outside has the observer supply the test controls, in place of the adapter.
 	Outside bool
+	// Tamper is the change, if the observer makes it.
+	Tamper observer.Tamper
 	// HostFlags, if set, lists CPU flags as in /proc/cpuinfo. On a host with none of them the change has no effect.
 	HostFlags []string
 

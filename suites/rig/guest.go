@@ -15,6 +15,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/platform"
+	"github.com/clonecheck/clonecheck/internal/arch"
 	"github.com/clonecheck/clonecheck/internal/lazy"
 	"github.com/clonecheck/clonecheck/reports"
 )
@@ -82,6 +83,10 @@ func (g Guest) cmdline(t *harness.T) string {
 		// The emulated CPU has no constant TSC. Without kvm-clock, a vCPU that starts would calibrate its delays against
 		// the ticks of the others, and wait for ever if those are idle.
 		words = append(words, "lpj=10000000")
+	}
+	if t.Platform.Architecture == arch.ARM64 {
+		// The probe maps the generation ID and the GIC, which their drivers claim.
+		words = append(words, "iomem=relaxed")
 	}
 	if g.Without != "" {
 		words = append(words, "clonecheck.without="+g.Without)

@@ -14,7 +14,7 @@ func Online() ([]int, error) {
 	if err != nil {
 		return nil, err
 	}
-	return parse(string(text))
+	return Parse(string(text))
 }
 
 // Set brings a CPU online or takes it offline.
@@ -26,8 +26,8 @@ func Set(cpu int, online bool) error {
 	return os.WriteFile(fmt.Sprintf("/sys/devices/system/cpu/cpu%d/online", cpu), []byte(value), 0)
 }
 
-// parse reads the kernel's list format, such as "0-2,5".
-func parse(text string) ([]int, error) {
+// Parse reads the kernel's list format, such as "0-2,5".
+func Parse(text string) ([]int, error) {
 	var cpus []int
 	for span := range strings.SplitSeq(strings.TrimSpace(text), ",") {
 		from, to, isRange := strings.Cut(span, "-")

@@ -29,13 +29,16 @@ type Device struct {
 	Port  int64
 }
 
-// Open opens "acpi", "ports:FIRST" or "none".
+// Open opens "acpi", "ports:FIRST" or "none". The first also finds the same device in a device tree.
 func Open(source string) (*Device, error) {
 	kind, argument, _ := strings.Cut(source, ":")
 	switch kind {
 	case "none":
 		return nil, ErrNoDevice
 	case "acpi":
+		if address, found := devmem.InDeviceTree("microsoft,vmgenid"); found {
+			return mapPhysical(address)
+		}
 		return openACPI()
 	case "ports":
 		port, err := strconv.ParseUint(argument, 0, 16)
@@ -71,7 +74,7 @@ func openACPI() (*Device, error) {
 }
 
 func mapPhysical(address uint64) (*Device, error) {
-	const advice = "it needs CONFIG_DEVMEM, no lockdown, and a page that the memory map reserves; under UEFI, add iomem=relaxed to the kernel command line"
+	const advice = "it needs CONFIG_DEVMEM, no lockdown, and a page that the memory map reserves; under UEFI or with a device tree, add iomem=relaxed to the kernel command line"
 	id, err := devmem.Map(address, len(protocol.Generation{}))
 	if err != nil {
 		return nil, fmt.Errorf("%w: mapping it failed (%s): %w", ErrKernelOnly, advice, err)
@@ -94,7 +97,8 @@ func (d *Device) KernelWatches() bool { return d.Mapped != nil && DriverBound() 
 
 // DriverBound says whether the kernel's driver watches a device, whether or not user space can.
 func DriverBound() bool {
-	// The driver moved from the ACPI bus to the platform bus in Linux 6.10.
-	bound, _ := filepath.Glob("/sys/bus/*/drivers/vmgenid/*:*")
+	// The driver moved from the ACPI bus to the platform bus in Linux 6.10. A device is named ID:N, or
+	// from a device tree ADDRESS.NODE.
+	bound, _ := filepath.Glob("/sys/bus/*/drivers/vmgenid/*[:.]*")
 	return len(bound) > 0
 }

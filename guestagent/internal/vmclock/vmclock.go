@@ -33,17 +33,27 @@ const fieldsEnd = 112
 // Linux lists the range in a device's _CRS under the device's ACPI ID.
 var resource = lazy.Regexp(`(?m)^ *([0-9a-f]{8,16})-[0-9a-f]+ : (?:AMZNC10C|VMCLOCK):`)
 
-// Open finds the device.
-func Open() (Device, error) {
+func find() (uint64, error) {
+	if address, found := devmem.InDeviceTree("amazon,vmclock"); found {
+		return address, nil
+	}
 	ranges, err := os.ReadFile("/proc/iomem")
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
 	found := resource().FindSubmatch(ranges)
 	if found == nil {
-		return nil, ErrNoDevice
+		return 0, ErrNoDevice
 	}
-	address, _ := strconv.ParseUint(string(found[1]), 16, 64)
+	return strconv.ParseUint(string(found[1]), 16, 64)
+}
+
+// Open finds the device.
+func Open() (Device, error) {
+	address, err := find()
+	if err != nil {
+		return nil, err
+	}
 	page, err := devmem.Map(address, fieldsEnd)
 	if err != nil {
 		return nil, fmt.Errorf("mapping the VMClock page: %w", err)

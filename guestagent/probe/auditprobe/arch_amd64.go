@@ -4,6 +4,11 @@ import "golang.org/x/sys/unix"
 
 const sysOpen = unix.SYS_OPEN
 
+// These are where struct pthread has the thread's ID.
+const glibcTID, muslTID = 0x2d0, 0x30
+
+func codeAddress(word uint64) uint64 { return word }
+
 func stackPointer(registers *unix.PtraceRegs) uint64 { return registers.Rsp }
 
 // followsCall tells a return address from a pointer to a function, by the seven bytes before it: they end in

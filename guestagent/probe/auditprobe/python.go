@@ -136,9 +136,6 @@ func (p peeker) bytes(address, size uint64) []byte {
 
 func (p peeker) word(address uint64) uint64 { return binary.LittleEndian.Uint64(p.bytes(address, 8)) }
 
-// These are where struct pthread has the thread's ID, on x86-64.
-const glibcTID, muslTID = 0x2d0, 0x30
-
 // walk trusts no pointer: each loop is bounded, and a frame counts only if its code has the type of code.
 func (i *interpreter) walk(p peeker, base uint64, of thread, yield func(pythonFrame) bool) {
 	// next is in PyThreadState, and objectType in PyObject.

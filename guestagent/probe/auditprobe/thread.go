@@ -166,7 +166,7 @@ func (t thread) callers(maps []*procfs.ProcMap, depth int) iter.Seq[string] {
 			return
 		}
 		for stack := t.read(top, depth); len(stack) >= 8; stack = stack[8:] {
-			address := binary.LittleEndian.Uint64(stack)
+			address := codeAddress(binary.LittleEndian.Uint64(stack))
 			if name := codeAt(maps, address); name != "" && followsCall(t.read(address-7, 7)) && !yield(name) {
 				return
 			}

@@ -1,4 +1,4 @@
-//go:build linux && amd64
+//go:build linux && (amd64 || arm64)
 
 // Command clonecheck tells whether a VMM clones virtual machines correctly.
 package main

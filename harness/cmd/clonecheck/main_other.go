@@ -1,4 +1,4 @@
-//go:build !linux || !amd64
+//go:build !linux || !(amd64 || arm64)
 
 package main
 
@@ -9,6 +9,6 @@ import (
 )
 
 func main() {
-	fmt.Fprintf(os.Stderr, "clonecheck runs on Linux on x86-64 only, and this is %s/%s. Run it on such a host or in such a VM.\n", runtime.GOOS, runtime.GOARCH)
+	fmt.Fprintf(os.Stderr, "clonecheck runs on Linux on x86-64 and arm64 only, and this is %s/%s. Run it on such a host or in such a VM.\n", runtime.GOOS, runtime.GOARCH)
 	os.Exit(3)
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/setup"
 	"github.com/clonecheck/clonecheck/harness/internal/version"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
+	"github.com/clonecheck/clonecheck/harness/lab"
 	"github.com/clonecheck/clonecheck/reports/auditreport"
 	"github.com/clonecheck/clonecheck/suites/audit"
 )
@@ -91,7 +92,7 @@ func (p *auditPlan) earlierResults() (paths []string) {
 func (p *auditPlan) openRoot(ctx context.Context, scratch string) (err error) {
 	guest := &p.Setup.Image
 	if p.Image != "" {
-		if guest.Root, err = rootfs.OpenImage(ctx, p.Image, scratch); err != nil {
+		if guest.Root, err = rootfs.OpenImage(ctx, lab.Architecture(p.Setup.LabHost), p.Image, scratch); err != nil {
 			return fmt.Errorf("--image: %w", err)
 		}
 	} else if guest.Root, err = rootfs.Open(ctx, p.RootFS, scratch, p.earlierResults()...); err != nil {

@@ -73,13 +73,13 @@ func (f *siteFlags) registerImage(cmd *cobra.Command) {
 func (f *siteFlags) registerPlace(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar((*string)(&f.Target.Lab), "lab", string(lab.Auto), "use the emulated KVM host: auto, always or never")
-	flags.StringVar(&f.LabHost, "lab-host", "", "use the lab with a CPU of this vendor: amd, on QEMU, or intel, on Bochs (default: amd, where --lab uses the lab)")
+	flags.StringVar(&f.LabHost, "lab-host", "", "use the lab with this CPU: amd or arm64, on QEMU, or intel, on Bochs (default: amd, where --lab uses the lab)")
 	flags.StringVar(&f.LabCPU, "lab-cpu", lab.DefaultCPU, "the lab's CPU: as for QEMU's -cpu, or on Intel MODEL[,count=N][,ips=N]")
 	flags.StringVar(&f.LabKernel, "lab-kernel", "", "the lab's own kernel, as for --kernel (default: the guest's)")
 	flags.StringVar(&f.LabCmdline, "lab-cmdline", "", "more parameters for the lab's kernel; an unknown NAME=VALUE goes into the lab's environment")
-	flags.StringVar(&f.Kernel, "kernel", "", "a vmlinux or bzImage, or reference or distribution (default: the first of those two at hand)")
+	flags.StringVar(&f.Kernel, "kernel", "", "a vmlinux, a bzImage or an arm64 Image, or reference or distribution (default: the first of those two at hand)")
 	_ = cmd.RegisterFlagCompletionFunc("lab", cobra.FixedCompletions([]string{"auto", "always", "never"}, cobra.ShellCompDirectiveNoFileComp))
-	_ = cmd.RegisterFlagCompletionFunc("lab-host", cobra.FixedCompletions([]string{lab.AMD, lab.Intel}, cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("lab-host", cobra.FixedCompletions([]string{lab.AMD, lab.Intel, lab.ARM64}, cobra.ShellCompDirectiveNoFileComp))
 }
 
 func (f *siteFlags) registerJobs(cmd *cobra.Command) {

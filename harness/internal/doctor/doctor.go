@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
+	"runtime"
 	"strings"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/harness/lab"
 	"github.com/clonecheck/clonecheck/harness/platform"
+	"github.com/clonecheck/clonecheck/internal/arch"
 	"github.com/clonecheck/clonecheck/internal/cache"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/vmm/backend"
@@ -53,7 +55,7 @@ func (e examination) say(mark, subject, format string, args ...any) {
 	}
 }
 
-// Examine prints its findings, and says whether the in-tree VMM can run here. It adds the logs of a VM that fails.
+// Examine prints its findings, and says whether the in-tree VMM, or on arm64 QEMU, can run here. It adds the logs of a VM that fails.
 func (h Host) Examine(ctx context.Context, out io.Writer, logs Archive) bool {
 	e, info := examination{h, out, logs}, platform.Local()
 	fmt.Fprintf(out, "%s, Linux %s, %s\n\n", info.CPU, info.Kernel, info.Environment)
@@ -62,6 +64,7 @@ func (h Host) Examine(ctx context.Context, out io.Writer, logs Archive) bool {
 	needsLab := errors.Is(kvmErr, backend.ErrAbsent)
 	hasLab := e.lab(ctx, needsLab)
 	e.intelLab()
+	e.armLab()
 	hasScratch := e.scratch()
 	e.room("cache", cache.Location(), "CLONECHECK_CACHE", cacheMiB)
 	hasKernel := e.kernel(ctx)
@@ -74,7 +77,11 @@ func (h Host) Examine(ctx context.Context, out io.Writer, logs Archive) bool {
 		return false
 	}
 	var ways []string
-	if kvmErr == nil && e.try(ctx, "kvm") {
+	if runtime.GOARCH == arch.ARM64 {
+		if e.try(ctx, "qemu") {
+			ways = append(ways, "`clonecheck run --target qemu` works. The in-tree VMM is for x86-64 alone.")
+		}
+	} else if kvmErr == nil && e.try(ctx, "kvm") {
 		ways = append(ways, "`clonecheck run` uses this host's KVM.")
 	} else if needsLab && hasLab && e.try(ctx, "kvm") {
 		ways = append(ways, "`clonecheck run` uses the lab, an emulated KVM host.")
@@ -123,7 +130,6 @@ func (e examination) mshv(ctx context.Context) bool {
 func (e examination) lab(ctx context.Context, needed bool) bool {
 	emulator, err := lab.EmulatorOf(lab.AMD)
 	if err != nil {
-		e.say(lacking, "lab", "%v", err)
 		return false
 	}
 	spec := emulator.Spec()
@@ -151,6 +157,16 @@ func (e examination) intelLab() {
 	} else {
 		e.say(good, "Intel lab", "--lab-host intel builds %s once, with %s", spec.Name, strings.Join(spec.Programs, ", "))
 	}
+}
+
+func (e examination) armLab() {
+	if runtime.GOARCH != arch.ARM64 {
+		if _, err := lab.FindTwin(); err != nil {
+			e.say(lacking, "arm64 lab", "%v", err)
+			return
+		}
+	}
+	e.say(good, "arm64 lab", "--lab-host arm64 downloads a kernel, and on Debian QEMU")
 }
 
 func (e examination) externalVMMs(ctx context.Context) {

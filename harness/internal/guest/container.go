@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/clonecheck/clonecheck/guestagent"
 	"github.com/clonecheck/clonecheck/guestagent/repair"
+	"github.com/clonecheck/clonecheck/internal/arch"
 )
 
 // provideDevices adds to /dev what the OCI runtime specification asks for, with Docker's options:
@@ -167,7 +169,7 @@ func explainExec(failed *fs.PathError) string {
 	case errors.Is(failed, unix.ENOENT) && absent == nil:
 		return "; the file is there, so its interpreter is missing, or it is a script with CRLF line ends"
 	case errors.Is(failed, unix.ENOEXEC):
-		return "; it is not a program for x86-64, or a script that does not start with #!"
+		return "; it is not a program for " + arch.Title(runtime.GOARCH) + ", or a script that does not start with #!"
 	}
 	return ""
 }

@@ -59,6 +59,8 @@ type Config struct {
 	Hooks string
 	// Host, if set, makes this a guest for `vm`, whose workload and hooks are programs of this host.
 	Host *HostFiles
+	// Foreign is set if the guest's architecture is not this host's.
+	Foreign *initramfs.Foreign
 }
 
 // AgentName says in a report whose agent the image has.
@@ -89,7 +91,7 @@ func Assemble(config Config) (_ *Image, err error) {
 	if err != nil {
 		return nil, err
 	}
-	image := initramfs.New()
+	image := initramfs.NewFor(config.Foreign)
 	start := plan{Workload: config.Workload, ByHand: config.Host != nil}
 	if config.Initramfs != "" {
 		if err := image.SetBase(config.Initramfs); err != nil {

@@ -31,7 +31,7 @@ func piped(t *testing.T, content []byte) string {
 func TestAnArchiveMayComeThroughAPipe(t *testing.T) {
 	image := saved(t, asIs, archive(t, "a=1"))
 	for _, content := range [][]byte{image, inTwoStreams(t, image)} {
-		root, err := OpenImage(t.Context(), piped(t, content), t.TempDir())
+		root, err := OpenImage(t.Context(), "amd64", piped(t, content), t.TempDir())
 		require.NoError(t, err)
 		assert.Equal(t, map[string]string{"/a": "1"}, contents(t, root))
 	}
@@ -78,7 +78,7 @@ func TestTooMuchIsRefusedByItsHeader(t *testing.T) {
 	start := append(header.Bytes(), make([]byte, 512)...)
 	_, err := Open(t.Context(), save(t, inTwoStreams(t, start)), t.TempDir())
 	require.ErrorContains(t, err, "limit of 1.0 TiB")
-	_, err = OpenImage(t.Context(), save(t, saved(t, asIs, start)), t.TempDir())
+	_, err = OpenImage(t.Context(), "amd64", save(t, saved(t, asIs, start)), t.TempDir())
 	assert.ErrorContains(t, err, "limit of 1.0 TiB")
 }
 

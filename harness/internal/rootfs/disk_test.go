@@ -42,7 +42,7 @@ func TestAnExt4ImageMayBeCompressedOrPiped(t *testing.T) {
 	require.ErrorContains(t, err, "unexpected EOF")
 	_, err = Open(t.Context(), piped(t, image[:len(image)/2]), t.TempDir())
 	require.ErrorContains(t, err, "it is cut short")
-	_, err = OpenImage(t.Context(), plain, t.TempDir())
+	_, err = OpenImage(t.Context(), "amd64", plain, t.TempDir())
 	require.ErrorContains(t, err, "give it to --rootfs")
 	binary.LittleEndian.PutUint32(image[1028:], 1<<31)
 	_, err = Open(t.Context(), save(t, image), t.TempDir())

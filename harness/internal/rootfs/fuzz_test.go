@@ -18,7 +18,7 @@ func FuzzManifests(f *testing.F) {
 			`"manifests":[{"mediaType":"application/vnd.oci.image.` + kind + `.v1+json",` + digest + `}]}`)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		found, err := findImage(func(string) (*filetree.Node, error) {
+		found, err := findImage("amd64", func(string) (*filetree.Node, error) {
 			return &filetree.Node{Mode: unix.S_IFREG, Data: []byte(text)}, nil
 		})
 		if err == nil {

@@ -16,8 +16,8 @@ import (
 	"github.com/clonecheck/clonecheck/initramfs/filetree"
 )
 
-// OpenImage is Open for the archive of `docker save`, an OCI archive or an OCI layout.
-func OpenImage(ctx context.Context, path, scratch string) (root *Root, err error) {
+// OpenImage is Open for the archive of `docker save`, an OCI archive or an OCI layout. It takes the image for a GOARCH.
+func OpenImage(ctx context.Context, architecture, path, scratch string) (root *Root, err error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
@@ -34,7 +34,7 @@ func OpenImage(ctx context.Context, path, scratch string) (root *Root, err error
 		})
 	}
 	if err == nil {
-		root, err = flatten(ctx, from, scratch)
+		root, err = flatten(ctx, architecture, from, scratch)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
@@ -42,8 +42,8 @@ func OpenImage(ctx context.Context, path, scratch string) (root *Root, err error
 	return root, nil
 }
 
-func flatten(ctx context.Context, from store, scratch string) (*Root, error) {
-	image, err := findImage(from)
+func flatten(ctx context.Context, architecture string, from store, scratch string) (*Root, error) {
+	image, err := findImage(architecture, from)
 	if err != nil {
 		return nil, err
 	}

@@ -48,7 +48,7 @@ func TestLayersApplyAsTheSpecificationSays(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			image := saved(t, asIs, archive(t, strings.Fields(c.lower)...), archive(t, strings.Fields(c.upper)...))
-			root, err := OpenImage(t.Context(), save(t, image), t.TempDir())
+			root, err := OpenImage(t.Context(), "amd64", save(t, image), t.TempDir())
 			require.NoError(t, err)
 			var got []string
 			for name, content := range contents(t, root) {
@@ -67,7 +67,7 @@ func TestEachLayerHasItsOwnCompression(t *testing.T) {
 			}
 			return layer
 		}, archive(t, "a=1"), archive(t, "b=2"))
-		root, err := OpenImage(t.Context(), save(t, image), t.TempDir())
+		root, err := OpenImage(t.Context(), "amd64", save(t, image), t.TempDir())
 		require.NoError(t, err)
 		assert.Equal(t, map[string]string{"/a": "1", "/b": "2"}, contents(t, root))
 	}
@@ -75,11 +75,11 @@ func TestEachLayerHasItsOwnCompression(t *testing.T) {
 
 func TestALayerIsWholeIfItsDigestSaysSo(t *testing.T) {
 	layer := archive(t, "a=1", "b=2")
-	root, err := OpenImage(t.Context(), save(t, saved(t, asIs, layer[:len(layer)-1024])), t.TempDir())
+	root, err := OpenImage(t.Context(), "amd64", save(t, saved(t, asIs, layer[:len(layer)-1024])), t.TempDir())
 	require.NoError(t, err)
 	assert.Len(t, contents(t, root), 2)
 
 	cut := saved(t, func(_ int, layer []byte) []byte { return layer[:1024] }, layer)
-	_, err = OpenImage(t.Context(), save(t, cut), t.TempDir())
+	_, err = OpenImage(t.Context(), "amd64", save(t, cut), t.TempDir())
 	assert.ErrorContains(t, err, "layer 1: it is damaged")
 }

@@ -19,12 +19,10 @@ type manifest struct {
 	Layers []string
 }
 
-// platform is that of every guest.
-const platform = "linux/amd64"
-
-// search finds the images for the platform.
+// search finds the images for the guest's platform.
 type search struct {
-	from store
+	platform string
+	from     store
 	// found goes by the name of the configuration, which several tags may share.
 	found map[string]image
 	// others has the platforms that were passed over.
@@ -37,8 +35,8 @@ type image struct {
 	layers []string
 }
 
-func findImage(from store) (_ image, err error) {
-	s := search{from: from, found: map[string]image{}, others: map[string]bool{}, seen: map[v1.Hash]bool{}}
+func findImage(architecture string, from store) (_ image, err error) {
+	s := search{platform: "linux/" + architecture, from: from, found: map[string]image{}, others: map[string]bool{}, seen: map[v1.Hash]bool{}}
 	switch {
 	case from.isDockerArchive():
 		err = s.addSaved()
@@ -56,9 +54,9 @@ func findImage(from store) (_ image, err error) {
 		return slices.Collect(maps.Values(s.found))[0], nil
 	case len(s.found) == 0 && len(s.others) > 0:
 		return image{}, fmt.Errorf("the image is for %.200s, and the guest is %s; build or pull it with --platform %[2]s",
-			strings.Join(slices.Sorted(maps.Keys(s.others)), " and "), platform)
+			strings.Join(slices.Sorted(maps.Keys(s.others)), " and "), s.platform)
 	}
-	return image{}, fmt.Errorf("it holds %d images for %s; save exactly one, with `docker save NAME:TAG`", len(s.found), platform)
+	return image{}, fmt.Errorf("it holds %d images for %s; save exactly one, with `docker save NAME:TAG`", len(s.found), s.platform)
 }
 
 func (s *search) parse(name string, into any) error {
@@ -131,8 +129,8 @@ func (s *search) add(m manifest) error {
 
 func (s *search) fits(system, architecture string) bool {
 	name := system + "/" + architecture
-	if name != platform {
+	if name != s.platform {
 		s.others[name] = true
 	}
-	return name == platform
+	return name == s.platform
 }

@@ -147,7 +147,7 @@ func TestEachFormOfAnImageGivesTheSameRoot(t *testing.T) {
 	ociArchive, err := exec.Command("tar", "-C", dir, "-c", ".").Output()
 	require.NoError(t, err)
 	for _, path := range []string{dir, save(t, ociArchive), save(t, saved), save(t, inTwoStreams(t, saved))} {
-		root, err := OpenImage(t.Context(), path, t.TempDir())
+		root, err := OpenImage(t.Context(), "amd64", path, t.TempDir())
 		require.NoError(t, err)
 		assert.Equal(t, map[string]string{"/keep": "1", "/link": "1", "/opaque/new": "7", "/changed": "8", "/usr/lib/new": "9"}, contents(t, root))
 		root.Files = nil
@@ -156,6 +156,13 @@ func TestEachFormOfAnImageGivesTheSameRoot(t *testing.T) {
 		_, err = Open(t.Context(), path, t.TempDir())
 		assert.ErrorContains(t, err, "--image")
 	}
+}
+
+func TestTheGuestsArchitectureIsPicked(t *testing.T) {
+	_, err := OpenImage(t.Context(), "arm64", writeLayout(t, "amd64", "arm64"), t.TempDir())
+	require.NoError(t, err)
+	_, err = OpenImage(t.Context(), "arm64", writeLayout(t, "amd64"), t.TempDir())
+	assert.ErrorContains(t, err, "the image is for linux/amd64, and the guest is linux/arm64")
 }
 
 func TestAWrongImageIsRefusedWithItsCause(t *testing.T) {
@@ -172,7 +179,7 @@ func TestAWrongImageIsRefusedWithItsCause(t *testing.T) {
 		writeLayout(t, "arm64"):         "the image is for linux/arm64",
 		damaged:                         "layer 2: it is damaged",
 	} {
-		_, err := OpenImage(t.Context(), path, t.TempDir())
+		_, err := OpenImage(t.Context(), "amd64", path, t.TempDir())
 		assert.ErrorContains(t, err, cause)
 	}
 }

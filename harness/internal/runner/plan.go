@@ -51,10 +51,6 @@ func (p Plan) Execute(ctx context.Context) (*reports.Report, reports.Policy, err
 	if err != nil {
 		return nil, run.Policy, err
 	}
-	target, err := s.Target.Identified()
-	if err != nil {
-		return nil, run.Policy, err
-	}
 	if run.Output, err = output.Open(p.Out, reportLayout); err != nil {
 		return nil, run.Policy, err
 	}
@@ -63,8 +59,13 @@ func (p Plan) Execute(ctx context.Context) (*reports.Report, reports.Policy, err
 		return nil, run.Policy, err
 	}
 	defer s.Close()
+	target, err := s.Target.Identified()
+	if err != nil {
+		return nil, run.Policy, err
+	}
 
 	report := run.Begin(target, s.GuestInfo)
+	run.On(s.Architecture())
 	if s.Target.Unavailable != "" {
 		return report, run.Policy, run.Unavailable(s.Target.Unavailable)
 	}

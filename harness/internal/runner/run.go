@@ -15,6 +15,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/version"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/harness/platform"
+	"github.com/clonecheck/clonecheck/internal/arch"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
@@ -50,6 +51,16 @@ func (r *Run) Begin(target reports.Target, guest reports.Guest) *reports.Report 
 	}
 	r.settleRest(reports.Skipped, "the run ended before this case")
 	return r.report
+}
+
+// On settles the selected cases that are about another architecture than the VMM's. Its worker may not even have them.
+func (r *Run) On(architecture string) {
+	r.report.Host.Architecture = architecture
+	for _, c := range r.Selected {
+		if !c.AppliesOn(architecture) {
+			*r.entry(c.ID) = c.Result(reports.NotApplicable, "the case is about "+arch.Title(c.Architecture))
+		}
+	}
 }
 
 func (r *Run) setPlatform(p platform.Platform) {
@@ -92,6 +103,9 @@ func (r *Run) Execute(ctx context.Context, s *setup.Setup) error {
 	var long, others [][]worker.Job
 	for round := range r.Repeat {
 		for _, c := range r.Selected {
+			if !c.AppliesOn(s.Architecture()) {
+				continue
+			}
 			if batch := []worker.Job{{Case: c.ID, Round: round}}; c.Long && s.Workers > 1 {
 				long = append(long, batch)
 			} else {

@@ -3,10 +3,12 @@ package selftest
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/internal/exit"
 	"github.com/clonecheck/clonecheck/harness/internal/output"
 	"github.com/clonecheck/clonecheck/harness/internal/runner"
@@ -28,6 +30,7 @@ func (r *Run) Execute(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	r.Cases = slices.DeleteFunc(slices.Clone(r.Cases), func(c harness.Case) bool { return !c.AppliesOn(s.Architecture()) })
 	if r.Output, err = output.Open(r.Out, Layout); err != nil {
 		return err
 	}

@@ -26,7 +26,7 @@ import (
 // Options are the user's choices.
 type Options struct {
 	Target targets.Choice
-	// LabHost, if set, is the vendor of the lab's CPU, and asks for the lab. LabCPU is in the notation of that host's emulator, or empty.
+	// LabHost, if set, is the vendor or the architecture of the lab's CPU, and asks for the lab. LabCPU is in the notation of that host's emulator, or empty.
 	LabHost, LabCPU string
 	// LabKernel, if set, is the lab's own kernel, as for Kernel. LabCmdline is added to its command line.
 	LabKernel, LabCmdline string
@@ -83,6 +83,9 @@ func Resolve(ctx context.Context, options Options) (_ *Setup, err error) {
 	}
 	if options.Target.Lab, err = options.Target.Lab.On(options.LabHost); err != nil {
 		return nil, fmt.Errorf("--lab-host: %w", err)
+	}
+	if err := options.findForeign(); err != nil {
+		return nil, err
 	}
 	s := &Setup{options: options, GuestInfo: reports.Guest{Agent: options.Image.AgentName()}}
 	if s.Target, err = targets.Resolve(ctx, options.Target); err != nil {
@@ -155,7 +158,7 @@ func (s *Setup) sizeGuest() error {
 func (s *Setup) needsKernel() bool { return !s.options.NoGuest || s.Target.InLab() }
 
 func (s *Setup) findKernel(ctx context.Context) (err error) {
-	s.kernel, err = kernel.Find(ctx, kernel.Options{Path: s.options.Kernel, Fetch: true, Progress: s.options.Progress})
+	s.kernel, err = kernel.Find(ctx, kernel.Options{Architecture: s.Architecture(), Path: s.options.Kernel, Fetch: true, Progress: s.options.Progress})
 	if err == nil && !s.options.NoGuest {
 		_, err = s.kernel.Modules(slices.Concat(s.image.Drivers(), s.Target.Drivers)...)
 	}
@@ -182,6 +185,9 @@ func (s *Setup) Prepare(ctx context.Context) (err error) {
 		if err := s.findKernel(ctx); err != nil {
 			return err
 		}
+	}
+	if err := s.fetchForeign(ctx); err != nil {
+		return err
 	}
 	if s.scratch, err = scratch.New(); err != nil {
 		return err
@@ -225,7 +231,7 @@ func (s *Setup) findLabKernel(ctx context.Context) (err error) {
 			return nil
 		}
 	}
-	if s.labKernel, err = kernel.Find(ctx, kernel.Options{Path: s.options.LabKernel, Fetch: true, Progress: s.options.Progress}); err == nil {
+	if s.labKernel, err = kernel.Find(ctx, kernel.Options{Architecture: s.Architecture(), Path: s.options.LabKernel, Fetch: true, Progress: s.options.Progress}); err == nil {
 		_, err = s.labKernel.Modules(s.emulator.Spec().Drivers...)
 	}
 	if err != nil {
@@ -246,7 +252,7 @@ func (s *Setup) configureLab(ctx context.Context) error {
 	}
 	files := slices.Concat(s.Target.Files, []string{s.Guest.Kernel, s.Guest.BzImage, s.Guest.Initramfs})
 	s.Place.Lab = &lab.Config{
-		Kernel: s.labKernel, Cmdline: s.options.LabCmdline, Emulator: emulator, CPU: s.options.LabCPU, Programs: s.Target.Programs,
+		Kernel: s.labKernel, Cmdline: s.options.LabCmdline, Emulator: emulator, Foreign: s.options.Image.Foreign, CPU: s.options.LabCPU, Programs: s.Target.Programs,
 		Disk: s.Guest.RootDisk, Files: slices.DeleteFunc(files, func(path string) bool { return path == "" }),
 	}
 	if s.options.Image.Root != nil {
@@ -303,6 +309,9 @@ func (s *Setup) attachAt(ctx context.Context, place worker.Place) (*worker.Clien
 		return nil, worker.Hello{}, err
 	}
 	hello, err := client.Attach(ctx, s.Target.Adapter, s.options.Target.Mode, s.Guest, s.options.Observer)
+	if err == nil {
+		err = s.checkTwin(hello)
+	}
 	if err != nil {
 		client.Stop()
 		return nil, hello, fmt.Errorf("%w%s", err, s.KVMAdvice(hello))

@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
+	"runtime"
 	"slices"
+	"strings"
 
 	"github.com/clonecheck/clonecheck/harness/internal/child"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/cloudhypervisor"
@@ -20,6 +22,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/lab"
 	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/initramfs/kernel"
+	"github.com/clonecheck/clonecheck/internal/arch"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/vmm/backend"
 )
@@ -31,6 +34,8 @@ type externalVMM struct {
 	// install completes "PROGRAM is not on PATH; ". The default is the VMM's Upgrade.
 	install string
 	drivers []kernel.Driver
+	// onARM64 is the program there. It is empty if the adapter is for x86-64 alone.
+	onARM64 string
 	// emulates says that it runs on TCG where there is no KVM.
 	emulates bool
 	// firmware, if set, lists the files that it loads.
@@ -39,10 +44,10 @@ type externalVMM struct {
 
 var externalVMMs = map[string]externalVMM{
 	"qemu": {
-		vmm: qemu.VMM, program: "qemu-system-x86_64", emulates: true, firmware: qemu.Firmware,
+		vmm: qemu.VMM, program: "qemu-system-x86_64", onARM64: "qemu-system-aarch64", emulates: true, firmware: qemu.Firmware,
 		install: "install QEMU (Debian and Ubuntu: apt-get install qemu-system-x86; Fedora: dnf install qemu-system-x86-core)",
 	},
-	"firecracker": {vmm: firecracker.VMM, program: "firecracker"},
+	"firecracker": {vmm: firecracker.VMM, program: "firecracker", onARM64: "firecracker"},
 	"openvmm":     {vmm: openvmm.VMM, program: "openvmm"},
 	"crosvm": {
 		vmm: crosvm.VMM, program: "crosvm",
@@ -52,9 +57,9 @@ var externalVMMs = map[string]externalVMM{
 		},
 	},
 	"cloud-hypervisor": {
-		vmm: cloudhypervisor.VMM, program: "cloud-hypervisor",
+		vmm: cloudhypervisor.VMM, program: "cloud-hypervisor", onARM64: "cloud-hypervisor",
 		drivers: []kernel.Driver{
-			{Option: "PVH", Purpose: "booting a vmlinux on Cloud Hypervisor"},
+			{Option: "PVH", Purpose: "booting a vmlinux on Cloud Hypervisor", Only: arch.AMD64},
 			{Option: "VIRTIO_PCI", Module: "virtio_pci", Purpose: "Cloud Hypervisor's vsock device"},
 		},
 	},
@@ -64,13 +69,28 @@ var externalVMMs = map[string]externalVMM{
 func ExternalNames() []string { return slices.Sorted(maps.Keys(externalVMMs)) }
 
 // ExternalProgram returns the name of an external VMM's program on PATH.
-func ExternalProgram(name string) string { return externalVMMs[name].program }
+func ExternalProgram(name string) string {
+	return cmp.Or(externalVMMs[name].on(runtime.GOARCH).program, externalVMMs[name].program)
+}
+
+// on returns the VMM as it is on an architecture.
+func (p externalVMM) on(architecture string) externalVMM {
+	if arch.OrNative(architecture) == arch.ARM64 {
+		p.program, p.firmware = p.onARM64, nil
+		p.install = strings.NewReplacer("x86-core", "aarch64-core", "x86", "arm").Replace(p.install)
+	}
+	return p
+}
 
 func (c Choice) resolveExternal(ctx context.Context, p externalVMM) (_ *Target, err error) {
 	if p.vmm, err = p.vmm.In(c.Mode); err != nil {
 		return nil, err
 	}
 	t := &Target{Report: reports.Target{Name: c.Name, Version: "unknown", Backend: "kvm"}, Drivers: slices.Concat(p.drivers, p.vmm.Mode.Drivers), HugePages: p.vmm.Mode.HugePages}
+	if p = p.on(c.Architecture); p.program == "" {
+		t.Unavailable = "the adapter of " + c.Name + " is for x86-64 alone"
+		return t, nil
+	}
 	var settings string
 	if c.VMMConfig != "" {
 		content, err := p.vmm.CheckSettings(c.VMMConfig)
@@ -86,13 +106,19 @@ func (c Choice) resolveExternal(ctx context.Context, p externalVMM) (_ *Target, 
 		}
 	}
 	program, err := child.Find(cmp.Or(c.VMMPath, p.program))
-	if err != nil {
+	switch {
+	case c.isForeign() && c.VMMPath == "" && p.emulates:
+		// The one on PATH would be this host's.
+		t.inRoot = "usr/bin/" + p.program
+		program = t.inRoot
+	case err != nil:
 		if t.Unavailable = fmt.Sprintf("%s is not on PATH; %s, or name it with --vmm-path", p.program, cmp.Or(p.install, p.vmm.Upgrade)); c.VMMPath != "" {
 			t.Unavailable = fmt.Sprintf("--vmm-path must name the program %s: %v", p.program, err)
 		}
 		return t, nil
+	default:
+		t.program, t.Programs = program, []string{program}
 	}
-	t.program, t.Programs = program, []string{program}
 	if c.RestoreVMMPath != "" {
 		if t.restorer, err = child.Find(c.RestoreVMMPath); err != nil {
 			t.Unavailable = fmt.Sprintf("--restore-vmm-path must name another build of %s: %v", p.program, err)

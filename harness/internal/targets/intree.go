@@ -3,6 +3,8 @@ package targets
 import (
 	"errors"
 	"fmt"
+	"os"
+	"runtime"
 
 	"github.com/clonecheck/clonecheck/harness/internal/version"
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
@@ -10,6 +12,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/harness/target/intree"
 	"github.com/clonecheck/clonecheck/initramfs/kernel"
+	"github.com/clonecheck/clonecheck/internal/arch"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/vmm"
 	"github.com/clonecheck/clonecheck/vmm/backend"
@@ -38,6 +41,10 @@ func (c Choice) resolveInTree(config intree.Config) (*Target, error) {
 	t := &Target{
 		Report:  reports.Target{Name: "clonecheck", Version: version.String(), Backend: config.Backend, Note: config.Note},
 		Adapter: []string{worker.Self, Role, c.Name}, InTree: true, program: "/proc/self/exe",
+	}
+	if arch.OrNative(c.Architecture) != arch.AMD64 {
+		t.Unavailable = "the in-tree VMM is for x86-64 alone; use --target qemu, firecracker or cloud-hypervisor"
+		return t, nil
 	}
 	if config.Model == vmm.ModelPorts {
 		t.Drivers = portsDrivers
@@ -74,6 +81,13 @@ func ProbeKVM() error { return lab.ProbeKVM(openKVM) }
 
 // openKVM also has the backend probe the host, where that can run guests.
 func openKVM() error {
+	if runtime.GOARCH != arch.AMD64 {
+		device, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0)
+		if err != nil {
+			return err
+		}
+		return device.Close()
+	}
 	hypervisor, err := kvm.Open()
 	if err != nil {
 		return err

@@ -32,6 +32,8 @@ type Choice struct {
 	// Mode names a configuration of the target, or is empty for its default.
 	Mode string
 	Lab  lab.Mode
+	// Architecture is the GOARCH of the VMM. The default is this program's, and another needs the lab.
+	Architecture string
 	// OnKVM sends QEMU to the lab on a host without KVM, where it would otherwise use TCG.
 	OnKVM bool
 	// LabCarry lists more programs, files and folders that the target needs in the lab.
@@ -64,6 +66,8 @@ type Target struct {
 	program string
 	// restorer is the build that makes the restores, if that is another.
 	restorer string
+	// inRoot is the place of program in the root of a foreign lab, until UseRoot says where that is.
+	inRoot string
 }
 
 // Identified returns Report with the digests of the target's programs.
@@ -105,7 +109,10 @@ func Resolve(ctx context.Context, c Choice) (*Target, error) {
 	if err != nil {
 		return nil, err
 	}
-	if t.Report.Mode = c.Mode; t.InLab() {
+	if t.Report.Mode = c.Mode; c.isForeign() && t.Unavailable == "" {
+		err = t.checkForeign()
+	}
+	if err == nil && t.InLab() {
 		err = t.carry(c.LabCarry)
 	}
 	return t, err

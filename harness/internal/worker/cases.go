@@ -13,6 +13,8 @@ import (
 
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
+	"github.com/clonecheck/clonecheck/harness/internal/version"
+	"github.com/clonecheck/clonecheck/harness/observer"
 	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/reports"
 )
@@ -40,6 +42,8 @@ type attachParams struct {
 type Hello struct {
 	Description adapter.Description
 	Platform    platform.Platform
+	// Version is the worker's own.
+	Version string
 }
 
 // Job is one run of one case.
@@ -71,6 +75,8 @@ type Variant struct {
 	OwnTemplates bool
 	// Outside has the observer take the place of the target's own controls.
 	Outside bool
+	// Tamper is the fault that the observer gives the VMM.
+	Tamper observer.Tamper
 	// HostFlags, if set, are CPU flags of which the host must have one.
 	HostFlags []string
 }
@@ -85,13 +91,13 @@ type Result struct {
 }
 
 // Attach starts the adapter. It must come before any case or command.
-func (c *Client) Attach(ctx context.Context, command []string, mode string, guest harness.Guest, observer harness.ObserverMode) (Hello, error) {
+func (c *Client) Attach(ctx context.Context, command []string, mode string, guest harness.Guest, observing harness.ObserverMode) (Hello, error) {
 	if command[0] == Self {
 		command = slices.Concat(c.self, command[1:])
 	}
 	ctx, _, cancel := c.watchForHang(ctx)
 	defer cancel()
-	hello, err := call(ctx, c, attachMethod, attachParams{Adapter: command, Mode: mode, Guest: guest, Dir: c.dir, Self: c.self, Observer: observer, SecondHosts: c.secondHosts})
+	hello, err := call(ctx, c, attachMethod, attachParams{Adapter: command, Mode: mode, Guest: guest, Dir: c.dir, Self: c.self, Observer: observing, SecondHosts: c.secondHosts})
 	c.platform = hello.Platform
 	return hello, err
 }
@@ -157,7 +163,7 @@ func (s *caseService) attach(ctx context.Context, params attachParams) (hello He
 		return hello, err
 	}
 	hello.Description, err = session.Describe(ctx)
-	hello.Platform = session.Platform()
+	hello.Platform, hello.Version = session.Platform(), version.String()
 	return hello, err
 }
 
@@ -210,7 +216,7 @@ func (s *caseService) sessionFor(job Job) (*harness.Session, error) {
 	}
 	session.Adapter = slices.Concat(s.Adapter, job.Variant.AdapterArgs)
 	session.Mode, session.Self, session.Observer, session.SecondHosts = s.Mode, s.Self, s.Observer, s.SecondHosts
-	if job.Variant.Outside {
+	if session.Tamper = job.Variant.Tamper; job.Variant.Outside {
 		session.Observer = harness.ObserveAlways
 	}
 	session.Guest, session.Requirements = s.Guest, s.requirements

@@ -5,6 +5,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/platform"
+	"github.com/clonecheck/clonecheck/internal/arch"
 	"github.com/clonecheck/clonecheck/suites/internal/inject"
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
@@ -21,11 +22,11 @@ var Cases = []harness.Case{
 	},
 	{
 		ID: "clk/scaled-tsc", Title: "On a host with another TSC rate, a clone's TSC keeps the snapshot's rate and its clock keeps time",
-		Requirements: []string{"CLK-1"}, Needs: []adapter.Capability{adapter.AlterSnapshot}, Optional: true, Run: scaledTSC,
+		Requirements: []string{"CLK-1"}, Architecture: arch.AMD64, Needs: []adapter.Capability{adapter.AlterSnapshot}, Optional: true, Run: scaledTSC,
 	},
 	{
 		ID: "clk/other-rate", Title: "On a second host whose TSC really is faster, a clone's TSC keeps the snapshot's rate and its clock keeps time",
-		Requirements: []string{"CLK-1"}, Optional: true, Run: leaveForOtherRate, Moved: keepsRateOnArrival, MovedTo: platform.OtherTSCRate,
+		Requirements: []string{"CLK-1"}, Architecture: arch.AMD64, Optional: true, Run: leaveForOtherRate, Moved: keepsRateOnArrival, MovedTo: platform.OtherTSCRate,
 	},
 	{
 		ID: "clk/never-backwards", Title: "No clock goes back between two readings that have the boundary between them",
@@ -41,7 +42,7 @@ var Cases = []harness.Case{
 	},
 	{
 		ID: "clk/synchronized", Title: "Every VP starts with the same TSC offset, and no clock is set once a VP has run",
-		Requirements: []string{"CLK-4"}, Optional: true, Run: synchronized,
+		Requirements: []string{"CLK-4"}, Architecture: arch.AMD64, Optional: true, Run: synchronized,
 	},
 	{
 		ID: "clk/set-fails", Title: "A restore in which KVM fails to set a clock is refused",
@@ -49,7 +50,7 @@ var Cases = []harness.Case{
 	},
 	inject.Case(readBack, harness.Case{
 		ID: "clk/read-back", Title: "A TSC that the hypervisor did not take stops any VP from starting",
-		Requirements: []string{"CLK-4"}, Needs: []adapter.Capability{adapter.SkewClock},
+		Requirements: []string{"CLK-4"}, Architecture: arch.AMD64, Needs: []adapter.Capability{adapter.SkewClock},
 	}),
 	{
 		ID: "clk/timers", Title: "Timers on idle VPs fire on time after a restore and after a pause",
@@ -61,11 +62,11 @@ var Cases = []harness.Case{
 	},
 	{
 		ID: "clk/timer-in-capture", Title: "A timer that KVM delivers between two reads of a VP's state still fires in the clone",
-		Requirements: []string{"CLK-5"}, Optional: true, Run: timerInCapture,
+		Requirements: []string{"CLK-5"}, Architecture: arch.AMD64, Optional: true, Run: timerInCapture,
 	},
 	{
 		ID: "clk/stable", Title: "The TSC and the clock that Linux checks it against step together, in a restore and in a pause",
-		Requirements: []string{"CLK-5"}, Long: true, Run: stable,
+		Requirements: []string{"CLK-5"}, Architecture: arch.AMD64, Long: true, Run: stable,
 	},
 	{
 		ID: "clk/long-pause", Title: "A long pause does not trip the kernel's lockup detector",
@@ -80,6 +81,11 @@ var Cases = []harness.Case{
 		Requirements: []string{"CLK-7"}, Needs: []adapter.Capability{adapter.Repair, adapter.SourceSurvives}, Run: sourceWallClock,
 	},
 }
+
+var (
+	unsetClock = harness.Minor("If the hypervisor cannot set a clock, the guest runs with a wrong one.")
+	setLate    = harness.Major("The guest reads a wrong time after the restore, and its clock then jumps.")
+)
 
 func under(policy adapter.ClockPolicy) rig.RestoreRequest {
 	return rig.RestoreRequest{ClockPolicy: policy.Name}

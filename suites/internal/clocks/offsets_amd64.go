@@ -14,10 +14,7 @@ import (
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
-var (
-	unequalOffsets = harness.Major("The TSC steps as a thread moves between VPs, and KVM turns its master clock off, which makes the paravirtual clocks slow to read.")
-	setLate        = harness.Major("The guest reads a wrong time after the restore, and its clock then jumps.")
-)
+var unequalOffsets = harness.Major("The TSC steps as a thread moves between VPs, and KVM turns its master clock off, which makes the paravirtual clocks slow to read.")
 
 // watchOffsets returns a snapshot, and a watcher that has seen the clocks of one undisturbed restore of it.
 func watchOffsets(t *harness.T) (*rig.Snapshot, *rig.Watcher) {

@@ -12,10 +12,7 @@ import (
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
-var (
-	unverified = harness.Note("None while the hypervisor takes each TSC as it is given. Reading it back is a precaution.")
-	unsetClock = harness.Minor("If the hypervisor cannot set a clock, the guest runs with a wrong one.")
-)
+var unverified = harness.Note("None while the hypervisor takes each TSC as it is given. Reading it back is a precaution.")
 
 func readBack(t *harness.T, start inject.Start) {
 	t.Weigh(unsetClock)

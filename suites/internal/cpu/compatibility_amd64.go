@@ -24,10 +24,7 @@ var (
 	}
 )
 
-var (
-	missingInstruction = harness.Major("The clone runs on a CPU without an instruction that it was promised, and whatever uses that one crashes.")
-	needlessRefusal    = harness.Major("A snapshot cannot be restored on a host that has all that its guest needs.")
-)
+var needlessRefusal = harness.Major("A snapshot cannot be restored on a host that has all that its guest needs.")
 
 func checkCPUID(clone *rig.VM, what string, before probe.Leaves) {
 	checkLosses(clone.T.Checker, what+": the leaves", len(before), changedLeaves(0, before, rig.Ask(clone, probe.ReadCPUID, 0)))

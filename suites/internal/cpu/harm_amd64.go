@@ -39,11 +39,7 @@ var (
 	lostMitigation = harness.Major("The guest loses a defence against speculative execution, and does not know it.")
 	lostEntry      = harness.Critical("The guest crashes when it next enters its kernel.")
 	lostNesting    = harness.Minor("The guest cannot run guests of its own.")
-	lostInterrupts = harness.Critical("Interrupts are lost or go astray, and the guest hangs.")
 	lostState      = harness.Critical("The guest faults when it next loads a thread's extended state.")
-	lostDebugging  = harness.Minor("Hardware breakpoints, watchpoints and branch traces stop working.")
-	// lostData is also the harm of a register that is in use by whatever code was running.
-	lostData = harness.Critical("The code that was running crashes, or goes on with wrong data.")
 )
 
 // msrFamilies is searched in order. The comments name the part of Linux that relies on a register.

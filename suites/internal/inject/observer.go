@@ -141,7 +141,7 @@ func (in *outside) finish(operation operation, fault Fault, watched *rig.Watched
 		}
 	}
 	if call := o.call; call != nil {
-		o.Call = fmt.Sprint(call.Name, " number ", call.Nth)
+		o.Call = fmt.Sprint(call.Title(), " number ", call.Nth)
 		if call.VP != observer.NoVP {
 			o.Call += fmt.Sprint(" on VP ", call.VP)
 		}
@@ -168,17 +168,17 @@ func (o *observed) CheckRestored(what string) *rig.VM {
 const graceTimeout = 250 * time.Millisecond
 
 // sampleKinds returns the calls to fail, in their order. Of too many it takes the last and then the first of each
-// name, so that no kind of call is left out for a common one. Those two are usually for different vCPUs.
+// title, so that no kind of call is left out for a common one. Those two are usually for different vCPUs.
 func sampleKinds(calls []observer.Call) []observer.Call {
 	if len(calls) <= mostSwept {
 		return calls
 	}
 	first, last := map[string]int{}, map[string]int{}
 	for i, call := range calls {
-		if _, seen := first[call.Name]; !seen {
-			first[call.Name] = i
+		if _, seen := first[call.Title()]; !seen {
+			first[call.Title()] = i
 		}
-		last[call.Name] = i
+		last[call.Title()] = i
 	}
 	chosen := map[int]bool{}
 	for _, at := range last {
@@ -186,7 +186,7 @@ func sampleKinds(calls []observer.Call) []observer.Call {
 	}
 	// From the end, where the calls that start the vCPUs are.
 	for i, call := range slices.Backward(calls) {
-		if len(chosen) < mostSwept && first[call.Name] == i {
+		if len(chosen) < mostSwept && first[call.Title()] == i {
 			chosen[i] = true
 		}
 	}
@@ -325,6 +325,7 @@ func namesOf(call observer.Call) []string {
 		// A VMM takes the failure for a missing capability.
 		words = append(words, "capab", "KVM_CAP", "support", "require")
 	}
+	words = append(words, strings.Fields(call.Part)...)
 	return append(words, observer.ErrInjected.Error(), "EUCLEAN", call.Name, cmp.Or(call.Subject, call.Name))
 }
 

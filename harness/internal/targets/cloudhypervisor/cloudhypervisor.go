@@ -4,10 +4,12 @@ package cloudhypervisor
 
 import (
 	"context"
+	"runtime"
 
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/external"
+	"github.com/clonecheck/clonecheck/internal/arch"
 )
 
 // VMM is Cloud Hypervisor.
@@ -22,6 +24,13 @@ var VMM = external.VMM{
 	},
 	// Earlier versions have another clock policy.
 	Banner: "cloud-hypervisor", Oldest: [2]int{53, 0}, Upgrade: "get a release from github.com/cloud-hypervisor/cloud-hypervisor",
+	OnHost: func(d *adapter.Description) error {
+		if runtime.GOARCH == arch.ARM64 {
+			// A restore adds the time since the snapshot to the counter, which a pause leaves running.
+			d.Cmdline, d.ClockPolicies = external.PL011Console, []adapter.ClockPolicy{{Name: "advance", Advances: []string{"*"}}}
+		}
+		return nil
+	},
 	Modes:       modes,
 	UserDevices: `vm.create ((disks|pmem|generic_vhost_user)=.*|(ivshmem|tpm|pvmemcontrol)[.=]|(watchdog|pvpanic|iommu)=true|(debug_)?console\.mode="(Tty|Pty|File|Socket|Null)")`,
 	Disks:       &external.Disks{Throttles: true, ReadOnly: true},

@@ -25,6 +25,9 @@ const ControlSocket = "control.sock"
 // SerialConsole is the kernel command line for a console on COM1. The early console shows a panic that comes before the driver.
 const SerialConsole = "console=ttyS0 earlycon=uart8250,io,0x3f8"
 
+// PL011Console is SerialConsole for the UART of an arm64 machine.
+const PL011Console = "console=ttyAMA0 earlycon"
+
 // ScratchDir is a folder in the VM's directory that goes when the VM does.
 const ScratchDir = "scratch"
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -13,6 +14,7 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/internal/registry"
+	"github.com/clonecheck/clonecheck/internal/arch"
 )
 
 // provided is what the harness adds. Failing a restore and cancelling one are left out: with the harness on
@@ -51,6 +53,9 @@ var _ adapter.Target = (*Target)(nil)
 // settings may be empty.
 func (v VMM) Serve(programs Programs, settingsPath, backend string) error {
 	v.Description.Backend = backend
+	if runtime.GOARCH != arch.AMD64 {
+		v.Profiles = nil // They are levels of x86-64.
+	}
 	if v.OnHost != nil {
 		if err := v.OnHost(&v.Description); err != nil {
 			return err

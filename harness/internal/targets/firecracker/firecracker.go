@@ -9,12 +9,14 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 
 	"github.com/clonecheck/clonecheck/guestagent/protocol"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/internal/targets/external"
+	"github.com/clonecheck/clonecheck/internal/arch"
 	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
@@ -47,6 +49,11 @@ var VMM = external.VMM{
 	Banner: "Firecracker", Oldest: [2]int{1, 16}, Upgrade: "get a release from github.com/firecracker-microvm/firecracker",
 	NeedsTap: true,
 	OnHost: func(d *adapter.Description) error {
+		if runtime.GOARCH == arch.ARM64 {
+			// The UART is in memory space, and clock_realtime is an option of x86-64.
+			d.Cmdline, d.ClockPolicies = "console=ttyS0", d.ClockPolicies[:1]
+			return nil
+		}
 		source, err := os.ReadFile("/sys/devices/system/clocksource/clocksource0/current_clocksource")
 		limitPolicies(d, strings.TrimSpace(string(source)))
 		return err

@@ -112,7 +112,7 @@ func (d *driver) Load(ctx context.Context, r adapter.RestoreRequest) (id protoco
 	if template, err := os.Stat(filepath.Join(r.Snapshot, ramFile)); err == nil {
 		d.templateBytes = template.Size()
 	}
-	if err := d.awaitMigration(ctx); err != nil {
+	if err := d.awaitMigration(ctx); err != nil || onARM64 {
 		return id, err
 	}
 	var answer struct {

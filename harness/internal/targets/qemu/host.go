@@ -20,6 +20,9 @@ func hasVMClock(ctx context.Context, program string) (bool, error) {
 }
 
 func capabilities(ctx context.Context, program string) ([]adapter.Capability, error) {
+	if onARM64 {
+		return nil, nil
+	}
 	if has, err := hasVMClock(ctx, program); !has {
 		return nil, err
 	}
@@ -27,6 +30,9 @@ func capabilities(ctx context.Context, program string) ([]adapter.Capability, er
 }
 
 func hostArgs(ctx context.Context, program, backend string) ([]string, error) {
+	if onARM64 {
+		return virtCPU(backend), nil
+	}
 	model, err := hostModel(ctx, program, backend)
 	if err != nil {
 		return nil, fmt.Errorf("asking %s for this host's CPU model: %w", program, err)

@@ -35,7 +35,9 @@ var VMM = external.VMM{
 	},
 	Banner: "QEMU emulator version", Oldest: [2]int{6, 0}, Upgrade: "upgrade QEMU, or name a newer one with --vmm-path",
 	OnHost: func(d *adapter.Description) error {
-		if d.Backend == "kvm" {
+		if onARM64 {
+			describeVirt(d)
+		} else if d.Backend == "kvm" {
 			// cont sets kvm-clock back. KVM's TSC runs on, and only a reset or a load writes it.
 			d.ClockPolicies = []adapter.ClockPolicy{{Name: "frozen", Advances: []string{}, PauseAdvances: []string{"tsc"}}}
 		}
@@ -70,6 +72,14 @@ func rulesOut(settings external.Settings) map[adapter.Capability]string {
 	return map[adapter.Capability]string{adapter.CPUProfiles: "your -cpu takes the place of a CPU profile's"}
 }
 
+// q35 is the machine on x86-64.
+var q35 = []string{
+	"-machine", "q35,sata=off,smbus=off", "-device", "vmgenid,guid=auto",
+	"-device", "isa-serial,index=0,chardev=console", "-device", "isa-serial,index=1,chardev=agent",
+	// By default the third port has the console's interrupt line, and QEMU's ISA devices cannot share one.
+	"-device", "isa-serial,index=2,irq=6,chardev=probe",
+}
+
 // args builds the same machine for a clone as for its source, which a migration stream demands.
 func args(l external.Launch) []string {
 	socket := func(id, path string) string { return fmt.Sprintf("socket,id=%s,path=%s,server=on,wait=off", id, path) }
@@ -79,17 +89,20 @@ func args(l external.Launch) []string {
 		accel += ",thread=single"
 	}
 	list := []string{
-		"-machine", "q35,sata=off,smbus=off", "-accel", accel,
+		"-accel", accel,
 		"-smp", strconv.Itoa(boot.VPs), "-m", strconv.Itoa(boot.MemoryMiB),
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-S",
-		"-device", "vmgenid,guid=auto",
 		"-chardev", socket("qmp", external.ControlSocket), "-qmp", "chardev:qmp",
-		"-chardev", "stdio,id=console,signal=off", "-device", "isa-serial,index=0,chardev=console",
-		"-chardev", socket("agent", adapter.AgentSerialSocket), "-device", "isa-serial,index=1,chardev=agent",
-		// By default the third port has the console's interrupt line, and QEMU's ISA devices cannot share one.
-		"-chardev", socket("probe", adapter.ProbeSerialSocket), "-device", "isa-serial,index=2,irq=6,chardev=probe",
+		"-chardev", "stdio,id=console,signal=off",
+		"-chardev", socket("agent", adapter.AgentSerialSocket),
+		"-chardev", socket("probe", adapter.ProbeSerialSocket),
 		// A vmlinux boots only if it has a PVH entry point.
 		"-kernel", cmp.Or(boot.BzImage, boot.Kernel), "-initrd", boot.Initramfs, "-append", boot.Cmdline,
+	}
+	if onARM64 {
+		list = append(list, virt...)
+	} else {
+		list = append(list, q35...)
 	}
 	if model := models[boot.CPUProfile]; model != "" {
 		list = append(list, "-cpu", model) // The last one counts.

@@ -1,7 +1,6 @@
 package qemu
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,10 +8,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/clonecheck/clonecheck/internal/apt"
+	"github.com/clonecheck/clonecheck/internal/arch"
 	"github.com/clonecheck/clonecheck/internal/cache"
 	"github.com/clonecheck/clonecheck/internal/lazy"
 )
@@ -34,10 +36,12 @@ func (i install) command(args ...string) *exec.Cmd {
 		args = append(args, "-L", dir)
 	}
 	cmd := exec.Command(filepath.Join(usr, "bin", i.program), args...)
-	libraries := usr + "/lib/x86_64-linux-gnu"
-	cmd.Env = append(os.Environ(), "LD_LIBRARY_PATH="+libraries, "QEMU_MODULE_DIR="+libraries+"/qemu")
+	libraries := usr + map[string]string{arch.AMD64: "/lib/x86_64-linux-gnu", arch.ARM64: "/lib/aarch64-linux-gnu"}[runtime.GOARCH]
+	cmd.Env = append(os.Environ(), "LD_LIBRARY_PATH="+libraries+":"+i.root+strings.TrimPrefix(libraries, usr), "QEMU_MODULE_DIR="+libraries+"/qemu")
 	return cmd
 }
+
+const fetchTimeout = 30 * time.Minute
 
 // soundVersion is the first major version that is known to be free of platform.DropsInterruptShadow and
 // platform.HidesXSAVE.
@@ -69,9 +73,8 @@ func (i install) sound(ctx context.Context, progress io.Writer) install {
 }
 
 func (i install) cachedBackport(ctx context.Context, progress io.Writer) (_ install, err error) {
-	const release, fetchTimeout = "bookworm", 30 * time.Minute
-	system, _ := os.ReadFile("/etc/os-release")
-	if !bytes.Contains(system, []byte("VERSION_CODENAME="+release+"\n")) || apt.Missing() != "" {
+	const release = "bookworm"
+	if apt.Debian() != release {
 		return i, errors.New("clonecheck can fetch one only on Debian 12")
 	}
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
@@ -91,19 +94,27 @@ func (i install) cachedBackport(ctx context.Context, progress io.Writer) (_ inst
 }
 
 func (i install) fetchBackport(ctx context.Context, release string) error {
-	archive, err := apt.New(i.root)
-	if err == nil {
-		err = archive.UseBackports(ctx, release)
-	}
-	if err == nil {
-		err = archive.Update(ctx)
-	}
-	if err == nil {
-		// This gets the libraries too that the system lacks, or has in too old a version.
-		err = archive.Unpack(ctx, "install", "--download-only", "--yes", "--no-install-recommends", "--target-release", release+"-backports", i.debianPackage)
-	}
+	err := i.unpack(ctx, release, runtime.GOARCH)
 	if err == nil && i.major() < soundVersion {
 		err = errors.New("the backports have no QEMU that is new enough and runs here")
 	}
 	return err
+}
+
+// unpack gets the package, and the libraries that the system lacks or has in too old a version.
+func (i install) unpack(ctx context.Context, release, architecture string) error {
+	archive, err := apt.New(i.root)
+	if err == nil {
+		err = archive.UseBackports(ctx, release)
+	}
+	if err == nil && architecture != runtime.GOARCH {
+		err = archive.UseArchitecture(architecture)
+	}
+	if err == nil {
+		err = archive.Update(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return archive.Unpack(ctx, "install", "--download-only", "--yes", "--no-install-recommends", "--target-release", release+"-backports", i.debianPackage)
 }

@@ -1,5 +1,3 @@
-//go:build !amd64
-
 package clocks
 
 import (
@@ -7,10 +5,10 @@ import (
 	"github.com/clonecheck/clonecheck/suites/internal/inject"
 )
 
-var scaledTSC, synchronized, setFails, timerInCapture = needsTSC, needsTSC, needsTSC, needsTSC
+var scaledTSC, synchronized, timerInCapture = needsTSC, needsTSC, needsTSC
 
 var leaveForOtherRate, keepsRateOnArrival = needsTSC, needsTSC
 
 func readBack(t *harness.T, _ inject.Start) { needsTSC(t) }
 
-func needsTSC(t *harness.T) { t.Unavailablef("the case is about the TSC, which only x86-64 has") }
+func needsTSC(t *harness.T) { t.NotApplicablef("the case is about the TSC, which only x86-64 has") }
