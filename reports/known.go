@@ -44,8 +44,9 @@ func (r *Report) FindKnownFaults() error {
 // have been traced after the run.
 func (r *Report) AllCauses(dir string) ([]Cause, error) {
 	causes, err := r.ReadCauses(dir)
-	if err != nil {
-		return nil, err
+	// An older schema has no severities, so it may count as a failure what a cause calls a note.
+	if err != nil || r.MigratedFrom != 0 {
+		return causes, err
 	}
 	today := *r
 	err = today.FindKnownFaults()

@@ -52,6 +52,10 @@ func TestGeneratedDocsAreCurrent(t *testing.T) {
 func publishedFaults(t *testing.T) string {
 	folders, err := filepath.Glob("../reports/published/*")
 	require.NoError(t, err)
+	// A VMM's usual lab comes before its Intel lab.
+	slices.SortFunc(folders, func(a, b string) int {
+		return cmp.Compare(strings.Replace(a, "-intel-", "-~", 1), strings.Replace(b, "-intel-", "-~", 1))
+	})
 	var text strings.Builder
 	for _, folder := range folders {
 		report, err := reports.Read(folder)
@@ -65,7 +69,8 @@ func publishedFaults(t *testing.T) string {
 			assert.Equal(t, c.Troubled() || len(c.Missed()) > 0, explained, "%s: a cause for %s", folder, c.ID)
 		}
 		if len(causes) > 0 {
-			fmt.Fprintf(&text, "\n### %s %s\n\n%s", report.Target.Name, report.Target.Version, faultsTable(t, causes))
+			host := map[string]string{"GenuineIntel": ", further faults on Intel"}[report.Host.Vendor]
+			fmt.Fprintf(&text, "\n### %s %s%s\n\n%s", report.Target.Name, report.Target.Version, host, faultsTable(t, causes))
 		}
 	}
 	return text.String()
