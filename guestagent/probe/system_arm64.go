@@ -33,7 +33,7 @@ var redistributorRegisters = map[string]int{
 	"GICR_IPRIORITYR0": priorities, "GICR_IPRIORITYR2": sparePriorities, "GICR_IPRIORITYR6": priorities + 24, "GICR_ICFGR1": 0x10c04,
 }
 
-// The names of the debug registers' readings, each of which is the number of hits in one access.
+// The names of the debug registers' readings, each of which is 1 if an access hits.
 const (
 	Breakpoint = "breakpoint"
 	Watchpoint = "watchpoint"
@@ -93,7 +93,8 @@ var ReadSystem = define("read-system", func(s *server, vp int) (map[string]uint6
 			if err := errors.Join(err, readFully(event, after[:])); err != nil {
 				return err
 			}
-			values[name] = binary.LittleEndian.Uint64(after[:]) - binary.LittleEndian.Uint64(before[:])
+			// An interrupt before the instruction is stepped over makes it hit again.
+			values[name] = min(1, binary.LittleEndian.Uint64(after[:])-binary.LittleEndian.Uint64(before[:]))
 		}
 		return nil
 	})

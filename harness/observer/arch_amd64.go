@@ -9,7 +9,7 @@ import (
 
 func checkArch() error { return nil }
 
-type archState struct{}
+type archState struct{} //nolint:unused // Only arm64 has any.
 
 func (*pending) classify() {}
 

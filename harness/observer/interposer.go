@@ -22,9 +22,9 @@ const mostCalls = 2000
 type interposer struct {
 	host Host
 
-	mu sync.Mutex
-	archState
-	watch *watch
+	mu        sync.Mutex
+	archState //nolint:unused // Only arm64 has any.
+	watch     *watch
 	// vps caches the VP of each thread's descriptor, until KVM next makes one.
 	vps map[descriptor]int
 	// created counts the VPs of the latest VM.

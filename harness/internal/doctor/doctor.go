@@ -77,13 +77,14 @@ func (h Host) Examine(ctx context.Context, out io.Writer, logs Archive) bool {
 		return false
 	}
 	var ways []string
-	if runtime.GOARCH == arch.ARM64 {
+	switch {
+	case runtime.GOARCH == arch.ARM64:
 		if e.try(ctx, "qemu") {
 			ways = append(ways, "`clonecheck run --target qemu` works. The in-tree VMM is for x86-64 alone.")
 		}
-	} else if kvmErr == nil && e.try(ctx, "kvm") {
+	case kvmErr == nil && e.try(ctx, "kvm"):
 		ways = append(ways, "`clonecheck run` uses this host's KVM.")
-	} else if needsLab && hasLab && e.try(ctx, "kvm") {
+	case needsLab && hasLab && e.try(ctx, "kvm"):
 		ways = append(ways, "`clonecheck run` uses the lab, an emulated KVM host.")
 	}
 	if hasMSHV && e.try(ctx, "mshv") {

@@ -22,7 +22,7 @@ func FuzzManifests(f *testing.F) {
 			return &filetree.Node{Mode: unix.S_IFREG, Data: []byte(text)}, nil
 		})
 		if err == nil {
-			assert.Equal(t, platform, found.config.OS+"/"+found.config.Architecture)
+			assert.Equal(t, "linux/amd64", found.config.OS+"/"+found.config.Architecture)
 		}
 	})
 }
