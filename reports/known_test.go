@@ -63,7 +63,7 @@ func TestACauseWithAModeExplainsOnlyRunsInThatMode(t *testing.T) {
 func TestACauseExplainsAnotherArchitectureOnlyIfItIsPortable(t *testing.T) {
 	r := mustRead(t, "published/openvmm-intel-lab")
 	r.Host.Architecture = "arm64"
-	cause := Cause{Title: "X", Failures: []string{"cpu/system-state CPU-1: SPEC_CTRL"}}
+	cause := Cause{Title: "X", Failures: []string{"cpu/system-state CPU-1: MSR 0x48"}}
 	for _, c := range []struct {
 		architecture string
 		portable     bool

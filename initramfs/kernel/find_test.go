@@ -17,7 +17,7 @@ func TestBzImageIsExtractedIntoTheCache(t *testing.T) {
 		path := write(t, bzImage(t, format, vmlinux(format)), t.TempDir(), "vmlinuz")
 		k, err := Find(t.Context(), Options{Path: path})
 		require.NoError(t, err, format)
-		assert.Equal(t, &Kernel{Image: path, BzImage: path, ELF: k.ELF, Release: testRelease}, k)
+		assert.Equal(t, &Kernel{Architecture: "amd64", Image: path, BzImage: path, ELF: k.ELF, Release: testRelease}, k)
 		assert.Contains(t, k.ELF, cache)
 		extracted, err := os.ReadFile(k.ELF)
 		require.NoError(t, err)
@@ -61,7 +61,7 @@ func TestSearchOrder(t *testing.T) {
 
 	reference := write(t, vmlinux(""), cache, "reference/vmlinux")
 	sibling := write(t, image, cache, "reference/bzImage")
-	assert.Equal(t, &Kernel{Image: reference, ELF: reference, BzImage: sibling, Release: testRelease}, find(Options{}))
+	assert.Equal(t, &Kernel{Architecture: "amd64", Image: reference, ELF: reference, BzImage: sibling, Release: testRelease}, find(Options{}))
 	assert.Equal(t, reference, find(Options{Path: "reference"}).Image)
 	assert.Equal(t, distribution, find(Options{Path: "distribution"}).Image)
 }
