@@ -120,7 +120,7 @@ func TestAFullDiskIsNotBlamedOnTheVMM(t *testing.T) {
 }
 
 func TestOtherSystemsGetOnlyTheMessage(t *testing.T) {
-	for _, system := range [][]string{{"GOOS=darwin", "GOARCH=amd64"}, {"GOOS=linux", "GOARCH=arm64"}} {
+	for _, system := range [][]string{{"GOOS=darwin", "GOARCH=amd64"}, {"GOOS=linux", "GOARCH=riscv64"}} {
 		// Compiling the standard library for each would take minutes.
 		list := exec.CommandContext(t.Context(), "go", "list", "-buildvcs=false", "-f", "{{.GoFiles}} {{.Imports}}", mainPackage)
 		list.Env = append(os.Environ(), system...)
@@ -130,6 +130,6 @@ func TestOtherSystemsGetOnlyTheMessage(t *testing.T) {
 	}
 	said, err := exec.CommandContext(t.Context(), "go", "run", "../../cmd/clonecheck/main_other.go").CombinedOutput()
 	require.Error(t, err)
-	assert.Contains(t, string(said), "runs on Linux on x86-64 only")
+	assert.Contains(t, string(said), "runs on Linux on x86-64 and arm64 only")
 	assert.Contains(t, string(said), "exit status 3")
 }
