@@ -65,10 +65,19 @@ func avx512Mutant(id, title string, component uint32) Mutant {
 	}
 }
 
-// inFlightMutant mishandles an interrupt in delivery, which any other case's snapshot may have by chance.
+// inFlightMutant mishandles an interrupt in delivery, which any other case's snapshot may have by chance. It does so when it
+// captures a clone. In a restore, a shared template with such an interrupt would hang before the case could begin.
 func inFlightMutant(id, title string, change func(int, *backend.Portable)) Mutant {
 	mutant := liveRegistersMutant(id, title, change)
 	mutant.Aim = of("cpu/interrupt-in-flight")
+	mutant.vm = restoring(func(m *machine) {
+		m.onSave = func(vp *processor) {
+			// After an error, Save tries again and reports it.
+			if vp.early, _ = vp.VP.Save(); vp.early != nil {
+				change(vp.index, &vp.early.Portable)
+			}
+		}
+	})
 	return mutant
 }
 
