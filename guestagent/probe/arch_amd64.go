@@ -8,8 +8,6 @@ import "github.com/clonecheck/clonecheck/guestagent/internal/x86"
 // archState is the part of the server that the x86 operations use.
 type archState struct{ patterns *patternRun }
 
-func checkArch() error { return nil }
-
 func consoleDevice() string { return "/dev/ttyS0" }
 
 // readCounter executes RDTSC.

@@ -16,8 +16,6 @@ type archState struct {
 	marks    []vpMarks
 }
 
-func checkArch() error { return nil }
-
 // consoleDevice is a PL011 or a 16550, as the kernel's command line says.
 func consoleDevice() string {
 	name, _, _ := strings.Cut(readLine("/sys/class/tty/console/active"), " ")

@@ -53,9 +53,6 @@ func Start() error {
 	if err != nil || params["probe"] == "" {
 		return err
 	}
-	if err := checkArch(); err != nil {
-		return err
-	}
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return os.NewSyscallError("socketpair", err)

@@ -7,8 +7,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func checkArch() error { return nil }
-
 type archState struct{} //nolint:unused // Only arm64 has any.
 
 func (*pending) classify() {}

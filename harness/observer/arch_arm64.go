@@ -7,8 +7,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func checkArch() error { return nil }
-
 // archState is the part of the interposer that arm64 uses.
 type archState struct {
 	// hostISAR0 is what KVM really has in that register.

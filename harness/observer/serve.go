@@ -28,9 +28,6 @@ func Serve(args []string) error {
 	if len(args) < 2 || json.Unmarshal([]byte(args[0]), &host) != nil {
 		return errors.New("this command is for clonecheck's own use")
 	}
-	if err := checkArch(); err != nil {
-		return fmt.Errorf("%w: %w", errCannotTrace, err)
-	}
 	const controlFD = 3
 	unix.CloseOnExec(controlFD)
 	control := os.NewFile(controlFD, "control")

@@ -64,12 +64,9 @@ func isOperand(argument string) bool { return !strings.HasPrefix(argument, "-") 
 func (p *task) commandLine() string {
 	of, arguments := thread(p.pid), strings.TrimPrefix(p.command, "\x00")
 	name := p.name
-	if !p.ended {
-		name = p.nameAt(of.status())
-	}
 	if p.ended {
 		of = 1
-	} else if p.command == "" {
+	} else if name = p.nameAt(of.status()); p.command == "" {
 		now, _ := os.ReadFile(of.file("cmdline"))
 		arguments = string(now)
 	}
