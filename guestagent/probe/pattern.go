@@ -3,7 +3,11 @@ package probe
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
+	"runtime/debug"
+
+	"golang.org/x/sys/unix"
 )
 
 // Registers is what became of one class of registers on one VP. The guest compares them, because the AMX
@@ -36,6 +40,19 @@ type PatternResult struct {
 	OnVP    bool
 	Classes []Registers
 }
+
+// ReadPatterns ends the threads, and returns what each held. Call it after the boundary.
+var ReadPatterns = define("read-patterns", func(s *server, _ None) ([]PatternResult, error) {
+	run := s.patterns
+	if run == nil {
+		return nil, errors.New("no patterns are held")
+	}
+	s.patterns = nil
+	defer debug.SetGCPercent(100)
+	defer unix.Close(run.wake[0])
+	unix.Close(run.wake[1])
+	return run.end()
+})
 
 func littleEndian(values ...uint64) (encoded []byte) {
 	for _, value := range values {

@@ -65,19 +65,11 @@ var HoldPatterns = define("hold-patterns", func(s *server, plan PatternPlan) (_ 
 	return None{}, nil
 })
 
-// ReadPatterns wakes the halted VPs and returns every VP's registers.
-var ReadPatterns = define("read-patterns", func(s *server, _ None) ([]PatternResult, error) {
-	run := s.patterns
-	if run == nil {
-		return nil, errors.New("no patterns are held")
-	}
-	s.patterns = nil
-	unix.Close(run.wake[1])
-	defer unix.Close(run.wake[0])
+// end waits for the threads, which have seen the boundary themselves.
+func (run *patternRun) end() ([]PatternResult, error) {
 	defer unix.Close(run.marker)
-	defer debug.SetGCPercent(100)
 	return run.wait()
-})
+}
 
 func (s *server) holdPattern(run *patternRun, vp int, busy bool) (PatternResult, error) {
 	var areas [4][]byte

@@ -60,21 +60,12 @@ var HoldPatterns = define("hold-patterns", func(s *server, plan PatternPlan) (No
 	return None{}, nil
 })
 
-// ReadPatterns ends the holding and returns every VP's registers.
-var ReadPatterns = define("read-patterns", func(s *server, _ None) ([]PatternResult, error) {
-	run := s.patterns
-	if run == nil {
-		return nil, errors.New("no patterns are held")
-	}
-	s.patterns = nil
+func (run *patternRun) end() ([]PatternResult, error) {
 	for _, holding := range run.holdings {
 		atomic.StoreUint32(&holding.Stop, 1)
 	}
-	unix.Close(run.wake[1])
-	defer unix.Close(run.wake[0])
-	defer debug.SetGCPercent(100)
 	return run.wait()
-})
+}
 
 // neonBytes is the size of V0, which is also the low part of Z0.
 const neonBytes = 16

@@ -31,9 +31,12 @@ func (k *interposer) limitVPs(p *pending) unix.Errno {
 	case p.Name == "KVM_CHECK_EXTENSION" && (p.argument == recommendedVPs || p.argument == mostVPs):
 		p.then(func(result *int64) { *result = min(*result, int64(limit)) })
 	case p.Name == "KVM_CREATE_VM":
-		k.created = 0
+		p.then(func(fd *int64) { delete(k.created, int(*fd)) })
 	case p.Name == "KVM_CREATE_VCPU":
-		if k.created++; k.created > limit {
+		if k.created == nil {
+			k.created = map[int]int{}
+		}
+		if k.created[p.fd]++; k.created[p.fd] > limit {
 			return unix.EINVAL
 		}
 	}

@@ -27,8 +27,8 @@ type interposer struct {
 	watch     *watch
 	// vps caches the VP of each thread's descriptor, until KVM next makes one.
 	vps map[descriptor]int
-	// created counts the VPs of the latest VM.
-	created int
+	// created counts each VM's VPs, by its descriptor. QEMU on arm64 makes scratch VMs between its own and that one's VPs.
+	created map[int]int
 	ended   bool
 	// adapter is the first process. adapterIsVMM says that it has called KVM itself.
 	adapter      int

@@ -30,7 +30,7 @@ requirement that the mutant does not break. Conforming variants must pass.`,
 			switch {
 			case lab.Architecture(f.LabHost) == arch.ARM64:
 				run.Setup.Target.OnKVM = true // The observer sees nothing of TCG.
-				run.Subjects, run.Bystanders = tampered(f.Target.Name), mutants.ARM64Bystanders
+				run.Subjects, run.Bystanders, run.Control = tampered(f.Target.Name), mutants.ARM64Bystanders, true
 			case f.Target.Name == "kvm":
 				run.Subjects, run.Bystanders = subjects(""), mutants.Bystanders
 			case f.Target.Name == mutants.QEMU:

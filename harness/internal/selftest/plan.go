@@ -8,14 +8,14 @@ import (
 )
 
 // casesFor returns the cases that a mutant may meet in a round, in order: those that it aims at, its bystanders,
-// and the others of its requirements. Later rounds only repeat the catch.
+// and unless each needs a control the others of its requirements. Later rounds only repeat the catch.
 func (r *Run) casesFor(subject Subject, round int) []string {
 	ids := slices.Clone(subject.Aim)
 	if round == 0 {
 		ids = append(ids, r.bystanders(subject)...)
 	}
 	for _, c := range r.Cases {
-		if isOwn(subject, c) && !slices.Contains(ids, c.ID) {
+		if isOwn(subject, c) && !r.Control && !slices.Contains(ids, c.ID) {
 			ids = append(ids, c.ID)
 		}
 	}

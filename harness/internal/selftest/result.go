@@ -73,6 +73,15 @@ func judge(subject Subject, id string, round int, c reports.Case) Attempt {
 	return attempt
 }
 
+// withoutKnown returns a case's checks, but for the failed ones that find nothing new.
+func withoutKnown(c reports.Case, known []reports.Finding) []reports.Check {
+	return slices.DeleteFunc(slices.Clone(c.Evidence.Checks), func(check reports.Check) bool {
+		alone := reports.Case{Evidence: reports.Evidence{Checks: []reports.Check{check}}}
+		findings := alone.Findings()
+		return len(findings) > 0 && !slices.ContainsFunc(findings, func(f reports.Finding) bool { return !slices.Contains(known, f) })
+	})
+}
+
 // basisOf returns the basis that a report with this case would give the subject's first requirement.
 func basisOf(subject Subject, c reports.Case) reports.Basis {
 	report := reports.Report{Requirements: []reports.Requirement{{ID: subject.Requirements[0]}}, Cases: []reports.Case{c}}

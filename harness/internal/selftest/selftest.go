@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/internal/output"
 	"github.com/clonecheck/clonecheck/harness/internal/runner"
@@ -43,6 +45,8 @@ type Run struct {
 	Setup    setup.Options
 	// Bystanders holds groups of cheap cases, as mutants.Bystanders does.
 	Bystanders [][]string
+	// Control first runs each case on the target as it is, for a VMM with faults of its own. Those then catch nothing, and accuse nobody.
+	Control bool
 	// Repeat is the number of runs, in each of which every fault must be caught. Zero means one.
 	Repeat int
 	// Thorough has each mutant meet every case in the first run.
@@ -53,6 +57,8 @@ type Run struct {
 	Progress io.Writer
 
 	result Result
+	// own has the findings of each case's control.
+	own map[string][]reports.Finding
 }
 
 // try runs each subject, and keeps File up to date.
@@ -73,6 +79,7 @@ func (r *Run) try(ctx context.Context, s *setup.Setup) error {
 // plan starts the result, and returns a batch of jobs for each subject in each round. A worker boots its
 // templates again when the round changes, so the batches of a round are neighbours.
 func (r *Run) plan() (batches [][]worker.Job) {
+	r.own = map[string][]reports.Finding{}
 	r.result = Result{Schema: 1, Mutants: []Mutant{}, Unavailable: []string{}}
 	for _, s := range r.Subjects {
 		r.result.Mutants = append(r.result.Mutants, Mutant{
@@ -83,6 +90,9 @@ func (r *Run) plan() (batches [][]worker.Job) {
 		for _, subject := range r.Subjects {
 			var jobs []worker.Job
 			for _, id := range r.casesFor(subject, round) {
+				if r.Control {
+					jobs = append(jobs, worker.Job{Case: id, Round: round})
+				}
 				jobs = append(jobs, worker.Job{Case: id, Round: round, Variant: subject.Variant})
 			}
 			batches = append(batches, jobs)
@@ -102,11 +112,21 @@ func (r *Run) index(job worker.Job) int {
 }
 
 func (r *Run) moot(job worker.Job) bool {
+	if job.Variant.Name == "" {
+		_, known := r.own[job.Case]
+		return known
+	}
 	at := r.index(job)
 	return at < 0 || !r.isNeeded(r.subject(job.Variant.Name), r.result.Mutants[at], job.Case, job.Round)
 }
 
 func (r *Run) done(job worker.Job, result worker.Result) error {
+	if job.Variant.Name == "" {
+		r.own[job.Case] = result.Case.Findings()
+		fmt.Fprintf(r.Progress, "control %s: %s of the VMM's own\n", job.Case, english.Plural(len(r.own[job.Case]), "finding", ""))
+		return nil
+	}
+	result.Case.Evidence.Checks = withoutKnown(result.Case, r.own[job.Case])
 	at, subject := r.index(job), r.subject(job.Variant.Name)
 	if at < 0 {
 		return nil // Another worker has found the mutant to be unavailable.

@@ -150,3 +150,17 @@ func TestANoteCatchesAFaultAndAccusesAnyOtherSubject(t *testing.T) {
 		assert.Len(t, judge(subject, "a/case", 0, noted).Accused, 1)
 	}
 }
+
+func TestAFaultOfTheVMMsOwnNeitherCatchesNorAccuses(t *testing.T) {
+	own := missing(reports.Fail, "R-1", "R-2")
+	more := missing(reports.Fail, "R-1", "R-2", "R-1")
+	more.Evidence.Checks[3].What = "another register"
+	for want, mutated := range map[bool]reports.Case{false: own, true: more} {
+		mutated.Evidence.Checks = withoutKnown(mutated, own.Findings())
+		attempt := judge(Subject{Requirements: []string{"R-1"}}, "b", 0, mutated)
+		assert.Equal(t, want, attempt.Caught)
+		assert.Empty(t, attempt.Accused)
+	}
+	ran, _, _ := play(t, script{}, func(r *Run) { r.Control = true })
+	assert.Equal(t, []string{"b", "b", "c", "c"}, ran, "each case has its control first")
+}

@@ -25,7 +25,7 @@ func checkSampled(what string, vm *rig.VM, vps int) {
 		name, source, unit string
 		step               func(probe.Clocks) int64
 	}{
-		{"the raw TSC", "tsc", "ticks", func(c probe.Clocks) int64 { return c.TSC }},
+		{rawCounter, "tsc", "ticks", func(c probe.Clocks) int64 { return c.TSC }},
 		{"CLOCK_MONOTONIC", source, "ns", func(c probe.Clocks) int64 { return int64(c.Monotonic) }},
 		{"CLOCK_BOOTTIME", source, "ns", func(c probe.Clocks) int64 { return int64(c.Boottime) }},
 	} {

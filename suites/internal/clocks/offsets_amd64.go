@@ -14,6 +14,8 @@ import (
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
+const counterName = "TSC"
+
 var unequalOffsets = harness.Major("The TSC steps as a thread moves between VPs, and KVM turns its master clock off, which makes the paravirtual clocks slow to read.")
 
 // watchOffsets returns a snapshot, and a watcher that has seen the clocks of one undisturbed restore of it.

@@ -31,7 +31,7 @@ func checkHandoffs(what string, vm *rig.VM, rate float64) (blind time.Duration) 
 		behind, blind = min(behind, h.Monotonic), max(blind, ticks(h.TSC, rate))
 	}
 	what += fmt.Sprintf(", over %d ordered pairs of VPs", len(handoffs))
-	t.Check(what+": the smallest step of the TSC from one VP to another", worst.TSC >= 0, "not below zero",
+	t.Check(what+": the smallest step of the "+counterName+" from one VP to another", worst.TSC >= 0, "not below zero",
 		fmt.Sprintf("%v, from VP %d to VP %d", ticks(worst.TSC, rate), worst.From, worst.To))
 	t.Check(what+": the smallest step of the monotonic clock", behind >= 0, "not below zero", behind)
 	return blind

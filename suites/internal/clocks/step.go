@@ -11,6 +11,8 @@ import (
 	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
+const rawCounter = "the raw " + counterName
+
 // shortestPause is lengthened where the brackets are wide.
 const shortestPause = 2 * time.Second
 
@@ -89,7 +91,7 @@ func (c crossing) check(t *harness.T, source string, policy adapter.ClockPolicy,
 		step   time.Duration
 		source string
 	}{
-		{"the raw TSC", ticks(c.after.TSC-c.before.TSC, tscRate), "tsc"},
+		{rawCounter, ticks(c.after.TSC-c.before.TSC, tscRate), "tsc"},
 		{"CLOCK_MONOTONIC", c.after.Monotonic - c.before.Monotonic, source},
 		{"CLOCK_MONOTONIC_RAW", c.after.Raw - c.before.Raw, source},
 		{"CLOCK_BOOTTIME", c.after.Boottime - c.before.Boottime, source},
@@ -102,7 +104,7 @@ func (c crossing) check(t *harness.T, source string, policy adapter.ClockPolicy,
 			fmt.Sprintf("%s: the step of %s", what, clock.name), outside(clock.step, allowed) <= limit,
 			fmt.Sprintf("%v to %v, give or take %v: %s", round(allowed.least), round(allowed.most), limit, treatment[counts]),
 			fmt.Sprintf("%v: %s", round(clock.step), c.explain(clock.step, limit)))
-		if clock.name == "the raw TSC" || clock.name == "CLOCK_MONOTONIC" {
+		if clock.name == rawCounter || clock.name == "CLOCK_MONOTONIC" {
 			series := c.series(clock.name+" under "+source, policy.Name, clock.step)
 			series.Allowed = &reports.ClockRange{
 				LeastMS: (allowed.least - limit).Seconds() * 1000, MostMS: (allowed.most + limit).Seconds() * 1000, Counts: counts, Held: held,
