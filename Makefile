@@ -39,7 +39,7 @@ conformance: build $(if $(filter arm64,$(LAB_HOST)),twin) ## Run the suite; take
 	@harness/scripts/conformance bin/clonecheck
 
 selftest: build $(if $(filter arm64,$(LAB_HOST)),twin) ## Check that the suite catches every mutant; takes LAB, LAB_HOST, OUT and KERNEL
-ifneq ($(filter arm64,$(LAB_HOST) $(shell go env GOHOSTARCH)),)
+ifneq ($(filter arm64 aarch64,$(LAB_HOST) $(shell uname -m)),)
 	bin/clonecheck selftest --target qemu --out "$${OUT:-out}/selftest" $${LAB:+--lab "$$LAB"} $${LAB_HOST:+--lab-host "$$LAB_HOST"} $${KERNEL:+--kernel "$$KERNEL"}
 else
 	@! harness/scripts/uses-lab || harness/scripts/need-lab

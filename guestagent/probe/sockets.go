@@ -151,7 +151,7 @@ func sendLetters(port uint32, uart *rawUART, stop *atomic.Bool) error {
 		letter := Alphabet[n%len(Alphabet)]
 		switch err := unix.Send(socket, []byte{letter}, unix.MSG_NOSIGNAL); {
 		case err == nil:
-			uart.out(uartData, letter)
+			uart.out(uartData, uint32(letter))
 			n++
 		case !errors.Is(err, unix.EINTR):
 			return os.NewSyscallError("send", err)

@@ -1,54 +1,30 @@
 package probe
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
-	"os"
-	"strconv"
 	"sync"
 
 	"github.com/clonecheck/clonecheck/guestagent/internal/transport"
 )
 
-// Register offsets and bits, as the PC16550D data sheet names them.
-const (
-	uartData, uartIER, uartMCR, uartLSR = 0, 1, 4, 5
-	mcrLoop, lsrDataReady               = 0x10, 0x01
-)
+// uartModel has the offsets and bits of a kind of UART. Its data register is at offset zero.
+type uartModel struct {
+	mask, control, status int64
+	// loop is the control bit of loopback mode. Input waits while status&input is waits.
+	loop, input, waits uint32
+}
 
-// rawUART reaches the console's registers behind its driver's back. It keeps its first error for Close.
+const uartData = 0
+
+// ns16550 has the IER, the MCR and the LSR of the PC16550D data sheet.
+var ns16550 = uartModel{mask: 1, control: 4, status: 5, loop: 0x10, input: 1, waits: 1}
+
+// rawUART reaches the console's registers behind its driver's back. Close returns the first error of any access.
 type rawUART struct {
-	ports *os.File
-	base  int64
-	err   error
+	uartModel
+	uartRegisters
 }
 
-func openUART() (*rawUART, error) {
-	base, err := strconv.ParseInt(readLine("/sys/class/tty/ttyS0/port"), 0, 64)
-	if err != nil || base == 0 {
-		return nil, errors.New("the console has no I/O ports")
-	}
-	ports, err := os.OpenFile("/dev/port", os.O_RDWR, 0)
-	if err != nil {
-		return nil, fmt.Errorf("%w (the kernel needs CONFIG_DEVPORT)", err)
-	}
-	return &rawUART{ports: ports, base: base}, nil
-}
-
-func (u *rawUART) in(register int64) byte {
-	var value [1]byte
-	_, err := u.ports.ReadAt(value[:], u.base+register)
-	u.err = cmp.Or(u.err, err)
-	return value[0]
-}
-
-func (u *rawUART) out(register int64, value byte) {
-	_, err := u.ports.WriteAt([]byte{value}, u.base+register)
-	u.err = cmp.Or(u.err, err)
-}
-
-func (u *rawUART) Close() error { return errors.Join(u.err, u.ports.Close()) }
+func (u *rawUART) hasInput() bool { return u.in(u.status)&u.input == u.waits }
 
 // defineOnUART declares an operation on the console's registers.
 func defineOnUART[Argument, Result any](name string, serve func(*rawUART, Argument) Result) Op[Argument, Result] {
@@ -64,28 +40,28 @@ func defineOnUART[Argument, Result any](name string, serve func(*rawUART, Argume
 
 // MaskConsole turns the console's interrupts off for good, so that its driver leaves input in the UART.
 var MaskConsole = defineOnUART("mask-console", func(uart *rawUART, _ None) None {
-	uart.out(uartIER, 0)
+	uart.out(uart.mask, 0)
 	return None{}
 })
 
 // LoopInput puts text into the console's receive FIFO, through the UART's loopback mode.
 var LoopInput = defineOnUART("loop-input", func(uart *rawUART, text string) None {
-	mcr := uart.in(uartMCR)
-	uart.out(uartMCR, mcr|mcrLoop)
+	control := uart.in(uart.control)
+	uart.out(uart.control, control|uart.loop)
 	for _, b := range []byte(text) {
-		uart.out(uartData, b)
+		uart.out(uartData, uint32(b))
 	}
-	uart.out(uartMCR, mcr)
+	uart.out(uart.control, control)
 	return None{}
 })
 
 // InputWaits says whether the console's UART holds input.
-var InputWaits = defineOnUART("input-waits", func(uart *rawUART, _ None) bool { return uart.in(uartLSR)&lsrDataReady != 0 })
+var InputWaits = defineOnUART("input-waits", func(uart *rawUART, _ None) bool { return uart.hasInput() })
 
 // TakeWaitingInput empties the console's receive FIFO.
 var TakeWaitingInput = defineOnUART("take-waiting-input", func(uart *rawUART, _ None) (input []byte) {
-	for len(input) < 64 && uart.in(uartLSR)&lsrDataReady != 0 {
-		input = append(input, uart.in(uartData))
+	for len(input) < 64 && uart.hasInput() {
+		input = append(input, byte(uart.in(uartData)))
 	}
 	return input
 })

@@ -11,6 +11,7 @@ func withCommon(own map[uint32]Request) map[uint32]Request {
 		0x0000ae04: {Name: "KVM_GET_VCPU_MMAP_SIZE"},
 		0x0000ae41: {Name: "KVM_CREATE_VCPU"},
 		0x4010ae42: {Name: "KVM_GET_DIRTY_LOG"},
+		0xc018aec0: {Name: "KVM_CLEAR_DIRTY_LOG"},
 		0x4020ae46: {Name: "KVM_SET_USER_MEMORY_REGION"},
 		0x4008ae6a: {Name: "KVM_SET_GSI_ROUTING"},
 		0x4020ae76: {Name: "KVM_IRQFD"},

@@ -8,7 +8,6 @@ var requests = withCommon(map[uint32]Request{
 	0xc004ae0a: {Name: "KVM_GET_MSR_FEATURE_INDEX_LIST"},
 	0xc008aec1: {Name: "KVM_GET_SUPPORTED_HV_CPUID"},
 	0x8008ae9d: {Name: "KVM_X86_GET_MCE_CAP_SUPPORTED"},
-	0xc018aec0: {Name: "KVM_CLEAR_DIRTY_LOG"},
 	0x0000ae47: {Name: "KVM_SET_TSS_ADDR"},
 	0x4008ae48: {Name: "KVM_SET_IDENTITY_MAP_ADDR"},
 	0x0000ae60: {Name: "KVM_CREATE_IRQCHIP"},

@@ -15,6 +15,16 @@ func Load32(register *byte) uint32
 //go:noescape
 func Store32(register *byte, value uint32)
 
+// Load8 is Load32 for a byte.
+//
+//go:noescape
+func Load8(register *byte) uint32
+
+// Store8 is Store32 for a byte.
+//
+//go:noescape
+func Store8(register *byte, value uint32)
+
 // Targets is the number of instructions and of words that Touch has.
 const Targets = 8
 

@@ -184,3 +184,17 @@ done:
 	MOVD	tpidr-16(SP), R0
 	MSR	R0, TPIDR_EL0
 	RET
+
+// func Load8(register *byte) uint32
+TEXT ·Load8(SB), NOSPLIT, $0-12
+	MOVD  register+0(FP), R0
+	MOVBU (R0), R1
+	MOVW  R1, ret+8(FP)
+	RET
+
+// func Store8(register *byte, value uint32)
+TEXT ·Store8(SB), NOSPLIT, $0-12
+	MOVD  register+0(FP), R0
+	MOVWU value+8(FP), R1
+	MOVB  R1, (R0)
+	RET

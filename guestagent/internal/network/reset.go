@@ -30,9 +30,16 @@ type sysctl struct{ name, value string }
 // solicited nodes, mDNS, LLMNR and LLDP.
 var usualGroups = []string{"01005e000001", "333300000001", "333300000002", "3333ff", "01005e0000fb", "3333000000fb", "01005e0000fc", "333300010003", "0180c2"}
 
+// onQEMU looks for the fw_cfg device, in ACPI and in a device tree.
+func onQEMU() bool {
+	_, err := os.Stat("/sys/bus/acpi/devices/QEMU0002:00")
+	nodes, _ := filepath.Glob("/sys/firmware/devicetree/base/fw-cfg@*")
+	return err == nil || len(nodes) > 0
+}
+
 func planReset(p *port) *reset {
-	// This is QEMU's fw_cfg device. Other VMMs need no reset, and some do not survive one.
-	if _, err := os.Stat("/sys/bus/acpi/devices/QEMU0002:00"); err != nil || !p.active {
+	// Other VMMs need no reset, and some do not survive one.
+	if !onQEMU() || !p.active {
 		return nil
 	}
 	at := p.nic().Attrs()

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -69,6 +70,10 @@ func (p *port) readDevice(ctx context.Context) (net.HardwareAddr, error) {
 
 // readConfigMAC reads the first field of the device's configuration.
 func readConfigMAC(path string) net.HardwareAddr {
+	// On its virt machine, QEMU 10.0 aborts in virtio_address_space_lookup at such a read. It shows a new MAC only after a reset anyway.
+	if runtime.GOARCH == "arm64" && onQEMU() {
+		return nil
+	}
 	transport := filepath.Dir(path)
 	if config, err := os.OpenFile(filepath.Join(transport, "config"), os.O_RDWR, 0); err == nil {
 		defer config.Close()

@@ -11,7 +11,6 @@ import (
 	"github.com/clonecheck/clonecheck/guestagent/probe"
 	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
-	"github.com/clonecheck/clonecheck/internal/arch"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/suites/internal/guestlog"
 	"github.com/clonecheck/clonecheck/suites/internal/inject"
@@ -156,9 +155,6 @@ func consoleInput(t *harness.T) {
 // else from the UART's own loopback.
 func unreadInput(t *harness.T) {
 	const text = "held"
-	if t.Platform.Architecture != arch.AMD64 {
-		t.Unavailablef("the probe reaches a UART's registers only through I/O ports")
-	}
 	template, _ := pairTemplate(t)
 	var vm *rig.VM
 	fill := func() { rig.Ask(vm, probe.LoopInput, text) }
