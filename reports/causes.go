@@ -37,6 +37,11 @@ type Cause struct {
 	// Seen is the evidence in plain words, and Why is the place in the VMM's source.
 	Seen string `json:"seen"`
 	Why  string `json:"why"`
+	// Hits says whose guests suffer, and Avoid what they can do about it.
+	Hits  string `json:"hits,omitempty"`
+	Avoid string `json:"avoid,omitempty"`
+	// Rate says how often an intermittent fault was seen.
+	Rate string `json:"rate,omitempty"`
 	// Upstream names a fix, or what the VMM's makers say of the fault.
 	Upstream string `json:"upstream,omitempty"`
 	// Documented says that the VMM's own docs state the fault. That does not lower its severity.
@@ -160,6 +165,21 @@ func (cause Cause) Explains(c Case) bool {
 	return cause.lists(c) || len(cause.findingsIn(c)) > 0
 }
 
+// Names says whether the cause is about a case, whatever that showed.
+func (cause Cause) Names(caseID string) bool {
+	return slices.Contains(cause.Cases, caseID) || slices.ContainsFunc(cause.Failures, func(line string) bool { return strings.HasPrefix(line, caseID+" ") })
+}
+
+// Unseen returns the intermittent causes about a case of the requirement that this run did not meet. A pass does not rule them out.
+func (r *Report) Unseen(requirement string, causes []Cause) []Cause {
+	return slices.DeleteFunc(slices.Clone(causes), func(cause Cause) bool {
+		inScope := len(cause.Requirements) == 0 || slices.Contains(cause.Requirements, requirement)
+		return !cause.Intermittent || !inScope || !slices.ContainsFunc(r.Cases, func(c Case) bool {
+			return c.lists(requirement) && c.Concluded() && cause.Names(c.ID) && !cause.Explains(c)
+		})
+	})
+}
+
 func (cause Cause) lists(c Case) bool {
 	return slices.Contains(cause.Cases, c.ID) && (c.Troubled() || len(c.Missed()) > 0)
 }
@@ -220,32 +240,6 @@ func viewCauses(causes []Cause, cases ...Case) (views []causeView) {
 		}
 	}
 	return views
-}
-
-// bugReport is plain text for the VMM's maintainers, who need not know clonecheck.
-func (r *Report) bugReport(c Case, causes []causeView) string {
-	var b strings.Builder
-	say := func(format string, args ...any) { fmt.Fprintf(&b, format+"\n", args...) }
-	say("%s: the snapshot test %s fails\n", r.title(), c.ID)
-	say("The test checks this: %s.", c.Title)
-	for _, check := range c.brokenChecks()[:min(len(c.brokenChecks()), 3)] {
-		say("\n%s\n  expected: %s\n  observed: %s", check.What, Plain(check.Expected), Plain(check.Observed))
-		if check.Severity != "" {
-			say("  harm:     %s. %s", check.Severity, check.Harm)
-		}
-	}
-	for _, cause := range causes {
-		say("\n%s. %s\nCause: %s", cause.Name(), cause.Seen, cause.Reason())
-		if cause.Subjects != "" {
-			say("That explains: %s", cause.Subjects)
-		}
-	}
-	if c.Evidence.Rerun != "" {
-		say("\nTo reproduce it with clonecheck %s:\n\n    %s\n", r.Suite, c.Evidence.Rerun)
-		say("%s", r.rerunAdvice(c, causes))
-	}
-	say("\nHost: %s, %s, Linux %s. Guest: Linux %s.", r.Host.CPU, r.Host.Environment, r.Host.Kernel, r.Guest.Kernel)
-	return b.String()
 }
 
 // rerunAdvice says what a case's command needs, and how often it showed the fault.

@@ -43,6 +43,7 @@ func (r *Report) facts() []fact {
 	}
 	return slices.DeleteFunc([]fact{
 		{"VMM", strings.TrimSpace(r.Target.Name + " " + r.Target.Version)},
+		{"VMM commit", r.Target.Commit},
 		{"VMM binary", r.Target.Binary},
 		{"Restoring build", strings.TrimSpace(r.Target.RestoreVersion + " " + r.Target.RestoreBinary)},
 		{"Mode", r.Target.Mode},
@@ -195,7 +196,8 @@ func (q Requirement) Qualifiers() []string {
 	if q.Lacks != "" {
 		qualifiers = append(qualifiers, q.Lacks.Words())
 	}
-	if q.ProvidedBy == ByHarness {
+	// A failure is the VMM's, whoever played the host.
+	if q.ProvidedBy == ByHarness && q.Outcome != Fail {
 		qualifiers = append(qualifiers, "harness-provided")
 	}
 	return qualifiers

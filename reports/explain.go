@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// Plain words the values with which Go prints nothing.
+// Plain replaces [] and <nil> with readable text.
 func Plain(value string) string {
 	switch value {
 	case "[]":
@@ -23,7 +23,7 @@ func (r *Report) Explain(q Requirement) string {
 		Pass:          "Every check held.",
 		Fail:          "The VMM broke this requirement.",
 		Blocked:       "This could not be judged, because the VMM broke " + q.BlockedBy + " first. That says nothing against this requirement.",
-		Partial:       "No check was missed, but only a part of the requirement was shown.",
+		Partial:       "No check failed, but only a part of the requirement was shown.",
 		NotShown:      "Nothing failed, but no check held either, so nothing of this requirement was shown.",
 		NotApplicable: "The tested configuration does not have the device or the mode that this is about.",
 		Error:         "The test itself broke, so nothing is known about the VMM.",
@@ -45,7 +45,9 @@ func (r *Report) Explain(q Requirement) string {
 	if q.Lacks == "" && (q.Outcome == Unsupported || q.Outcome == Unavailable) {
 		sentences = append(sentences, "Its cases could not run.")
 	}
-	if q.ProvidedBy == ByHarness {
+	if q.ProvidedBy == ByHarness && q.Outcome == Fail {
+		sentences = append(sentences, "The harness played the host's side of the handshake, but the fault is the VMM's.")
+	} else if q.ProvidedBy == ByHarness {
 		sentences = append(sentences, "The test harness did a part of the work here, so the VMM's users must do that themselves.")
 	}
 	if q.Basis == Reported {

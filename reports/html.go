@@ -15,9 +15,9 @@ import (
 
 // Setting is what a report's page has from the site around it.
 type Setting struct {
-	// Matrix is the link to the site's index.
-	Matrix string
-	Causes []Cause
+	// Matrix is the link to the site's index. With a requirement's ID appended, Row is the link to its row there.
+	Matrix, Row string
+	Causes      []Cause
 }
 
 // WritePage replaces dir/report.html with one that stands in a site.
@@ -31,14 +31,14 @@ func (r *Report) WritePage(dir string, setting Setting) error {
 
 type reportView struct {
 	Setting
-	Title         string
-	Environment   Environment
-	Totals, Facts []fact
-	Caveats       []string
-	Overview      []harmList
-	Bounds        []Bound
-	Requirements  []requirementView
-	Cases         []caseView
+	Title, Repository string
+	Environment       Environment
+	Totals, Facts     []fact
+	Caveats           []string
+	Overview          []harmList
+	Bounds            []Bound
+	Requirements      []requirementView
+	Cases             []caseView
 }
 
 type requirementView struct {
@@ -46,11 +46,12 @@ type requirementView struct {
 	Explanation string
 	Gaps        []string
 	Causes      []causeView
-	Cases       []shareView
+	Unseen      []Cause
+	Cases       []partView
 }
 
-// shareView is what one case shows of a requirement.
-type shareView struct {
+// partView is what one case shows of a requirement.
+type partView struct {
 	ID, Title, Reason string
 	Outcome           Outcome
 	Optional          bool
@@ -65,21 +66,30 @@ type caseView struct {
 	Timelines, MoreTimelines []plot.Timeline
 	Plots                    []plot.Clocks
 	Files                    []fileView
-	Advice, BugReport        string
+	Advice                   string
+	BugReports               []bugView
 }
+
+// bugView is the bug report of one cause.
+type bugView struct{ Title, Text string }
 
 type fileView struct{ Name, Link string }
 
 func (r *Report) html(dir string, setting Setting) ([]byte, error) {
 	view := reportView{
-		Setting: setting, Title: r.title(), Environment: r.Host.Environment, Totals: r.totals(), Facts: r.facts(), Caveats: r.caveats(), Bounds: r.Bounds,
+		Setting: setting, Title: r.title(), Repository: Repository, Environment: r.Host.Environment, Totals: r.totals(), Facts: r.facts(), Caveats: r.caveats(), Bounds: r.Bounds,
 	}
 	causes := WithCauses(setting.Causes, r.KnownFaults...)
 	view.Overview = r.overview(causes)
 	for _, q := range r.Requirements {
 		section := requirementView{Requirement: q, Explanation: r.Explain(q), Gaps: r.gaps(q.ID), Causes: viewCauses(r.CausesOf(q.ID, causes), r.Cases...)}
+		section.Unseen = r.Unseen(q.ID, causes)
 		for _, c := range r.casesOf(q.ID) {
-			section.Cases = append(section.Cases, shareView{c.ID, c.Title, text.Clip(c.reasonFor(q.ID), 400), c.outcomeFor(q.ID), c.Optional})
+			part := partView{c.ID, c.Title, text.Clip(c.reasonFor(q.ID), 400), c.outcomeFor(q.ID), c.Optional}
+			if c.Outcome == Fail && part.Outcome != Fail && part.Reason == "" {
+				part.Reason = "Its checks of " + q.ID + " passed. The case fails " + strings.Join(c.blamed(), " and ") + "."
+			}
+			section.Cases = append(section.Cases, part)
 		}
 		view.Requirements = append(view.Requirements, section)
 	}
@@ -105,7 +115,16 @@ func (r *Report) viewCase(c Case, dir string, causes []Cause) caseView {
 		}
 	}
 	if c.Outcome == Fail || c.Outcome == Blocked {
-		view.Advice, view.BugReport = r.rerunAdvice(c, view.Causes), r.bugReport(c, view.Causes)
+		view.Advice = r.rerunAdvice(c, view.Causes)
+		for _, share := range Shares(c, causes) {
+			title := strings.Join(share.Requirements, ", ")
+			if share.Cause != nil {
+				title = share.Cause.Title
+			}
+			if share.Checks[0].Severity != Note {
+				view.BugReports = append(view.BugReports, bugView{title, r.bugReport(c, share)})
+			}
+		}
 	}
 	return view
 }
@@ -116,7 +135,7 @@ func foldChecks(c Case) (shown, folded []Check) {
 	missed := len(c.Missed()) > 0
 	held := slices.DeleteFunc(slices.Clone(c.Evidence.Checks), func(check Check) bool { return !check.Held })
 	for _, check := range slices.Concat(c.Missed(), held) {
-		check.Expected, check.Observed = Plain(check.Expected), Plain(check.Observed)
+		check.What, check.Expected, check.Observed = check.Name(), Plain(check.Expected), Plain(check.Observed)
 		if check.Held && (missed || len(shown) >= unfolded) {
 			folded = append(folded, check)
 		} else {
@@ -129,6 +148,10 @@ func foldChecks(c Case) (shown, folded []Check) {
 func foldTimelines(c Case) (shown, folded []plot.Timeline) {
 	var named []string
 	for _, check := range c.brokenChecks() {
+		if check.VM != "" {
+			named = append(named, check.VM)
+			continue
+		}
 		named = append(named, strings.FieldsFunc(check.What+" "+check.Observed, func(r rune) bool { return strings.ContainsRune(" :,/", r) })...)
 	}
 	for _, timeline := range timelines(c.Evidence.Timeline) {
@@ -138,7 +161,8 @@ func foldTimelines(c Case) (shown, folded []plot.Timeline) {
 			folded = append(folded, timeline)
 		}
 	}
-	if len(shown) == 0 && len(folded) > 0 {
+	// If the VM that failed has no timeline, another's would mislead.
+	if len(shown) == 0 && len(folded) > 0 && !slices.ContainsFunc(c.brokenChecks(), func(check Check) bool { return check.VM != "" }) {
 		// The second timeline is of the newest clone that was there when a check was missed.
 		at := min(len(folded)-1, len(c.brokenChecks()), 1)
 		shown = []plot.Timeline{folded[at]}

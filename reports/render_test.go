@@ -121,7 +121,7 @@ func checkTextStaysText(t *testing.T, r *Report) {
 			assert.NotContains(t, output, "\n# forged", name)
 		}
 	}
-	assert.NotContains(t, outputs[htmlFile], "<script")
+	assert.Equal(t, 1, strings.Count(outputs[htmlFile], "<script"), "only the page's own")
 	assert.NotContains(t, outputs[junitFile], "[[ATTACHMENT|")
 	require.NoError(t, xml.Unmarshal([]byte(outputs[junitFile]), new(struct{})))
 	code := regexp.MustCompile("(?m)^    .*$|`[^`\n]*`")
@@ -139,7 +139,7 @@ func TestThePageLinksOnlyToFilesInItsFolder(t *testing.T) {
 	r.Cases[0].Evidence.Files = []string{"a b#.log", "javascript:x", "../outside.log", outside, "link.log", "absent.log"}
 	require.NoError(t, r.WriteAll(dir, Policy{}))
 	assert.Equal(t, []string{`href="./a%20b%23.log"`, `href="./javascript:x"`},
-		regexp.MustCompile(`href="[^#][^"]*"`).FindAllString(contentOf(t, dir, htmlFile), -1))
+		regexp.MustCompile(`href="[^#][^"]*"`).FindAllString(strings.ReplaceAll(contentOf(t, dir, htmlFile), Repository, "#"), -1))
 	assert.NotContains(t, FailureDetail(r.Cases[0], dir), "outside.log")
 }
 

@@ -138,6 +138,8 @@ type Target struct {
 	UnknownCapabilities []string `json:"unknown_capabilities,omitempty"`
 	// Binary is the digest of the VMM's program, as "sha256:HEX". For an adapter that gives none, it is the adapter's.
 	Binary string `json:"binary,omitempty"`
+	// Commit is the revision that the VMM was built from, by the word of --vmm-commit.
+	Commit string `json:"commit,omitempty"`
 	// RestoreVersion and RestoreBinary are those of another build, which made the restores.
 	RestoreVersion string `json:"restore_version,omitempty"`
 	RestoreBinary  string `json:"restore_binary,omitempty"`
@@ -282,6 +284,8 @@ type Check struct {
 	Harm     string   `json:"harm,omitempty"`
 	// Subjects name what failed, such as each register, in words that are the same in every run.
 	Subjects []string `json:"subjects,omitempty"`
+	// VM, on a failed check, names the VM that the case had last dealt with.
+	VM string `json:"vm,omitempty"`
 }
 
 // Span is one phase of a restore. Times count from the start of that restore.

@@ -53,7 +53,7 @@ func FailureDetail(c Case, outDir string) string {
 			field(string(check.Severity), check.Harm)
 		}
 		previous = check
-		what := check.What
+		what := check.Name()
 		if check.Requirement != "" {
 			what = check.Requirement + ": " + what
 		}

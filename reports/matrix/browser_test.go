@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -35,12 +36,6 @@ func TestFiftyColumnsInABrowser(t *testing.T) {
 			}
 		}))
 	}
-	mux := http.NewServeMux()
-	mux.Handle("/", http.FileServer(http.Dir(site(t, paths...))))
-	mux.Handle("/probe.html", http.FileServer(http.Dir("testdata")))
-	server := httptest.NewServer(mux)
-	defer server.Close()
-
 	var seen struct {
 		Error, Target, Context, Log                        string
 		Columns, Clipped, Injected, DeadAnchors            int
@@ -51,12 +46,10 @@ func TestFiftyColumnsInABrowser(t *testing.T) {
 		Bars                                               []int
 		PlotWidth                                          float64
 	}
-	printed := regexp.MustCompile(`<pre id="seen">(.+)</pre>`).FindStringSubmatch(browse(t, server.URL+"/probe.html"))
-	require.NotNil(t, printed, "the probe did not finish")
-	require.NoError(t, json.Unmarshal([]byte(html.UnescapeString(printed[1])), &seen))
+	visit(t, site(t, paths...), "probe.html", &seen)
 	require.Empty(t, seen.Error)
 
-	assert.Equal(t, 51, seen.Columns, "fifty runs, and MSHV as never run")
+	assert.Equal(t, 50, seen.Columns)
 	assert.Zero(t, seen.Clipped, "cells whose text does not fit")
 	assert.False(t, seen.MatrixSpills, "the matrix fits a phone")
 	assert.Zero(t, seen.HiddenOnAPhone, "titles and column names that a phone does not show")
@@ -74,6 +67,44 @@ func TestFiftyColumnsInABrowser(t *testing.T) {
 	assert.Greater(t, seen.PlotWidth, 200.0)
 	assert.False(t, seen.ReportSpills, "the report fits a phone")
 	assert.Contains(t, seen.Log, "console of shard")
+}
+
+func TestAReaderChoosesComparesAndCopies(t *testing.T) {
+	published, err := filepath.Glob("../published/*")
+	require.NoError(t, err)
+	var seen struct {
+		Error, Row, Copied          string
+		AnswerOnFirstScreen, Spills bool
+		TablesAtFirst               int
+		Chosen, Differences         []string
+		WithoutScripts              struct{ Tables, Menus int }
+	}
+	visit(t, site(t, published...), "choose.html", &seen)
+	require.Empty(t, seen.Error)
+	assert.True(t, seen.AnswerOnFirstScreen)
+	assert.False(t, seen.Spills, "the page fits a desktop and a phone")
+	assert.Equal(t, 1, seen.TablesAtFirst)
+	assert.Equal(t, []string{"arm64, emulated"}, seen.Chosen)
+	differences := strings.Join(seen.Differences, "\n")
+	assert.Regexp(t, `(?s)LIFE-2.*overwrites a running clone.*A short write`, differences, "both fail, for different reasons")
+	assert.NotContains(t, differences, "CLK-2", "both pass")
+	assert.Equal(t, "arm64-emulated/LIFE-2", seen.Row)
+	assert.Regexp(t, `(?s)^firecracker .*life/write-faults.*go install .*VMM: firecracker.*commit`, seen.Copied)
+	assert.Greater(t, seen.WithoutScripts.Tables, 2)
+	assert.Zero(t, seen.WithoutScripts.Menus)
+}
+
+// visit serves a site with a page of testdata, and decodes what that page prints.
+func visit(t *testing.T, site, probe string, seen any) {
+	t.Helper()
+	mux := http.NewServeMux()
+	mux.Handle("/", http.FileServer(http.Dir(site)))
+	mux.Handle("/"+probe, http.FileServer(http.Dir("testdata")))
+	server := httptest.NewServer(mux)
+	defer server.Close()
+	printed := regexp.MustCompile(`<pre id="seen">(.+)</pre>`).FindStringSubmatch(browse(t, server.URL+"/"+probe))
+	require.NotNil(t, printed, "the probe did not finish")
+	require.NoError(t, json.Unmarshal([]byte(html.UnescapeString(printed[1])), seen))
 }
 
 // browse returns a page's DOM once its scripts have settled.

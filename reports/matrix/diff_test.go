@@ -188,6 +188,6 @@ func TestDiffWeighsWhatChanged(t *testing.T) {
 }
 
 func TestTheMatrixShowsSeveritiesOnlyWhereAReportHasThem(t *testing.T) {
-	assert.Regexp(t, `(?s)R-1 fails.{0,4}\(major.*\*\*FAIL\*\*\]\S+ \(major, hardware\).*runs, but wrongly`, tree(t, site(t, weighed(t, "x=major")))[markdownFile])
+	assert.Regexp(t, `(?s)\| major \| .{0,4}R-1 fails.*\*\*FAIL\*\*\]\S+ \(major, hardware\).*runs, but wrongly`, tree(t, site(t, weighed(t, "x=major")))[markdownFile])
 	assert.NotRegexp(t, "critical|major|minor", tree(t, site(t, stored))[markdownFile])
 }

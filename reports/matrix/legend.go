@@ -19,9 +19,9 @@ func legend(runs []*run) (entries []explained) {
 		reports.Environment
 		meaning string
 	}{
-		{reports.BareMetal, "Every check held, on bare metal."},
-		{reports.Virtualized, "Every check held, on a host that was itself a VM on real hardware."},
-		{reports.Emulated, "Every check held, on an emulated CPU. That shows behaviour, not timing."},
+		{reports.BareMetal, "Every check passed, on bare metal."},
+		{reports.Virtualized, "Every check passed, on a host that was itself a VM on real hardware."},
+		{reports.Emulated, "Every check passed, on an emulated CPU. That shows behaviour, not timing."},
 	} {
 		if slices.ContainsFunc(runs, func(r *run) bool { return r.environment() == host.Environment }) {
 			entries = append(entries, explained{outcomeCell(result{Outcome: reports.Pass}, host.Environment), host.meaning})
@@ -35,7 +35,7 @@ func legend(runs []*run) (entries []explained) {
 		{result{Outcome: reports.Pass, Basis: reports.Reported}, "Some of it rests on the adapter's word. The guest or the host showed the other results, except in a column that has no basis."},
 		{result{Outcome: reports.Fail}, "The VMM broke this requirement."},
 		{result{Outcome: reports.Blocked}, "It could not be judged, because the VMM first broke the requirement that the cell names."},
-		{result{Outcome: reports.Partial}, "A part held, and the rest did not run or could not be proven."},
+		{result{Outcome: reports.Partial}, "A part passed, and the rest did not run or could not be proven."},
 		{result{Outcome: reports.Error}, "The harness broke, so nothing is known."},
 		{result{Outcome: reports.Unsupported, Lacks: reports.LacksFeature}, "The VMM does not do it."},
 		{result{Outcome: reports.Unsupported, Lacks: reports.LacksControl}, "The VMM may do it, but its adapter gives no way to test it."},
@@ -54,7 +54,7 @@ func legend(runs []*run) (entries []explained) {
 		{result{Outcome: reports.Fail, Severity: reports.Major}, "The guest runs, but wrongly."},
 		{result{Outcome: reports.Fail, Severity: reports.Minor}, "The guest suffers only under an unusual condition."},
 		{result{Outcome: reports.Pass, Severity: reports.Note}, "A note is a difference that harms no guest, or a missing precaution. It fails nothing."},
-		{result{Outcome: reports.NotShown}, "Its cases ran and nothing failed, but no check held either."},
+		{result{Outcome: reports.NotShown}, "Its cases ran and nothing failed, but no check passed either."},
 		{result{Outcome: reports.NotApplicable}, "The tested configuration does not have that device or mode."},
 	} {
 		like := func(q result) bool {
@@ -71,7 +71,11 @@ type term struct{ Term, Meaning string }
 
 var terms = []term{
 	{"VMM", "The program that runs a VM, such as QEMU or Firecracker."},
-	{"VP", "A virtual processor, also called a vCPU."},
+	{"VP", "A virtual processor: a vCPU."},
+	{"Generation ID", "A random 128-bit value that a VMM changes at each restore. Linux then reseeds its random number generator."},
+	{"VMClock", "A page of guest memory in which user space can see that it was restored."},
+	{"MSR", "A model-specific register of an x86 CPU."},
+	{"TSC", "The time stamp counter of an x86 CPU, which is a guest's usual clock."},
 	{"Harness", "The part of clonecheck that runs the cases on the host."},
 	{"Adapter", "The small program through which the harness drives one VMM."},
 	{"Handshake", "The exchange in which the host gives a clone its seed, identity and time, before its workload runs."},

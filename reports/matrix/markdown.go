@@ -20,32 +20,52 @@ func (t table) markdown() []byte {
 		fmt.Fprintf(&b, "|%s\n", strings.Repeat("---|", len(cells)))
 	}
 
-	b.WriteString("# Compatibility matrix\n\nMade by `clonecheck matrix`. Each result links to its evidence.\n")
-	fmt.Fprintf(&b, "\n%s\n", t.Lead)
+	fmt.Fprintf(&b, "# Compatibility matrix\n\nMade by `clonecheck matrix`. Each result links to its evidence.\n\n%s", t.Lead)
+	if t.NeverRun != "" {
+		fmt.Fprintf(&b, " Never run: %s.", t.NeverRun)
+	}
+	b.WriteString("\n")
+	headings := []string{"VMM"}
+	for _, q := range t.Questions {
+		headings = append(headings, q.Heading)
+	}
+	head(append(headings, "Faults", "Fit for")...)
 	for _, s := range t.Summaries {
-		fmt.Fprintf(&b, "\n### %s\n\n%s\n\n", link(text.Markdown(s.Name), s.Link), text.Markdown(strings.TrimSpace(s.Totals+" "+s.Where+" "+s.Remark)))
-		for _, part := range s.Parts {
-			var items []string
-			for _, item := range part.Items {
-				items = append(items, link(text.Markdown(item.Words), item.Link))
-			}
-			fmt.Fprintf(&b, "- **%s:** %s\n", part.Heading, strings.Join(items, "; "))
+		cells := []string{s.markdown()}
+		for _, a := range s.Answers {
+			cells = append(cells, link(text.Markdown(a.Words), a.Link))
+		}
+		line(append(cells, s.Counts, s.Fit)...)
+	}
+	fmt.Fprintf(&b, "\n%s Few faults can also mean that less could be tested.\n\n## Faults\n", t.Duty)
+	for _, s := range t.Summaries {
+		if len(s.Faults) == 0 {
+			continue
+		}
+		fmt.Fprintf(&b, "\n### %s\n", s.markdown())
+		head("Severity", "Fault", "Hits", "To avoid it", "Cause")
+		for _, f := range s.Faults {
+			what := "**" + link(text.Markdown(f.Title), f.Evidence[0].Link) + ".** " + prose(strings.TrimSpace(f.Seen+" "+f.Rate))
+			line(string(f.Severity), what, prose(f.Hits), prose(f.Avoid), prose(f.Reason()))
 		}
 	}
 	b.WriteString("\n## All results\n")
-	for from := 0; from < len(t.Columns); from += columnsPerTable {
-		to := min(from+columnsPerTable, len(t.Columns))
-		headings := []string{"Requirement"}
-		for _, c := range t.Columns[from:to] {
-			headings = append(headings, link(text.Markdown(c.Name), c.Link)+"<br>"+strings.Join(escaped(c.Details), "<br>"))
-		}
-		head(headings...)
-		for _, r := range t.Rows {
-			cells := []string{text.Markdown(r.ID + " " + r.Title)}
-			for _, c := range r.Cells[from:to] {
-				cells = append(cells, c.markdown())
+	for _, g := range t.Groups {
+		fmt.Fprintf(&b, "\n### %s\n", text.Markdown(g.Heading))
+		for from := 0; from < len(g.Columns); from += columnsPerTable {
+			to := min(from+columnsPerTable, len(g.Columns))
+			headings := []string{"Requirement"}
+			for _, c := range g.Columns[from:to] {
+				headings = append(headings, strings.Join(append([]string{link(text.Markdown(c.Name), c.Link)}, escaped(c.Details)...), "<br>"))
 			}
-			line(cells...)
+			head(headings...)
+			for _, r := range g.Rows {
+				cells := []string{text.Markdown(r.ID + " " + r.Title)}
+				for _, c := range r.Cells[from:to] {
+					cells = append(cells, c.markdown())
+				}
+				line(cells...)
+			}
 		}
 	}
 	if t.UnitTested != nil {
@@ -63,11 +83,27 @@ func (t table) markdown() []byte {
 	b.WriteString("\n## Runs\n")
 	head(append([]string{"Run"}, t.FactNames...)...)
 	for _, c := range t.Columns {
-		if c.run != nil {
-			line(append([]string{link(text.Markdown(c.Name), c.Link)}, escaped(c.Facts)...)...)
-		}
+		line(append([]string{link(text.Markdown(c.Name), c.Link)}, escaped(c.Facts)...)...)
 	}
 	return b.Bytes()
+}
+
+func (s summary) markdown() string {
+	if s.Remark == "" {
+		return text.Markdown(s.Name)
+	}
+	return text.Markdown(s.Name + " (" + strings.ToLower(s.Remark[:1]) + s.Remark[1:] + ")")
+}
+
+// prose escapes text, and keeps as code what stands between backquotes.
+func prose(words string) string {
+	parts := strings.Split(words, "`")
+	for i, part := range parts {
+		if parts[i] = text.Markdown(part); i%2 == 1 {
+			parts[i] = text.Code(part)
+		}
+	}
+	return strings.Join(parts, "")
 }
 
 func (c cell) markdown() string {

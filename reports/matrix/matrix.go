@@ -78,7 +78,8 @@ func Write(ctx context.Context, dir string, paths ...string) (warnings []string,
 }
 
 func build(ctx context.Context, dir string, runs []*run) error {
-	for _, r := range runs {
+	t := newTable(runs)
+	for i, r := range runs {
 		folder := filepath.Join(dir, r.folder)
 		if err := r.copyEvidence(ctx, folder); err != nil {
 			return err
@@ -86,11 +87,10 @@ func build(ctx context.Context, dir string, runs []*run) error {
 		if err := r.WriteAll(folder, reports.Policy{}); err != nil {
 			return err
 		}
-		if err := r.WritePage(folder, reports.Setting{Matrix: indexFromRun, Causes: r.causes}); err != nil {
+		if err := r.WritePage(folder, reports.Setting{Matrix: indexFromRun, Row: indexFromRun + "#" + t.Columns[i].group + "/", Causes: r.causes}); err != nil {
 			return err
 		}
 	}
-	t := newTable(runs)
 	index, err := page.Render("matrix.html", t)
 	if err != nil {
 		return err

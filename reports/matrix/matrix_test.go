@@ -70,10 +70,10 @@ func tableOf(t *testing.T, paths ...string) table {
 	return newTable(runs)
 }
 
-func (t table) words(column int) []string {
+func (t table) words() []string {
 	var words []string
 	for _, r := range t.Rows {
-		words = append(words, strings.Join(append([]string{r.Cells[column].Word}, r.Cells[column].Tags...), " "))
+		words = append(words, strings.Join(append([]string{r.Cells[0].Word}, r.Cells[0].Tags...), " "))
 	}
 	return words
 }
@@ -106,7 +106,7 @@ func TestShardsMergeIntoTheWholeRun(t *testing.T) {
 	dir := site(t, second, filepath.Join(first, "report.json"))
 	files, folder := tree(t, dir), whole.Columns[0].run.folder
 	assert.Equal(t, string(whole.markdown()), files[markdownFile])
-	assert.Contains(t, files[markdownFile], "| [pass]("+folder+"/report.html#CLK-1) (harness-provided, emulated) | never run |")
+	assert.Contains(t, files[markdownFile], "| [pass]("+folder+"/report.html#CLK-1) (harness-provided, emulated) |")
 	assert.Equal(t, "console of shard 1/2", files[folder+"/logs-1/"+consoleLog+".txt"])
 	assert.Equal(t, files, tree(t, site(t, first, second)), "the order of the reports does not matter")
 	merged, err := reports.Read(filepath.Join(dir, folder))
@@ -119,18 +119,18 @@ func TestAMissingShardShows(t *testing.T) {
 	warnings, err := Write(t.Context(), t.TempDir(), paths...)
 	require.NoError(t, err)
 	assert.Equal(t, []string{paths[0] + ": incomplete, from shard 1/3 and 3/3"}, warnings)
-	assert.Equal(t, []string{"fail emulated", "skipped", "unavailable"}, tableOf(t, paths...).words(0))
+	assert.Equal(t, []string{"fail emulated", "skipped", "unavailable"}, tableOf(t, paths...).words())
 }
 
 func TestShardsFromUnlikeHostsStayApart(t *testing.T) {
 	table := tableOf(t, save(t, shard(1, 2)), save(t, shard(2, 2), func(r *reports.Report) { r.Host.Kernel = "7.0" }))
-	assert.Equal(t, []string{"fail emulated", "skipped", "unavailable"}, table.words(0))
+	assert.Equal(t, []string{"fail emulated", "skipped", "unavailable"}, table.words())
 	assert.Contains(t, table.Columns[0].Details, "host 6.12.1")
 	assert.Contains(t, table.Columns[1].Details, "host 7.0")
 }
 
 func TestNeverRunUntilAReportSaysOtherwise(t *testing.T) {
-	all := []string{"Bare metal", "Intel", "MSHV"}
+	all := []string{"bare metal", "Intel hardware", "MSHV"}
 	for name, test := range map[string]struct {
 		edits []edit
 		never []string
@@ -138,34 +138,29 @@ func TestNeverRunUntilAReportSaysOtherwise(t *testing.T) {
 		"emulated Intel":  {[]edit{on("kvm", "GenuineIntel", reports.Emulated)}, all},
 		"software CPU":    {[]edit{on("tcg", "GenuineIntel", reports.BareMetal)}, all},
 		"all unavailable": {[]edit{on("mshv", "GenuineIntel", reports.BareMetal), unavailable}, all},
-		"AMD hardware":    {[]edit{on("kvm", "AuthenticAMD", reports.BareMetal)}, []string{"Intel", "MSHV"}},
-		"nested MSHV":     {[]edit{on("mshv", "GenuineIntel", reports.Virtualized)}, []string{"Bare metal"}},
+		"AMD hardware":    {[]edit{on("kvm", "AuthenticAMD", reports.BareMetal)}, []string{"Intel hardware", "MSHV"}},
+		"nested MSHV":     {[]edit{on("mshv", "GenuineIntel", reports.Virtualized)}, []string{"bare metal"}},
 	} {
 		table := tableOf(t, save(t, test.edits...))
-		var never []string
-		for i, c := range table.Columns[1:] {
-			never = append(never, c.Name)
-			assert.Equal(t, slices.Repeat([]string{"never run"}, 3), table.words(i+1), name)
-		}
-		assert.Equal(t, test.never, never, name)
-		assert.Equal(t, slices.Contains(never, "MSHV"),
+		assert.Equal(t, strings.Join(test.never, ", "), table.NeverRun, name)
+		assert.Equal(t, slices.Contains(test.never, "MSHV"),
 			strings.Contains(string(table.markdown()), "unit-tested against a model, never run on a hypervisor"), name)
 	}
-	assert.Equal(t, slices.Repeat([]string{"never run"}, 3), tableOf(t, save(t, unavailable)).words(0))
+	assert.Equal(t, slices.Repeat([]string{"never run"}, 3), tableOf(t, save(t, unavailable)).words())
 	another := save(t, on("mshv", "", reports.BareMetal), func(r *reports.Report) { r.Target.Name = "another" })
 	assert.NotNil(t, tableOf(t, another).UnitTested, "another VMM's run says nothing of our backend")
 }
 
 func TestARequirementThatARunLacksIsNoResult(t *testing.T) {
 	older := save(t, func(r *reports.Report) { r.Suite, r.Requirements, r.Cases = "v0", r.Requirements[:1], r.Cases[:1] })
-	assert.Equal(t, []string{"fail emulated", "not in suite", "not in suite"}, tableOf(t, older, save(t)).words(0))
+	assert.Equal(t, []string{"fail emulated", "not in suite", "not in suite"}, tableOf(t, older, save(t)).words())
 }
 
 func TestANewRequirementKeepsItsPlace(t *testing.T) {
 	older := save(t, func(r *reports.Report) {
 		r.Suite, r.Requirements, r.Cases = "v0", slices.Delete(r.Requirements, 1, 2), slices.Delete(r.Cases, 1, 2)
 	})
-	assert.Equal(t, []string{"fail emulated", "not in suite", "unavailable"}, tableOf(t, older, save(t)).words(0))
+	assert.Equal(t, []string{"fail emulated", "not in suite", "unavailable"}, tableOf(t, older, save(t)).words())
 }
 
 func TestBadInputIsNamedAndDamagesNothing(t *testing.T) {
@@ -198,8 +193,8 @@ func TestCellsShowBlameBasisAndLacks(t *testing.T) {
 	table := tableOf(t, "../testdata/schema-2.json")
 	assert.Equal(t, []string{
 		"blocked by LIFE-5 emulated", "unsupported lacks feature", "unsupported lacks test control", "pass harness-provided emulated reported",
-		"fail harness-provided emulated", "unavailable lacks host", "partial emulated", "fail emulated",
-	}, table.words(0))
+		"fail emulated", "unavailable lacks host", "partial emulated", "fail emulated",
+	}, table.words())
 	assert.Contains(t, string(table.markdown()), "#GEN-3) (by LIFE-5, emulated)")
 	assert.NotContains(t, table.Columns[0].Details, "schema 1, no basis")
 	assert.Contains(t, tableOf(t, "../testdata/schema-1.json").Columns[0].Details, "schema 1, no basis")
@@ -215,18 +210,18 @@ func TestAFailedSwapIsUndone(t *testing.T) {
 
 func TestOnlyTheReportsOwnLogsArePublished(t *testing.T) {
 	outside := filepath.Join(t.TempDir(), "outside.log")
-	put(t, outside, "private")
+	put(t, outside, "not for others")
 	report := save(t, func(r *reports.Report) {
 		r.Cases[0].Evidence.Files = []string{outside, "cases/link.log", "notes", "cases/page.html", "cases/long.log"}
 	})
 	require.NoError(t, os.Symlink(outside, filepath.Join(report, "cases/link.log")))
-	put(t, filepath.Join(report, "notes"), "private")
+	put(t, filepath.Join(report, "notes"), "not for others")
 	put(t, filepath.Join(report, "cases/page.html"), "<script>")
-	put(t, filepath.Join(report, "cases/long.log"), "private"+strings.Repeat(".", maxFileSize))
+	put(t, filepath.Join(report, "cases/long.log"), "not for others"+strings.Repeat(".", maxFileSize))
 
 	var logs []string
 	for name, content := range tree(t, site(t, report)) {
-		assert.NotContains(t, content, "private", name)
+		assert.NotContains(t, content, "not for others", name)
 		if strings.Contains(name, "/logs-1/") && content != "" {
 			logs = append(logs, filepath.Base(name))
 		}

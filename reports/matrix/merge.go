@@ -49,15 +49,26 @@ func load(ctx context.Context, paths []string) ([]*run, error) {
 	return runs, errors.Join(problems...)
 }
 
+// The names of the reference VMM.
+const reference, portsReference = "clonecheck", "clonecheck-ports"
+
 // rank puts the reference VMM after those among which a reader chooses.
 func rank(r *reports.Report) int {
-	if r.Target.Name == "clonecheck" || r.Target.Name == "clonecheck-ports" {
+	if r.Target.Name == reference || r.Target.Name == portsReference {
 		return 1
 	}
 	return 0
 }
 
 func (r *run) isReference() bool { return rank(&r.Report) > 0 }
+
+// vmm is the name that the run's VMM has in the first table.
+func (r *run) vmm() string {
+	if r.isReference() {
+		return reference
+	}
+	return r.Target.Name
+}
 
 func (r *run) onTCG() bool { return strings.EqualFold(r.Target.Backend, "tcg") }
 

@@ -7,12 +7,24 @@ import (
 	"regexp"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/clonecheck/clonecheck/reports/internal/text"
 )
 
 var update = flag.Bool("update", false, "rewrite docs/matrix/matrix.md")
+
+func TestEachPublishedFaultSaysWhomItHitsAndHowToAvoidIt(t *testing.T) {
+	published, err := filepath.Glob("../published/*")
+	require.NoError(t, err)
+	for _, s := range tableOf(t, published...).Summaries {
+		for _, f := range s.Faults {
+			assert.NotContains(t, []string{f.Why, f.Hits, f.Avoid}, "", "%s: %s", s.Name, f.Title)
+			assert.Equal(t, f.Intermittent, f.Rate != "", "%s: %s", s.Name, f.Title)
+		}
+	}
+}
 
 // The repository has only the site's Markdown, so its links lead to the published reports and not to their pages.
 func TestThePublishedMatrixIsCurrent(t *testing.T) {

@@ -7,205 +7,241 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/clonecheck/clonecheck/internal/arch"
 	"github.com/clonecheck/clonecheck/reports"
+	"github.com/clonecheck/clonecheck/reports/internal/text"
 )
 
-// summary answers, for one VMM, what a reader comes to ask.
+// summary is a VMM's row in the first table, from all its runs on one backend.
 type summary struct {
-	Name, Link, Where, Remark, Totals string
-	Parts                             []summaryPart
+	Name, Anchor, Remark string
+	Answers              []answer
+	// Counts has the number of faults of each severity, and Worst the first of them.
+	Counts string
+	Worst  *fault
+	Fit    string
+	Faults []fault
 }
 
-type summaryPart struct {
-	Heading string
-	Items   []item
-}
-
-type item struct{ Words, Link string }
-
-// themes names what groups of requirements give a clone. Any other requirement goes by its title.
-var themes = []struct{ words, requirements string }{
-	{"a new generation ID", "GEN-1 GEN-2 GEN-3"},
-	{"a VMClock", "GEN-4"},
-	{"a fresh seed", "ENT-1 ENT-2 ENT-3 ENT-4 ENT-5"},
-	{"its own identity", "REP-1 REP-2"},
-	{"a choice of VPs", "VP-1 VP-2"},
-	{"an end to a failed repair", "REP-3 REP-4 REP-5"},
-	{"clean-up", "REP-6"},
-	{"CPU state", "CPU-1"},
-	{"refusal of an unfit host", "CPU-2 CPU-3"},
-	{"CPU profiles", "CPU-4"},
-	{"sound clocks", "CLK-1 CLK-2 CLK-3 CLK-4 CLK-5"},
-	{"the wall clock", "CLK-6 CLK-7"},
-	{"a start of all VPs or none", "LIFE-1"},
-	{"recovery from a failed snapshot", "LIFE-2"},
-	{"private memory", "LIFE-3"},
-	{"working devices", "LIFE-4 LIFE-5"},
-	{"containment of one failed restore among many", "LIFE-6"},
-	{"refusal of a damaged snapshot", "LIFE-7"},
-}
-
-func themeOf(q reports.Requirement) string {
-	for _, theme := range themes {
-		if slices.Contains(strings.Fields(theme.requirements), q.ID) {
-			return theme.words
-		}
-	}
-	return cmp.Or(q.Title, q.ID)
-}
-
-// standing is where a requirement puts its theme. The highest among the theme's requirements counts.
-type standing int
+// finding is what some cases show of a question. Of several, the highest counts.
+type finding int
 
 const (
-	untested standing = iota
-	given
-	unknown
-	toAdd
-	faulty
+	untested finding = iota
+	yes
+	// byUser means that the harness did the work, as the VMM's users must.
+	byUser
+	notAlways
+	no
 )
 
-func standingOf(q reports.Requirement) standing {
-	switch {
-	case q.Outcome == reports.Fail:
-		return faulty
-	case q.ProvidedBy == reports.ByHarness || q.Outcome == reports.Unsupported && q.Lacks == reports.LacksFeature:
-		return toAdd
-	case q.Outcome == reports.Blocked || q.Outcome == reports.Error:
-		return unknown
-	case q.Outcome == reports.Pass || q.Outcome == reports.Partial:
-		return given
-	}
-	return untested
+// answer is a finding in words, with a link to its evidence.
+type answer struct {
+	Words, Style, Link string
+	finding            finding
 }
 
-// summaries has one entry for each VMM and backend. Of several runs it shows the one with the most failures.
+// question is a column of the first table.
+type question struct {
+	Heading, requirement string
+	cases                []string
+	// tries says that the checks are one trial with many inputs, so that a few failures are "not always".
+	tries bool
+}
+
+var (
+	reseeds       = question{"A clone's kernel reseeds", "GEN-2", []string{"gen/guest-learns", "gen/kernel-random"}, false}
+	privateMemory = question{"Its memory is private", "LIFE-3", []string{"life/private-memory"}, false}
+	privateDisk   = question{"Its disk is private", "DISK-2", []string{"disk/private"}, false}
+	refusesHost   = question{"An unfit host is refused", "CPU-2", []string{"cpu/lesser-host", "cpu/lesser-model", "cpu/other-vendor"}, true}
+	questions     = []question{reseeds, privateMemory, privateDisk, refusesHost}
+)
+
+func (q question) in(r *run, c reports.Case) finding {
+	var passed, failed int
+	for _, check := range c.Evidence.Checks {
+		if check.Held && check.Requirement == q.requirement {
+			passed++
+		}
+	}
+	for _, share := range reports.Shares(c, r.causes) {
+		for _, check := range share.Checks {
+			// A report without severities calls a failure what its cause may call a note.
+			if check.Severity == "" && share.Cause != nil && share.Cause.Severity == reports.Note {
+				return untested
+			}
+			if check.Requirement == q.requirement && check.Fails() {
+				failed++
+			}
+		}
+	}
+	switch {
+	case failed > 0 && q.tries && 4*failed < passed:
+		return notAlways
+	case failed > 0 || c.Outcome == reports.Unsupported && c.Lacks == reports.LacksFeature && !c.Optional:
+		return no
+	case passed == 0 || !c.Concluded():
+		return untested
+	case c.ProvidedBy == reports.ByHarness && (len(c.ProvidedFor) == 0 || slices.Contains(c.ProvidedFor, q.requirement)):
+		return byUser
+	case slices.ContainsFunc(r.causes, func(cause reports.Cause) bool { return cause.Intermittent && cause.Names(c.ID) }):
+		return notAlways
+	}
+	return yes
+}
+
+// answer gives each architecture's worst finding, in one phrase if they agree.
+func (q question) answer(columns []column) answer {
+	words := map[finding]string{untested: "Not tested", yes: "Yes", byUser: "Only if you see to it", notAlways: "Not always", no: "No"}
+	styles := map[finding]string{untested: neverRun.Style, yes: "pass", byUser: "partial", notAlways: "partial", no: "blocked"}
+	var worst answer
+	var architectures []string
+	found := map[string]finding{}
+	for _, column := range columns {
+		for _, c := range column.run.Cases {
+			if !slices.Contains(q.cases, c.ID) {
+				continue
+			}
+			f, architecture := q.in(column.run, c), column.Architecture
+			if f > worst.finding {
+				worst = answer{finding: f, Link: column.Link + "#" + url.PathEscape(c.ID)}
+			}
+			if f > untested && found[architecture] == untested {
+				architectures = append(architectures, architecture)
+			}
+			found[architecture] = max(found[architecture], f)
+		}
+	}
+	worst.Words, worst.Style = words[worst.finding], styles[worst.finding]
+	if slices.ContainsFunc(architectures, func(a string) bool { return found[a] != worst.finding }) {
+		var parts []string
+		for _, architecture := range architectures {
+			parts = append(parts, words[found[architecture]]+" on "+arch.Title(architecture))
+		}
+		worst.Words, worst.Style = strings.Join(parts, ". "), styles[notAlways]
+	}
+	return worst
+}
+
+// summaries has one entry for each VMM and backend. All builds of the reference VMM share one.
 func summaries(columns []column) (all []summary) {
 	var keys []string
 	groups := map[string][]column{}
 	for _, c := range columns {
-		if c.run == nil || !c.run.ran() {
+		if !c.run.ran() {
 			continue
 		}
-		key := c.run.Target.Name + "\n" + c.run.Target.Backend + "\n" + c.run.Target.Mode
-		if c.run.isReference() {
-			key = "\n" + c.run.Target.Backend
-		}
+		key := c.run.vmm() + " on " + c.run.Target.Backend
 		if groups[key] == nil {
 			keys = append(keys, key)
 		}
 		groups[key] = append(groups[key], c)
 	}
-	for _, key := range keys {
-		worst := slices.MaxFunc(groups[key], func(a, b column) int { return cmp.Compare(a.run.count(reports.Fail), b.run.count(reports.Fail)) })
-		s := summarize(worst)
-		if runs := len(groups[key]); runs > 1 {
-			s.Totals += fmt.Sprintf(" None of its %d runs has more failures.", runs)
-		}
-		all = append(all, s)
+	for i, key := range keys {
+		all = append(all, summarize(groups[key], fmt.Sprintf("faults-%d-%s", i+1, text.Slug(text.Clip(key, headingLimit)))))
 	}
 	return all
 }
 
-func (r *run) count(outcome reports.Outcome) (count int) {
-	for _, q := range r.Requirements {
-		if q.Outcome == outcome {
-			count++
+func summarize(columns []column, anchor string) summary {
+	r := columns[0].run
+	s := summary{Name: text.Clip(r.vmm(), headingLimit), Anchor: anchor, Faults: faultsOf(columns, anchor)}
+	switch {
+	case r.isReference():
+		s.Remark = "The suite's own VMM"
+	case r.onTCG():
+		s.Remark = "On TCG, its software CPU"
+	case r.Target.Backend != "kvm" && r.Target.Backend != "":
+		s.Remark = "On " + text.Clip(strings.ToUpper(r.Target.Backend), headingLimit)
+	}
+	// A mode is the user's choice, so it does not change the answers if the default has run.
+	usual := slices.DeleteFunc(slices.Clone(columns), func(c column) bool { return c.Mode != "" })
+	if len(usual) == 0 {
+		usual = columns
+	}
+	for _, q := range questions {
+		s.Answers = append(s.Answers, q.answer(usual))
+	}
+	var counts []string
+	for _, severity := range []reports.Severity{reports.Critical, reports.Major, reports.Minor, ""} {
+		if n := len(s.faultsOf(severity)); n > 0 {
+			counts = append(counts, fmt.Sprint(n, " ", cmp.Or(severity, "not weighed")))
 		}
 	}
-	return count
-}
-
-func summarize(c column) summary {
-	r := c.run
-	s := summary{
-		Name: c.Name, Link: c.Link, Where: fmt.Sprintf("On %s, %s.", strings.ToUpper(r.Target.Backend), r.environment()),
-		Totals: fmt.Sprintf("Of %d requirements, %d pass and %d fail.", len(r.Requirements), r.count(reports.Pass), r.count(reports.Fail)),
+	if s.Counts = cmp.Or(strings.Join(counts, ", "), "None found"); len(counts) > 0 {
+		s.Worst = &s.Faults[0]
 	}
-	if r.isReference() {
-		s.Remark = "This is the suite's own reference VMM, written to pass it. It has no disk or network."
-	}
-	if r.onTCG() {
-		s.Remark = "TCG is QEMU's software CPU, so this says nothing of QEMU on a hypervisor."
-	}
-	link := func(q reports.Requirement) string { return c.Link + "#" + url.PathEscape(q.ID) }
-
-	var order []string
-	members := map[string][]reports.Requirement{}
-	for _, q := range r.Requirements {
-		if q.Outcome == reports.NotApplicable {
-			continue
-		}
-		theme := themeOf(q)
-		if members[theme] == nil {
-			order = append(order, theme)
-		}
-		members[theme] = append(members[theme], q)
-	}
-	items := map[standing][]item{}
-	for _, theme := range order {
-		deciding := slices.MaxFunc(members[theme], func(a, b reports.Requirement) int { return cmp.Compare(standingOf(a), standingOf(b)) })
-		stands, words := standingOf(deciding), theme
-		if stands == given && slices.ContainsFunc(members[theme], func(q reports.Requirement) bool { return q.Outcome != reports.Pass }) {
-			words += " (shown in part)"
-		}
-		items[stands] = append(items[stands], item{words, link(deciding)})
-	}
-	s.Parts = []summaryPart{{"Gives a clone by itself", items[given]}, {"Its user must add", items[toAdd]}, {"Faults found", r.faults(link)}}
-	for i, part := range s.Parts {
-		if len(part.Items) == 0 {
-			s.Parts[i].Items = []item{{Words: []string{"nothing that was shown", "nothing", "none"}[i]}}
-		}
-	}
-	if open := slices.Concat(items[unknown], items[untested]); len(open) > 0 {
-		s.Parts = append(s.Parts, summaryPart{"Not shown either way", open})
-	}
+	s.Fit = s.fit(r.isReference(), reseeds.answer(usual), privateMemory.answer(usual), refusesHost.answer(usual))
 	return s
 }
 
-// faults names each traced cause once, and any other failure by its requirement, worst first. An intermittent fault that this run
-// missed is named too, so that the run's passes do not hide it.
-func (r *run) faults(link func(reports.Requirement) string) (found []item) {
-	bySeverity := map[reports.Severity][]item{}
-	add := func(severity reports.Severity, words, link string, tags ...string) {
-		if severity != "" {
-			tags = slices.Insert(tags, 0, string(severity))
+func (s summary) faultsOf(severity reports.Severity) []fault {
+	return slices.DeleteFunc(slices.Clone(s.Faults), func(f fault) bool { return f.Severity != severity })
+}
+
+// fit says in a sentence what the VMM is fit for.
+func (s summary) fit(reference bool, reseeding, memory, refusal answer) string {
+	switch {
+	case reference:
+		return "Reading and testing. It was written to pass."
+	case memory.finding == no:
+		return "Saving and resuming one VM, but not cloning."
+	case memory.finding == untested || reseeding.finding == untested:
+		return "Too little was tested to say."
+	}
+	sentence := "Clones on identical hosts"
+	if refusal.finding == yes {
+		sentence = "Clones on mixed hosts"
+	}
+	var conditions []string
+	if reseeding.finding != yes {
+		conditions = append(conditions, "reseed their kernels")
+	}
+	if slices.ContainsFunc(s.faultsOf(reports.Critical), func(f fault) bool { return !slices.Equal(f.requirements, []string{reseeds.requirement}) }) {
+		conditions = append(conditions, "avoid its critical faults")
+	}
+	if len(conditions) > 0 {
+		sentence += ", if you " + english.WordSeries(conditions, "and")
+	}
+	return sentence + "."
+}
+
+// duties are what the harness can do for a clone in its VMM's place.
+var duties = []struct{ words, requirement string }{
+	{"a seed", "ENT-1"}, {"its identity", "REP-2"}, {"its network addresses", "NET-2"}, {"the right wall clock", "CLK-6"},
+}
+
+// everyUsersDuty names what no VMM but the reference one was seen to do by itself.
+func everyUsersDuty(runs []*run) string {
+	var left []string
+	for _, duty := range duties {
+		var provided, own bool
+		for _, r := range runs {
+			for _, q := range r.Requirements {
+				if q.ID == duty.requirement && !r.isReference() {
+					provided = provided || q.ProvidedBy == reports.ByHarness
+					own = own || q.ProvidedBy != reports.ByHarness && (q.Outcome == reports.Pass || q.Outcome == reports.Partial)
+				}
+			}
 		}
-		if len(tags) > 0 {
-			words += " (" + strings.Join(tags, ", ") + ")"
-		}
-		if !slices.ContainsFunc(bySeverity[severity], func(listed item) bool { return listed.Words == words }) {
-			bySeverity[severity] = append(bySeverity[severity], item{words, link})
+		if provided && !own {
+			left = append(left, duty.words)
 		}
 	}
-	for _, q := range r.Requirements {
-		if q.Outcome != reports.Fail {
-			continue
-		}
-		causes := r.CausesOf(q.ID, r.causes)
-		if len(causes) == 0 {
-			add(q.Severity, q.ID+" fails: "+q.Title, link(q))
-		}
-		for _, cause := range causes {
-			add(cmp.Or(cause.Severity, q.Severity), cause.Title, link(q))
-		}
+	const always = "No VMM can renew the random state that a process has cached."
+	if len(left) == 0 {
+		return always
 	}
-	for _, cause := range r.causes {
-		if cause.Intermittent && !slices.ContainsFunc(r.Cases, cause.Explains) {
-			add(cause.Severity, cause.Title, "", "intermittent, and not seen in this run")
-		}
-	}
-	for _, severity := range []reports.Severity{reports.Critical, reports.Major, reports.Minor, reports.Note, ""} {
-		found = append(found, bySeverity[severity]...)
-	}
-	return found
+	return "With each of these VMMs, you must give a clone " + english.OxfordWordSeries(left, "and") + " yourself. " + always
 }
 
 // lead says what the results are, before any is read.
 func lead(runs []*run) string {
 	text := "clonecheck restores clones from one snapshot, and checks them from inside."
 	if !slices.ContainsFunc(runs, func(r *run) bool { return r.environment() != reports.Emulated }) {
-		text += " Every result here is from an emulated CPU, and none is from hardware."
+		text += " Every result here is from an emulated CPU."
 	}
 	return text
 }

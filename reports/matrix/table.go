@@ -2,34 +2,52 @@ package matrix
 
 import (
 	"cmp"
+	"maps"
 	"net/url"
+	"path"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/clonecheck/clonecheck/internal/arch"
 	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/reports/internal/text"
 )
 
 // table is what both the page and the Markdown show.
 type table struct {
-	Lead       string
-	Summaries  []summary
-	Terms      []term
-	Columns    []column
-	Rows       []row
-	FactNames  []string
-	UnitTested *explained
-	Legend     []explained
+	Lead, Duty, NeverRun, Repository string
+	Questions                        []question
+	Summaries                        []summary
+	Groups                           []group
+	Choices                          []choice
+	Terms                            []term
+	Columns                          []column
+	Rows                             []row
+	FactNames                        []string
+	UnitTested                       *explained
+	Legend                           []explained
 }
 
-// column has no Link, Facts or run if it stands for something that was never run.
+// column is one run. Key names it in a link's query.
 type column struct {
-	Name, Link     string
-	Details, Facts []string
-	run            *run
+	Key, Name, Link, Architecture, Mode string
+	Details, Facts                      []string
+	run                                 *run
+	faults                              []fault
+	// group is the key of its table.
+	group string
 }
+
+// ModeKey names the mode in a link's query. The default sorts first.
+func (c column) ModeKey() string {
+	if c.Mode == "" {
+		return "default"
+	}
+	return "mode-" + c.Mode
+}
+
+// Where tells the column from the others of its VMM.
+func (c column) Where() string { return c.Label() + ", on " + hostOf(c.run) }
 
 // Label names the column in one line, where there is no heading above a cell.
 func (c column) Label() string { return strings.Join(append([]string{c.Name}, c.Details...), ", ") }
@@ -43,6 +61,14 @@ type row struct {
 type cell struct {
 	Word, Style, Link, Reason string
 	Tags                      []string
+	// Faults are the titles of its causes, or else its failures.
+	Faults []string
+}
+
+// Result is the same for two cells that say the same for the same reasons, on whatever host.
+func (c cell) Result() string {
+	tags := slices.DeleteFunc(slices.Clone(c.Tags), func(tag string) bool { return slices.Contains(slices.Collect(maps.Values(environmentTags)), tag) })
+	return strings.Join(slices.Concat([]string{c.Word}, tags, c.Faults), "; ")
 }
 
 var (
@@ -50,14 +76,14 @@ var (
 	unitTested = cell{Word: "unit-tested only", Style: "unit-tested"}
 )
 
-// frontiers keep a column of their own until a report shows a verdict from there.
+// frontiers are named as never run until a report shows a verdict from there.
 var frontiers = []struct {
-	column
+	name      string
 	reachedBy func(*run) bool
 }{
-	{column{Name: "Bare metal", Details: []string{"any VMM"}}, func(r *run) bool { return r.environment() == reports.BareMetal }},
-	{column{Name: "Intel", Details: []string{"hardware, any VMM"}}, onIntel},
-	{column{Name: "MSHV", Details: []string{"any host"}}, onMSHV},
+	{"bare metal", func(r *run) bool { return r.environment() == reports.BareMetal }},
+	{"Intel hardware", onIntel},
+	{"MSHV", onMSHV},
 }
 
 // onIntel does not count an emulator that merely gives Intel's name.
@@ -68,7 +94,10 @@ func onIntel(r *run) bool {
 func onMSHV(r *run) bool { return strings.EqualFold(r.Target.Backend, "mshv") }
 
 func newTable(runs []*run) table {
-	t := table{Lead: lead(runs), Legend: legend(runs), Terms: terms, FactNames: []string{"Backend", "Host", "CPU", "Host kernel", "Guest kernel", "Agent", "Suite", "Date", "Notes"}}
+	t := table{
+		Lead: lead(runs), Duty: everyUsersDuty(runs), Repository: reports.Repository, Questions: questions, Legend: legend(runs), Terms: terms,
+		FactNames: []string{"Commit", "Backend", "Host", "CPU", "Host kernel", "Guest kernel", "Agent", "Suite", "Date", "Notes"},
+	}
 	for _, r := range runs {
 		t.Columns = append(t.Columns, newColumn(r))
 		// A requirement that earlier columns lack goes after the one that precedes it in this run.
@@ -83,15 +112,20 @@ func newTable(runs []*run) table {
 		}
 	}
 	distinguish(t.Columns)
+	for i, c := range t.Columns {
+		t.Columns[i].faults = c.run.faults(c)
+	}
 	t.Summaries = summaries(t.Columns)
 	reached := func(by func(*run) bool) bool {
 		return slices.ContainsFunc(runs, func(r *run) bool { return r.ran() && by(r) })
 	}
+	var never []string
 	for _, frontier := range frontiers {
 		if !reached(frontier.reachedBy) {
-			t.Columns = append(t.Columns, frontier.column)
+			never = append(never, frontier.name)
 		}
 	}
+	t.NeverRun = strings.Join(never, ", ")
 	if !reached(func(r *run) bool { return onMSHV(r) && r.Target.Name == "clonecheck" }) {
 		t.UnitTested = &explained{unitTested, "The in-tree MSHV backend is unit-tested against a model, never run on a hypervisor."}
 	}
@@ -100,6 +134,8 @@ func newTable(runs []*run) table {
 			t.Rows[i].Cells = append(t.Rows[i].Cells, c.cell(t.Rows[i].ID))
 		}
 	}
+	t.Groups = groupsOf(t.Columns, t.Rows)
+	t.Choices = choicesOf(t.Groups)
 	return t
 }
 
@@ -120,18 +156,20 @@ func newColumn(r *run) column {
 		notes = append(notes, migration)
 	}
 	c := column{
-		Name:    text.Clip(strings.TrimSpace(r.Target.Name+" "+r.Target.Version), headingLimit),
-		Link:    r.folder + "/report.html",
-		Details: []string{text.Clip(r.Target.Backend, headingLimit) + ", " + string(r.environment())},
+		Name: text.Clip(strings.TrimSpace(r.Target.Name+" "+r.Target.Version), headingLimit),
+		Link: r.folder + "/report.html",
+		Key:  path.Base(r.folder), Architecture: r.Host.Arch(), Mode: text.Clip(r.Target.Mode, headingLimit),
 		Facts: []string{
-			r.Target.Backend, string(r.environment()), r.Host.CPU, r.Host.Kernel, r.Guest.Kernel, r.Guest.Agent, r.Suite, date,
+			r.Target.Commit, r.Target.Backend, hostOf(r), r.Host.CPU, r.Host.Kernel, r.Guest.Kernel, r.Guest.Agent, r.Suite, date,
 			strings.Join(notes, "; "),
 		},
 		run: r,
 	}
-	c.Details[0] += ", " + text.Clip(arch.Title(r.Host.Arch()), headingLimit)
+	if r.Target.Backend != "kvm" && r.Target.Backend != "" {
+		c.Details = append(c.Details, "on "+text.Clip(r.Target.Backend, headingLimit))
+	}
 	if r.Target.Mode != "" {
-		c.Details = append(c.Details, "mode "+text.Clip(r.Target.Mode, headingLimit))
+		c.Details = append(c.Details, "mode "+c.Mode)
 	}
 	if r.Target.RestoreVersion != "" {
 		c.Details = append(c.Details, "restored by "+text.Clip(r.Target.RestoreVersion, headingLimit))
@@ -139,7 +177,9 @@ func newColumn(r *run) column {
 	if tag != "" {
 		c.Details = append(c.Details, tag)
 	}
-	if r.isReference() {
+	if r.Target.Name == portsReference {
+		c.Details = append(c.Details, "reference, with I/O ports in place of ACPI and vsock")
+	} else if r.isReference() {
 		c.Details = append(c.Details, "reference")
 	}
 	return c
@@ -148,12 +188,12 @@ func newColumn(r *run) column {
 // distinguish adds to the headings of one VMM the hosts and guests in which its runs differ, and then to headings that
 // still read alike whatever else does.
 func distinguish(columns []column) {
-	addDiffering(columns, func(c column) string { return c.run.Target.Name + "\n" + c.Details[0] },
+	addDiffering(columns, func(c column) string { return c.run.Target.Name + "\n" + c.run.Target.Backend + "\n" + hostOf(c.run) },
 		func(r *run) string { return r.Host.CPU },
 		func(r *run) string { return "host " + r.Host.Kernel },
 		func(r *run) string { return "guest " + r.Guest.Kernel },
 		func(r *run) string { return "agent " + r.Guest.Agent })
-	addDiffering(columns, column.Label,
+	addDiffering(columns, column.Where,
 		func(r *run) string { return "suite " + r.Suite },
 		func(r *run) string { return r.Target.Note },
 		func(r *run) string { return "image " + text.Clip(strings.TrimPrefix(r.Guest.Image, "sha256:"), 9) })
@@ -176,9 +216,6 @@ func addDiffering(columns []column, groupOf func(column) string, facts ...func(*
 }
 
 func (c column) cell(id string) cell {
-	if c.run == nil {
-		return neverRun
-	}
 	i := slices.IndexFunc(c.run.Requirements, func(q reports.Requirement) bool { return q.ID == id })
 	if i < 0 {
 		return cell{Word: "not in suite", Style: neverRun.Style, Link: c.Link}
@@ -188,8 +225,26 @@ func (c column) cell(id string) cell {
 		result = neverRun
 	}
 	result.Link, result.Reason = c.Link+"#"+url.PathEscape(id), c.run.Explain(c.run.Requirements[i])
+	for _, f := range c.faults {
+		if slices.Contains(f.requirements, id) {
+			title := f.Title
+			if f.Why == "" {
+				title = text.Clip(f.Seen, 160)
+			}
+			result.Faults = append(result.Faults, title)
+		}
+	}
+	for _, cause := range c.run.Unseen(id, c.run.causes) {
+		if result.Faults = append(result.Faults, cause.Title); result.Word != reports.Fail.Words() && !slices.Contains(result.Tags, rareFault) {
+			result.Tags = append(result.Tags, rareFault)
+		}
+	}
+	slices.Sort(result.Faults)
+	result.Faults = slices.Compact(result.Faults)
 	return result
 }
+
+const rareFault = "but for a rare fault"
 
 var environmentTags = map[reports.Environment]string{
 	reports.BareMetal: "hardware", reports.Virtualized: "nested", reports.Emulated: "emulated",
@@ -201,7 +256,7 @@ func outcomeCell(q reports.Requirement, environment reports.Environment) cell {
 	case reports.Pass, reports.Fail, reports.Partial, reports.Blocked:
 		c.Style += " " + string(environment)
 		c.Tags = append(c.Tags, environmentTags[environment])
-		if q.ProvidedBy == reports.ByHarness {
+		if q.ProvidedBy == reports.ByHarness && q.Outcome != reports.Fail {
 			c.Style += " harness"
 		}
 	case reports.Unsupported:

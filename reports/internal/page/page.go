@@ -1,8 +1,10 @@
-// Package page renders self-contained HTML pages, which hold no script and load nothing.
+// Package page renders self-contained HTML pages, which load nothing, and read without their scripts.
 package page
 
 import (
+	"crypto/sha256"
 	"embed"
+	"encoding/base64"
 	"fmt"
 	"html/template"
 	"strings"
@@ -11,7 +13,7 @@ import (
 	"github.com/clonecheck/clonecheck/reports/internal/text"
 )
 
-//go:embed *.html *.css
+//go:embed *.html *.css *.js
 var sources embed.FS
 
 var codeSpan = lazy.Regexp("`([^`]*)`")
@@ -21,10 +23,23 @@ func withCode(prose string) template.HTML {
 	return template.HTML(codeSpan().ReplaceAllString(template.HTMLEscapeString(prose), "<code>$1</code>"))
 }
 
+func script(name string) (template.JS, error) {
+	source, err := sources.ReadFile(name)
+	return template.JS(source), err
+}
+
+// scriptHash is the Content-Security-Policy's source that allows that script and no other.
+func scriptHash(name string) (string, error) {
+	source, err := sources.ReadFile(name)
+	digest := sha256.Sum256(source)
+	return "'sha256-" + base64.StdEncoding.EncodeToString(digest[:]) + "'", err
+}
+
 // Render fills the named template. html/template escapes the markup in data; Render then spells out the
 // control characters of the whole page, so that no template can forget to.
 func Render(name string, data any) ([]byte, error) {
-	templates, err := template.New(name).Funcs(template.FuncMap{"ms": text.Milliseconds, "code": withCode}).ParseFS(sources, "*")
+	functions := template.FuncMap{"ms": text.Milliseconds, "code": withCode, "script": script, "scriptHash": scriptHash}
+	templates, err := template.New(name).Funcs(functions).ParseFS(sources, "*.html", "*.css")
 	if err != nil {
 		return nil, fmt.Errorf("parse the page templates: %w", err)
 	}
