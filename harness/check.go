@@ -86,6 +86,9 @@ func (c Checker) Check(what string, held bool, expected, observed any) bool {
 			t.Brokenf("the case was cut short at %q: %v", what, err)
 		}
 		check.Subjects, check.Harm = c.subjectsOf(what), clip(harm.Effect)
+		if vm := t.examined.Load(); vm != nil {
+			check.VM = *vm
+		}
 	}
 	t.result.Evidence.Checks = append(t.result.Evidence.Checks, check)
 	return held
@@ -120,11 +123,8 @@ func (c Checker) Failf(format string, args ...any) {
 	if c.subjects == nil {
 		c = c.Concerning(stepSubject(format, args))
 	}
-	c.t.Must(c.Risking(c.weight(true)).Check(failedStep, false, "success", fmt.Sprintf(format, args...)))
+	c.t.Must(c.Risking(c.weight(true)).Check(reports.FailedStep, false, "success", fmt.Sprintf(format, args...)))
 }
-
-// failedStep is the What of Failf's checks.
-const failedStep = "a step that must work"
 
 // Must ends the case if held, the result of a check, is false. That check must be more than a note.
 func (t *T) Must(held bool) {
@@ -138,6 +138,9 @@ func (t *T) Must(held bool) {
 // the host explains why it is over the bound, that shows nothing of the target, and ends the case as an error.
 func (c Checker) Within(what string, bound Bound, observed time.Duration, since time.Time) bool {
 	t := c.t
+	if t.fills {
+		t.Brokenf("%q has a bound, so its case must not have Fills", what)
+	}
 	limit := bound.In(t.Platform)
 	if observed > limit {
 		const form = "%s was %v, over the bound of %v, but the host itself stalled for %v meanwhile"

@@ -7,24 +7,36 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/clonecheck/clonecheck/reports"
 )
 
 const maxLogBytes = 256 << 10
 
-// collectLogs reads the logs of the VMs in a case's directory. A sweep makes dozens of VMs, of which the
-// last ones matter, and more of them if the case did not pass.
-func collectLogs(dir string, thorough bool) map[string][]byte {
+// collectLogs reads the logs of the VMs in a case's directory. A sweep makes dozens of VMs, so it takes those that the worst
+// failed checks name, or else the last ones. A failure of a clone may come from its source, whose logs are kept too.
+func collectLogs(dir string, result reports.Case) map[string][]byte {
+	const mostVMs = 4
+	var named []string
+	for _, check := range result.Missed() {
+		if check.VM != "" && !slices.Contains(named, check.VM) && len(named) < mostVMs {
+			named = append(named, check.VM)
+		}
+	}
 	limit := 6
-	if thorough {
-		limit = 24
+	if result.Outcome != reports.Pass || named != nil {
+		limit = 3 * (mostVMs + 1)
 	}
 	modified := map[string]time.Time{}
 	var paths []string
 	for _, pattern := range []string{"*/*.log", "*/*.jsonl"} {
 		matches, _ := fs.Glob(os.DirFS(dir), pattern) // dir may itself hold a pattern's characters.
 		for _, name := range matches {
-			path := filepath.Join(dir, name)
-			if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && (thorough || info.Size() > 0) {
+			path, vm := filepath.Join(dir, name), filepath.Dir(name)
+			if named != nil && !slices.Contains(named, vm) && vm != "source-1" {
+				continue
+			}
+			if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && info.Size() > 0 {
 				paths, modified[path] = append(paths, path), info.ModTime()
 			}
 		}

@@ -56,11 +56,12 @@ func (s *Session) run(ctx context.Context, c Case, builds *buildRun, first *repo
 	defer os.RemoveAll(t.dir)
 	if first != nil {
 		t.result.Evidence, t.result.Unproven = first.Evidence, first.Unproven
+		t.prefix = "moved-"
 	}
 	t.run(ctx, c)
 
 	result := t.verdict(c)
-	logs := collectLogs(t.dir, result.Outcome != reports.Pass || len(result.Missed()) > 0)
+	logs := collectLogs(t.dir, result)
 	if slices.Contains([]reports.Outcome{reports.Fail, reports.Blocked, reports.Error}, result.Outcome) {
 		// Whatever state the target is in, the next case must not inherit it.
 		s.StopTarget()
@@ -79,7 +80,7 @@ func (s *Session) run(ctx context.Context, c Case, builds *buildRun, first *repo
 func (s *Session) newT(c Case, builds *buildRun) (*T, error) {
 	t := &T{
 		Description: s.description, Guest: s.Guest, Platform: s.Platform(),
-		session: s, load: s.load, command: builds == nil, builds: cmp.Or(builds, &buildRun{}),
+		session: s, load: s.load, command: builds == nil, fills: c.Fills, builds: cmp.Or(builds, &buildRun{}),
 		dir: filepath.Join(s.Dir, "case"), dirs: map[string]int{}, result: c.Result("", ""),
 	}
 	t.Checker = Checker{t: t}

@@ -58,6 +58,8 @@ type Case struct {
 	Optional bool
 	// Long says that the case takes several times as long as most. It starts first, so that no worker ends alone.
 	Long bool
+	// Waits says that the case is asleep for much of its time. In the lab, cases with Fills use its core meanwhile. Those may check no bound.
+	Waits, Fills bool
 	// Quick puts the case into `run --quick`.
 	Quick bool
 	Run   func(*T)

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"path/filepath"
 	"runtime"
+	"sync/atomic"
 	"time"
+	"unicode/utf8"
 
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/harness/platform"
@@ -38,6 +40,12 @@ type T struct {
 	result   reports.Case
 	// command says that this is the work of Session.Do.
 	command bool
+	// prefix tells the VMs of a second host from those of the first.
+	prefix string
+	// fills is Case.Fills.
+	fills bool
+	// examined names the VM for the next failed check.
+	examined atomic.Pointer[string]
 	// ownChecks counts the checks that were made before the clean-ups.
 	ownChecks int
 	// ended is set by whatever cut the case short.
@@ -52,6 +60,14 @@ func (t *T) Context() context.Context { return t.ctx }
 // Notef records a measurement or a caveat.
 func (t *T) Notef(format string, args ...any) {
 	t.result.Evidence.Notes = append(t.result.Evidence.Notes, clip(fmt.Sprintf(format, args...)))
+}
+
+// Examine names the VM that the next checks are about, so that a failure keeps its logs. It returns the one before.
+func (t *T) Examine(vm string) (previous string) {
+	if before := t.examined.Swap(&vm); before != nil {
+		return *before
+	}
+	return ""
 }
 
 // Evidence is for adding a timeline or clock readings.
@@ -112,14 +128,18 @@ func (t *T) Cleanup(cleanup func()) { t.cleanups = append(t.cleanups, cleanup) }
 // NewPath returns an unused path, "KIND-N", that is removed after the case. If it becomes a VM's directory,
 // its logs are kept as evidence.
 func (t *T) NewPath(kind string) string {
+	kind = t.prefix + kind
 	t.dirs[kind]++
 	return filepath.Join(t.dir, fmt.Sprintf("%s-%d", kind, t.dirs[kind]))
 }
 
-func clip(text string) string {
-	const limit = 3000
-	if len(text) > limit {
-		return text[:limit] + "…"
+// Clip formats a value and cuts it after limit characters, with a mark.
+func Clip(value any, limit int) string {
+	text := fmt.Sprint(value)
+	if utf8.RuneCountInString(text) <= limit {
+		return text
 	}
-	return text
+	return fmt.Sprintf("%.*s…", limit, text)
 }
+
+func clip(text string) string { return Clip(text, 3000) }

@@ -33,12 +33,22 @@ type timeoutTarget struct {
 
 var errHang = errors.New("the operation's time ran out")
 
+type hangKey struct{}
+
+// HangsAfter shortens the time after which an operation of T.Target that has no deadline counts as hung.
+func HangsAfter(ctx context.Context, d time.Duration) context.Context {
+	return context.WithValue(ctx, hangKey{}, d)
+}
+
 // await makes a call, which must read request only once it is called.
 func (p timeoutTarget) await(ctx context.Context, onHardware time.Duration, request *adapter.Request, call func(context.Context) error) error {
 	if request.TimeoutMS != 0 {
 		return call(ctx)
 	}
 	timeout := p.platform.Scale(onHardware)
+	if shorter, given := ctx.Value(hangKey{}).(time.Duration); given {
+		timeout = min(timeout, shorter)
+	}
 	request.TimeoutMS = (rundelay.MaxStretch * timeout).Milliseconds()
 	limited, cancel := p.meter.WithTimeout(ctx, timeout, errHang)
 	defer cancel()

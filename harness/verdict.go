@@ -133,7 +133,7 @@ func failedChecks(checks []reports.Check) []reports.Check {
 }
 
 func describeFailure(check reports.Check) string {
-	if check.What == failedStep {
+	if check.What == reports.FailedStep {
 		return check.Observed
 	}
 	return clip(fmt.Sprintf("%s: expected %s, observed %s", check.What, reports.Plain(check.Expected), reports.Plain(check.Observed)))

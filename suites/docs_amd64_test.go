@@ -52,9 +52,10 @@ func TestGeneratedDocsAreCurrent(t *testing.T) {
 func publishedFaults(t *testing.T) string {
 	folders, err := filepath.Glob("../reports/published/*")
 	require.NoError(t, err)
-	// A VMM's usual lab comes before its Intel lab.
+	// A VMM's usual lab comes before its others.
 	slices.SortFunc(folders, func(a, b string) int {
-		return cmp.Compare(strings.Replace(a, "-intel-", "-~", 1), strings.Replace(b, "-intel-", "-~", 1))
+		last := strings.NewReplacer("-intel-", "-~1", "-arm64-", "-~2")
+		return cmp.Compare(last.Replace(a), last.Replace(b))
 	})
 	var text strings.Builder
 	for _, folder := range folders {
@@ -69,7 +70,7 @@ func publishedFaults(t *testing.T) string {
 			assert.Equal(t, c.Troubled() || len(c.Missed()) > 0, explained, "%s: a cause for %s", folder, c.ID)
 		}
 		if len(causes) > 0 {
-			host := map[string]string{"GenuineIntel": ", further faults on Intel"}[report.Host.Vendor]
+			host := map[string]string{"GenuineIntel": ", further faults on Intel"}[report.Host.Vendor] + map[string]string{"arm64": ", further faults on arm64"}[report.Host.Arch()]
 			fmt.Fprintf(&text, "\n### %s %s%s\n\n%s", report.Target.Name, report.Target.Version, host, faultsTable(t, causes))
 		}
 	}
@@ -80,7 +81,7 @@ func publishedFaults(t *testing.T) string {
 func faultsTable(t *testing.T, causes []reports.Cause) string {
 	var faults, notes string
 	for _, cause := range slices.SortedStableFunc(slices.Values(causes), func(a, b reports.Cause) int { return a.Severity.Compare(b.Severity) }) {
-		assert.Equal(t, len(cause.Failures) > 0, cause.Severity != "", "%q needs both failures and a severity, or neither", cause.Title)
+		assert.NotEmpty(t, cause.Severity, cause.Title)
 		if len(cause.Failures) == 0 {
 			continue
 		}

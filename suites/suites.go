@@ -31,6 +31,7 @@ func All() harness.Suite {
 	}
 	for i, c := range suite.Cases {
 		suite.Cases[i].Quick = slices.Contains(quick, c.ID)
+		suite.Cases[i].Waits, suite.Cases[i].Fills = slices.Contains(waiting, c.ID), filling().MatchString(c.ID)
 	}
 	return suite
 }

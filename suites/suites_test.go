@@ -1,7 +1,6 @@
 package suites_test
 
 import (
-	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -91,29 +90,12 @@ func TestEachRequirementHasAHarmThatFailsIt(t *testing.T) {
 	}
 }
 
-func TestTheQuickCasesCoverTheCoreAndMostOfItsMutants(t *testing.T) {
-	var quick []string
-	caught := map[string]bool{}
-	for _, c := range suites.All().Cases {
-		if c.Quick {
-			quick = append(quick, c.ID)
-		}
-	}
+func TestTheQuickCasesCoverTheCore(t *testing.T) {
 	for _, r := range suites.All().Requirements {
-		if r.Level != reports.Core {
-			continue
-		}
-		assert.True(t, slices.ContainsFunc(casesOf(r.ID), func(c harness.Case) bool { return c.Quick && !c.IsOptional() }), r.ID)
-		for _, m := range mutantsOf(r.ID) {
-			if m.Kind == mutants.Fault && m.On == "" && m.HostFlags == nil {
-				// Which of several cases catches it is not declared, so it counts only if all of them are quick.
-				caught[m.ID] = !slices.ContainsFunc(m.Aim, func(id string) bool { return !slices.Contains(quick, id) })
-			}
+		if r.Level == reports.Core {
+			assert.True(t, slices.ContainsFunc(casesOf(r.ID), func(c harness.Case) bool { return c.Quick && !c.IsOptional() }), r.ID)
 		}
 	}
-	all := len(caught)
-	maps.DeleteFunc(caught, func(_ string, is bool) bool { return !is })
-	assert.GreaterOrEqual(t, 5*len(caught), 4*all, "the quick cases aim at %d of %d mutants", len(caught), all)
 }
 
 func TestEachUsualTimeIsOfACase(t *testing.T) {

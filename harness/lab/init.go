@@ -4,8 +4,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"runtime/debug"
+	"sync"
 	"sync/atomic"
 
 	"github.com/hashicorp/yamux"
@@ -44,6 +46,15 @@ func serve() error {
 	if err := prepareHost(); err != nil {
 		return err
 	}
+	for children := newProcesses(); ; fmt.Fprintln(os.Stderr, idleMark) {
+		if err := serveCaller(children); err != nil {
+			return err
+		}
+	}
+}
+
+// serveCaller returns once its caller has gone, and every call has ended.
+func serveCaller(children *processes) error {
 	channel, err := emulators[platform.Declared().Emulator].Connect()
 	if err != nil {
 		return err
@@ -52,13 +63,17 @@ func serve() error {
 	if err != nil {
 		return err
 	}
-	children := newProcesses()
+	var calls sync.WaitGroup
+	defer calls.Wait()
+	defer session.Close()
 	for {
 		conn, err := session.AcceptStream()
-		if err != nil {
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
 			return fmt.Errorf("accept a call: %w", err)
 		}
-		go serveCall(newStream(conn), children)
+		calls.Go(func() { serveCall(newStream(conn), children) })
 	}
 }
 
@@ -112,7 +127,7 @@ func serveCall(s *stream, children *processes) {
 	switch req.Op {
 	case opSetClock:
 		now := unix.NsecToTimespec(req.UnixNano)
-		s.sendResult(unix.ClockSettime(unix.CLOCK_REALTIME, &now))
+		s.sendResult(errors.Join(unix.ClockSettime(unix.CLOCK_REALTIME, &now), reseed(req.Seed)))
 	case opRun:
 		children.serveRun(s, req)
 	case opStdin:

@@ -8,6 +8,7 @@ package lab
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -57,6 +58,13 @@ type Config struct {
 	// Disk, if set, is the absolute path of a raw image. That path leads to a read-only block device in the lab, so the image
 	// takes none of its RAM. An emulator that attaches no disk gets a copy.
 	Disk string
+	// Beside, if set, is a lab whose core this one shares. Nice is the emulator's nice value. Both are only for QEMU.
+	Beside *Lab
+	Nice   int
+	// ClockAhead is added to this host's wall clock.
+	ClockAhead time.Duration
+	// Checkpoint, if set, is a file that Lab.Save wrote of a lab with the same Digest. The lab goes on from there.
+	Checkpoint *os.File
 }
 
 // Lab is a running lab. Its methods may be called concurrently.
@@ -127,11 +135,15 @@ func Start(ctx context.Context, config Config) (_ *Lab, err error) {
 		return isLarge
 	})
 	l := &Lab{emulator: config.Emulator.Spec().Name, console: &tail{log: config.Console}, channel: &watchedConn{}, ended: make(chan struct{})}
-	l.process, l.channel.Conn, err = config.Emulator.Start(emulator.Boot{
+	boot := emulator.Boot{
 		Kernel: config.Kernel, Cmdline: strings.Join(kernelParameters, " ") + " " + config.Cmdline, Pack: config.pack,
 		CPU: cmp.Or(config.CPU, DefaultCPU), MemoryMiB: config.MemoryMiB, Console: l.console, Disk: config.Disk,
-	})
-	if err != nil {
+		Nice: config.Nice, Checkpoint: config.Checkpoint,
+	}
+	if config.Beside != nil {
+		boot.Beside = config.Beside.process.PID()
+	}
+	if l.process, l.channel.Conn, err = config.Emulator.Start(boot); err != nil {
 		return nil, err
 	}
 	l.delay = rundelay.Process(l.process.PID())
@@ -143,7 +155,7 @@ func Start(ctx context.Context, config Config) (_ *Lab, err error) {
 
 	// The first call waits for the boot, so the time that it carries is stale on arrival.
 	for range 2 {
-		if err := l.setClock(ctx); err != nil {
+		if err := l.setClock(ctx, config.ClockAhead); err != nil {
 			_ = l.Close()
 			return nil, err
 		}
@@ -160,26 +172,30 @@ func Start(ctx context.Context, config Config) (_ *Lab, err error) {
 	return l, nil
 }
 
-func (l *Lab) setClock(ctx context.Context) error {
-	return l.call(ctx, request{Op: opSetClock, UnixNano: time.Now().UnixNano()}, (*stream).result)
+func (l *Lab) setClock(ctx context.Context, ahead time.Duration) error {
+	return l.call(ctx, request{Op: opSetClock, UnixNano: time.Now().Add(ahead).UnixNano(), Seed: rand.Text() + rand.Text()}, (*stream).result)
 }
 
 // Close ends the lab and everything in it. Pending calls return an error that wraps net.ErrClosed.
 func (l *Lab) Close() error {
-	l.stop(func() error { return fmt.Errorf("the lab was closed: %w", net.ErrClosed) })
+	l.stop(closed)
 	l.watching.Wait()
 	return nil
 }
 
+func closed() error { return fmt.Errorf("the lab was closed: %w", net.ErrClosed) }
+
 // stop kills the emulator. The first caller's cause is kept, and is asked for once the console is complete.
 func (l *Lab) stop(cause func() error) {
-	l.stopOnce.Do(func() {
-		l.process.Kill()
-		_ = l.channel.Close()
-		_ = l.session.Close()
-		l.cause = cause()
-		close(l.ended)
-	})
+	l.stopOnce.Do(func() { l.end(cause) })
+}
+
+func (l *Lab) end(cause func() error) {
+	l.process.Kill()
+	_ = l.channel.Close()
+	_ = l.session.Close()
+	l.cause = cause()
+	close(l.ended)
 }
 
 // open starts a call. A lab that takes no more calls blocks it until the watchdog acts.

@@ -11,8 +11,7 @@ import (
 	"github.com/clonecheck/clonecheck/initramfs"
 )
 
-// pack returns the lab's initramfs as a file without a name, which no crash can leave behind.
-func (config Config) pack(host platform.Platform) (*os.File, error) {
+func (config Config) image(host platform.Platform) (*initramfs.Image, error) {
 	spec := config.Emulator.Spec()
 	if config.Disk != "" {
 		spec.Drivers = slices.Concat(spec.Drivers, spec.DiskDrivers)
@@ -43,6 +42,15 @@ func (config Config) pack(host platform.Platform) (*os.File, error) {
 		default:
 			_ = image.AddHostFile(path, path)
 		}
+	}
+	return image, nil
+}
+
+// pack returns the lab's initramfs as a file without a name, which no crash can leave behind.
+func (config Config) pack(host platform.Platform) (*os.File, error) {
+	image, err := config.image(host)
+	if err != nil {
+		return nil, err
 	}
 	file, err := os.CreateTemp(config.ScratchDir, "clonecheck-lab-")
 	if err != nil {

@@ -21,12 +21,15 @@ import (
 type processes struct {
 	mu      sync.Mutex
 	running map[int]*process
+	// kept is the command with Keep whose caller has gone.
+	kept *process
 }
 
 type process struct {
 	pid                   int
 	stdin, stdout, stderr *os.File // our ends of the pipes
 	exit                  chan int
+	keep                  bool
 }
 
 func newProcesses() *processes {
@@ -64,6 +67,11 @@ func (p *processes) reap() {
 }
 
 func (p *processes) start(req request) (*process, error) {
+	if req.Keep {
+		if child := p.swapKept(nil); child != nil {
+			return child, errors.Join(child.stdout.SetReadDeadline(time.Time{}), child.stderr.SetReadDeadline(time.Time{}))
+		}
+	}
 	dir := cmp.Or(req.Dir, "/")
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return nil, err
@@ -72,7 +80,7 @@ func (p *processes) start(req request) (*process, error) {
 	outR, outW, outErr := os.Pipe()
 	errR, errW, errErr := os.Pipe()
 	defer closeAll(inR, outW, errW)
-	child := &process{stdin: inW, stdout: outR, stderr: errR, exit: make(chan int, 1)}
+	child := &process{stdin: inW, stdout: outR, stderr: errR, exit: make(chan int, 1), keep: req.Keep}
 
 	cmd := exec.Command(req.Path, req.Args...)
 	cmd.Dir = dir
@@ -95,6 +103,13 @@ func (p *processes) start(req request) (*process, error) {
 	p.running[child.pid] = child
 	_ = cmd.Process.Release()
 	return child, nil
+}
+
+func (p *processes) swapKept(child *process) (was *process) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	was, p.kept = p.kept, child
+	return was
 }
 
 func closeAll(files ...*os.File) {
@@ -122,15 +137,19 @@ func (p *processes) serveRun(s *stream, req request) {
 		s.sendResult(err)
 		return
 	}
-	defer closeAll(child.stdin, child.stdout, child.stderr)
 	if !req.HasStdin {
 		closeAll(child.stdin)
 	}
 	_ = s.sendJSON(frameResult, result{Value: child.pid})
 
+	left := make(chan struct{})
 	go func() {
 		for {
 			kind, payload, err := s.receive()
+			if err != nil && child.keep {
+				close(left)
+				return
+			}
 			if err != nil || kind != frameSignal || len(payload) != 1 {
 				// The caller has gone, and nobody else could stop the command.
 				p.signal(child, unix.SIGKILL)
@@ -143,7 +162,13 @@ func (p *processes) serveRun(s *stream, req request) {
 	forwarding.Go(func() { forward(frameWriter{s, frameStdout}, child.stdout) })
 	forwarding.Go(func() { forward(frameWriter{s, frameStderr}, child.stderr) })
 
-	code := <-child.exit
+	var code int
+	select {
+	case code = <-child.exit:
+		defer closeAll(child.stdin, child.stdout, child.stderr)
+	case <-left:
+		defer p.swapKept(child)
+	}
 	// A process that the command left behind may hold the pipes open for ever.
 	_ = child.stdout.SetReadDeadline(time.Now())
 	_ = child.stderr.SetReadDeadline(time.Now())
@@ -179,7 +204,8 @@ func (p *processes) serveStdin(s *stream, pid int) {
 	child := p.running[pid]
 	p.mu.Unlock()
 	if child != nil {
-		_, _ = io.Copy(child.stdin, s.conn)
-		closeAll(child.stdin)
+		if _, _ = io.Copy(child.stdin, s.conn); !child.keep {
+			closeAll(child.stdin)
+		}
 	}
 }

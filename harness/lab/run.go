@@ -22,6 +22,9 @@ type Command struct {
 	Stdin io.Reader // nil is empty; a Read may still be pending when Run returns
 	// Stdout and Stderr are written as output arrives, never at the same time. Nil discards.
 	Stdout, Stderr io.Writer
+	// Keep lets the command outlive its caller, and so a checkpoint, with its input open. The next Run with Keep
+	// takes it over, and starts none.
+	Keep bool
 }
 
 // Run runs a command and returns its exit code, which is 128 plus the number of a signal that killed
@@ -40,7 +43,7 @@ func (l *Lab) Run(ctx context.Context, command Command) (exitCode int, err error
 	exitCode = -1
 	req := request{
 		Op: opRun, Path: command.Path, Args: command.Args, Env: command.Env, Dir: command.Dir,
-		HasStdin: command.Stdin != nil,
+		HasStdin: command.Stdin != nil, Keep: command.Keep,
 	}
 	if ctx.Err() == nil {
 		err = l.call(streamCtx, req, func(s *stream) (err error) {

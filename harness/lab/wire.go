@@ -50,6 +50,8 @@ type request struct {
 	Path, Dir string
 	Args, Env []string
 	HasStdin  bool
+	Keep      bool
+	Seed      string
 	PID       int
 	UnixNano  int64
 }

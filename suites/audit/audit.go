@@ -4,7 +4,6 @@ package audit
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"fmt"
 	"os"
 	"path"
@@ -24,51 +23,38 @@ import (
 // HookQuery is how long Run may outlast its time, to ask the guest which hook is running.
 const HookQuery = 3 * time.Second
 
-// Answer is a result, even of an audit that broke, with the logs of its VMs.
-type Answer struct {
-	Result auditreport.Result
-	Logs   map[string][]byte
-}
-
-// boot is one cold boot of the guest: a reading before its snapshot, and one of each clone.
-type boot struct {
-	source auditprobe.Report
-	clones [2]auditprobe.Report
+// Half asks for one of an audit's two boots.
+type Half struct {
+	Plan
+	// Key is that of the digests, and the same in both.
+	Key string
+	// Repair says whether the clones are repaired.
+	Repair bool
 }
 
 type auditor struct {
-	Plan
+	Half
 	session *harness.Session
 	request auditprobe.Plan
-	answer  Answer
-	// restless says that a guest was read before it had become idle.
-	restless bool
+	answer  Readings
 	// cause is why a step broke, in words of our own. Hook is the one that was running when time ran out.
 	cause, hook string
 }
 
-// Run boots the user's guest twice. It clones the first boot without repair, and the second with it.
-func Run(ctx context.Context, session *harness.Session, plan Plan, progress func(string)) (Answer, error) {
-	ctx, cancel := plan.Bound(ctx, 0)
+// Run boots the user's guest, and reads it and two clones of it. Plan.Judge takes the readings.
+func Run(ctx context.Context, session *harness.Session, half Half, progress func(string)) (Readings, error) {
+	ctx, cancel := half.Bound(ctx, 0)
 	defer cancel()
-	a := &auditor{Plan: plan, session: session, answer: Answer{Logs: map[string][]byte{}}}
-	a.request = auditprobe.Plan{Key: rand.Text(), Dir: plan.Dir, Env: plan.Env, WarmUps: plan.WarmUps}
-	for _, s := range plan.subjects() {
+	a := &auditor{Half: half, session: session, answer: Readings{Answer: Answer{Logs: map[string][]byte{}}}}
+	a.request = auditprobe.Plan{Key: half.Key, Dir: half.Dir, Env: half.Env, WarmUps: half.WarmUps}
+	for _, s := range half.subjects() {
 		a.request.Patterns = append(a.request.Patterns, s.pattern)
 	}
-	var raw, repaired boot
-	// The repaired one comes first, so that a hook that fails is soon known.
-	if a.clone(ctx, &repaired, true, progress) && a.clone(ctx, &raw, false, progress) {
-		a.answer.Result = plan.judge(&raw, &repaired, a.restless)
-		if !plan.OwnInit {
-			a.answer.Result.NotExamined = append(a.answer.Result.NotExamined, "what a process makes of $HOSTNAME, unless a file or a --check shows it")
-		}
-	}
+	a.clone(ctx, half.Repair, progress)
 	return a.answer, nil
 }
 
-// clone says whether all went well. It keeps one snapshot at a time, since the lab holds it in RAM.
-func (a *auditor) clone(ctx context.Context, into *boot, repair bool, progress func(string)) bool {
+func (a *auditor) clone(ctx context.Context, repair bool, progress func(string)) {
 	folder, how := "no-repair", "without repair"
 	if repair {
 		folder, how = "repaired", "with repair"
@@ -84,11 +70,11 @@ func (a *auditor) clone(ctx context.Context, into *boot, repair bool, progress f
 	ok := step("source", "booting the guest, to clone it "+how, func(t *harness.T) {
 		source := a.start(t)
 		a.warmUp(source)
-		into.source = a.read(source, a.request, auditprobe.Report{})
+		a.answer.Source = a.read(source, a.request)
 		snapshot = a.capture(source, dir, repair)
 	})
-	for i := range into.clones {
-		ok = ok && step(fmt.Sprint("clone-", i+1), fmt.Sprintf("reading clone %d", i+1), func(t *harness.T) {
+	for i := range a.answer.Clones {
+		ok = ok && step(fmt.Sprint("clone-", i+1), fmt.Sprintf("reading clone %d %s", i+1, how), func(t *harness.T) {
 			clone := snapshot.For(t).Begin(adapter.RestoreRequest{Request: adapter.Request{TimeoutMS: a.timeout(t).Milliseconds()}})
 			a.withHooks(clone, clone.AwaitReady)
 			rig.Sleep(t, a.Settle)
@@ -96,10 +82,9 @@ func (a *auditor) clone(ctx context.Context, into *boot, repair bool, progress f
 			a.awaitIdle(clone, 10*time.Second)
 			request := a.request
 			request.Commands, request.SearchMemory = a.Commands, repair
-			into.clones[i] = a.read(clone, request, into.source)
+			a.answer.Clones[i] = a.read(clone, request)
 		})
 	}
-	return ok
 }
 
 // step runs work, keeps its logs in folder, and makes a failure the audit's result.
@@ -202,7 +187,7 @@ func (a *auditor) start(t *harness.T) *rig.VM {
 
 func (a *auditor) awaitIdle(vm *rig.VM, onHardware time.Duration) {
 	patience := vm.T.Patience(onHardware)
-	a.restless = !ask(vm, patience+vm.T.Patience(15*time.Second), probe.AwaitIdle, patience) || a.restless
+	a.answer.Restless = !ask(vm, patience+vm.T.Patience(15*time.Second), probe.AwaitIdle, patience) || a.answer.Restless
 }
 
 // capture marks the boundary while the workload is held, where there is a repair.
@@ -219,20 +204,19 @@ func (a *auditor) capture(source *rig.VM, dir string, repair bool) *rig.Snapshot
 	return source.Snapshot(rig.Capture{Unprepared: !repair, Last: true, Before: &rig.Before{}, Path: dir, Timeout: a.timeout(t)})
 }
 
-func (a *auditor) read(vm *rig.VM, request auditprobe.Plan, source auditprobe.Report) (report auditprobe.Report) {
+func (a *auditor) read(vm *rig.VM, request auditprobe.Plan) (read reading) {
 	t := vm.T
 	request.Patience, request.WarmUpPatience = t.Patience(checkRun), t.Patience(warmUpRun)
 	packed, err := probe.Pack(request)
 	t.Try(err)
 	ask(vm, a.timeout(t)+time.Duration(3*len(request.Commands))*request.Patience+time.Duration(len(a.WarmUps))*t.Patience(warmUpRun), probe.Audit, packed)
-	packed = nil
-	for part := []byte{0}; len(part) > 0; packed = append(packed, part...) {
+	for part := []byte{0}; len(part) > 0; read.Packed = append(read.Packed, part...) {
 		part = ask(vm, a.timeout(t), probe.TakeAudit, rig.None)
 	}
-	t.Try(probe.Unpack(packed, &report))
-	t.Try(report.Expand(source))
-	addLease(&report.Network, vm, source.Network)
-	return report
+	if vm.Link != nil {
+		read.DHCPClient = vm.Link.Peer.Lease().Client
+	}
+	return read
 }
 
 // ask gives up once the guest has stopped, as it does when its workload exits.

@@ -12,7 +12,6 @@ import (
 	"github.com/clonecheck/clonecheck/harness/adapter"
 	"github.com/clonecheck/clonecheck/internal/scan"
 	"github.com/clonecheck/clonecheck/reports/auditreport"
-	"github.com/clonecheck/clonecheck/suites/rig"
 )
 
 const (
@@ -30,12 +29,12 @@ func nicOf(t *harness.T) []string {
 }
 
 // addLease adds the identifier under which a VM holds its lease. A clone that has asked for none holds its source's.
-func addLease(network *auditprobe.Network, vm *rig.VM, source auditprobe.Network) {
-	if vm.Link == nil || network.Values == nil {
+func addLease(network *auditprobe.Network, client string, source auditprobe.Network) {
+	if network.Values == nil {
 		return
 	}
 	network.Values[dhcpClient] = source.Values[dhcpClient]
-	if client := vm.Link.Peer.Lease().Client; client != "" {
+	if client != "" {
 		network.Values[dhcpClient] = []scan.Digest{scan.Digest(xxhash.Sum64String(client))}
 	}
 }

@@ -88,7 +88,19 @@ func Ask[Argument, Result any](vm *VM, op probe.Op[Argument, Result], argument A
 
 // TryAsk is Ask, but returns the error of a guest that does not answer or of an operation that fails.
 func TryAsk[Argument, Result any](vm *VM, op probe.Op[Argument, Result], argument Argument) (Result, error) {
-	return TryAskFor(vm, vm.T.Patience(15*time.Second), op, argument)
+	timeout := vm.T.Patience(15 * time.Second)
+	// An operation may be slow, but a connection and a look are not.
+	if vm.silence > 0 && op.String() == probe.Look.String() {
+		timeout = vm.silence
+	} else if vm.silence > 0 && vm.probe == nil {
+		ctx, cancel := vm.T.WithTimeout(vm.silence)
+		defer cancel()
+		defer context.AfterFunc(vm.lost, cancel)()
+		if _, err := vm.probeClient(ctx); err != nil {
+			return *new(Result), err
+		}
+	}
+	return TryAskFor(vm, timeout, op, argument)
 }
 
 // TryAskFor is TryAsk with a timeout.
@@ -121,6 +133,7 @@ func TryAskRunning[Argument, Result any](vm *VM, timeout time.Duration, op probe
 }
 
 func call[Argument, Result any](ctx context.Context, vm *VM, op probe.Op[Argument, Result], argument Argument) (result Result, err error) {
+	vm.T.Examine(vm.Name)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(vm.lost, cancel)()

@@ -47,6 +47,7 @@ func (s *Snapshot) Staked(requirement string, harm harness.Harm) *Snapshot {
 // Before a stake is charged, an idle guest crosses the same kind of boundary. If that one dies too, the case's state
 // is not the cause: its death is charged, and the case ends there.
 func (vm *VM) Blame() harness.Checker {
+	defer vm.T.Examine(vm.Name)
 	switch {
 	case vm.stake != nil:
 		vm.runControl()

@@ -24,6 +24,7 @@ func GaveUp(failure *adapter.Error) bool {
 // CheckFailed checks that an operation failed for one of the causes, and ends the case if it succeeded. A VMM that
 // gives up, but names another cause, gets a note.
 func (vm *VM) CheckFailed(what string, failure *adapter.Error, causes ...adapter.Cause) {
+	vm.T.Examine(vm.Name)
 	var names []string
 	for _, cause := range causes {
 		names = append(names, string(cause))
@@ -77,6 +78,7 @@ func (s *Snapshot) ShowsRuns() bool {
 	if h == nil || h.seen {
 		return h != nil
 	}
+	defer t.Examine(t.Examine(""))
 	control := h.original
 	control.T = t
 	clone, failure := control.Attempt(RestoreRequest{SkipRepair: true})

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/clonecheck/clonecheck/guestagent/probe"
+	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/harness/adapter"
 )
 
@@ -27,6 +28,10 @@ func (s *Snapshot) Begin(request adapter.RestoreRequest) *VM {
 	vm.lost = lost
 	target := s.T.Target
 	vm.Restoring = Go(s.T, func(ctx context.Context) (err error) {
+		// Controls and the proxy can hold a restore up.
+		if vm.ordinary && !s.Guest.Proxied && vm.silence > 0 {
+			ctx = harness.HangsAfter(ctx, vm.silence)
+		}
 		if vm.Result, err = target.Restore(ctx, request); err != nil {
 			lose()
 		}

@@ -16,6 +16,16 @@ import (
 	"github.com/clonecheck/clonecheck/internal/proctree"
 )
 
+// silenceOf returns ten times the slowest boot on this host, which is far more work than any answer or restore. It returns zero
+// for a guest that is larger than usual, since a boot says little of that one.
+func silenceOf(t *harness.T, g Guest) time.Duration {
+	slowest := bootsOf(t).slowest
+	if slowest == 0 || g.MemoryMiB != 0 || g.BootTimeout != 0 || g.VPs > Plain.VPs || t.Guest.MemoryMiB > harness.DefaultMemoryMiB {
+		return 0
+	}
+	return min(max(10*slowest, t.Patience(5*time.Second)), t.Patience(15*time.Second))
+}
+
 // answer is a reply of the probe.
 type answer struct {
 	op string

@@ -15,14 +15,14 @@ func (vm *VM) recordTimeline() {
 	}
 }
 
-// recordSuspect keeps the phases of the first few clones that are still there once a check has failed.
+// recordSuspect keeps the phases of the first few clones that a failed check names.
 func (vm *VM) recordSuspect() {
 	const mostTimelines = 4
 	t, recorded := vm.T, map[string]bool{}
 	for _, span := range t.Evidence().Timeline {
 		recorded[span.VM] = true
 	}
-	failed := slices.ContainsFunc(t.Evidence().Checks, func(check reports.Check) bool { return !check.Held })
+	failed := slices.ContainsFunc(t.Evidence().Checks, func(check reports.Check) bool { return check.VM == vm.Name })
 	if vm.Restoring == nil || !failed || recorded[vm.Name] || len(recorded) >= mostTimelines {
 		return
 	}

@@ -45,6 +45,8 @@ type VM struct {
 	probe *probe.Client
 	// hearing is nil for a VM that was booted.
 	hearing *hearing
+	// silence, unless it is zero, is how long the guest may take for what it usually does at once.
+	silence time.Duration
 	// lost says that the restore has failed.
 	lost      context.Context
 	destroyed bool
@@ -58,10 +60,11 @@ type VM struct {
 }
 
 func newVM(t *harness.T, kind string, g Guest) *VM {
-	vm := &VM{T: t, Dir: t.NewPath(kind), Guest: g, lost: context.Background()}
+	vm := &VM{T: t, Dir: t.NewPath(kind), Guest: g, lost: context.Background(), silence: silenceOf(t, g)}
 	vm.Name = filepath.Base(vm.Dir)
 	t.Try(os.Mkdir(vm.Dir, 0o700))
 	t.Cleanup(vm.Destroy)
+	t.Examine(vm.Name)
 	return vm
 }
 
@@ -96,6 +99,7 @@ func (vm *VM) Silentf(format string, args ...any) {
 // Request returns the request of an operation on the VM. With a timeout of zero, only a hang ends it.
 func (vm *VM) Request(timeout time.Duration) adapter.Request {
 	vm.requested = true
+	vm.T.Examine(vm.Name)
 	return adapter.Request{VM: vm.Name, TimeoutMS: timeout.Milliseconds()}
 }
 
@@ -134,6 +138,7 @@ func (vm *VM) Destroy() {
 		vm.destroyed = true
 		vm.Disconnect()
 		vm.recordSuspect()
+		defer vm.T.Examine(vm.T.Examine(vm.Name))
 		vm.must(NothingLeft, "destroying", vm.T.Target.Destroy(vm.T.Context(), vm.Request(0)))
 	}
 }

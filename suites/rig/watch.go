@@ -279,7 +279,7 @@ func (o *Watched) Outcome() string {
 	if len(o.Entered) > 0 {
 		started = fmt.Sprintf("VPs %v ran", slices.Sorted(slices.Values(o.Entered)))
 	}
-	return fmt.Sprintf("%s, and the result is %.400s", started, Describe(o.Failure))
+	return fmt.Sprintf("%s, and the result is %s", started, harness.Clip(Describe(o.Failure), 400))
 }
 
 // CheckRefused checks that the VMM reported a failure or exited, and that no vCPU ran, and returns whether both held.
@@ -290,6 +290,6 @@ func (o *Watched) CheckRefused(what string, words ...string) (refused bool) {
 	if !refused || len(words) == 0 {
 		return refused
 	}
-	t.Risking(Wording).FromHost().Check(what+": the VMM names the cause", o.Names(words...), fmt.Sprintf("one of %q", words), fmt.Sprintf("%.600s", o.Said()))
+	t.Risking(Wording).FromHost().Check(what+": the VMM names the cause", o.Names(words...), fmt.Sprintf("one of %q", words), harness.Clip(o.Said(), 600))
 	return true
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -24,7 +25,7 @@ import (
 )
 
 // auditCall is the audit in a worker.
-var auditCall = worker.Command[audit.Plan, audit.Answer]{Name: "audit", Run: audit.Run}
+var auditCall = worker.Command[audit.Half, audit.Readings]{Name: "audit", Run: audit.Run}
 
 // auditPlan is what the user asks for.
 type auditPlan struct {
@@ -143,15 +144,45 @@ func (p auditPlan) run(ctx, overdue context.Context, place *setup.Setup) (answer
 	return answer
 }
 
+// call makes the two boots side by side if there is a second lab. Otherwise the repaired one comes first, so that a hook that
+// fails is soon known.
 func (p auditPlan) call(ctx context.Context, place *setup.Setup) (audit.Answer, error) {
-	client, _, err := place.AttachAvailable(ctx)
+	second := place.StartLater(ctx)
+	defer second.Stop()
+	first, _, err := place.AttachAvailable(ctx)
 	if err != nil {
 		return audit.Answer{}, err
 	}
-	defer client.Stop()
-	// A lab has a clock of its own, so the worker is told no deadline.
-	p.Spent = time.Since(p.started)
-	return auditCall.Call(ctx, client, p.Plan, func(line string) { fmt.Fprintln(p.Setup.Progress, line) })
+	defer first.Stop()
+	key := rand.Text()
+	boot := func(ctx context.Context, client *worker.Client, repair bool) (audit.Readings, error) {
+		half := audit.Half{Plan: p.Plan, Key: key, Repair: repair}
+		// A lab has a clock of its own, so the worker is told no deadline.
+		half.Spent = time.Since(p.started)
+		return auditCall.Call(ctx, client, half, func(line string) { fmt.Fprintln(p.Setup.Progress, line) })
+	}
+	rawCtx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	var raw audit.Readings
+	var beside errgroup.Group
+	other := second.Worker()
+	if other != nil {
+		beside.Go(func() (err error) {
+			raw, err = boot(rawCtx, other, false)
+			return err
+		})
+	}
+	repaired, err := boot(ctx, first, true)
+	switch {
+	case err != nil || repaired.Result.Outcome != "":
+		giveUp()
+		_ = beside.Wait() // The first failure is the audit's.
+	case other == nil:
+		raw, err = boot(ctx, first, false)
+	default:
+		err = beside.Wait()
+	}
+	return p.Judge(repaired, raw), err
 }
 
 // during replaces an error that the end of ctx has caused.

@@ -20,6 +20,7 @@ import (
 func runCommand() *cobra.Command {
 	var f siteFlags
 	var plan runner.Plan
+	var fresh bool
 	cmd := &cobra.Command{
 		Use:   "run",
 		Short: "Run the conformance suite",
@@ -32,6 +33,7 @@ func runCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			plan.Suite, plan.Setup, plan.Progress = suites.All(), f.options(cmd), cmd.OutOrStdout()
 			plan.Rerun = func(caseID string) string { return rerunCommand(cmd, caseID) }
+			plan.Reuse = !fresh
 			return runSuite(cmd, plan)
 		},
 	}
@@ -41,9 +43,11 @@ func runCommand() *cobra.Command {
 	listVar(flags, &plan.Skip, "skip", "|", "leave out the cases whose ID or requirement matches this one")
 	flags.BoolVar(&plan.Quick, "quick", false, "run only the quick cases, which cover every core requirement")
 	f.registerJobs(cmd)
+	flags.BoolVar(&fresh, "fresh", false, "boot the lab and the templates, even if this one case has just run with the same inputs")
 	flags.StringVar((*string)(&f.Observer), "observer", string(harness.ObserveAuto),
 		"supply test controls by tracing the VMM's KVM calls: auto (those that its adapter lacks), always or never")
 	flags.StringVar(&f.Target.RestoreVMMPath, "restore-vmm-path", "", "another build of the VMM, which restores what the one of --vmm-path captured")
+	flags.StringVar(&plan.Commit, "vmm-commit", "", "the commit that the VMM was built from, for the report and its bug reports")
 	flags.StringVar(&plan.Shard, "shard", "", "run part I of N, as I/N")
 	flags.IntVar(&plan.Repeat, "repeat", 1, "run each case this often; one failure fails it")
 	flags.StringVar(&plan.Out, "out", "out", "the folder for reports and logs")
@@ -74,7 +78,7 @@ func runSuite(cmd *cobra.Command, plan runner.Plan) error {
 func rerunCommand(cmd *cobra.Command, caseID string) string {
 	words := []string{shellQuote(os.Args[0]), "run"}
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
-		if !slices.Contains([]string{"run", "skip", "quick", "jobs", "shard", "repeat", "out", "require", "fail-on", "known-failing", "write-known-failing", "verbose"}, flag.Name) {
+		if !slices.Contains([]string{"run", "skip", "quick", "fresh", "jobs", "shard", "repeat", "out", "require", "fail-on", "known-failing", "write-known-failing", "verbose"}, flag.Name) {
 			words = append(words, "--"+flag.Name, shellQuote(flag.Value.String()))
 		}
 	})

@@ -9,6 +9,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/internal/worker"
 	"github.com/clonecheck/clonecheck/harness/lab"
 	"github.com/clonecheck/clonecheck/internal/arch"
+	"github.com/clonecheck/clonecheck/reports"
 	"github.com/clonecheck/clonecheck/suites"
 	"github.com/clonecheck/clonecheck/suites/mutants"
 )
@@ -33,6 +34,11 @@ requirement that the mutant does not break. Conforming variants must pass.`,
 				run.Subjects, run.Bystanders, run.Control = tampered(f.Target.Name), mutants.ARM64Bystanders, true
 			case f.Target.Name == "kvm":
 				run.Subjects, run.Bystanders = subjects(""), mutants.Bystanders
+				for _, requirement := range suites.All().Requirements {
+					if requirement.Level == reports.Core {
+						run.Core = append(run.Core, requirement.ID)
+					}
+				}
 			case f.Target.Name == mutants.QEMU:
 				run.Subjects, run.Bystanders = subjects(mutants.QEMU), mutants.QEMUBystanders
 			default:

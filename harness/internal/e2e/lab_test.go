@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"os"
 	"strconv"
 	"strings"
 	"syscall"
@@ -56,4 +57,24 @@ func TestSIGKILLLeavesNoQEMUAndKeepsWhatFinished(t *testing.T) {
 	assert.Eventually(t, func() bool { return gone(qemu) }, 30*time.Second, 50*time.Millisecond)
 	assert.Equal(t, reports.Pass, s.result(third).Outcome, s.result(third).Reason)
 	assert.Equal(t, reports.Skipped, s.result(fourth).Outcome)
+}
+
+func TestOneCaseRunAgainReusesItsLabUntilAnInputChanges(t *testing.T) {
+	s := newSite(t)
+	carried := s.write("carried", "one")
+	reuses := func(flags ...string) bool {
+		r := s.start(append(flags, "--lab", "always", "--lab-carry", carried, "--run", "^vp/no-target$")...)
+		require.Zero(t, r.wait(), "%s%s", &r.shown, &r.stderr)
+		reused := strings.Contains(r.stderr.String(), "Reusing the lab")
+		assert.Equal(t, reused, strings.Contains(strings.Join(s.result("vp/no-target").Evidence.Notes, ""), "from an earlier run"))
+		return reused
+	}
+	assert.False(t, reuses())
+	assert.True(t, reuses())
+	assert.False(t, reuses("--fresh"))
+	// Neither its size nor its time shows the change.
+	before, err := os.Stat(carried)
+	require.NoError(t, err)
+	require.NoError(t, os.Chtimes(s.write("carried", "two"), before.ModTime(), before.ModTime()))
+	assert.False(t, reuses())
 }

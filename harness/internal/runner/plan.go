@@ -31,6 +31,10 @@ type Plan struct {
 	// Require is as for Required.
 	Require string
 	Repeat  int
+	// Reuse lets a run of one case start from the lab of the same run before. One that repeats it, or is a gate, never does.
+	Reuse bool
+	// Commit is recorded as the VMM's.
+	Commit string
 	// FailOn is that of reports.Policy.
 	FailOn reports.Severity
 	// KnownFailing names the files of that list.
@@ -64,12 +68,16 @@ func (p Plan) Execute(ctx context.Context) (*reports.Report, reports.Policy, err
 		return nil, run.Policy, err
 	}
 
+	target.Commit = p.Commit
 	report := run.Begin(target, s.GuestInfo)
 	run.On(s.Architecture())
 	if s.Target.Unavailable != "" {
 		return report, run.Policy, run.Unavailable(s.Target.Unavailable)
 	}
 	fmt.Fprintf(p.Progress, "Running %d of %d cases on %s with Linux %s.\n", len(run.Selected), len(p.Suite.Cases), p.Setup.Target.Name, s.GuestInfo.Kernel)
+	if p.Reuse && len(run.Selected) == 1 && p.Repeat == 1 && p.Require == "" && p.WriteKnownFailing == "" {
+		s.Reuse(ctx, run.Selected[0].ID)
+	}
 	if err := run.Execute(ctx, s); err != nil {
 		return report, run.Policy, err
 	}

@@ -100,23 +100,11 @@ type unavailableError struct{ error }
 // Execute runs the cases, keeping report.json up to date, and then writes every format. It returns what
 // ended the run early, if anything did.
 func (r *Run) Execute(ctx context.Context, s *setup.Setup) error {
-	var long, others [][]worker.Job
-	for round := range r.Repeat {
-		for _, c := range r.Selected {
-			if !c.AppliesOn(s.Architecture()) {
-				continue
-			}
-			if batch := []worker.Job{{Case: c.ID, Round: round}}; c.Long && s.Workers > 1 {
-				long = append(long, batch)
-			} else {
-				others = append(others, batch)
-			}
-		}
-	}
-	pool := &Pool{Setup: s, Ready: r.ready, Done: r.done, Long: len(long)}
+	cases := slices.DeleteFunc(slices.Clone(r.Selected), func(c harness.Case) bool { return !c.AppliesOn(s.Architecture()) })
+	pool := &Pool{Setup: s, Ready: r.ready, Done: r.done}
 	err := r.save()
 	if err == nil {
-		err = pool.Run(ctx, append(long, others...))
+		err = pool.Run(ctx, queueOf(cases, r.Repeat, s))
 	}
 	if unavailable, ok := errors.AsType[unavailableError](err); ok {
 		return r.Unavailable(unavailable.Error())
@@ -135,7 +123,7 @@ func (r *Run) ready(hello worker.Hello) error {
 	known, warned := r.report.Target, r.report.Target.Warning()
 	r.report.Target = reports.Target{
 		Name: d.Name, Version: d.Version, Backend: d.Backend, Note: d.Note, UnknownCapabilities: d.UnknownCapabilities(),
-		Binary: cmp.Or(d.Binary, known.Binary), Settings: known.Settings, Mode: known.Mode, UntestedDevices: d.UntestedDevices,
+		Binary: cmp.Or(d.Binary, known.Binary), Commit: known.Commit, Settings: known.Settings, Mode: known.Mode, UntestedDevices: d.UntestedDevices,
 		RestoreVersion: d.OtherBuild, RestoreBinary: known.RestoreBinary,
 	}
 	// Each worker describes the target again.

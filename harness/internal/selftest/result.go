@@ -60,7 +60,7 @@ func judge(subject Subject, id string, round int, c reports.Case) Attempt {
 	broken := !subject.MustPass
 	for _, check := range c.Missed() {
 		if attempt.Reason == "" {
-			attempt.Reason = fmt.Sprintf("a note on %s: expected %s, observed %s", check.What, check.Expected, check.Observed)
+			attempt.Reason = fmt.Sprintf("%s: expected %s, observed %s", check.What, check.Expected, check.Observed)
 		}
 		switch {
 		case broken && slices.Contains(subject.Requirements, check.Requirement):

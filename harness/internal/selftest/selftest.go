@@ -45,6 +45,8 @@ type Run struct {
 	Setup    setup.Options
 	// Bystanders holds groups of cheap cases, as mutants.Bystanders does.
 	Bystanders [][]string
+	// Core lists the requirements of whose mutants the quick cases must catch four in five.
+	Core []string
 	// Control first runs each case on the target as it is, for a VMM with faults of its own. Those then catch nothing, and accuse nobody.
 	Control bool
 	// Repeat is the number of runs, in each of which every fault must be caught. Zero means one.
@@ -69,7 +71,7 @@ func (r *Run) try(ctx context.Context, s *setup.Setup) error {
 		}
 		return nil
 	}}
-	if err := pool.Run(ctx, r.plan()); err != nil {
+	if err := pool.Run(ctx, runner.Queue{Usual: r.plan()}); err != nil {
 		return err
 	}
 	r.result.Complete = true
@@ -126,7 +128,10 @@ func (r *Run) done(job worker.Job, result worker.Result) error {
 		fmt.Fprintf(r.Progress, "control %s: %s of the VMM's own\n", job.Case, english.Plural(len(r.own[job.Case]), "finding", ""))
 		return nil
 	}
-	result.Case.Evidence.Checks = withoutKnown(result.Case, r.own[job.Case])
+	if own := r.own[job.Case]; len(own) > 0 {
+		// The case's reason may be one of those.
+		result.Case.Evidence.Checks, result.Case.Reason = withoutKnown(result.Case, own), ""
+	}
 	at, subject := r.index(job), r.subject(job.Variant.Name)
 	if at < 0 {
 		return nil // Another worker has found the mutant to be unavailable.

@@ -164,3 +164,10 @@ func TestAFaultOfTheVMMsOwnNeitherCatchesNorAccuses(t *testing.T) {
 	ran, _, _ := play(t, script{}, func(r *Run) { r.Control = true })
 	assert.Equal(t, []string{"b", "b", "c", "c"}, ran, "each case has its control first")
 }
+
+func TestTheQuickCasesMustCatchMostOfTheCore(t *testing.T) {
+	for quick, want := range map[int][]string{0: {"The quick cases caught 0 of the 1 mutants of core requirements, which is under four in five"}, 1: nil} {
+		_, faults, _ := play(t, script{"b": {caught}}, func(r *Run) { r.Core, r.Cases[quick].Quick = []string{"R-1"}, true })
+		assert.Equal(t, want, faults)
+	}
+}

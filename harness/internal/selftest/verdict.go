@@ -7,6 +7,7 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/clonecheck/clonecheck/harness"
 	"github.com/clonecheck/clonecheck/reports"
 )
 
@@ -46,7 +47,27 @@ func (r *Run) Verdict() (summary string, faults []string) {
 	summary = fmt.Sprintf("%s caught by %s, %d survived, %d falsely accused, %s passed, %d unavailable on this host %v.",
 		english.Plural(caught, "mutant", ""), english.Plural(len(proven), "case", ""), survived, accused,
 		english.Plural(variants, "variant", ""), len(r.result.Unavailable), r.result.Unavailable)
-	return strings.Replace(summary, " []", "", 1), faults
+	summary = strings.Replace(summary, " []", "", 1)
+	if quick, all := r.quickCatches(); all > 0 && r.Pattern == "" {
+		share := fmt.Sprintf("The quick cases caught %d of the %d mutants of core requirements", quick, all)
+		if summary += "\n" + share + "."; 5*quick < 4*all {
+			faults = append(faults, share+", which is under four in five")
+		}
+	}
+	return summary, faults
+}
+
+// quickCatches counts the mutants of Core, and those of them that a quick case has caught.
+func (r *Run) quickCatches() (quick, all int) {
+	for _, mutant := range r.result.Mutants {
+		if mutant.Kind != "" || !slices.ContainsFunc(mutant.Requirements, func(id string) bool { return slices.Contains(r.Core, id) }) {
+			continue
+		}
+		if all++; slices.ContainsFunc(r.Cases, func(c harness.Case) bool { return c.Quick && slices.Contains(mutant.CaughtBy, c.ID) }) {
+			quick++
+		}
+	}
+	return quick, all
 }
 
 // survival says in how many runs a mutant went uncaught, or returns nothing.

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clonecheck/clonecheck/harness"
+	"github.com/clonecheck/clonecheck/harness/lab"
 	"github.com/clonecheck/clonecheck/harness/platform"
 )
 
@@ -104,12 +105,14 @@ func (s *Setup) planJobs() (err error) {
 	if s.capacity, err = hostCapacity(); err != nil {
 		return err
 	}
-	t := s.Target
+	t, memoryMiB := s.Target, hostMemoryMiB+harness.GuestsAtOnce*max(s.memoryMiB, harness.DefaultMemoryMiB)
 	s.Workers, err = s.capacity.jobs(s.options.Jobs, jobNeeds{
-		memoryMiB: hostMemoryMiB + harness.GuestsAtOnce*max(s.memoryMiB, harness.DefaultMemoryMiB),
+		memoryMiB: memoryMiB,
 		emulated:  t.InLab() || t.Report.Backend == platform.TCG,
 		// A third party's adapter may use fixed paths, and so may the user's settings. The pool of huge pages is the host's.
 		exclusive: !t.InLab() && (t.ThirdParty || t.Report.Settings != "" || t.HugePages),
 	})
+	// Bochs skips the time in which its lab is idle. With many workers, the longest cases set a run's time anyway.
+	s.Fills = t.InLab() && s.options.LabHost != lab.Intel && s.options.Jobs == 0 && s.Workers <= usualCPUs && s.capacity.memoryMiB >= s.Workers*memoryMiB
 	return err
 }

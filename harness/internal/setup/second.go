@@ -16,7 +16,7 @@ func (s *Setup) RunCase(ctx context.Context, client *worker.Client, job worker.J
 	if err != nil || first.TransferDir == "" {
 		return first, err
 	}
-	second, err := s.attachSecond(ctx, first.MovedTo)
+	second, err := s.attachSecond(ctx, client, first.MovedTo)
 	if err != nil {
 		return worker.Result{}, fmt.Errorf("on the second host: %w", err)
 	}
@@ -28,9 +28,10 @@ func (s *Setup) RunCase(ctx context.Context, client *worker.Client, job worker.J
 	return second.RunCase(ctx, job)
 }
 
-func (s *Setup) attachSecond(ctx context.Context, difference platform.Difference) (_ *worker.Client, err error) {
+// attachSecond uses the core of the first host, which is idle meanwhile.
+func (s *Setup) attachSecond(ctx context.Context, first *worker.Client, difference platform.Difference) (_ *worker.Client, err error) {
 	place, config := s.Place, *s.Place.Lab
-	place.Lab, config.CPU = &config, s.emulator.OtherCPU(config.CPU, difference)
+	place.Lab, place.Beside, config.CPU = &config, first, s.emulator.OtherCPU(config.CPU, difference)
 	if difference == platform.OtherVendor {
 		if config.Emulator, err = lab.Fetch(ctx, lab.AMD, s.options.Progress); err != nil {
 			return nil, err

@@ -52,6 +52,8 @@ type Setup struct {
 	Target *targets.Target
 	// Workers is how many cases run at once.
 	Workers int
+	// Fills says that there is room for one more; see AttachFiller.
+	Fills bool
 	// Prepare sets the rest, unless the target is unavailable.
 	Guest     harness.Guest
 	GuestInfo reports.Guest
@@ -64,6 +66,7 @@ type Setup struct {
 	kernel, labKernel *kernel.Kernel
 	emulator          lab.Emulator
 	scratch           *scratch.Dir
+	checkpoint        *checkpoint
 }
 
 // Open is Resolve and Prepare, for a command that has nothing to show of a target that is unavailable.
@@ -295,10 +298,22 @@ func (s *Setup) Attach(ctx context.Context) (*worker.Client, worker.Hello, error
 
 // AttachWorker is Attach for one of count workers, which gets CPUs of its own. A lab finds its own.
 func (s *Setup) AttachWorker(ctx context.Context, index, count int) (*worker.Client, worker.Hello, error) {
+	if client, hello := s.attachSaved(ctx); client != nil {
+		return client, hello, nil
+	}
 	place := s.Place
 	if count > 1 {
 		place.CPUs = s.capacity.share(index, count)
 	}
+	return s.attachAt(ctx, place)
+}
+
+// AttachFiller is Attach for a lab that takes the time which another worker's leaves of its core.
+func (s *Setup) AttachFiller(ctx context.Context, beside *worker.Client) (*worker.Client, worker.Hello, error) {
+	// While both want the core, the filler gets a quarter of it.
+	const nice = 5
+	place, config := s.Place, *s.Place.Lab
+	place.Lab, place.Beside, config.Nice = &config, beside, nice
 	return s.attachAt(ctx, place)
 }
 

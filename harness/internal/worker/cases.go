@@ -145,6 +145,11 @@ func (s *caseService) register(methods handler.Map) {
 func (s *caseService) attach(ctx context.Context, params attachParams) (hello Hello, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.Dir != "" {
+		// This lab is from a checkpoint, and has the same guest at its earlier path.
+		s.stopTargets()
+		params.Guest = s.Guest
+	}
 	s.attachParams = params
 	if err := harness.AdoptOrphans(); err != nil {
 		return hello, err

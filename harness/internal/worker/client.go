@@ -28,6 +28,8 @@ const verboseArg = "verbose"
 type Place struct {
 	// Lab, if set, puts each worker in a lab of its own.
 	Lab *lab.Config
+	// Beside, if set, is a worker with whose lab this one's shares a core.
+	Beside *Client
 	// CPUs, if set, are the only ones on which a worker on this host and its VMs run.
 	CPUs []int
 	// SecondHosts are those to which the caller can move a case from there.
@@ -111,6 +113,9 @@ func (c *Client) launchHere(_ context.Context, place Place, args []string, stder
 func (c *Client) launchInLab(ctx context.Context, place Place, args []string, stderr io.Writer) (_ channel.Channel, err error) {
 	config := *place.Lab
 	config.ScratchDir, config.Console = place.Scratch, &c.log
+	if place.Beside != nil {
+		config.Beside = place.Beside.lab
+	}
 	if c.lab, err = lab.Start(ctx, config); err != nil {
 		return nil, err
 	}
@@ -121,7 +126,7 @@ func (c *Client) launchInLab(ctx context.Context, place Place, args []string, st
 		defer theirOutput.Close()
 		defer theirInput.Close()
 		code, err := c.lab.Run(context.WithoutCancel(ctx), lab.Command{
-			Path: lab.Self, Args: args, Stdin: theirInput, Stdout: theirOutput, Stderr: stderr,
+			Path: lab.Self, Args: args, Stdin: theirInput, Stdout: theirOutput, Stderr: stderr, Keep: true,
 		})
 		if err != nil {
 			ending <- err.Error()
@@ -143,6 +148,12 @@ func (c *Client) launchInLab(ctx context.Context, place Place, args []string, st
 func (c *Client) Stop() {
 	c.stop()
 	c.rpc.Close()
+}
+
+// Save ends a worker in a lab, and writes that lab to a file for lab.Config.Checkpoint. There the worker lives on, with its templates.
+func (c *Client) Save(ctx context.Context, path string) error {
+	defer c.Stop()
+	return c.lab.Save(ctx, path)
 }
 
 // Log returns the worker's standard error and its lab's console.

@@ -339,7 +339,7 @@ func (o *observed) checkCapture() (passed bool) {
 	case w.Failure == nil && !w.Repeated && o.call.Effect == observer.Saves:
 		return t.FromHost().Check(what+": the capture fails", false, "a failure, since the state was never saved", "success")
 	case w.Failure == nil:
-	case !t.FromHost().Check(what+": the capture ends", w.Ended(), "a failure", fmt.Sprintf("%.400s", w.Failure)):
+	case !t.FromHost().Check(what+": the capture ends", w.Ended(), "a failure", harness.Clip(w.Failure, 400)):
 		return false
 	case w.AdapterExited || o.VM.Status().State != adapter.Running:
 		// The guest must be silent too, so that this does not rest on the adapter's word.

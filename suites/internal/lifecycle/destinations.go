@@ -33,7 +33,7 @@ func (s *stamped) checkCaptureTo(what, root, path string) (refused bool) {
 	if before.checkKept(t, what, root) {
 		harness.Equal(t.Risking(inject.FilesLeft).FromHost(), what+": files left", 0, len(contentsOf(t, root))-len(before))
 	}
-	t.Notef("The VMM refuses %s: %.300v", what, failure)
+	t.Notef("The VMM refuses %s: %s", what, harness.Clip(failure, 300))
 	return true
 }
 

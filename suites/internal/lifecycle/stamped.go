@@ -83,7 +83,7 @@ func (s *stamped) tryClone(path string) (flaw string, refused bool) {
 	clone, failure := s.snapshotAt(path).Attempt(rig.RestoreRequest{SkipRepair: true})
 	defer clone.Destroy()
 	if failure != nil {
-		return fmt.Sprintf("the restore fails: %.400v", failure), failure.Refused
+		return "the restore fails: " + harness.Clip(failure, 400), failure.Refused
 	}
 	return flawOf(clone, s.stamps), false
 }
@@ -111,6 +111,7 @@ func (s *stamped) runControl() {
 		return
 	}
 	s.controlled = true
+	defer s.T.Examine(s.T.Examine(""))
 	t, control := s.T, stampedSource(s.template)
 	control.dirty()
 	path := control.Snapshot(rig.Capture{Last: true}).Path

@@ -1,7 +1,6 @@
 package lifecycle
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -75,7 +74,7 @@ func writeFaults(t *harness.T) {
 func (s *stamped) checkOutcome(what, path string, w *rig.Watched, fault *observer.FileFault) (running bool) {
 	t := s.T
 	if w.Failure != nil {
-		return t.Risking(inject.SourceLost).FromHost().Check(what+": the capture ends", w.Ended(), "a failure", fmt.Sprintf("%.400v", w.Failure)) &&
+		return t.Risking(inject.SourceLost).FromHost().Check(what+": the capture ends", w.Ended(), "a failure", harness.Clip(w.Failure, 400)) &&
 			s.CheckWorking(t.Risking(inject.SourceLost), what)
 	}
 	if fault.Action == observer.Sync {

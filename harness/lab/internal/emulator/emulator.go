@@ -73,6 +73,10 @@ type Boot struct {
 	Pack func(platform.Platform) (*os.File, error)
 	// Console receives the kernel's console and the emulator's own messages.
 	Console io.Writer
+	// Beside, unless it is zero, is the process whose core this one is to share. Nice is its nice value.
+	Beside, Nice int
+	// Checkpoint, if set, is what a Saver has written of the same machine, which then goes on from there.
+	Checkpoint *os.File
 }
 
 // Process is a running emulator, such as a *child.Group. It must not outlive the program that started it.
@@ -89,19 +93,33 @@ type Counter interface {
 	Time() time.Duration
 }
 
-// Launch runs cmd with the emulator's end of the channel as descriptor 3, before its other files. It returns the other end.
-func Launch(cmd *exec.Cmd, console io.Writer, start func() (release func(), err error)) (*child.Group, net.Conn, error) {
+// Saver is a Process that can write a checkpoint of its machine.
+type Saver interface {
+	// Save ends the machine.
+	Save(ctx context.Context, path string) error
+}
+
+// SocketPair returns both ends of a stream to a child.
+func SocketPair() (ours net.Conn, theirs *os.File, err error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return nil, nil, fmt.Errorf("create the channel: %w", err)
+		return nil, nil, fmt.Errorf("create a channel: %w", err)
 	}
-	ours, theirs := os.NewFile(uintptr(pair[0]), "channel"), os.NewFile(uintptr(pair[1]), "channel")
-	defer ours.Close()
-	defer theirs.Close()
-	channel, err := net.FileConn(ours)
+	file, theirs := os.NewFile(uintptr(pair[0]), "channel"), os.NewFile(uintptr(pair[1]), "channel")
+	defer file.Close()
+	if ours, err = net.FileConn(file); err != nil {
+		return nil, nil, errors.Join(fmt.Errorf("create a channel: %w", err), theirs.Close())
+	}
+	return ours, theirs, nil
+}
+
+// Launch runs cmd with the emulator's end of the channel as descriptor 3, before its other files. It returns the other end.
+func Launch(cmd *exec.Cmd, console io.Writer, start func() (release func(), err error)) (*child.Group, net.Conn, error) {
+	channel, theirs, err := SocketPair()
 	if err != nil {
-		return nil, nil, fmt.Errorf("create the channel: %w", err)
+		return nil, nil, err
 	}
+	defer theirs.Close()
 	cmd.ExtraFiles = append([]*os.File{theirs}, cmd.ExtraFiles...)
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = console, console, 5*time.Second
 	// In its own process group the emulator misses a terminal's Ctrl-C, so the caller can still collect its results.

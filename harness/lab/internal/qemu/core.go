@@ -1,23 +1,29 @@
 package qemu
 
 import (
+	"errors"
 	"fmt"
 	"os/exec"
 	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/clonecheck/clonecheck/harness/internal/child"
 )
 
 // maxLabsPerCore ends the search for the least used core.
 const maxLabsPerCore = 16
 
 // startOnOneCore starts cmd with all its threads on one core. On several, QEMU's timer thread races
-// with its SVM code and the lab loses its timer interrupt. The caller must have locked its thread,
-// whose affinity the child inherits, and calls release when the child has gone.
-func startOnOneCore(cmd *exec.Cmd) (release func(), err error) {
-	var allowed, one unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
+// with its SVM code and the lab loses its timer interrupt. The core is one of those that the process beside may use, or for
+// zero this one. The caller must have locked its thread, and calls release when the child has gone.
+func startOnOneCore(cmd *exec.Cmd, beside int) (release func(), err error) {
+	var allowed unix.CPUSet
+	if err = unix.SchedGetaffinity(beside, &allowed); errors.Is(err, unix.ESRCH) {
+		err = unix.SchedGetaffinity(0, &allowed)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("read the allowed cores: %w", err)
 	}
 	var cores []int
@@ -27,13 +33,7 @@ func startOnOneCore(cmd *exec.Cmd) (release func(), err error) {
 		}
 	}
 	core, release := ownLabs.claim("clonecheck-lab", cores)
-	one.Set(core)
-	if err = unix.SchedSetaffinity(0, &one); err == nil {
-		err = cmd.Start()
-		// Widening to a set that was allowed a moment ago fails only if its cores went offline.
-		_ = unix.SchedSetaffinity(0, &allowed)
-	}
-	if err != nil {
+	if err := child.StartOn(cmd, []int{core}); err != nil {
 		release()
 		return nil, fmt.Errorf("start QEMU on core %d: %w", core, err)
 	}

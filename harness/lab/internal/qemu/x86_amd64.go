@@ -97,6 +97,8 @@ func (q X86) Start(boot emulator.Boot) (emulator.Process, net.Conn, error) {
 	// come later, and so win.
 	cpu := slices.Insert(strings.Split(boot.CPU, ","), 1, "erms=off", "fsrm=off", "la57=off")
 	if cpu[0] == emulator.DefaultCPU {
+		// With these KVM intercepts PAUSE, so a vCPU that spins yields the lab's one CPU. TCG has the intercept, but not its filter.
+		cpu = slices.Insert(cpu, 1, "pause-filter=on", "pfthreshold=on", "x-force-features=on")
 		// QEMU's versions differ in these, and KVM derives features from them that a stored snapshot needs.
 		cpu = slices.Insert(cpu, 1, "family=15", "model=107", "stepping=1")
 	}
