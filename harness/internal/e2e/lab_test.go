@@ -61,7 +61,7 @@ func TestSIGKILLLeavesNoQEMUAndKeepsWhatFinished(t *testing.T) {
 
 func TestOneCaseRunAgainReusesItsLabUntilAnInputChanges(t *testing.T) {
 	s := newSite(t)
-	carried := s.write("carried", "one")
+	carried := s.write("carried", "#!/bin/sh\n# one\n")
 	reuses := func(flags ...string) bool {
 		r := s.start(append(flags, "--lab", "always", "--lab-carry", carried, "--run", "^vp/no-target$")...)
 		require.Zero(t, r.wait(), "%s%s", &r.shown, &r.stderr)
@@ -75,6 +75,6 @@ func TestOneCaseRunAgainReusesItsLabUntilAnInputChanges(t *testing.T) {
 	// Neither its size nor its time shows the change.
 	before, err := os.Stat(carried)
 	require.NoError(t, err)
-	require.NoError(t, os.Chtimes(s.write("carried", "two"), before.ModTime(), before.ModTime()))
+	require.NoError(t, os.Chtimes(s.write("carried", "#!/bin/sh\n# two\n"), before.ModTime(), before.ModTime()))
 	assert.False(t, reuses())
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/clonecheck/clonecheck/harness/lab/internal/emulator"
 	"github.com/clonecheck/clonecheck/harness/platform"
 	"github.com/clonecheck/clonecheck/initramfs/kernel"
+	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 // X86 is qemu-system-x86_64, whose software CPU emulates AMD SVM with nested paging.
@@ -98,7 +99,10 @@ func (q X86) Start(boot emulator.Boot) (emulator.Process, net.Conn, error) {
 	cpu := slices.Insert(strings.Split(boot.CPU, ","), 1, "erms=off", "fsrm=off", "la57=off")
 	if cpu[0] == emulator.DefaultCPU {
 		// With these KVM intercepts PAUSE, so a vCPU that spins yields the lab's one CPU. TCG has the intercept, but not its filter.
-		cpu = slices.Insert(cpu, 1, "pause-filter=on", "pfthreshold=on", "x-force-features=on")
+		// They would also force a feature that the caller adds and TCG lacks.
+		if !host.Has(platform.DropsInterruptShadow) && !addsFeature().MatchString(boot.CPU) {
+			cpu = slices.Insert(cpu, 1, "pause-filter=on", "pfthreshold=on", "x-force-features=on")
+		}
 		// QEMU's versions differ in these, and KVM derives features from them that a stored snapshot needs.
 		cpu = slices.Insert(cpu, 1, "family=15", "model=107", "stepping=1")
 	}
@@ -108,6 +112,8 @@ func (q X86) Start(boot emulator.Boot) (emulator.Process, net.Conn, error) {
 		"-smp", "1",
 		"-kernel", image, "-append", strings.Join(cmdline, " "))
 }
+
+var addsFeature = lazy.Regexp(`,(\+|[^-,][^=,]*(,|$|=(on|true|yes)))`)
 
 // Connect implements emulator.Emulator.
 func (X86) Connect() (io.ReadWriteCloser, error) {
