@@ -35,7 +35,7 @@ func (t table) markdown() []byte {
 		for _, a := range s.Answers {
 			cells = append(cells, link(text.Markdown(a.Words), a.Link))
 		}
-		line(append(cells, s.Counts, s.Fit)...)
+		line(append(cells, s.Counts, text.Markdown(s.Fit))...)
 	}
 	fmt.Fprintf(&b, "\n%s Few faults can also mean that less could be tested.\n\n## Faults\n", t.Duty)
 	for _, s := range t.Summaries {

@@ -97,7 +97,6 @@ func (q question) answer(columns []column) answer {
 	words := map[finding]string{untested: "Not tested", yes: "Yes", byUser: "Only if you see to it", notAlways: "Not always", no: "No"}
 	styles := map[finding]string{untested: neverRun.Style, yes: "pass", byUser: "partial", notAlways: "partial", no: "blocked"}
 	var worst answer
-	var architectures []string
 	found := map[string]finding{}
 	for _, column := range columns {
 		for _, c := range column.run.Cases {
@@ -108,13 +107,11 @@ func (q question) answer(columns []column) answer {
 			if f > worst.finding {
 				worst = answer{finding: f, Link: column.Link + "#" + url.PathEscape(c.ID)}
 			}
-			if f > untested && found[architecture] == untested {
-				architectures = append(architectures, architecture)
-			}
 			found[architecture] = max(found[architecture], f)
 		}
 	}
 	worst.Words, worst.Style = words[worst.finding], styles[worst.finding]
+	architectures := slices.DeleteFunc(architecturesOf(columns), func(a string) bool { return found[a] == untested })
 	if slices.ContainsFunc(architectures, func(a string) bool { return found[a] != worst.finding }) {
 		var parts []string
 		for _, architecture := range architectures {
@@ -173,8 +170,31 @@ func summarize(columns []column, anchor string) summary {
 	if s.Counts = cmp.Or(strings.Join(counts, ", "), "None found"); len(counts) > 0 {
 		s.Worst = &s.Faults[0]
 	}
-	s.Fit = s.fit(r.isReference(), reseeds.answer(usual), privateMemory.answer(usual), refusesHost.answer(usual))
+	s.Fit = fitOn(usual)
 	return s
+}
+
+func architecturesOf(columns []column) (architectures []string) {
+	for _, c := range columns {
+		architectures = append(architectures, c.Architecture)
+	}
+	slices.Sort(architectures)
+	return slices.Compact(architectures)
+}
+
+// fitOn gives each architecture a sentence of its own if they differ, so that only a portable fault counts against both.
+func fitOn(columns []column) string {
+	var sentences, named []string
+	for _, architecture := range architecturesOf(columns) {
+		own := slices.DeleteFunc(slices.Clone(columns), func(c column) bool { return c.Architecture != architecture })
+		portable := slices.DeleteFunc(faultsOf(columns, ""), func(f fault) bool { return !f.Portable })
+		sentence := summary{Faults: append(faultsOf(own, ""), portable...)}.fit(own[0].run.isReference(), reseeds.answer(own), privateMemory.answer(own), refusesHost.answer(own))
+		sentences, named = append(sentences, sentence), append(named, "On "+arch.Title(architecture)+": "+strings.ToLower(sentence[:1])+sentence[1:])
+	}
+	if len(slices.Compact(sentences)) == 1 {
+		return sentences[0]
+	}
+	return strings.Join(named, " ")
 }
 
 func (s summary) faultsOf(severity reports.Severity) []fault {

@@ -82,6 +82,20 @@ func TestFitnessFollowsFromTheAnswersAndTheFaults(t *testing.T) {
 	assert.Equal(t, "Too little was tested to say.", summary{}.fit(false, good, answer{}, good))
 }
 
+func TestOnlyAPortableFaultCountsAgainstAnotherArchitecture(t *testing.T) {
+	on := func(architecture string, faults ...fault) column {
+		r, _ := showing(reseeds, true)
+		_, memory := showing(privateMemory, true)
+		r.Cases = append(r.Cases, memory)
+		return column{Architecture: architecture, run: r, faults: faults}
+	}
+	critical := fault{Cause: reports.Cause{Severity: reports.Critical}}
+	assert.Equal(t, "On x86-64: clones on identical hosts. On arm64: clones on identical hosts, if you avoid its critical faults.",
+		fitOn([]column{on("arm64", critical), on("amd64")}))
+	critical.Portable = true
+	assert.Equal(t, "Clones on identical hosts, if you avoid its critical faults.", fitOn([]column{on("arm64", critical), on("amd64")}))
+}
+
 const causes = `[{"title": "one <ID> for all", "cases": ["gen/fresh-id"], "seen": "Twins.", "why": "` + "`<draw>`" + ` is skipped."}]`
 
 func TestCausesLieBesideTheReportAndShowInTheSite(t *testing.T) {
