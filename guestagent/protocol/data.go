@@ -3,9 +3,8 @@ package protocol
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
-
-	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 // These limits keep a repair within MaxMessageBytes.
@@ -20,7 +19,7 @@ const (
 type Data map[string][]byte
 
 // A key is a file's name in the guest.
-var dataKeyForm = lazy.Regexp(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$`)
+var dataKeyForm = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$`)
 
 // Keys returns the keys in order.
 func (d Data) Keys() []string { return slices.Sorted(maps.Keys(d)) }
@@ -35,7 +34,7 @@ func (d Data) Validate() error {
 	}
 	size := 0
 	for key, value := range d {
-		if !dataKeyForm().MatchString(key) {
+		if !dataKeyForm.MatchString(key) {
 			// It is not quoted, since a value that lacks its key would show.
 			return fmt.Errorf("a key of the data, of %d bytes, is not 1 to 64 letters, digits, '_', '.' and '-' that start with neither of the last two", len(key))
 		}

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
-
-	"github.com/clonecheck/clonecheck/internal/lazy"
 )
 
 // Identity is the names by which a clone knows itself.
@@ -46,9 +44,9 @@ func (id Identity) Validate() error {
 		name, value, want string
 		form              *regexp.Regexp
 	}{
-		{"host name", id.Hostname, "1 to 64 letters, digits, dots and hyphens, with a letter or digit at each end and on each side of a dot", hostnameForm()},
-		{"machine ID", id.MachineID, "32 lower-case hex digits", machineIDForm()},
-		{"boot ID", id.BootID, "a lower-case UUID", bootIDForm()},
+		{"host name", id.Hostname, "1 to 64 letters, digits, dots and hyphens, with a letter or digit at each end and on each side of a dot", hostnameForm},
+		{"machine ID", id.MachineID, "32 lower-case hex digits", machineIDForm},
+		{"boot ID", id.BootID, "a lower-case UUID", bootIDForm},
 	} {
 		if len(field.value) > 64 || !field.form.MatchString(field.value) {
 			return fmt.Errorf("the %s %.80q is not %s", field.name, field.value, field.want)
@@ -64,7 +62,7 @@ func (id Identity) Validate() error {
 // These are not lazy. A source never uses them, so each clone would compile them in its repair.
 var (
 	// This is systemd's hostname_is_valid.
-	hostnameForm  = lazy.Regexp(`^[A-Za-z0-9]+((-+|\.)[A-Za-z0-9]+)*$`)
-	machineIDForm = lazy.Regexp(`^[0-9a-f]{32}$`)
-	bootIDForm    = lazy.Regexp(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+	hostnameForm  = regexp.MustCompile(`^[A-Za-z0-9]+((-+|\.)[A-Za-z0-9]+)*$`)
+	machineIDForm = regexp.MustCompile(`^[0-9a-f]{32}$`)
+	bootIDForm    = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 )
